@@ -1,0 +1,1 @@
+//! Installs and verifies the pinned OpenCode and Bun.

@@ -1,0 +1,1 @@
+//! The database that every server of one state directory shares.

@@ -1,0 +1,1 @@
+//! Starts, confines and reaps the Bun workers.

@@ -1,0 +1,1 @@
+//! Commits changes to a project and keeps their history.
