@@ -1,1 +1,11 @@
-//! The database that every server of one state directory shares.
+//! The state directory, which several servers share: one SQLite database, and who is running.
+
+mod database;
+mod files;
+mod instance;
+mod range_lock;
+
+pub use database::Store;
+pub use files::{lock_file, private_dir, private_file, write_private};
+pub use instance::{Instance, is_alive, live_instances, reap_instances};
+pub use range_lock::RangeLock;
