@@ -1,0 +1,48 @@
+/** The nested `AGENTS.md` files that `read` appends: inside the root only, bounded, and once per thread. */
+import { closeSync, existsSync, openSync, readSync, statSync, writeFileSync } from "node:fs"
+import { homedir } from "node:os"
+import { dirname, join, relative } from "node:path"
+import type { Job } from "../job.ts"
+import { contains, realPath } from "../paths.ts"
+
+export const INSTRUCTIONS = "@opencode/Instruction"
+
+const NAMES = ["AGENTS.md", "CLAUDE.md", "CONTEXT.md"]
+const BYTES_PER_READ = 8 * 1024
+
+export function instructionsFor(path: string, { settings: { root }, policy }: Job) {
+  const found: { filepath: string; content: string }[] = []
+  let room = BYTES_PER_READ
+  for (let folder = dirname(path); room > 0 && folder !== root && contains(root, folder); folder = dirname(folder)) {
+    const name = NAMES.find((candidate) => existsSync(join(folder, candidate)))
+    if (!name) continue
+    const filepath = realPath(join(folder, name))
+    if (filepath === path || !contains(root, filepath) || !statSync(filepath).isFile()) continue
+    if (policy.action("read", relative(root, filepath)) !== "allow" || !firstTime(filepath)) continue
+    const { text, cut } = beginning(filepath, room)
+    room -= Buffer.byteLength(text)
+    const rest = cut ? "\n(Cut short. Read the file for the rest.)" : ""
+    if (text) found.push({ filepath, content: `Instructions from: ${filepath}\n${text}${rest}` })
+  }
+  return found
+}
+
+/** Remembered in the thread's private home, which outlives a worker. */
+function firstTime(path: string): boolean {
+  const marker = join(homedir(), `.instructions-${Bun.hash(path)}`)
+  if (existsSync(marker)) return false
+  writeFileSync(marker, "")
+  return true
+}
+
+function beginning(path: string, most: number): { text: string; cut: boolean } {
+  const descriptor = openSync(path, "r")
+  try {
+    const buffer = Buffer.allocUnsafe(most + 1)
+    const length = readSync(descriptor, buffer)
+    const cut = length > most
+    return { text: new TextDecoder().decode(buffer.subarray(0, Math.min(length, most)), { stream: cut }), cut }
+  } finally {
+    closeSync(descriptor)
+  }
+}

@@ -1,0 +1,96 @@
+/** The files of one change, in memory. Upstream's tools read and write only this; the daemon makes the change real. */
+import { readFileSync, statSync } from "node:fs"
+import { linkTarget, requireRegular } from "../paths.ts"
+import type { FileChange } from "../protocol.ts"
+import { Effect } from "../upstream.js"
+import { MAX_FILE_BYTES } from "./text.ts"
+
+/** Keeps a commit within one frame. */
+const MAX_CHANGE_BYTES = 48 * 2 ** 20
+
+export interface Entry {
+  /** What is on disk. For a symlink, which can only be deleted, its target. */
+  base?: Buffer
+  mode?: number
+  /** What the tool reads. */
+  view: string
+  /** Turns what the tool wrote into the file's bytes. */
+  store(text: string): Buffer
+  movedFrom?: string
+  /** `null` once removed. */
+  written?: string | null
+}
+
+export class Overlay {
+  readonly entries = new Map<string, Entry>()
+  private bytes = 0
+
+  load(path: string): Entry {
+    if (this.entries.has(path)) {
+      throw new Error(`The patch names ${path} twice. Give each file one section, and move a file only to a new name.`)
+    }
+    const entry: Entry = { view: "", store: (text) => Buffer.from(text) }
+    const link = linkTarget(path)
+    const stats = link === undefined ? statSync(path, { throwIfNoEntry: false }) : undefined
+    if (link !== undefined) entry.base = Buffer.from(link)
+    if (stats) {
+      requireRegular(path, stats)
+      if (stats.isDirectory()) throw new Error(`Path is a directory, not a file: ${path}`)
+      this.bytes = counted(path, stats.size, this.bytes)
+      entry.base = readFileSync(path)
+      entry.mode = stats.mode & 0o777
+    }
+    this.entries.set(path, entry)
+    return entry
+  }
+
+  /** The part of upstream's file service that the writing tools use. */
+  service() {
+    const entry = (path: string): Entry => {
+      const found = this.entries.get(path)
+      if (!found) throw new Error(`The tool reached for ${path}, which is not part of this change.`)
+      return found
+    }
+    const existing = <Value>(path: string, value: (entry: Entry) => Value) =>
+      Effect.suspend(() =>
+        entry(path).base ? Effect.succeed(value(entry(path))) : Effect.fail(new Error(`File not found: ${path}`)),
+      )
+    const write = (path: string, text: string | null) =>
+      Effect.sync(() => {
+        entry(path).written = text
+      })
+    return {
+      existsSafe: (path: string) => Effect.sync(() => entry(path).base !== undefined),
+      stat: (path: string) => existing(path, () => ({ type: "File" })),
+      readFile: (path: string) => existing(path, ({ view }) => Buffer.from(view)),
+      writeWithDirs: write,
+      remove: (path: string) => write(path, null),
+    }
+  }
+
+  changes(): { files: FileChange[]; contents: Buffer[] } {
+    const files: FileChange[] = []
+    const contents: Buffer[] = []
+    let total = 0
+    for (const [path, { base, written, store, movedFrom }] of this.entries) {
+      if (written === undefined) throw new Error(`The tool left out ${path}, so nothing was changed.`)
+      const bytes = written === null ? undefined : store(written)
+      total = counted(path, bytes?.length ?? 0, total)
+      if (bytes?.length) contents.push(bytes)
+      files.push({
+        path,
+        base: base ? Bun.CryptoHasher.hash("sha256", base, "hex") : null,
+        length: bytes?.length ?? null,
+        mode: movedFrom === undefined ? undefined : this.entries.get(movedFrom)?.mode,
+        moved_from: movedFrom,
+      })
+    }
+    return { files, contents }
+  }
+}
+
+export function counted(path: string, size: number, others = 0): number {
+  if (size > MAX_FILE_BYTES) throw new Error(`${path} is past the 32 MiB limit of the file tools. Use bash for it.`)
+  if (others + size > MAX_CHANGE_BYTES) throw new Error("This change is past the 48 MiB limit. Split it up.")
+  return others + size
+}

@@ -1,0 +1,110 @@
+/**
+ * A lossless view of any file as a string. Upstream decodes files as UTF-8 and normalises what it finds, so every byte
+ * that would not survive that travels as a private-use character, and turns back into the byte afterwards.
+ */
+import { isUtf8 } from "node:buffer"
+
+const ESCAPE_BASE = 0x10fe00
+const ESCAPES = /[\u{10FE00}-\u{10FEFF}]+/gu
+/** The first half of every escape, which is quicker to look for than the range. */
+const ESCAPE_LEAD = "\uDBFF"
+/** What upstream's tools treat specially: line endings, a BOM, `$` in a replacement and the end of a patch. */
+const FRAGILE = /[\r\uFEFF$]|\*(?=\*\* End Patch)/g
+
+/** A file past this size is no source file, and changing it would take several times its size in memory. */
+export const MAX_FILE_BYTES = 32 * 2 ** 20
+
+export type Encoding = "utf-8" | "utf-8-bom" | "utf-16le" | "utf-16be"
+
+export interface Text {
+  encoding: Encoding
+  /** Whether some bytes are not valid in that encoding. */
+  legacy: boolean
+  text: string
+}
+
+export function encodingOf(bytes: Uint8Array): Encoding {
+  if (bytes[0] === 0xff && bytes[1] === 0xfe) return "utf-16le"
+  if (bytes[0] === 0xfe && bytes[1] === 0xff) return "utf-16be"
+  return bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? "utf-8-bom" : "utf-8"
+}
+
+export function decode(bytes: Buffer): Text {
+  const marked = encodingOf(bytes)
+  if (marked.startsWith("utf-16") && bytes.length % 2 === 0) {
+    const text = (marked === "utf-16be" ? Buffer.from(bytes).swap16() : bytes).toString("utf16le", 2)
+    if (text.isWellFormed()) return { encoding: marked, legacy: false, text: literal(text) }
+  }
+  const encoding = marked === "utf-8-bom" ? marked : "utf-8"
+  const body = bytes.subarray(encoding === "utf-8" ? 0 : 3)
+  if (isUtf8(body)) return { encoding, legacy: false, text: literal(body.toString()) }
+  const text = body.toString("latin1").replace(/[\x80-\xff]+/g, (run) => {
+    const raw = Buffer.from(run, "latin1")
+    return isUtf8(raw) ? literal(raw.toString()) : escaped(raw)
+  })
+  return { encoding, legacy: true, text }
+}
+
+export function encode(text: string, encoding: Encoding): Buffer {
+  const bytes = unescaped(encoding === "utf-8" ? text : `\uFEFF${text}`)
+  if (!encoding.startsWith("utf-16")) return bytes
+  const units = Buffer.from(bytes.toString(), "utf16le")
+  return encoding === "utf-16be" ? units.swap16() : units
+}
+
+/** Brings text from outside into the view: characters that look like escapes are themselves escaped. */
+export function literal(text: string): string {
+  return text.includes(ESCAPE_LEAD) ? text.replace(ESCAPES, (run) => escaped(Buffer.from(run))) : text
+}
+
+/** Hides from upstream what it would change. */
+export function shielded(text: string): string {
+  return text.replace(FRAGILE, (character) => escaped(Buffer.from(character)))
+}
+
+/** Gives line endings back. The other escapes can wait for `encode`. */
+export function unshielded(text: string): string {
+  return text.replaceAll(shielded("\r"), "\r")
+}
+
+/** The text as `read` shows it. */
+export function shown(text: string): string {
+  return text.includes(ESCAPE_LEAD) ? unescaped(text).toString() : text
+}
+
+export function endsWithRawByte(text: string, end: number): boolean {
+  return text[end - 2] === ESCAPE_LEAD
+}
+
+/** Refuses new text that would leave a file in two encodings. */
+export function requireStorable(file: Text, path: string, added: string): void {
+  if (file.legacy && /\P{ASCII}/u.test(added)) {
+    throw new Error(
+      `${path} is not UTF-8, so a changed line with non-ASCII text cannot be stored in its encoding. ` +
+        "Change ASCII text only, or convert the file first (iconv).",
+    )
+  }
+}
+
+function escaped(bytes: Uint8Array): string {
+  let text = ""
+  for (const byte of bytes) text += String.fromCodePoint(ESCAPE_BASE + byte)
+  return text
+}
+
+function unescaped(text: string): Buffer {
+  const bytes = Buffer.from(text)
+  if (!text.includes(ESCAPE_LEAD)) return bytes
+  // In UTF-8 an escape is F4 8F, then B8 to BB with the byte's top two bits, then its other six.
+  let length = 0
+  for (let at = 0; at < bytes.length; at++) {
+    const third = bytes[at + 2] ?? 0
+    if (bytes[at] === 0xf4 && bytes[at + 1] === 0x8f && (third & 0xfc) === 0xb8) {
+      at += 3
+      bytes[length++] = ((third & 3) << 6) | ((bytes[at] ?? 0) & 0x3f)
+    } else {
+      bytes[length++] = bytes[at] ?? 0
+    }
+  }
+  return bytes.subarray(0, length)
+}

@@ -1,0 +1,79 @@
+/** The worker: takes calls from the daemon and runs them. With `catalog FILE`, it describes its tools and exits. */
+import { writeFileSync } from "node:fs"
+import { tmpdir } from "node:os"
+import { connect, type Send } from "./channel.ts"
+import { describe, FailedWithResult, Job } from "./job.ts"
+import { Policy } from "./policy.ts"
+import { type Incoming, type Input, type Settings, VERSION } from "./protocol.ts"
+import { openToolbox, type Toolbox } from "./toolbox.ts"
+
+const jobs = new Map<string, Job>()
+let started: { settings: Settings; policy: Policy; toolbox: Promise<Toolbox> } | undefined
+
+function receive(message: Incoming, send: Send): void {
+  if (message.type === "start") {
+    if (message.version !== VERSION) fail(`The daemon speaks frame version ${message.version}, not ${VERSION}.`)
+    const { settings } = message
+    const toolbox = openToolbox(settings, (processes) => send({ type: "processes", processes }))
+    started = { settings, policy: new Policy(settings.rules), toolbox }
+    toolbox.then(() => send({ type: "ready", version: VERSION, bun: Bun.version }), fail)
+  } else if (message.type === "call") {
+    if (!started) fail("A call came before the settings.")
+    void run(new Job(message.job, started.settings, started.policy, send), message.tool, message.input, started.toolbox)
+  } else if (message.type === "cancel") {
+    jobs.get(message.job)?.cancel()
+  } else {
+    jobs.get(message.job)?.answer(message.value, message.error)
+  }
+}
+
+async function run(job: Job, tool: string, input: Input, toolbox: Promise<Toolbox>): Promise<void> {
+  jobs.set(job.id, job)
+  try {
+    const handler = (await toolbox).handlers[tool]
+    if (!handler) throw new Error(`The worker has no tool named ${tool}.`)
+    job.finish({ result: await handler(input, job) })
+  } catch (error) {
+    job.finish({ error: describe(error), result: error instanceof FailedWithResult ? error.result : undefined })
+  } finally {
+    jobs.delete(job.id)
+  }
+}
+
+async function writeCatalog(file: string): Promise<void> {
+  const settings: Settings = {
+    root: process.cwd(),
+    files: { read: [], write: [] },
+    commands: [],
+    sandboxed: false,
+    network: false,
+    rules: [],
+    lsp: false,
+    formatter: false,
+    ripgrep: "",
+    ownPorts: [],
+    userAgent: "",
+    attachmentBytes: 0,
+  }
+  const tools = await (await openToolbox(settings, () => {})).allTools()
+  // Each thread has a temp folder of its own, so the description of `bash` cannot name one.
+  const catalog = tools
+    .map((tool) => tool.describe())
+    .map((tool) => ({ ...tool, description: tool.description.replaceAll(`${tmpdir()}/`, () => "$TMPDIR/") }))
+  writeFileSync(file, JSON.stringify(catalog))
+  process.exit(0)
+}
+
+function fail(error: unknown): never {
+  console.error(describe(error))
+  process.exit(1)
+}
+
+const [mode, file] = process.argv.slice(2)
+if (mode === "catalog" && file) {
+  writeCatalog(file).catch(fail)
+} else {
+  // A language server's broken pipe, say, belongs to no job, and must not end all the others.
+  process.on("unhandledRejection", console.error).on("uncaughtException", console.error)
+  connect(receive).catch(fail)
+}

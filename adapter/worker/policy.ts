@@ -1,0 +1,50 @@
+/** Decides allow, ask or deny, with upstream's own matching. */
+import type { Action, Rules } from "./protocol.ts"
+import { Permission, type Rule } from "./upstream.js"
+
+const DEFAULTS: Rules = {
+  read: { "*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow" },
+  glob: "allow",
+  grep: "allow",
+  todowrite: "allow",
+  lsp: "allow",
+  edit: "ask",
+  bash: "ask",
+  webfetch: "ask",
+}
+
+const PERMANENT: Rules = { external_directory: "deny", task: "deny", question: "deny" }
+
+export class Policy {
+  private readonly rules: Rule[]
+
+  constructor(rules: Rules[]) {
+    this.rules = Permission.merge(...[DEFAULTS, ...rules, PERMANENT].map((layer) => Permission.fromConfig(layer)))
+  }
+
+  /**
+   * Whether someone must be asked. Throws if any pattern is denied.
+   *
+   * `opaque` is text whose effect no wildcard can vouch for: only a rule for everything, or for exactly that text,
+   * allows it.
+   */
+  asks(permission: string, patterns: string[], opaque?: string): boolean {
+    const verdicts = patterns.map((pattern) => Permission.evaluate(permission, pattern, this.rules))
+    if (opaque !== undefined) {
+      const strict = this.rules.filter(({ action, pattern }) => action !== "allow" || [opaque, "*"].includes(pattern))
+      verdicts.push(Permission.evaluate(permission, opaque, strict))
+    }
+    const denial = verdicts.find((rule) => rule.action === "deny")
+    if (denial) {
+      throw new Error(
+        `Permission denied by the rule ${denial.permission}: "${denial.pattern}". ` +
+          "Only the operator can change it, in OPENCODE_MCP_PERMISSIONS.",
+      )
+    }
+    return verdicts.some((rule) => rule.action === "ask")
+  }
+
+  action(permission: string, pattern: string): Action {
+    return Permission.evaluate(permission, pattern, this.rules).action
+  }
+}

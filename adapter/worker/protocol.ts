@@ -1,0 +1,90 @@
+/** The frames that cross the channel. `src/worker/frames.rs` is the other side. */
+
+export const VERSION = 1
+
+export type Input = Record<string, unknown>
+export type Action = "allow" | "ask" | "deny"
+export type Rules = Record<string, Action | Record<string, Action>>
+export type Servers = Record<string, { command?: string[]; extensions?: string[]; disabled?: boolean }>
+
+export interface Result {
+  title: string
+  output: string
+  metadata: Record<string, unknown>
+  attachments?: { mime: string; url: string }[]
+}
+
+export interface Areas {
+  read: string[]
+  write: string[]
+}
+
+export interface Settings {
+  root: string
+  /** Folders beside the root that file tools may use. */
+  files: Areas
+  /** Everything that commands may reach. */
+  commands: string[]
+  sandboxed: boolean
+  network: boolean
+  /** In rising priority. */
+  rules: Rules[]
+  lsp: boolean | Servers
+  formatter: boolean | Servers
+  ripgrep: string
+  ownPorts: number[]
+  userAgent: string
+  attachmentBytes: number
+}
+
+export interface FileChange {
+  path: string
+  base: string | null
+  /** How many of the frame's trailing bytes are this file's; `null` deletes it. */
+  length: number | null
+  mode?: number
+  moved_from?: string
+}
+
+export interface FileDiff {
+  path: string
+  patch: string
+  additions: number
+  deletions: number
+}
+
+export interface Requests {
+  ask: { request: { permission: string; patterns: string[]; metadata: Input }; answer: null }
+  /** A `null` answer means that a base has moved: the daemon now holds the lock, and the tool computes again. */
+  commit: {
+    request: { files: FileChange[]; patterns: string[]; ask: boolean; overwrite: boolean }
+    answer: FileDiff[] | null
+  }
+  formatted: { request: { paths: string[] }; answer: null }
+  /** Sent before a command starts, so that the daemon can take its precautions. */
+  command: { request: Record<never, never>; answer: null }
+}
+
+export interface ProcessSummary {
+  process_id: string
+  command: string
+  running: boolean
+}
+
+export interface Seen {
+  path: string
+  version: string
+}
+
+export type Incoming =
+  | { type: "start"; version: number; settings: Settings }
+  | { type: "call"; job: string; tool: string; input: Input }
+  | { type: "cancel"; job: string }
+  | { type: "answer"; job: string; value?: unknown; error?: string }
+
+export type Outgoing =
+  | { type: "ready"; version: number; bun: string }
+  | { type: "progress"; job: string; output: string }
+  | { type: "request"; job: string; request: { kind: keyof Requests } }
+  | { type: "done"; job: string; result?: Result; error?: string; notes: string[]; seen?: Seen }
+  | { type: "processes"; processes: ProcessSummary[] }

@@ -1,0 +1,75 @@
+/** Runs upstream's `bash` tool up to the point where it would start a process, with every command judged. */
+import { statSync } from "node:fs"
+import type { Job } from "../job.ts"
+import { FILE_SYSTEM, type NativeTool, type Services } from "../native.ts"
+import { absolute, contains, outside, realPath } from "../paths.ts"
+import type { Input, Result } from "../protocol.ts"
+import { type Ask, Effect } from "../upstream.js"
+import type { Invocation } from "./command.ts"
+import { judgement } from "./syntax.ts"
+
+export const SPAWNER = "effect/process/ChildProcessSpawner"
+
+/** Linux takes no longer argument. */
+const MAX_COMMAND_BYTES = 128 * 1024 - 1
+
+export interface Judged {
+  /** Called once the command may run. Returns upstream's kind of process handle. */
+  spawn(invocation: Invocation): Promise<unknown>
+  /** Shown beside the command in a permission request. */
+  metadata?: Input
+  /** The text may be only the start of a command, so its words vouch for nothing. */
+  partial?: boolean
+  services?: Services
+}
+
+export async function runJudged(bash: NativeTool, input: Input, job: Job, judged: Judged): Promise<Result> {
+  const { command, workdir = "." } = input
+  if (typeof command !== "string" || typeof workdir !== "string") return bash.run(input, job)
+  if (command.includes("\0")) throw new Error("A command cannot contain a NUL character.")
+  if (Buffer.byteLength(command) > MAX_COMMAND_BYTES) {
+    throw new Error("The command is past the 128 KiB limit. Write it to a file and run that.")
+  }
+  const cwd = realPath(absolute(job.settings.root, workdir))
+  requireGranted(cwd, job)
+  if (!isFolder(cwd)) throw new Error(`workdir is not a folder: ${cwd}`)
+
+  // Upstream asks nothing when it finds no command, so the one request is made here, where every line passes.
+  let found: string[] = []
+  const ask = ({ permission, patterns, metadata }: Ask) => {
+    if (permission === "bash") found = patterns
+    else for (const folder of metadata.directories as string[]) requireGranted(realPath(folder), job)
+    return undefined
+  }
+  const spawn = async (invocation: Invocation) => {
+    const { patterns, opaque } = judgement(command, found)
+    const metadata = { command, ...(cwd === job.settings.root ? {} : { workdir: cwd }), ...judged.metadata }
+    await job.judge({ permission: "bash", patterns, metadata }, judged.partial ? command : opaque)
+    await job.request("command", {})
+    job.signal.throwIfAborted()
+    return judged.spawn(invocation)
+  }
+  return bash.run({ ...input, workdir: cwd }, job, {
+    ask,
+    stopsItself: true,
+    services: {
+      ...judged.services,
+      [FILE_SYSTEM]: { isDir: (path: string) => Effect.sync(() => isFolder(path)) },
+      [SPAWNER]: { spawn: (invocation: Invocation) => Effect.promise(() => spawn(invocation)) },
+    },
+  })
+}
+
+function requireGranted(folder: string, { settings }: Job): void {
+  if (![settings.root, "/dev", ...settings.commands].some((granted) => contains(granted, folder))) {
+    throw outside(settings.root, folder, "READ or _WRITE")
+  }
+}
+
+function isFolder(path: string): boolean {
+  try {
+    return statSync(path).isDirectory()
+  } catch {
+    return false
+  }
+}

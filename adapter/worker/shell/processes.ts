@@ -1,0 +1,196 @@
+/** The processes that outlive a call: those started as such, and children that a command left in the background. */
+import { ByteQueue } from "../bytes.ts"
+import type { Handler, Job } from "../job.ts"
+import type { NativeTool } from "../native.ts"
+import type { Input, ProcessSummary, Result } from "../protocol.ts"
+import { Effect, Stream } from "../upstream.js"
+import { Command, type Exit } from "./command.ts"
+import { type Judged, runJudged } from "./judge.ts"
+
+const MAX_RUNNING = 16
+const MAX_ENDED = 16
+/** What is kept of output that nobody has read. It is the newest, and fits one reply. */
+const UNREAD_BYTES = 48 * 1024
+/** Output comes in bursts: a terminal's echo first, then the answer. */
+const SETTLE_MS = 30
+const WRITE_TIMEOUT_MS = 5000
+const COMMAND_CHARACTERS = 200
+
+export class Processes {
+  private readonly table = new Map<string, Process>()
+
+  constructor(
+    private readonly bash: NativeTool,
+    private readonly publish: (processes: ProcessSummary[]) => void,
+  ) {}
+
+  readonly start: Handler = async ({ command, workdir, tty }, job) => {
+    this.requireRoom()
+    let started: Process | undefined
+    await this.judge({ command, workdir }, job, {}, async (invocation) => {
+      this.requireRoom()
+      const env = { ...invocation.options.env, TERM: "dumb" }
+      const flags = tty ? ["--tty", "--input"] : ["--input"]
+      const running = new Command({ ...invocation, options: { ...invocation.options, env } }, flags)
+      started = this.add(running, invocation.command, true)
+    })
+    if (!started) throw new Error("The process did not start.")
+    const { id, title } = started
+    return { title, output: `Started process ${id}.`, metadata: { process_id: id } }
+  }
+
+  readonly io: Handler = async ({ process_id, input, wait_seconds }, job) => {
+    const process = this.find(process_id)
+    if (typeof input === "string" && input) {
+      process.requireInput()
+      const terms = { partial: !input.endsWith("\n"), metadata: { process_id, process: process.title } }
+      await this.judge({ command: input }, job, terms, () => process.write(input))
+    }
+    await process.awaitOutput(Number(wait_seconds) * 1000, job.signal)
+    return process.report()
+  }
+
+  readonly stop: Handler = async ({ process_id }) => {
+    const process = this.find(process_id)
+    await process.stop()
+    return process.report()
+  }
+
+  /** Returns the note that tells the model of it. */
+  adopt(command: Command, children: string[]): string {
+    const title = children.join("; ")
+    if (this.running() >= MAX_RUNNING) {
+      void command.stop()
+      return `Its background children were stopped: ${MAX_RUNNING} processes already run. Use opencode_process_stop.`
+    }
+    return `Still running as process_id ${this.add(command, title, false).id}: ${title.slice(0, 80)}`
+  }
+
+  /** Lets the `bash` tool judge the text, then does `act` in place of running it. */
+  private judge(input: Input, job: Job, terms: Partial<Judged>, act: Judged["spawn"]): Promise<Result> {
+    return runJudged(this.bash, input, job, {
+      ...terms,
+      async spawn(invocation) {
+        await act(invocation)
+        return { all: Stream.empty, exitCode: Effect.succeed(0), kill: () => Effect.void }
+      },
+    })
+  }
+
+  private add(command: Command, title: string, takesInput: boolean): Process {
+    const process = new Process(command, title.slice(0, COMMAND_CHARACTERS), takesInput)
+    this.table.set(process.id, process)
+    this.changed()
+    void process.ended.then(() => this.changed())
+    return process
+  }
+
+  private changed(): void {
+    const ended = [...this.table.values()].filter((process) => !process.running)
+    for (const process of ended.slice(0, -MAX_ENDED)) this.table.delete(process.id)
+    this.publish(
+      Array.from(this.table.values(), ({ id, title, running }) => ({ process_id: id, command: title, running })),
+    )
+  }
+
+  private find(id: unknown): Process {
+    const process = this.table.get(String(id))
+    if (!process) throw new Error("This thread has no such process_id. opencode_job_list shows those that it has.")
+    return process
+  }
+
+  private running(): number {
+    return [...this.table.values()].filter((process) => process.running).length
+  }
+
+  private requireRoom(): void {
+    if (this.running() >= MAX_RUNNING) {
+      throw new Error(`This thread already has ${MAX_RUNNING} processes. End one with opencode_process_stop.`)
+    }
+  }
+}
+
+class Process {
+  readonly id = `proc_${crypto.randomUUID().replaceAll("-", "").slice(0, 16)}`
+  readonly ended: Promise<void>
+  running = true
+  private exit?: Exit
+  private readonly unread = new ByteQueue()
+  private readonly decoder = new TextDecoder()
+  private lost = 0
+  private readonly waiters = new Set<() => void>()
+
+  constructor(
+    private readonly command: Command,
+    readonly title: string,
+    private readonly takesInput: boolean,
+  ) {
+    this.ended = this.collect()
+  }
+
+  requireInput(): void {
+    if (!this.running) throw new Error("The process has ended. Call again without input to read its last output.")
+    if (!this.takesInput) throw new Error("A background child of bash takes no input. Use opencode_process_start.")
+  }
+
+  async write(text: string): Promise<void> {
+    this.requireInput()
+    const { promise, reject } = Promise.withResolvers<never>()
+    const timer = setTimeout(() => reject(new Error("The process is not reading its input.")), WRITE_TIMEOUT_MS)
+    await Promise.race([this.command.write(text), promise]).finally(() => clearTimeout(timer))
+  }
+
+  async stop(): Promise<void> {
+    await this.command.stop()
+    await this.ended
+  }
+
+  async awaitOutput(milliseconds: number, signal: AbortSignal): Promise<void> {
+    if (this.unread.length || !this.running || !milliseconds) return
+    const { promise, resolve } = Promise.withResolvers<void>()
+    const wake = () => resolve()
+    const timer = setTimeout(wake, milliseconds)
+    this.waiters.add(wake)
+    signal.addEventListener("abort", wake)
+    await promise
+    clearTimeout(timer)
+    this.waiters.delete(wake)
+    if (this.unread.length) await Promise.race([Bun.sleep(SETTLE_MS), this.ended])
+    // Output that nobody will see stays unread.
+    signal.throwIfAborted()
+  }
+
+  /** What has happened since the last report. */
+  report(): Result {
+    const output = this.decoder.decode(this.unread.take(this.unread.length), { stream: this.running })
+    const metadata: Input = { process_id: this.id, running: this.running }
+    if (this.exit) metadata.exit = this.exit.code
+    if (this.exit?.signal) metadata.signal = this.exit.signal
+    if (this.lost) metadata.gap = this.lost
+    this.lost = 0
+    return { title: this.title, output, metadata }
+  }
+
+  private async collect(): Promise<void> {
+    for await (const event of this.command.events) {
+      if ("exit" in event) {
+        this.exit = event.exit
+        continue
+      }
+      if ("gap" in event) this.drop(this.unread.length, event.gap)
+      else this.unread.push(event.output)
+      if (this.unread.length > UNREAD_BYTES) this.drop(this.unread.length - UNREAD_BYTES, 0)
+      this.wake()
+    }
+    this.running = false
+    this.wake()
+  }
+
+  private drop(bytes: number, alreadyLost: number): void {
+    this.lost += this.unread.take(bytes).length + alreadyLost
+  }
+
+  private wake(): void {
+    for (const waiter of this.waiters) waiter()
+  }
+}

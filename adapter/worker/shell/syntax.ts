@@ -1,0 +1,56 @@
+/**
+ * Tells a plain command line from one whose effect its words do not show. Upstream asks only about the simple commands
+ * that it finds, so a redirect, an assignment or an expansion that runs code would otherwise pass unjudged.
+ */
+
+const VARIABLE = String.raw`\$(?:[A-Za-z_]\w*|\{[A-Za-z_]\w*\}|\?)`
+const BARE = String.raw`[^\s'"\\$\x60;&|<>(){}#!]`
+const WORD = String.raw`(?:${BARE}|'[^']*'|"(?:[^"\\$\x60]|\\[^\n]|${VARIABLE})*"|\\[^\n]|${VARIABLE})+`
+/** Redirects that touch no file. */
+const HARMLESS = String.raw`(?:[12]?>&[12]|(?:[12&]?>|<)[ \t]*/dev/null)(?![^\s;&|])`
+const TOKEN = new RegExp(String.raw`[ \t]*(?:(${HARMLESS})|(&&|\|\||[;|&\n])|(${WORD})|$)`, "y")
+
+/** A program's name, spelled out: no assignment, quoting or expansion. */
+const PROGRAM = /^[\w./+@:-]+$/
+
+/** Words that are syntax, set variables, or evaluate their arguments. */
+const NOT_PLAIN = new Set(
+  `if then else elif fi for while until do done case esac select function time coproc export declare typeset local
+   readonly unset let eval alias trap`.split(/\s+/),
+)
+/** With `-v`, these evaluate an array subscript, or assign. */
+const EVALUATING = new Set(["printf", "test"])
+
+/** The simple commands of a plain line, or nothing if the line is not plain. */
+export function simpleCommands(line: string): string[] | undefined {
+  const commands: string[] = []
+  let start = 0
+  let program: string | undefined
+  TOKEN.lastIndex = 0
+  for (;;) {
+    const at = TOKEN.lastIndex
+    const token = TOKEN.exec(line)
+    if (!token) return undefined
+    const [, harmless, operator, word] = token
+    if (word !== undefined) {
+      if (program === undefined && (!PROGRAM.test(word) || NOT_PLAIN.has(word))) return undefined
+      program ??= word
+      if (EVALUATING.has(program) && word.replace(/['"\\]/g, "").startsWith("-v")) return undefined
+    } else if (harmless === undefined) {
+      const command = line.slice(start, at).trim()
+      if (command) commands.push(command)
+      if (operator === undefined) return commands
+      start = TOKEN.lastIndex
+      program = undefined
+    }
+  }
+}
+
+/** What the rules are matched against, given the commands that upstream found. */
+export function judgement(line: string, found: string[]): { patterns: string[]; opaque?: string } {
+  const commands = simpleCommands(line)
+  if (!commands) return { patterns: [...new Set([...found, line])], opaque: line }
+  // As upstream has it, changing folder needs no rule of its own, unless it is all that the line does.
+  const acting = commands.filter((command) => !/^cd(\s|$)/.test(command))
+  return { patterns: [...new Set([...(acting.length ? acting : [line]), ...found])] }
+}

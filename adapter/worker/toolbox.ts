@@ -1,0 +1,98 @@
+/** Puts upstream's tools behind their guards. */
+import { guardChange, LANGUAGE_SERVERS } from "./files/change.ts"
+import { INSTRUCTIONS } from "./files/instructions.ts"
+import { planEdit, planPatch, planWrite } from "./files/plans.ts"
+import { guardRead } from "./files/read.ts"
+import { guardSearch, RIPGREP } from "./files/search.ts"
+import type { Handler } from "./job.ts"
+import { FILE_SYSTEM, type NativeTool, noEvents, perCall, type Services, Upstream } from "./native.ts"
+import { language, type Part, todo, web } from "./parts.ts"
+import type { ProcessSummary, Settings } from "./protocol.ts"
+import { guardBash, TRUNCATE } from "./shell/bash.ts"
+import { SPAWNER } from "./shell/judge.ts"
+import { Processes } from "./shell/processes.ts"
+import {
+  applyPatchTool,
+  bashTool,
+  Effect,
+  editTool,
+  globTool,
+  grepTool,
+  readTool,
+  Stream,
+  Truncate,
+  writeTool,
+} from "./upstream.js"
+
+export interface Toolbox {
+  handlers: Record<string, Handler | undefined>
+  /** Loads every part. */
+  allTools(): Promise<NativeTool[]>
+}
+
+export async function openToolbox(settings: Settings, publish: (list: ProcessSummary[]) => void): Promise<Toolbox> {
+  const base = await Upstream.start(settings, [], {})
+  const upstream = base.with(guardedServices())
+  const shell = upstream.with({ [TRUNCATE]: { ...base.service(Truncate.Service), ...perCall(TRUNCATE, ["write"]) } })
+  const [read, write, edit, patch, glob, grep, bash] = await Promise.all([
+    upstream.tool(readTool),
+    upstream.tool(writeTool),
+    upstream.tool(editTool),
+    upstream.tool(applyPatchTool),
+    upstream.tool(globTool),
+    upstream.tool(grepTool),
+    shell.tool(bashTool),
+  ])
+  const processes = new Processes(bash, publish)
+  const inPart =
+    (load: (settings: Settings) => Promise<Part>): Handler =>
+    async (input, job) =>
+      (await load(settings)).handler(input, job)
+
+  return {
+    handlers: {
+      read: guardRead(read),
+      write: guardChange(write, planWrite, true),
+      edit: guardChange(edit, planEdit),
+      apply_patch: guardChange(patch, planPatch),
+      glob: guardSearch(glob),
+      grep: guardSearch(grep),
+      bash: guardBash(bash, processes),
+      webfetch: inPart(web),
+      todowrite: inPart(todo),
+      lsp: inPart(language),
+      opencode_process_start: processes.start,
+      opencode_process_io: processes.io,
+      opencode_process_stop: processes.stop,
+    },
+    async allTools() {
+      const parts = await Promise.all([web, todo, language].map((load) => load(settings)))
+      return [read, write, edit, patch, glob, grep, bash, ...parts.map((part) => part.tool)]
+    },
+  }
+}
+
+function guardedServices(): Services {
+  const { chunks, ...files } = perCall(FILE_SYSTEM, [
+    "stat",
+    "isDir",
+    "existsSafe",
+    "readDirectory",
+    "readDirectoryEntries",
+    "open",
+    "chunks",
+    "readFile",
+    "writeWithDirs",
+    "remove",
+  ])
+  return {
+    ...noEvents,
+    [FILE_SYSTEM]: { ...files, stream: () => Stream.unwrap(chunks() as Effect.Effect<Stream.Stream<Uint8Array>>) },
+    [LANGUAGE_SERVERS]: perCall(LANGUAGE_SERVERS, ["touchFile", "diagnostics"]),
+    [INSTRUCTIONS]: perCall(INSTRUCTIONS, ["resolve"]),
+    [RIPGREP]: perCall(RIPGREP, ["glob", "grep"]),
+    [SPAWNER]: perCall(SPAWNER, ["spawn"]),
+    // Formatting waits for the commit.
+    "@opencode/Format": { file: () => Effect.succeed(false) },
+  }
+}

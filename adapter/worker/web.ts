@@ -1,0 +1,82 @@
+/** The part of the worker that holds `webfetch`. */
+
+import { requireAttachable } from "./attachments.ts"
+import { contentOf } from "./fetch/content.ts"
+import { type Download, download } from "./fetch/download.ts"
+import type { Handler, Job } from "./job.ts"
+import { type NativeTool, Upstream } from "./native.ts"
+import type { Part } from "./parts.ts"
+import type { Input, Result, Settings } from "./protocol.ts"
+import { FetchHttpClient, Layer, Scope, webfetchTool } from "./upstream.js"
+
+const DEFAULT_TIMEOUT_SECONDS = 30
+const MAX_TIMEOUT_SECONDS = 120
+/** Converting to Markdown takes time and memory in proportion to a page's tags times its length. */
+const MAX_MARKDOWN_WORK = 2e9
+
+class TooLargeForMarkdown extends Error {}
+
+export async function start(settings: Settings): Promise<Part> {
+  const base = await Upstream.start(settings, [], {})
+  const client = await base.run(Layer.buildWithScope(FetchHttpClient.layer, Scope.makeUnsafe()))
+  const tool = await base.with(Object.fromEntries(client.mapUnsafe)).tool(webfetchTool)
+  return { tool, handler: guardFetch(tool) }
+}
+
+function guardFetch(tool: NativeTool): Handler {
+  return async (input, job) => {
+    const fetching = new Fetching(tool, input, job)
+    try {
+      return await fetching.convert(input.format, (request) => job.judge(request))
+    } catch (error) {
+      const cause = error instanceof Error && "reason" in error ? error.cause : error
+      // Deep nesting overflows the converter's stack.
+      if (!(cause instanceof TooLargeForMarkdown || cause instanceof RangeError)) throw error
+      job.notes.push("The page is too large to convert to Markdown, so this is its plain text.")
+      return fetching.convert("text", () => undefined)
+    }
+  }
+}
+
+/** One download, which the tool may convert twice. */
+class Fetching {
+  private downloaded?: Promise<Download>
+  private pdf?: Buffer
+
+  constructor(
+    private readonly tool: NativeTool,
+    private readonly input: Input,
+    private readonly job: Job,
+  ) {}
+
+  async convert(format: unknown, ask: Job["judge"]): Promise<Result> {
+    // `download` keeps the deadline, body included; upstream's would also run during a redirect's approval.
+    const valid = this.input.timeout === undefined || typeof this.input.timeout === "number"
+    const input = { ...this.input, ...(format ? { format } : {}), ...(valid ? { timeout: MAX_TIMEOUT_SECONDS } : {}) }
+    const fetch = (url: URL, init: RequestInit) => this.respond(url, init, (format ?? "markdown") === "markdown")
+    const result = await this.tool.run(input, this.job, { ask, references: { [FetchHttpClient.Fetch.key]: fetch } })
+    if (!this.pdf) return result
+    const url = `data:application/pdf;base64,${this.pdf.toString("base64")}`
+    return { ...result, output: "PDF fetched successfully", attachments: [{ mime: "application/pdf", url }] }
+  }
+
+  private async respond(url: URL, init: RequestInit, markdown: boolean): Promise<Response> {
+    const seconds = Math.min(Number(this.input.timeout ?? DEFAULT_TIMEOUT_SECONDS), MAX_TIMEOUT_SECONDS)
+    this.downloaded ??= download(url, new Headers(init.headers), seconds * 1000, this.job)
+    const downloaded = await this.downloaded
+    const headers = { "content-type": downloaded.contentType.toLowerCase() }
+    if (downloaded.status >= 300) throw new Error(`Could not fetch ${url}: HTTP status ${downloaded.status}`)
+
+    const content = contentOf(downloaded)
+    if (content.kind !== "text") {
+      requireAttachable(url.href, content.bytes.length, this.job.settings.attachmentBytes)
+      if (content.kind === "pdf") this.pdf = content.bytes
+      return new Response(this.pdf ? "" : content.bytes, { headers })
+    }
+    const work = () => content.text.split("<").length * content.text.length
+    if (markdown && headers["content-type"].includes("text/html") && work() > MAX_MARKDOWN_WORK) {
+      throw new TooLargeForMarkdown()
+    }
+    return new Response(content.text, { headers })
+  }
+}
