@@ -80,7 +80,7 @@ impl Workspace {
         }
         change.carry_modes_of_moves()?;
         change.protected = is_protected(&self.root, &change.steps);
-        change.diffs = diff_steps(&change.steps, |_, version| Ok(change.content(version)))?;
+        change.diffs = diff_steps(&change.steps, |version| Ok(change.content(version)))?;
         Ok(change)
     }
 

@@ -60,14 +60,14 @@ pub(super) fn visible(steps: &[Step]) -> Vec<(ChangeKind, Step)> {
     shown.map(classify).collect()
 }
 
-/// `content` gives the bytes of a version that the step names.
+/// `content` gives the bytes of a version that the steps name.
 pub(super) fn diff_steps<'a>(
     steps: &[Step],
-    content: impl Fn(&Step, Version) -> anyhow::Result<Cow<'a, [u8]>>,
+    content: impl Fn(Version) -> anyhow::Result<Cow<'a, [u8]>>,
 ) -> anyhow::Result<Vec<FileDiff>> {
     let deadline = Instant::now() + SEARCH_TIME;
     let diff = |(kind, step): (ChangeKind, Step)| {
-        let load = |version: Option<Version>| version.map_or(Ok(Cow::default()), |version| content(&step, version));
+        let load = |version: Option<Version>| version.map_or(Ok(Cow::default()), &content);
         let (old, new) = (load(step.before)?, load(step.after)?);
         let (path, moved_from) = (step.place.path, step.moved_from);
         let (from, to) = (moved_from.as_ref().unwrap_or(&path).display(), path.display());

@@ -5,26 +5,37 @@
 //! can always be rolled back. Everything here blocks, except [`Workspace::lock`] and [`Workspace::try_lock`].
 
 mod change;
+mod checkpoint;
 mod diff;
 mod error;
+mod history;
 mod journal;
 mod lock;
+mod log;
 mod objects;
 mod place;
 mod project;
 mod protected;
+mod prune;
 mod record;
+mod restore;
 mod step;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod undo;
 mod writer;
 
 pub use change::{Change, FileChange, MAX_FILES};
 pub use diff::{ChangeKind, FileDiff};
 pub use error::CommitError;
+pub use history::{History, Reverted, Run};
 pub use lock::Lock;
+pub use log::{ChangedFile, Cursor, LogEntry};
 pub use place::MAX_FILE_BYTES;
 pub use project::{JobRef, STANDALONE_TURN, Workspace};
+pub use prune::prune;
 pub use record::Entry;
+pub use restore::Checkpoint;
 pub use transaction::recover;
+pub use undo::UndoScope;

@@ -17,6 +17,9 @@ use super::step::Version;
 /// The largest file that a change may read or write.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 
+/// The kernel's own limit for one path.
+const MAX_LINKS: usize = 40;
+
 /// An absolute path, strictly beneath `base`.
 #[derive(Clone, Debug)]
 pub(super) struct Place {
@@ -124,4 +127,26 @@ pub(super) fn read_entry(folder: impl AsFd, name: &Path, mode: u32, limit: usize
     let mut bytes = Vec::with_capacity(limit.min(metadata.len() as usize) + 1);
     file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > limit { Err(ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
+}
+
+/// Like `canonicalize`, but the path need not exist.
+pub(super) fn resolve(path: &Path) -> PathBuf {
+    follow_links(path, &mut { MAX_LINKS })
+}
+
+fn follow_links(path: &Path, links_left: &mut usize) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            resolved.pop();
+            continue;
+        }
+        resolved.push(component);
+        if let (Ok(target), 1..) = (resolved.read_link(), *links_left) {
+            *links_left -= 1;
+            resolved.pop();
+            resolved = follow_links(&resolved.join(target), links_left);
+        }
+    }
+    resolved
 }

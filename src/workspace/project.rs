@@ -2,8 +2,12 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use anyhow::Result;
+use jiff::Timestamp;
+use rusqlite::Row;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -19,6 +23,8 @@ pub struct Workspace {
     pub(super) instance: String,
     pub(super) root: PathBuf,
     pub(super) project: i64,
+    /// How many entries have been recorded.
+    pub(super) recorded: Arc<AtomicUsize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -28,11 +34,23 @@ pub struct JobRef {
     pub turn_id: String,
 }
 
+impl JobRef {
+    pub(super) fn from_row(row: &Row) -> rusqlite::Result<Self> {
+        Ok(Self { job_id: row.get("job")?, thread_id: row.get("thread")?, turn_id: row.get("turn")? })
+    }
+}
+
 impl Workspace {
     /// Touches nothing in the project.
     pub fn open(store: &Store, instance_id: &str, root: &Path) -> Result<Self> {
         let root = fs_err::canonicalize(root)?;
-        Ok(Self { store: store.clone(), instance: instance_id.to_owned(), project: path_number(&root), root })
+        Ok(Self {
+            store: store.clone(),
+            instance: instance_id.to_owned(),
+            project: path_number(&root),
+            root,
+            recorded: Arc::default(),
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -52,5 +70,9 @@ pub(super) fn path_bytes(path: &Path) -> &[u8] {
 
 /// The time as the database keeps it.
 pub(super) fn now() -> i64 {
-    jiff::Timestamp::now().as_microsecond()
+    Timestamp::now().as_microsecond()
+}
+
+pub(super) fn time_from_row(row: &Row) -> rusqlite::Result<Timestamp> {
+    Ok(Timestamp::from_microsecond(row.get("time")?).unwrap_or_default())
 }

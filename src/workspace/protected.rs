@@ -3,18 +3,15 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use super::place::{open_base, read_entry};
+use super::place::{open_base, read_entry, resolve};
 use super::step::Step;
 
 const NAMES: [&str; 4] = [".git", ".opencode", "opencode.json", "opencode.jsonc"];
 
 /// Bounds the search for links, which runs on every change.
 const MAX_ENTRIES: usize = 256;
-
-/// The kernel's own limit for one path.
-const MAX_LINKS: usize = 40;
 
 pub(super) fn is_protected(root: &Path, steps: &[Step]) -> bool {
     let aliases = aliases(root);
@@ -52,23 +49,5 @@ fn aliases(root: &Path) -> Vec<PathBuf> {
             }
         }
     }
-    links.iter().map(|link| resolve(link, &mut { MAX_LINKS })).collect()
-}
-
-/// Like `canonicalize`, but the target need not exist: the change may be about to make it.
-fn resolve(path: &Path, links_left: &mut usize) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    for component in path.components() {
-        if component == Component::ParentDir {
-            resolved.pop();
-            continue;
-        }
-        resolved.push(component);
-        if let (Ok(target), 1..) = (resolved.read_link(), *links_left) {
-            *links_left -= 1;
-            resolved.pop();
-            resolved = resolve(&resolved.join(target), links_left);
-        }
-    }
-    resolved
+    links.iter().map(|link| resolve(link)).collect()
 }

@@ -1,16 +1,23 @@
 //! Writes the record of jobs.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use rusqlite::params;
 use serde::Serialize;
 
 use super::project::now;
-use super::{JobRef, Workspace};
+use super::{JobRef, Workspace, prune};
 use crate::store::Store;
 
 /// Longer text is cut, so that the bound on rows is a bound on size.
 const MAX_TEXT_BYTES: usize = 1000;
+
+/// A timer alone would let a burst of calls run far past the limits.
+const ENTRIES_PER_PRUNE: usize = 1000;
+
+pub(super) const IS_OPEN: &str = "outcome IN ('running', 'awaiting_permission', 'cancelling')";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Entry {
@@ -27,8 +34,14 @@ pub struct Entry {
 }
 
 impl Workspace {
-    /// Adds the entries, or replaces those with the same job id.
+    /// Adds the entries, or replaces those with the same job id. Now and then it also prunes.
     pub fn record(&self, entries: &[Entry]) -> Result<()> {
+        self.write_entries(entries)?;
+        let earlier = self.recorded.fetch_add(entries.len(), Ordering::Relaxed);
+        if earlier % ENTRIES_PER_PRUNE + entries.len() >= ENTRIES_PER_PRUNE { prune(&self.store) } else { Ok(()) }
+    }
+
+    pub(super) fn write_entries(&self, entries: &[Entry]) -> Result<()> {
         let upsert = "INSERT OR REPLACE INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6,
                       max(?7, coalesce((SELECT max(updated) + 1 FROM jobs WHERE project = ?2), 0)), ?8, ?9, ?10, ?11)";
         self.store.with(|database| {
@@ -59,13 +72,12 @@ fn clip(text: &str) -> &str {
 
 /// Marks a dead instance's open jobs, and adds those that changed files but were never recorded.
 pub(super) fn close_jobs_of(store: &Store, instance: &str) -> Result<()> {
-    let interrupt = "UPDATE jobs SET outcome = 'interrupted', updated = max(updated + 1, ?2)
-                     WHERE instance = ?1 AND outcome IN ('running', 'awaiting_permission', 'cancelling')";
+    let interrupt = format!("UPDATE jobs SET outcome = 'interrupted' WHERE instance = ? AND {IS_OPEN}");
     let add = "INSERT OR IGNORE INTO jobs
-               SELECT job, project, instance, thread, turn, time, time, iif(undoes = '[]', 'change', 'undo'), '', NULL,
-                      'interrupted' FROM changes WHERE instance = ?";
+               SELECT job, project, instance, thread, turn, time, time, 'unknown', '', NULL, 'interrupted'
+               FROM changes WHERE instance = ?";
     store.with(|database| {
-        database.execute(interrupt, (instance, now()))?;
+        database.execute(&interrupt, [instance])?;
         database.execute(add, [instance]).map(drop)
     })
 }

@@ -11,7 +11,7 @@ use super::place::Found;
 use super::step::{Step, Version, paths_of, same_content};
 use super::writer::{Source, Writer, default_permissions, discard_staged};
 use super::{CommitError, JobRef, Lock, Workspace, record};
-use crate::store::Store;
+use crate::store::{Store, is_alive};
 
 /// A kill stops a write between two pages, never inside one.
 const PAGE_BYTES: usize = 4096;
@@ -112,6 +112,26 @@ pub fn recover(store: &Store, dead_instance_id: &str) -> Result<()> {
         }
     }
     record::close_jobs_of(store, dead_instance_id)
+}
+
+/// Recovers for every instance that has gone and left work open, whether or not it has been reaped.
+pub(super) fn recover_abandoned(store: &Store) -> Result<()> {
+    let query = format!(
+        "SELECT instance FROM changes WHERE state = 'pending' OR job NOT IN (SELECT job FROM jobs)
+         UNION SELECT instance FROM jobs WHERE {}",
+        record::IS_OPEN
+    );
+    let instances: Vec<String> =
+        store.with(|database| database.prepare(&query)?.query_map([], |row| row.get(0))?.collect())?;
+    for instance in instances {
+        // One project that cannot be put back must not stop the work on the others.
+        if !is_alive(store.dir(), &instance)?
+            && let Err(error) = recover(store, &instance)
+        {
+            tracing::warn!("cannot settle an interrupted change: {error:#}");
+        }
+    }
+    Ok(())
 }
 
 /// How far one step of a pending change got.

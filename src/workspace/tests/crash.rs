@@ -43,7 +43,7 @@ fn a_kill_after_any_action_leaves_all_or_none() {
     let mut kept = Vec::new();
     for count in 0.. {
         let (project, before, complete) = killed_after(count);
-        recover(&project.store, "server").unwrap();
+        recover(&project.store, project.instance.id()).unwrap();
         kept.push(project.count("changes WHERE state = 'done'"));
         match project.count("changes") {
             0 => assert_eq!(project.tree(), before, "after {count} actions"),
@@ -61,7 +61,7 @@ fn a_torn_overwrite_is_put_back() {
     for written in [4096, NEW.len()] {
         let (project, before, _) = killed_after(6);
         project.put("linked", [&NEW[..written], &vec![b'o'; 20_000 - written]].concat());
-        recover(&project.store, "server").unwrap();
+        recover(&project.store, project.instance.id()).unwrap();
         assert_eq!(project.tree(), before);
     }
 }
@@ -73,6 +73,16 @@ fn recovery_keeps_a_later_change_and_leaves_other_instances_alone() {
     assert_eq!(project.count("changes WHERE state = 'pending'"), 1);
     project.put("edited", "theirs");
     expected.insert(project.path("edited"), (0o100640, b"theirs".to_vec()));
-    recover(&project.store, "server").unwrap();
+    recover(&project.store, project.instance.id()).unwrap();
     assert_eq!(project.tree(), expected);
+}
+
+#[test]
+fn opening_the_history_recovers_for_the_dead_only() {
+    let (project, before, _) = killed_after(7);
+    project.history();
+    assert_ne!(project.tree(), before);
+    drop(project.instance);
+    History::open(&project.store, &project.root).unwrap();
+    assert_eq!(tree_of(&project.root), before);
 }

@@ -1,8 +1,11 @@
 //! Tests on real folders, and the fixture that they share.
 
+mod checkpoint;
 mod commit;
 mod crash;
 mod diff;
+mod record;
+mod undo;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -15,13 +18,14 @@ use proptest::test_runner::{Config, RngSeed};
 use sha2::{Digest, Sha256};
 
 use super::*;
-use crate::store::Store;
+use crate::store::{Instance, Store};
 
 /// Every path beneath a folder, with its mode and content.
 type Tree = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
 struct Project {
     workspace: Workspace,
+    instance: Instance,
     store: Store,
     root: PathBuf,
     /// Holds the root and the state directory.
@@ -37,8 +41,9 @@ impl Project {
         let root = outside.join("project");
         fs::create_dir(&root).unwrap();
         let store = Store::open(&outside.join("state")).unwrap();
-        let workspace = Workspace::open(&store, "server", &root).unwrap();
-        let project = Self { workspace, store, root, outside, jobs: Cell::new(0), _folder: folder };
+        let instance = Instance::register(&store).unwrap();
+        let workspace = Workspace::open(&store, instance.id(), &root).unwrap();
+        let project = Self { workspace, instance, store, root, outside, jobs: Cell::new(0), _folder: folder };
         files.iter().for_each(|(name, text)| project.put(name, text));
         project
     }
@@ -94,6 +99,14 @@ impl Project {
 
     fn commit(&self, files: Vec<FileChange>) -> JobRef {
         self.commit_in("turn", files).unwrap()
+    }
+
+    fn history(&self) -> History {
+        History::open(&self.store, &self.root).unwrap()
+    }
+
+    fn undo(&self, job_id: Option<&str>, scope: UndoScope) -> anyhow::Result<String> {
+        Ok(self.history().undo(job_id, scope, Run::Apply)?.job_id.unwrap())
     }
 
     fn count(&self, table: &str) -> u32 {
