@@ -1,1 +1,5 @@
-fn main() {}
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    notioncode::worker::run_internal().unwrap_or(ExitCode::SUCCESS)
+}

@@ -1,1 +1,44 @@
-//! Starts, confines and reaps the Bun workers.
+//! Starts, confines and reaps the Bun workers, and supervises the commands that they run.
+//!
+//! ```text
+//! daemon ─ launcher ─ keeper ─┃─ worker ─ supervisor ─ command
+//!                     sandbox ┃
+//! ```
+//!
+//! The launcher, the keeper and the supervisor are this binary in a hidden mode. `docs/security.md` says what holds.
+
+mod command;
+mod home;
+mod launch;
+mod linux;
+mod plan;
+mod project;
+mod sandbox;
+mod shield;
+
+use std::process::ExitCode;
+
+pub use home::{Home, clean_up};
+pub use launch::{Worker, spawn};
+pub use linux::{harden_daemon, own_memory, tree_memory};
+pub use project::{Project, toolchain_variables};
+pub use sandbox::{Level, Sandbox};
+pub use shield::{Mark, Shield};
+
+/// Runs the hidden mode that the command line names, if any. Call it first in `main`, while there is one OS thread.
+pub fn run_internal() -> Option<ExitCode> {
+    let mut arguments = std::env::args_os().skip(1);
+    let outcome = match arguments.next()?.to_str()? {
+        "__command" => command::supervise(arguments),
+        linux::LAUNCH_MODE => linux::launch(),
+        linux::PROBE_MODE => linux::probe(),
+        _ => return None,
+    };
+    Some(outcome.map_or_else(
+        |error| {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
