@@ -1,0 +1,82 @@
+//! The few places where the link departs from the release. None is in a tool.
+
+use anyhow::{Context, Result, bail};
+
+use super::bind::{Mark, Place, find};
+use super::graph::Graph;
+use super::module::{Shape, Unit, Use};
+use super::unpack::Files;
+
+/// Services that the adapter replaces. Their own layers are the only way from the tools to the model providers.
+const REPLACED_SERVICES: [&str; 3] = ["@opencode/Config", "@opencode/Agent", "@opencode/Plugin"];
+
+const INFERENCE_SERVICES: [&str; 7] = ["LLM", "SessionPrompt", "Provider", "ModelsDev", "Auth", "Account", "MCP"];
+
+/// Follows the `import()`s that the tools need, and makes every other one fail.
+pub fn settle_dynamic_imports(graph: &mut Graph, files: &Files) -> Result<()> {
+    let mut settled = Vec::new();
+    while let Some(name) = graph.modules.keys().find(|name| !settled.contains(*name)).cloned() {
+        let module = graph.module_mut(&name)?;
+        let mut wanted = Vec::new();
+        for unit in module.units.iter_mut().filter(|unit| !unit.loads.is_empty()) {
+            let source = unit.span.source_text(&module.source);
+            // Database migrations load with their module, and the shell tool loads its parser on first use.
+            let is_needed = unit.awaits || source.contains("locateFile");
+            for (span, target) in &unit.loads {
+                let replacement = if is_needed {
+                    wanted.push(target.clone());
+                    format!("import(\"./{target}\")")
+                } else if source.contains("{Arborist:") {
+                    "import(\"./no-downloads.js\")".to_owned()
+                } else {
+                    "Promise.reject(new Error(\"this part of OpenCode is not linked into notioncode\"))".to_owned()
+                };
+                unit.edits.push((*span, replacement));
+            }
+            unit.loads.retain(|_| is_needed);
+        }
+        wanted.iter().try_for_each(|target| graph.load(files, target))?;
+        settled.push(name);
+    }
+    Ok(())
+}
+
+/// Turns the `node` of each replaced service into one that has no layer, so that slicing drops the layer.
+pub fn unbind_replaced_services(graph: &mut Graph) -> Result<()> {
+    for key in REPLACED_SERVICES {
+        let Place { module, name } = find(graph, key, &Mark::Service(key))?;
+        let module = graph.module_mut(&module)?;
+        let member = |member| module.member(&name, member).with_context(|| format!("`{key}` has no `{member}`"));
+        let (node, service) = (member("node")?, member("Service")?);
+        let index = *module.declarations.get(node).with_context(|| format!("`{key}` has its `node` elsewhere"))?;
+        let span = module.units[index].span;
+        let unbound = format!("{node}={{kind:\"unbound\",name:\"{key}\",service:{service},dependencies:[]}}");
+        module.units[index] = Unit {
+            span,
+            shape: Shape::Declarator { keyword: "var" },
+            uses: vec![Use::whole(service)],
+            edits: vec![(span, unbound)],
+            ..Unit::default()
+        };
+    }
+    Ok(())
+}
+
+/// Drops the top-level `await` that makes OpenCode's folders, since bytecode cannot have one. The adapter makes them.
+pub fn drop_folder_creation(graph: &mut Graph) -> Result<()> {
+    let Place { module, .. } = find(graph, "Global", &Mark::Service("@opencode/Global"))?;
+    let module = graph.module_mut(&module)?;
+    for unit in &mut module.units {
+        if unit.awaits && unit.span.source_text(&module.source).contains(".mkdir(") {
+            *unit = Unit::default();
+        }
+    }
+    Ok(())
+}
+
+pub fn refuse_inference(script: &str) -> Result<()> {
+    match INFERENCE_SERVICES.iter().find(|service| script.contains(&format!("(\"@opencode/{service}\""))) {
+        Some(service) => bail!("OpenCode's `{service}` service is reachable from the tools"),
+        None => Ok(()),
+    }
+}
