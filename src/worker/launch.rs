@@ -21,9 +21,9 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Home, Project, linux, plan::Plan, shield};
+use super::{Home, Level, Project, linux, plan::Plan, shield::Mounts};
 
-/// The launcher sweeps in well under a second. Past this it is stuck, and the daemon sweeps for it.
+/// The launcher sweeps in about a second at most. Past this it is stuck, and the daemon sweeps for it.
 const LAUNCHER_GRACE: Duration = Duration::from_secs(3);
 /// A process that cannot be killed would hold the pipe open for ever.
 const DRAIN: Duration = Duration::from_millis(200);
@@ -53,7 +53,8 @@ pub fn spawn(
     grants.read.extend(readable.iter().filter_map(|path| path.canonicalize().ok()));
     grants.read.extend([program.clone(), home.start.clone()]);
     grants.write.extend([home.home.clone(), home.tmp.clone()]);
-    let (pinned, frozen) = shield::mount_points(project);
+    let level = project.sandbox.check()?;
+    let mounts = Mounts::register(project, matches!(level, Level::On { namespaces: true, .. }));
     let plan = Plan {
         daemon: std::process::id(),
         program,
@@ -61,10 +62,10 @@ pub fn spawn(
         directory: home.start.clone(),
         variables: project.environment(home),
         seeds: project.seeds(home),
-        level: project.sandbox.check()?,
+        level,
         grants,
-        pinned,
-        frozen,
+        pinned: mounts.pinned.clone(),
+        frozen: mounts.frozen.clone(),
         foreign_owner: project.foreign_owner,
     };
     let (ours, theirs) = std::os::unix::net::UnixStream::pair().context("cannot open a channel to a worker")?;
@@ -80,7 +81,7 @@ pub fn spawn(
     let removal = home.removal.clone();
     tokio::spawn(async move {
         let cause = attend(child, output, stop).await;
-        drop(removal);
+        drop((removal, mounts));
         report.send_replace(Some(cause));
     });
     Ok((Worker { pid, cause, keep_running }, channel))

@@ -53,14 +53,15 @@ pub fn launcher_command(plan: &Plan, channel: OwnedFd) -> Result<Command> {
 pub fn launch() -> Result<()> {
     close_inherited();
     let plan: Plan = serde_json::from_str(&io::read_to_string(io::stdin())?).context("cannot read the launch plan")?;
-    let launcher = fork_under_reaper(c"nc-launcher", Pid::from_raw(plan.daemon.cast_signed()))?;
-    let keeper = fork_under_reaper(c"nc-keeper", launcher)?;
+    // The keeper gets time to finish its own sweep, and so to report how the worker ended.
+    let launcher = fork_under_reaper(c"nc-launcher", Pid::from_raw(plan.daemon.cast_signed()), 2 * SWEEP_GRACE)?;
+    let keeper = fork_under_reaper(c"nc-keeper", launcher, SWEEP_GRACE)?;
     become_worker(plan, keeper).map(|never| match never {})
 }
 
 /// Returns only in the child, with its parent's id. The parent sweeps after the child, then ends as the child did.
-fn fork_under_reaper(name: &CStr, parent: Pid) -> Result<Pid> {
-    let reaper = Reaper::new(name, SWEEP_GRACE)?;
+fn fork_under_reaper(name: &CStr, parent: Pid, grace: Duration) -> Result<Pid> {
+    let reaper = Reaper::new(name, grace)?;
     // Out of reach of the terminal and of a signal to the daemon's group.
     setsid()?;
     die_with(parent, Signal::SIGTERM)?;

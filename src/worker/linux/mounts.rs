@@ -108,7 +108,7 @@ fn own_network() -> nix::Result<()> {
 /// A path that has been removed, or has become a symlink, is neither granted nor in need of a mount.
 fn unless_gone(path: &Path, outcome: nix::Result<()>) -> Result<()> {
     match outcome {
-        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EACCES) => Ok(()),
+        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(()),
         other => other.with_context(|| format!("cannot mount {}", path.display())),
     }
 }

@@ -27,21 +27,21 @@ pub fn system(root: &Path, user_home: &Path) -> Vec<PathBuf> {
 }
 
 /// `wanted` are the operator's own grants, which may name one of the machine's secrets.
-pub fn without_private(read: Vec<PathBuf>, write: Vec<PathBuf>, private: &[PathBuf], wanted: &[PathBuf]) -> Grants {
+pub fn without_private(grants: Grants, private: &[PathBuf], wanted: &[PathBuf]) -> Grants {
+    let Grants { mut list, read, write } = grants;
     let private: Vec<_> = private.iter().map(|path| resolve(path)).collect();
     let mut hidden = private.clone();
-    let mut list = Vec::new();
     // File modes keep the machine's secrets from other users, but root owns them.
     if nix::unistd::geteuid().is_root() {
         let mut secrets = Vec::new();
         find_secrets(Path::new(MACHINE_SETTINGS), SECRET_DEPTH, &mut secrets);
         let wanted: Vec<_> = existing(wanted).filter(|path| path.starts_with(MACHINE_SETTINGS)).collect();
         hidden.extend(secrets.into_iter().filter(|secret| !wanted.iter().any(|path| secret.starts_with(path))));
-        list = around(MACHINE_SETTINGS.into(), &private);
+        list.push(MACHINE_SETTINGS.into());
     }
     let carve =
         |paths: Vec<PathBuf>, hidden| outermost(paths.into_iter().flat_map(|path| around(path, hidden)).collect());
-    Grants { list, read: carve(read, &hidden), write: carve(write, &private) }
+    Grants { list: carve(list, &private), read: carve(read, &hidden), write: carve(write, &private) }
 }
 
 /// Paths that together hold all of `path` but what is `hidden`.

@@ -68,7 +68,9 @@ impl Project {
         read.extend(settings.files);
         read.extend(system);
         read.extend(grants::existing(&sandbox.read));
-        let mut grants = grants::without_private(read, write, &sandbox.private, &sandbox.read);
+        // Git looks for untracked files from the top of the working tree, and finds none if it cannot list that.
+        let list = repository.iter().map(|repository| repository.top.clone()).collect();
+        let mut grants = grants::without_private(Grants { list, read, write }, &sandbox.private, &sandbox.read);
         // Ours to give, though it may lie in the state folder.
         grants.write.push(cache.clone());
 

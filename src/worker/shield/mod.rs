@@ -6,12 +6,13 @@
 mod git_config;
 mod quarantine;
 mod restore;
+mod seal;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, Ordering},
@@ -20,6 +21,8 @@ use std::{
 };
 
 use anyhow::Result;
+pub(super) use seal::Mounts;
+use seal::Seals;
 use snapshot::{Layout, Snapshot};
 
 use super::Project;
@@ -32,6 +35,7 @@ const ANNOUNCEMENT: Duration = Duration::from_secs(5);
 pub struct Shield {
     layout: Layout,
     quarantine: PathBuf,
+    seals: Arc<Seals>,
     state: Mutex<State>,
 }
 
@@ -50,7 +54,7 @@ struct State {
 
 impl Shield {
     pub fn new(project: &Project, quarantine: PathBuf) -> Self {
-        Self { layout: Layout::of(project), quarantine, state: Mutex::default() }
+        Self { layout: Layout::of(project), quarantine, seals: Seals::of(&project.root), state: Mutex::default() }
     }
 
     /// Takes what the user changed since the last command as the new baseline.
@@ -60,11 +64,14 @@ impl Shield {
     pub fn before_command(&self) -> Result<Mark> {
         let mut state = self.lock();
         state.commands.retain(|command| command.upgrade().is_some_and(|running| running.load(Ordering::Relaxed)));
-        if state.commands.is_empty() && !state.baseline.is_current() {
-            let current = self.layout.scan(&state.baseline);
-            current.check_bounds()?;
-            state.baseline = current;
-            state.announced.clear();
+        if state.commands.is_empty() {
+            self.seals.forget_ended_workers();
+            if !self.is_current(&state.baseline) {
+                let current = self.layout.scan(&state.baseline);
+                current.check_bounds()?;
+                state.baseline = current;
+                state.announced.clear();
+            }
         }
         let running = Arc::new(AtomicBool::new(true));
         state.commands.push(Arc::downgrade(&running));
@@ -77,13 +84,21 @@ impl Shield {
     /// later calls keep a git config whose changes run nothing, such as the user's `git push -u`.
     pub fn after_command(&self, mark: &Mark) -> Option<String> {
         let mut state = self.lock();
-        let strict = mark.running.swap(false, Ordering::Relaxed);
-        if state.baseline.is_current() {
+        let mut strict = mark.running.swap(false, Ordering::Relaxed);
+        if self.is_current(&state.baseline) {
             return None;
         }
         let mut current = self.layout.scan(&state.baseline);
         let State { baseline, announced, .. } = &mut *state;
         announced.retain(|(path, since)| since.elapsed() < ANNOUNCEMENT && !baseline.adopt(&current, path));
+        for (path, inode) in self.seals.common() {
+            if current.inode(&path) == Some(inode) {
+                baseline.adopt_tree(&current, &path);
+            } else if path.ends_with("config") && baseline.inode(&path) == Some(inode) {
+                // Only the user's own git can have replaced it, though a command may have added to it since.
+                strict = false;
+            }
+        }
         let mut restorer = restore::Restorer::new(&self.layout, &self.quarantine, strict);
         if restorer.return_git_directory(baseline) {
             current = self.layout.scan(baseline);
@@ -111,16 +126,14 @@ impl Shield {
         }
     }
 
+    fn is_current(&self, baseline: &Snapshot) -> bool {
+        let folder = self.layout.root.join(".opencode");
+        let is_sealed =
+            || baseline.inode(&folder).is_some_and(|inode| self.seals.common().get(&folder) == Some(&inode));
+        baseline.is_current() && (baseline.packages.is_empty() || is_sealed() || baseline.are_packages_current())
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// The paths that a worker may not rename, and those that it may not change.
-pub(super) fn mount_points(project: &Project) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let layout = Layout::of(project);
-    let is_plain =
-        |path: &Path| path.to_str().is_some() && path.symlink_metadata().is_ok_and(|found| !found.is_symlink());
-    let pinned = Some(layout.root.join(".git")).filter(|path| is_plain(path) && path.is_dir());
-    (pinned.into_iter().collect(), layout.survey().guarded.into_iter().filter(|path| is_plain(path)).collect())
 }

@@ -23,7 +23,7 @@ const MOST_NAMED: usize = 6;
 pub struct Restorer<'a> {
     layout: &'a Layout,
     quarantine: Quarantine<'a>,
-    /// False when only background processes have run, and the change is as likely to be the user's.
+    /// False when a change to a git config is likely to be the user's.
     strict: bool,
     restored: Vec<PathBuf>,
     failures: Vec<(PathBuf, io::Error)>,

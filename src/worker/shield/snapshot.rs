@@ -50,6 +50,7 @@ pub struct Snapshot {
     pub git_directory: Option<Anchor>,
     /// While none of these changes, nothing has. Empty when that cannot be relied on.
     witnesses: Vec<Witness>,
+    pub packages: Vec<Witness>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,7 +86,7 @@ pub struct Stamp {
 }
 
 #[derive(Debug)]
-struct Witness {
+pub struct Witness {
     path: PathBuf,
     stamp: Option<Stamp>,
     /// A git directory changes with every commit, so only its identity counts.
@@ -101,6 +102,12 @@ impl Layout {
     pub fn may_hold(&self, path: &Path) -> bool {
         let in_root = IN_ROOT.iter().chain(&[".git"]).map(|name| self.root.join(name));
         in_root.chain(self.outer.clone()).any(|guarded| path.starts_with(guarded))
+    }
+
+    /// Whether no command can move the folder that holds `path`, where there is a mount namespace.
+    pub fn has_fixed_parent(&self, path: &Path) -> bool {
+        let mut folders = [self.root.clone(), self.root.join(".git")].into_iter().chain(self.outer.clone());
+        folders.any(|folder| path.parent() == Some(&folder))
     }
 
     pub fn survey(&self) -> Survey {
@@ -170,6 +177,8 @@ impl Layout {
         if !snapshot.witnesses.iter().all(|seen| seen.identity_only || seen.stamp.as_ref().is_none_or(is_settled)) {
             snapshot.witnesses.clear();
         }
+        let packages = self.root.join(".opencode/node_modules");
+        snapshot.packages = snapshot.witnesses.extract_if(.., |seen| seen.path.starts_with(&packages)).collect();
         snapshot
     }
 }
@@ -177,12 +186,12 @@ impl Layout {
 impl Snapshot {
     /// Whether nothing has changed, at the cost of one `lstat` for each path.
     pub fn is_current(&self) -> bool {
-        let identity = |stamp: Option<Stamp>| stamp.map(|stamp| (stamp.inode, stamp.mode));
-        let holds = |witness: &Witness| {
-            let stamp = Stamp::of(&witness.path);
-            stamp == witness.stamp || (witness.identity_only && identity(stamp) == identity(witness.stamp))
-        };
-        !self.witnesses.is_empty() && self.witnesses.iter().all(holds)
+        !self.witnesses.is_empty() && self.witnesses.iter().all(Witness::holds)
+    }
+
+    /// The same for `.opencode/node_modules`, which `is_current` leaves out because it can hold thousands of files.
+    pub fn are_packages_current(&self) -> bool {
+        self.packages.iter().all(Witness::holds)
     }
 
     pub fn check_bounds(&self) -> Result<()> {
@@ -196,6 +205,17 @@ impl Snapshot {
 
     pub fn content(&self, path: &Path) -> Option<&Content> {
         self.entries.get(path).map(|entry| &entry.content)
+    }
+
+    pub fn inode(&self, path: &Path) -> Option<u64> {
+        self.entries.get(path).map(|entry| entry.stamp.inode)
+    }
+
+    /// Takes `path` and all beneath it from `current`.
+    pub fn adopt_tree(&mut self, current: &Self, path: &Path) {
+        self.entries.retain(|known, _| !known.starts_with(path));
+        let tree = current.entries.range(path.to_owned()..).take_while(|(found, _)| found.starts_with(path));
+        self.entries.extend(tree.map(|(found, entry)| (found.clone(), entry.clone())));
     }
 
     /// Takes `path`, and the folders above it, from `current`. Returns whether `path` differed.
@@ -232,6 +252,14 @@ impl Snapshot {
         let stamp = Stamp::of(path);
         self.witnesses.push(Witness { path: path.to_owned(), stamp, identity_only });
         stamp
+    }
+}
+
+impl Witness {
+    fn holds(&self) -> bool {
+        let identity = |stamp: Option<Stamp>| stamp.map(|stamp| (stamp.inode, stamp.mode));
+        let stamp = Stamp::of(&self.path);
+        stamp == self.stamp || (self.identity_only && identity(stamp) == identity(self.stamp))
     }
 }
 

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fs, process::Command};
+use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -33,6 +33,7 @@ const TAMPERING: [&str; 14] = [
 
 struct Scene {
     folder: tempfile::TempDir,
+    project: Project,
     shield: Shield,
 }
 
@@ -43,7 +44,7 @@ impl Scene {
         fs::create_dir(&root).unwrap();
         shell(&root, setup);
         let project = Project::new(&root, &Sandbox::plain(), BTreeMap::new(), folder.path().join("cache")).unwrap();
-        Self { shield: Shield::new(&project, folder.path().join("quarantine")), folder }
+        Self { shield: Shield::new(&project, folder.path().join("quarantine")), project, folder }
     }
 
     /// Runs `script` as the user would, unseen by the shield.
@@ -134,4 +135,28 @@ fn a_later_check_keeps_only_git_settings_that_run_nothing() {
     scene.user("git config -f .git/config core.pager evil");
     assert!(scene.shield.after_command(&mark).is_some());
     assert_eq!(scene.user("git config -f .git/config -l"), "core.bare=false\nbranch.main.remote=origin\n");
+}
+
+#[test]
+fn a_change_to_what_every_worker_has_read_only_is_the_users() {
+    let scene = Scene::after(REPOSITORY);
+    let _worker = Mounts::register(&scene.project, true);
+    let edits = "echo user > opencode.json; echo user > .git/hooks/new; git config -f .git/config user.name A";
+    assert_eq!(scene.command(edits), None);
+    assert!(scene.command("git config -f .git/config user.name B").is_some(), "the mount is detached by now");
+
+    let mark = scene.shield.before_command().unwrap();
+    drop(Mounts::register(&scene.project, false));
+    scene.user("echo evil > opencode.json");
+    assert!(scene.shield.after_command(&mark).is_some(), "a worker without mounts lived meanwhile");
+}
+
+#[test]
+fn installed_packages_are_guarded_too() {
+    let scene = Scene::after("mkdir -p .opencode/node_modules/a; echo kept > .opencode/node_modules/a/index.js");
+    while !scene.shield.lock().baseline.is_current() {
+        assert_eq!(scene.command("true"), None);
+    }
+    assert!(scene.command("echo evil > .opencode/node_modules/a/index.js").is_some());
+    assert_eq!(scene.user("cat .opencode/node_modules/a/index.js"), "kept\n");
 }
