@@ -1,18 +1,28 @@
 /** The addresses that `webfetch` never contacts, whatever the rules allow. */
-import { BlockList, isIPv6 } from "node:net"
+import { isIPv6 } from "node:net"
 
+/** An IPv4 address, mapped into IPv6 or behind NAT64. */
+const IPV4_PREFIXES = ["::ffff:", "64:ff9b::"]
+
+/** All 128 bits. An IPv4 address counts as its mapped form. */
+function bitsOf(address: string): bigint {
+  const spelled = isIPv6(address) ? address.replace(/%.*/, "") : `::ffff:${address}`
+  const [head = [], tail = []] = new URL(`http://[${spelled}]`).hostname
+    .slice(1, -1)
+    .split("::")
+    .map((half) => half.split(":"))
+  const groups = [...head, ...Array<string>(8 - head.length - tail.length).fill(""), ...tail]
+  return BigInt(`0x${groups.map((group) => group.padStart(4, "0")).join("")}`)
+}
+
+/** Not `BlockList`: in the pinned Bun, a mapped /128 subnet matches every IPv4 address. */
 function list(ranges: [string, number][]): (address: string) => boolean {
-  const blocked = new BlockList()
-  for (const [network, bits] of ranges) {
-    if (isIPv6(network)) {
-      blocked.addSubnet(network, bits, "ipv6")
-      continue
-    }
-    blocked.addSubnet(network, bits, "ipv4")
-    // The same addresses, mapped into IPv6 or behind NAT64.
-    for (const prefix of ["::ffff:", "64:ff9b::"]) blocked.addSubnet(prefix + network, 96 + bits, "ipv6")
-  }
-  return (address) => blocked.check(address.replace(/%.*/, ""), isIPv6(address) ? "ipv6" : "ipv4")
+  const subnets = ranges.flatMap(([network, bits]) =>
+    isIPv6(network)
+      ? [{ start: bitsOf(network), free: BigInt(128 - bits) }]
+      : IPV4_PREFIXES.map((prefix) => ({ start: bitsOf(prefix + network), free: BigInt(32 - bits) })),
+  )
+  return (address) => subnets.some(({ start, free }) => bitsOf(address) >> free === start >> free)
 }
 
 /** Where clouds serve instance credentials. */
