@@ -13,6 +13,9 @@ use super::step::{Step, Version};
 
 const CONTEXT_LINES: usize = 4;
 
+/// Common ends are compared this many bytes at a time.
+const BLOCK_BYTES: usize = 64;
+
 /// How long the search for the smallest diffs of one change may take. What is left gets a coarser, still true, diff.
 const SEARCH_TIME: Duration = Duration::from_millis(200);
 
@@ -154,15 +157,24 @@ fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 pub(super) fn common_prefix(one: &[u8], other: &[u8]) -> usize {
-    one.iter().zip(other).take_while(|(one, other)| one == other).count()
+    let blocks = equal_bytes(one.chunks(BLOCK_BYTES), other.chunks(BLOCK_BYTES));
+    blocks + equal_bytes(one[blocks..].chunks(1), other[blocks..].chunks(1))
+}
+
+fn common_suffix(one: &[u8], other: &[u8]) -> usize {
+    let blocks = equal_bytes(one.rchunks(BLOCK_BYTES), other.rchunks(BLOCK_BYTES));
+    blocks + equal_bytes(one[..one.len() - blocks].rchunks(1), other[..other.len() - blocks].rchunks(1))
+}
+
+fn equal_bytes<'a>(one: impl Iterator<Item = &'a [u8]>, other: impl Iterator<Item = &'a [u8]>) -> usize {
+    one.zip(other).take_while(|(one, other)| one == other).map(|(chunk, _)| chunk.len()).sum()
 }
 
 /// Drops the whole lines that both texts start and end with, but for the context. Also counts those at the start.
 fn trim_common_ends<'a>(old: &'a [u8], new: &'a [u8]) -> (usize, &'a [u8], &'a [u8]) {
     let prefix = common_prefix(old, new);
     let start = memrchr_iter(b'\n', &old[..prefix]).nth(CONTEXT_LINES).map_or(0, |end| end + 1);
-    let backwards = old[prefix..].iter().rev().zip(new[prefix..].iter().rev());
-    let suffix = backwards.take_while(|(old, new)| old == new).count();
+    let suffix = common_suffix(&old[prefix..], &new[prefix..]);
     let cut = memchr_iter(b'\n', &old[old.len() - suffix..]).nth(CONTEXT_LINES).map_or(0, |end| suffix - end - 1);
     (memchr_iter(b'\n', &old[..start]).count(), &old[start..old.len() - cut], &new[start..new.len() - cut])
 }

@@ -58,8 +58,11 @@ impl Place {
 
     pub fn open_parent(&self) -> io::Result<OwnedFd> {
         let relative = self.path.strip_prefix(&self.base).map_err(io::Error::other)?;
-        let parent = Path::new(".").join(relative.parent().unwrap_or(Path::new("")));
-        Ok(open_beneath(open_base(&self.base)?, &parent, OFlag::O_PATH | OFlag::O_DIRECTORY)?.into())
+        let base = open_base(&self.base)?;
+        match relative.parent().filter(|parent| !parent.as_os_str().is_empty()) {
+            Some(parent) => Ok(open_beneath(base, parent, OFlag::O_PATH | OFlag::O_DIRECTORY)?.into()),
+            None => Ok(base),
+        }
     }
 
     pub fn open(&self, flags: OFlag) -> io::Result<File> {

@@ -61,10 +61,19 @@ pub(super) fn prune_to(store: &Store, limits: &Limits) -> Result<()> {
                         FROM jobs AS each GROUP BY project) USING (project)
                     WHERE updated <= max(?1, coalesce(last_dropped, 0)))
                 AND job NOT IN (SELECT job FROM changes)";
-    let dropped = store.with(|database| database.execute(changes, (oldest, limits.changes, limits.change_bytes)))?;
-    store.with(|database| database.execute(jobs, (oldest, limits.jobs)))?;
-    if dropped > 0 {
+    // Asking first takes no write lock, and is much quicker than finding the rows.
+    let is_due = |table: &str, time: &str, count: i64, also: &str| {
+        let query = format!("SELECT 1 FROM {table} GROUP BY project HAVING min({time}) < ? OR count(*) > ? {also}");
+        store.with(|database| database.prepare(&query)?.exists((oldest, count)))
+    };
+    let too_large = format!("OR (SELECT sum(size) FROM changes) > {}", limits.change_bytes);
+    if is_due("changes", "time", limits.changes, &too_large)?
+        && store.with(|database| database.execute(changes, (oldest, limits.changes, limits.change_bytes)))? > 0
+    {
         sweep(store)?;
+    }
+    if is_due("jobs", "updated", limits.jobs, "")? {
+        store.with(|database| database.execute(jobs, (oldest, limits.jobs)))?;
     }
     prune_checkpoints(store, limits, oldest)
 }

@@ -132,7 +132,8 @@ impl Writer<'_> {
             }
         } else {
             let file = create()?;
-            if let Some(source) = self.steps.iter().find(|other| Some(&other.place.path) == step.moved_from.as_ref()) {
+            let source = |path: &Path| self.steps.iter().find(|other| other.place.path == *path);
+            if let Some(source) = step.moved_from.as_deref().and_then(source) {
                 // Like `mv` between file systems, a move goes ahead if the owner or an attribute cannot follow.
                 let _ = source.place.open(OFlag::O_RDONLY).and_then(|old| copy_identity(&old, file.try_clone()?));
             }

@@ -3,11 +3,17 @@
 //! It works from open folders. That spares a path lookup for each file, and a command that swaps a folder for a
 //! symbolic link cannot lead it outside.
 
+use std::borrow::Borrow;
 use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 
 use anyhow::{Result, ensure};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -24,6 +30,7 @@ const MAX_TOTAL_BYTES: usize = 1 << 30;
 const MAX_ENTRIES: usize = 200_000;
 /// Each level holds a file descriptor and a stack frame. What lies deeper is left out.
 const MAX_DEPTH: usize = 100;
+const MAX_THREADS: usize = 8;
 const MAX_RULE_BYTES: usize = 1 << 20;
 
 pub struct Node {
@@ -34,22 +41,33 @@ pub struct Node {
 }
 
 pub fn scan(root: &Path) -> Result<Vec<Node>> {
-    let started = jiff::Timestamp::now().as_nanosecond();
-    let mut scan = Scan { path: root.to_owned(), rules: inherited_rules(root), started, entries: 0, bytes: 0 };
-    scan.folder(open_base(root)?, Path::new("."), 0)
+    let scan = Scan {
+        started: jiff::Timestamp::now().as_nanosecond(),
+        entries: AtomicUsize::new(0),
+        bytes: AtomicUsize::new(0),
+        spare_threads: AtomicUsize::new(thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) - 1),
+    };
+    let rules = inherited_rules(root);
+    scan.folder(open_base(root)?, Path::new("."), root.to_owned(), rules.iter().collect(), 0)
 }
 
 struct Scan {
-    path: PathBuf,
-    /// Outermost first.
-    rules: Vec<Gitignore>,
     started: i128,
-    entries: usize,
-    bytes: usize,
+    entries: AtomicUsize,
+    bytes: AtomicUsize,
+    spare_threads: AtomicUsize,
 }
 
 impl Scan {
-    fn folder(&mut self, parent: impl AsFd, name: &Path, depth: usize) -> Result<Vec<Node>> {
+    /// `rules` has the outermost first.
+    fn folder(
+        &self,
+        parent: impl AsFd,
+        name: &Path,
+        mut path: PathBuf,
+        rules: Vec<&Gitignore>,
+        depth: usize,
+    ) -> Result<Vec<Node>> {
         let opened = open_beneath(parent, name, OFlag::O_RDONLY | OFlag::O_DIRECTORY);
         // One that is unreadable, or has just gone, counts as empty.
         let Ok(opened) = opened else { return Ok(Vec::new()) };
@@ -57,49 +75,56 @@ impl Scan {
         let listed = folder.iter().map_while(Result::ok).take(MAX_ENTRIES + 3);
         let mut names: Vec<_> =
             listed.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned()).collect();
-        self.check_limits(names.len().saturating_sub(2))?;
+        check_limits(names.len().saturating_sub(2), 0)?;
         names.sort_unstable();
-        let inherited = self.rules.len();
-        if names.iter().any(|name| name == ".gitignore" || name == ".git") {
-            self.rules.push(read_rules(&folder, &self.path));
-        }
-        let mut nodes = Vec::with_capacity(names.len());
+        let has_rules = names.iter().any(|name| matches!(name.as_bytes(), b".gitignore" | b".git"));
+        let own_rules = has_rules.then(|| read_rules(&folder, &path));
+        let rules: Vec<_> = rules.into_iter().chain(&own_rules).collect();
+
+        let (mut nodes, mut bytes) = (Vec::with_capacity(names.len()), 0);
         for name in names.into_iter().filter(|name| !matches!(name.as_bytes(), b"." | b".." | b".git")) {
-            self.path.push(&name);
-            nodes.extend(self.entry(&folder, name, depth)?);
-            self.path.pop();
+            let Ok(status) = fstatat(&folder, name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW) else { continue };
+            let (is_folder, stamp) = match status.st_mode & libc::S_IFMT {
+                libc::S_IFDIR if depth < MAX_DEPTH => (true, NO_STAMP),
+                libc::S_IFREG | libc::S_IFLNK if status.st_size as usize <= MAX_FILE_BYTES => {
+                    (false, self.stamp(&status))
+                }
+                _ => continue,
+            };
+            path.push(&name);
+            if !is_ignored(&rules, &path, is_folder) {
+                bytes += status.st_size as usize;
+                nodes.push(Node { name, mode: status.st_mode, stamp, children: Vec::new() });
+            }
+            path.pop();
         }
-        self.rules.truncate(inherited);
+        let add = |total: &AtomicUsize, amount| total.fetch_add(amount, Relaxed) + amount;
+        check_limits(add(&self.entries, nodes.len()), add(&self.bytes, bytes))?;
+
+        let folder = folder.as_fd();
+        let subfolders = nodes.iter_mut().filter(|node| node.mode & libc::S_IFMT == libc::S_IFDIR).collect();
+        self.share(subfolders, |node| {
+            node.children =
+                self.folder(folder, Path::new(&node.name), path.join(&node.name), rules.clone(), depth + 1)?;
+            Ok(())
+        })?;
         Ok(nodes)
     }
 
-    fn entry(&mut self, folder: &Dir, name: OsString, depth: usize) -> Result<Option<Node>> {
-        let Ok(status) = fstatat(folder, name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW) else { return Ok(None) };
-        let (mode, size) = (status.st_mode, status.st_size as usize);
-        let is_folder = match mode & libc::S_IFMT {
-            libc::S_IFDIR if depth < MAX_DEPTH => true,
-            libc::S_IFREG | libc::S_IFLNK if size <= MAX_FILE_BYTES => false,
-            _ => return Ok(None),
-        };
-        if is_ignored(&self.rules, &self.path, is_folder) {
-            return Ok(None);
-        }
-        self.entries += 1;
-        self.bytes += size;
-        self.check_limits(self.entries)?;
-        let children = if is_folder { self.folder(folder, Path::new(&name), depth + 1)? } else { Vec::new() };
-        let stamp = if is_folder { NO_STAMP } else { self.stamp(&status) };
-        Ok(Some(Node { name, mode, stamp, children }))
-    }
-
-    fn check_limits(&self, entries: usize) -> Result<()> {
-        ensure!(
-            entries <= MAX_ENTRIES && self.bytes <= MAX_TOTAL_BYTES,
-            "the project is too large for a checkpoint (over {MAX_ENTRIES} files or {} GiB); list generated folders \
-             in .gitignore",
-            MAX_TOTAL_BYTES >> 30
-        );
-        Ok(())
+    /// Visits each node, with the help of whatever OS threads are spare.
+    fn share(&self, nodes: Vec<&mut Node>, visit: impl Fn(&mut Node) -> Result<()> + Sync) -> Result<()> {
+        let wanted = nodes.len().saturating_sub(1);
+        let queue = Mutex::new(nodes.into_iter());
+        let work = || std::iter::from_fn(|| queue.lock().ok()?.next()).try_for_each(&visit);
+        let help = || work().inspect(|()| _ = self.spare_threads.fetch_add(1, Relaxed));
+        let take_spare =
+            |_: &usize| self.spare_threads.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(1)).is_ok();
+        thread::scope(|scope| {
+            let start = |_| thread::Builder::new().spawn_scoped(scope, help).ok();
+            let helpers: Vec<_> = (0..wanted).take_while(take_spare).filter_map(start).collect();
+            work()?;
+            helpers.into_iter().try_for_each(|helper| helper.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        })
     }
 
     fn stamp(&self, status: &FileStat) -> u64 {
@@ -114,8 +139,18 @@ impl Scan {
     }
 }
 
-fn is_ignored(rules: &[Gitignore], path: &Path, is_folder: bool) -> bool {
-    let mut verdicts = rules.iter().rev().map(|rules| rules.matched(path, is_folder));
+fn check_limits(entries: usize, bytes: usize) -> Result<()> {
+    ensure!(
+        entries <= MAX_ENTRIES && bytes <= MAX_TOTAL_BYTES,
+        "the project is too large for a checkpoint (over {MAX_ENTRIES} files or {} GiB); list generated folders \
+         in .gitignore",
+        MAX_TOTAL_BYTES >> 30
+    );
+    Ok(())
+}
+
+fn is_ignored(rules: &[impl Borrow<Gitignore>], path: &Path, is_folder: bool) -> bool {
+    let mut verdicts = rules.iter().rev().map(|rules| rules.borrow().matched(path, is_folder));
     verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
 }
 

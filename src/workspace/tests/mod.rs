@@ -132,6 +132,20 @@ fn tree_of(folder: &Path) -> Tree {
     tree
 }
 
+#[test]
+fn handles_can_be_shared_between_os_threads() {
+    let project = Project::with(&[]);
+    let change = project.workspace.prepare(vec![project.write("file", "text")], &[]).unwrap();
+    let (lock, job) = (project.workspace.try_lock(&change.paths()).unwrap().unwrap(), project.job("turn"));
+    let (workspace, history) = (&project.workspace, project.history());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            workspace.commit(&change, &lock, &job).unwrap();
+            assert_eq!(history.diff(&job.job_id).unwrap()[0].additions, 1);
+        });
+    });
+}
+
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
