@@ -1,13 +1,10 @@
 /** The part of the worker that holds `todowrite`, with upstream's own session and database in the private home. */
-import { mkdirSync } from "node:fs"
-import { dirname } from "node:path"
 import { PROJECT_ID, Upstream } from "./native.ts"
 import type { Part } from "./parts.ts"
 import type { Settings } from "./protocol.ts"
-import { Database, Session, SessionProjector, Todo, Truncate, todowriteTool } from "./upstream.js"
+import { Database, Session, SessionProjector, Todo, todowriteTool } from "./upstream.js"
 
 export async function start(settings: Settings): Promise<Part> {
-  mkdirSync(dirname(Truncate.DIR), { recursive: true, mode: 0o700 })
   const upstream = await Upstream.start(settings, [Database.node, SessionProjector.node, Session.node, Todo.node], {})
   // A session needs a project's row. Upstream would discover the project, which writes into its `.git`.
   await upstream.run(

@@ -1,7 +1,4 @@
 /** Puts upstream's tools behind their guards. */
-import { mkdirSync } from "node:fs"
-import { tmpdir } from "node:os"
-import { join } from "node:path"
 import { guardChange, LANGUAGE_SERVERS } from "./files/change.ts"
 import { INSTRUCTIONS } from "./files/instructions.ts"
 import { planEdit, planPatch, planWrite } from "./files/plans.ts"
@@ -34,8 +31,6 @@ export interface Toolbox {
 }
 
 export async function openToolbox(settings: Settings, publish: (list: ProcessSummary[]) => void): Promise<Toolbox> {
-  // The description of `bash` promises this folder, and a sliced link does not make upstream's folders.
-  mkdirSync(join(tmpdir(), "opencode"), { recursive: true })
   const base = await Upstream.start(settings, [], {})
   const upstream = base.with(guardedServices())
   const shell = upstream.with({ [TRUNCATE]: { ...base.service(Truncate.Service), ...perCall(TRUNCATE, ["write"]) } })

@@ -62,13 +62,18 @@ pub fn unbind_replaced_services(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
-/// Drops the top-level `await` that makes OpenCode's folders, since bytecode cannot have one. The adapter makes them.
-pub fn drop_folder_creation(graph: &mut Graph) -> Result<()> {
-    let Place { module, .. } = find(graph, "Global", &Mark::Service("@opencode/Global"))?;
+/// Makes OpenCode's folders without the top-level `await`, which bytecode cannot have.
+pub fn make_folders_at_once(graph: &mut Graph) -> Result<()> {
+    let Place { module, name } = find(graph, "Global", &Mark::Service("@opencode/Global"))?;
     let module = graph.module_mut(&module)?;
+    let paths = module.member(&name, "Path").context("`Global` has no `Path`")?.to_owned();
     for unit in &mut module.units {
         if unit.awaits && unit.span.source_text(&module.source).contains(".mkdir(") {
-            *unit = Unit::default();
+            unit.awaits = false;
+            unit.uses.retain(|used| used.name == paths);
+            let folders: Vec<_> = unit.uses.iter().map(|used| format!("{paths}.{}", used.members.join("."))).collect();
+            let make = "(folder)=>process.getBuiltinModule(\"fs\").mkdirSync(folder,{recursive:true})";
+            unit.edits = vec![(unit.span, format!("[{}].forEach({make})", folders.join(",")))];
         }
     }
     Ok(())

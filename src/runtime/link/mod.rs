@@ -54,7 +54,7 @@ impl Linker<'_> {
         cut::settle_dynamic_imports(&mut graph, &files)?;
         if self.link == Link::Sliced {
             cut::unbind_replaced_services(&mut graph)?;
-            cut::drop_folder_creation(&mut graph)?;
+            cut::make_folders_at_once(&mut graph)?;
         }
 
         // The bundler obeys the nearest of each, which would otherwise be a stranger's in some parent folder.
