@@ -7,6 +7,10 @@ import { Policy } from "./policy.ts"
 import { type Incoming, type Input, type Settings, VERSION } from "./protocol.ts"
 import { openToolbox, type Toolbox } from "./toolbox.ts"
 
+/** Left alone, Bun keeps the garbage of a burst of calls, which is half of a worker's memory. */
+const COLLECT_AFTER_IDLE_MS = 500
+
+let collector: Timer | undefined
 const jobs = new Map<string, Job>()
 let started: { settings: Settings; policy: Policy; toolbox: Promise<Toolbox> } | undefined
 
@@ -37,6 +41,8 @@ async function run(job: Job, tool: string, input: Input, toolbox: Promise<Toolbo
     job.finish({ error: describe(error), result: error instanceof FailedWithResult ? error.result : undefined })
   } finally {
     jobs.delete(job.id)
+    clearTimeout(collector)
+    collector = setTimeout(() => jobs.size || Bun.gc(true), COLLECT_AFTER_IDLE_MS)
   }
 }
 

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use super::bind::{Mark, UPSTREAM, bind, find, tools_script};
 use super::emit::emit;
 use super::*;
@@ -142,4 +144,22 @@ fn names_a_piece_that_is_missing_or_ambiguous() {
     assert!(error("writeTool", Mark::Tool("\"write\"")).starts_with("`writeTool` is ambiguous"));
     assert!(error("One", Mark::Members(&["one"])).starts_with("`One` is ambiguous"));
     assert!(tools_script(&Files::new()).unwrap_err().to_string().starts_with("the tool registry is missing"));
+}
+
+#[test]
+fn upstream_still_makes_its_folders_but_awaits_nothing() {
+    let global = r#"import{x}from'~/helper.js';import f from'fs/promises';var a={};x(a,{Path:()=>P,Service:()=>S});
+        var P={};await Promise.all([f.mkdir(P.log),f.mkdir(P.tmp)]);class S extends s()("@opencode/Global"){}export{a}"#;
+    let mut graph = load(&[("main.js", "import{a}from'~/global.js';a.Path"), ("global.js", global)]);
+    cut::make_folders_at_once(&mut graph).unwrap();
+    let kept = sliced(&graph);
+    assert!(kept.contains("[P.log,P.tmp].forEach(") && !kept.contains("await") && !kept.contains("promises"), "{kept}");
+}
+
+#[test]
+fn a_checkout_supplies_the_same_pieces_as_the_release() {
+    let binding = embedded::LINK.get_file("checkout.js").unwrap().contents_utf8().unwrap();
+    let lists = binding.split("export {").skip(1).map(|rest| rest.split_once('}').unwrap().0);
+    let supplied = lists.flat_map(|list| list.split(',')).filter_map(|name| name.split_whitespace().last());
+    assert_eq!(supplied.collect::<BTreeSet<_>>(), bind::PIECES.iter().map(|(piece, _)| *piece).collect());
 }
