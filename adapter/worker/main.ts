@@ -59,6 +59,7 @@ async function writeCatalog(file: string): Promise<void> {
     ripgrep: "",
     ownPorts: [],
     userAgent: "",
+    replyBytes: Number.POSITIVE_INFINITY,
     attachmentBytes: 0,
   }
   const tools = await (await openToolbox(settings, () => {})).allTools()

@@ -20,6 +20,7 @@ import {
 } from "./upstream.js"
 
 const INFERENCE = /^@opencode\/(v2\/)?(LLM\w*|SessionPrompt|Provider\w*|ModelsDev|Auth|Account\w*|MCP)$/
+const UPSTREAM_OUTPUT_BYTES = 50 * 1024
 const CALL = "notioncode/Call"
 const AGENT = { name: "toolbox", permission: [{ permission: "task", pattern: "*", action: "deny" }] }
 
@@ -146,8 +147,10 @@ function replacements(root: Node, services: Services): [Node, Layer.Layer<unknow
 }
 
 /** What stands in for the parts of OpenCode that read a project's configuration, load plugins or talk to models. */
-function fixedServices({ root, lsp, formatter }: Settings): Services {
-  const config = { shell: Bun.which("bash") ?? "/bin/sh", lsp, formatter }
+function fixedServices({ root, lsp, formatter, replyBytes }: Settings): Services {
+  // Under a small budget upstream must cut earlier, so that it also saves what it cuts.
+  const tool_output = { max_bytes: Math.min(UPSTREAM_OUTPUT_BYTES, Math.floor((replyBytes - 2048) * 0.85)) }
+  const config = { shell: Bun.which("bash") ?? "/bin/sh", lsp, formatter, tool_output }
   const project = { id: PROJECT_ID, worktree: root, sandboxes: [], time: { created: 0, updated: 0 } }
   return {
     "~opencode/InstanceRef": { directory: root, worktree: root, project },

@@ -11,6 +11,7 @@ export interface Result {
   title: string
   output: string
   metadata: Record<string, unknown>
+  process_id?: string
   attachments?: { mime: string; url: string }[]
 }
 
@@ -34,6 +35,7 @@ export interface Settings {
   ripgrep: string
   ownPorts: number[]
   userAgent: string
+  replyBytes: number
   attachmentBytes: number
 }
 

@@ -74,6 +74,11 @@ pub fn setup(location: &Location, from: Option<&Path>) -> Result<Runtime> {
     Installation::at(location)?.setup(from)
 }
 
+/// Installs the runtime if there is none. A damaged one is still an error: only the user may ask for a repair.
+pub fn ensure(location: &Location) -> Result<Runtime> {
+    verify(location)?.map_or_else(|| setup(location, None), Ok)
+}
+
 /// Goes to stderr, because stdout may be the MCP transport. A closed stderr is no reason to fail.
 fn progress(step: &str) {
     writeln!(std::io::stderr(), "notioncode: {step}").ok();

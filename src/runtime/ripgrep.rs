@@ -28,9 +28,16 @@ fn on_path() -> Option<PathBuf> {
 }
 
 pub fn provide(store: &Path) -> Result<()> {
-    if find(store).is_some() {
+    if which::which(installed(store)).is_ok() {
         return Ok(());
     }
+    if let Some(found) = on_path() {
+        // A server that a client or systemd starts often has a shorter PATH than the terminal that ran setup.
+        fs_err::create_dir_all(root(store).join("bin"))?;
+        fs_err::remove_file(installed(store)).ok();
+        return Ok(fs_err::os::unix::fs::symlink(fs_err::canonicalize(found)?, installed(store))?);
+    }
+    fs_err::remove_file(installed(store)).ok();
     progress(&format!("`rg` is not on PATH; building ripgrep {} with cargo", LOCK.ripgrep));
     let status = Command::new("cargo")
         .args(["install", "ripgrep", "--locked", "--force", "--version", &LOCK.ripgrep, "--root"])

@@ -15,6 +15,7 @@ use super::{lock_file, private_dir};
 #[rustfmt::skip]
 const MIGRATIONS: &[&str] = &[
     include_str!("migrations/001_history.sql"),
+    include_str!("migrations/002_ledger.sql"),
 ];
 
 const FILE_NAME: &str = "state.db";

@@ -36,6 +36,11 @@ impl Instance {
         &self.id
     }
 
+    /// Says that this process has left nothing to recover.
+    pub fn retire(&self) {
+        let _ = std::fs::remove_file(entry_path(&self.state_dir, &self.id));
+    }
+
     /// Sets what [`live_instances`] returns for this instance.
     pub fn publish(&self, info: &impl Serialize) -> Result<()> {
         let bytes = serde_json::to_vec(info)?;
@@ -48,7 +53,7 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(entry_path(&self.state_dir, &self.id));
+        self.retire();
     }
 }
 

@@ -76,7 +76,7 @@ fn remove_home(folder: &Path) {
 }
 
 /// Removes read-only folders too, such as Go's module cache.
-pub(super) fn remove_tree(root: &Path) {
+pub fn remove_tree(root: &Path) {
     if fs::remove_dir_all(root).is_ok() {
         return;
     }

@@ -8,6 +8,7 @@
 //! The launcher, the keeper and the supervisor are this binary in a hidden mode. `docs/security.md` says what holds.
 
 mod command;
+pub mod frames;
 mod home;
 mod launch;
 mod linux;
@@ -18,7 +19,7 @@ mod shield;
 
 use std::process::ExitCode;
 
-pub use home::{Home, clean_up};
+pub use home::{Home, clean_up, remove_tree};
 pub use launch::{Worker, spawn};
 pub use linux::{harden_daemon, own_memory, tree_memory};
 pub use project::{Project, toolchain_variables};

@@ -94,17 +94,19 @@ impl Workspace {
     }
 
     /// Takes what a formatter has made of these files as the job's result, so that the job can still be undone.
-    /// A file that the job did not write, or that a later change has, is passed over.
-    pub fn amend(&self, job: &JobRef, paths: &[PathBuf]) -> Result<()> {
+    /// A file that the job did not write, or that a later change has, is passed over. Returns the new contents.
+    pub fn amend(&self, job: &JobRef, paths: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+        let mut amended = Vec::new();
         let versions = Versions::hold(&self.store)?;
         for path in paths {
             let Some((key, step)) = journal::latest_step(&self.store, &job.job_id, path)? else { continue };
             if let Some(found) = step.place.read()?.filter(|found| step.after.is_some_and(|old| old != found.version)) {
                 versions.save(&found.version.id, &found.bytes)?;
                 journal::amend(&self.store, key, found.version, found.bytes.len())?;
+                amended.push((path.clone(), found.bytes));
             }
         }
-        Ok(())
+        Ok(amended)
     }
 }
 

@@ -12,7 +12,7 @@ import type { Processes } from "./processes.ts"
 
 export const TRUNCATE = "@opencode/Truncate"
 
-const DENIED = /Permission denied|Read-only file system|Operation not permitted|\b(EACCES|EROFS|EPERM)\b/
+const DENIED = /Permission denied|Read-only file system|Operation not permitted|resource busy|\b(EACCES|EROFS|EPERM)\b/
 const SHELL_COMPLAINT = /^\S*sh: line \d+: .*: (Permission denied|Read-only file system)$/m
 
 export function guardBash(bash: NativeTool, processes: Processes): Handler {

@@ -36,7 +36,7 @@ export class Processes {
     })
     if (!started) throw new Error("The process did not start.")
     const { id, title } = started
-    return { title, output: `Started process ${id}.`, metadata: { process_id: id } }
+    return { title, output: `Started, as process_id ${id}`, metadata: { process_id: id }, process_id: id }
   }
 
   readonly io: Handler = async ({ process_id, input, wait_seconds }, job) => {

@@ -1,0 +1,240 @@
+//! Settings and paths. A flag beats the environment, which beats `config.toml`; nothing is read from a workspace.
+
+mod root;
+mod rules;
+mod sources;
+
+use std::ffi::OsString;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+pub use root::real_path;
+pub use rules::Rules;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sources::Sources;
+pub use sources::{Flags, SECRETS, read_text};
+use url::{Host, Url};
+
+/// Tunnels and clients give up on a silent request at about a minute.
+pub const MAX_WAIT_SECONDS: u64 = 50;
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+const MIN_TOKEN_CHARACTERS: usize = 24;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub paths: Paths,
+    pub root: Option<PathBuf>,
+    pub bun: Option<PathBuf>,
+    /// Links the runtime without slicing.
+    pub plain_link: bool,
+    pub host: IpAddr,
+    pub port: u16,
+    pub token: Option<SecretString>,
+    pub public_url: Option<Url>,
+    pub permissions: Rules,
+    pub approver: Approver,
+    pub access: Access,
+    /// `true`, `false`, or OpenCode's own `lsp` and `formatter` objects.
+    pub lsp: Value,
+    pub formatter: Value,
+    pub limits: Limits,
+    /// Each command has its own default.
+    pub log: Option<tracing::Level>,
+    sources: Sources,
+}
+
+#[derive(Clone, Debug)]
+pub struct Paths {
+    pub home: PathBuf,
+    pub config: PathBuf,
+    pub state: PathBuf,
+    pub runtime: PathBuf,
+}
+
+/// Who may answer a permission request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Approver {
+    Client,
+    Operator,
+}
+
+/// What workers may reach.
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub sandbox: bool,
+    pub max_landlock_abi: Option<u8>,
+    pub network: bool,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub variables: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub wait: Duration,
+    pub job_timeout: Duration,
+    pub retained_jobs: usize,
+    pub jobs_per_thread: usize,
+    pub running_jobs: usize,
+    pub reply_bytes: usize,
+    pub attachment_bytes: usize,
+    pub request_bytes: usize,
+    pub workers: usize,
+    pub spares: usize,
+    pub environments: usize,
+    pub owners: usize,
+    pub events: usize,
+    pub event_bytes: usize,
+    pub lease: Duration,
+    pub worker_idle: Duration,
+    pub thread_idle: Duration,
+}
+
+impl Settings {
+    pub fn load(flags: Flags) -> Result<Self> {
+        let base = directories::BaseDirs::new().context("cannot find the home directory; set HOME")?;
+        let config = base.config_dir().join("notioncode");
+        let mut sources = Sources::read(flags, base.home_dir(), &config)?;
+        let state_default = base.state_dir().unwrap_or(base.data_local_dir()).join("notioncode");
+        let paths = Paths {
+            home: base.home_dir().to_owned(),
+            config,
+            state: sources.path("OPENCODE_MCP_STATE_DIR")?.unwrap_or(state_default),
+            runtime: sources.path("OPENCODE_MCP_RUNTIME_DIR")?.unwrap_or(base.data_dir().join("notioncode/runtime")),
+        };
+        let alias = sources.path("OPENCODE_MCP_DEFAULT_DIRECTORY")?;
+        let settings = Self {
+            paths,
+            root: sources.path("OPENCODE_MCP_ROOT")?.or(alias),
+            bun: sources.path("OPENCODE_MCP_BUN")?,
+            plain_link: sources.choice("OPENCODE_MCP_LINK", [("sliced", false), ("plain", true)])?,
+            host: sources.parsed("OPENCODE_MCP_HOST", listen_address)?.unwrap_or(Ipv4Addr::LOCALHOST.into()),
+            port: sources.number("OPENCODE_MCP_PORT", 0..=65535, 8787)?,
+            token: sources.parsed("OPENCODE_MCP_TOKEN", token)?,
+            public_url: sources.parsed("OPENCODE_NOTION_MCP_URL", public_url)?,
+            permissions: sources.json("OPENCODE_MCP_PERMISSIONS", Rules::try_from)?.unwrap_or_default(),
+            approver: sources
+                .choice("OPENCODE_MCP_APPROVER", [("client", Approver::Client), ("operator", Approver::Operator)])?,
+            access: Access::read(&mut sources)?,
+            lsp: sources.json("OPENCODE_MCP_LSP", rules::servers)?.unwrap_or(false.into()),
+            formatter: sources.json("OPENCODE_MCP_FORMATTER", rules::servers)?.unwrap_or(false.into()),
+            limits: Limits::read(&mut sources)?,
+            log: sources.parsed("OPENCODE_MCP_LOG", log_level)?,
+            sources,
+        };
+        settings.sources.refuse_unknown()?;
+        Ok(settings)
+    }
+
+    /// The settings that came from flags or the environment, as variables, less those that name a project.
+    pub fn for_daemon(&self) -> impl Iterator<Item = (&'static str, &OsString)> {
+        self.sources.given().filter(|(name, _)| !["OPENCODE_MCP_ROOT", "OPENCODE_MCP_DEFAULT_DIRECTORY"].contains(name))
+    }
+}
+
+impl Access {
+    fn read(sources: &mut Sources) -> Result<Self> {
+        let access = Self {
+            sandbox: sources.switch("OPENCODE_MCP_SANDBOX", true)?,
+            max_landlock_abi: Some(sources.number("OPENCODE_MCP_MAX_LANDLOCK_ABI", 0..=255, 255)?),
+            network: sources.switch("OPENCODE_MCP_NETWORK", true)?,
+            read: sources.folders("OPENCODE_MCP_ALLOW_READ")?,
+            write: sources.folders("OPENCODE_MCP_ALLOW_WRITE")?,
+            variables: sources.list("OPENCODE_MCP_ALLOW_ENV", &[',', ' ', ':'])?,
+        };
+        ensure!(
+            access.sandbox || access.network,
+            "OPENCODE_MCP_NETWORK=off needs the sandbox; remove it, or remove OPENCODE_MCP_SANDBOX=off"
+        );
+        if let Some(name) = access.variables.iter().find(|name| SECRETS.contains(&name.as_str())) {
+            bail!("OPENCODE_MCP_ALLOW_ENV names {name}, which never reaches a worker; remove it");
+        }
+        Ok(access)
+    }
+}
+
+impl Limits {
+    fn read(sources: &mut Sources) -> Result<Self> {
+        let mut seconds = |name, range, default| sources.number(name, range, default).map(Duration::from_secs);
+        let wait = seconds("OPENCODE_MCP_WAIT_MAX_SECONDS", 0..=MAX_WAIT_SECONDS, 45)?;
+        let job_timeout = seconds("OPENCODE_MCP_JOB_TIMEOUT_SECONDS", 5..=3600, 600)?;
+        let lease = seconds("OPENCODE_MCP_LEASE_SECONDS", 1..=3600, 60)?;
+        let worker_idle = seconds("OPENCODE_MCP_WORKER_IDLE_SECONDS", 1..=86400, 30)?;
+        let thread_idle = seconds("OPENCODE_MCP_THREAD_IDLE_SECONDS", 1..=86400, 900)?;
+        let retained_jobs = sources.number("OPENCODE_MCP_MAX_JOBS", 8..=256, 64)?;
+        let jobs_per_thread = sources.number("OPENCODE_MCP_MAX_CONCURRENT", 1..=32, 8)?;
+        ensure!(
+            jobs_per_thread <= retained_jobs,
+            "OPENCODE_MCP_MAX_CONCURRENT must be from 1 to OPENCODE_MCP_MAX_JOBS ({retained_jobs}), not {jobs_per_thread}"
+        );
+        Ok(Self {
+            wait,
+            job_timeout,
+            retained_jobs,
+            jobs_per_thread,
+            running_jobs: sources.number("OPENCODE_MCP_MAX_RUNNING_JOBS", 1..=1024, 32)?,
+            reply_bytes: sources.number("OPENCODE_MCP_REPLY_BYTES", 4096..=16 << 20, 64 << 10)?,
+            attachment_bytes: sources.number("OPENCODE_MCP_ATTACHMENT_BYTES", 1024..=32 << 20, 5 << 20)?,
+            request_bytes: sources.number("OPENCODE_MCP_REQUEST_BYTES", 4096..=48 << 20, 16 << 20)?,
+            workers: sources.number("OPENCODE_MCP_MAX_THREADS", 1..=256, 32)?,
+            spares: sources.number("OPENCODE_MCP_MAX_SPARES", 0..=32, 2)?,
+            environments: sources.number("OPENCODE_MCP_MAX_ENVIRONMENTS", 1..=4096, 128)?,
+            owners: sources.number("OPENCODE_MCP_MAX_OWNERS", 1..=4096, 128)?,
+            events: sources.number("OPENCODE_MCP_MAX_EVENTS", 8..=65536, 2048)?,
+            event_bytes: sources.number("OPENCODE_MCP_MAX_EVENT_BYTES", 64 << 10..=256 << 20, 8 << 20)?,
+            lease,
+            worker_idle,
+            thread_idle,
+        })
+    }
+}
+
+fn log_level(text: &str) -> Result<tracing::Level> {
+    text.parse().ok().context("must be error, warn, info or debug")
+}
+
+fn listen_address(text: &str) -> Result<IpAddr> {
+    if text.eq_ignore_ascii_case("localhost") {
+        return Ok(Ipv4Addr::LOCALHOST.into());
+    }
+    text.trim_matches(['[', ']']).parse().ok().context("must be an IP address, such as 127.0.0.1, or localhost")
+}
+
+pub fn token(text: &str) -> Result<SecretString> {
+    ensure!(
+        text.len() >= MIN_TOKEN_CHARACTERS && text.bytes().all(|byte| byte.is_ascii_graphic()),
+        "must be at least {MIN_TOKEN_CHARACTERS} printable ASCII characters, with no spaces"
+    );
+    Ok(text.into())
+}
+
+/// The errors never repeat the URL, which may hold a password.
+fn public_url(text: &str) -> Result<Url> {
+    let mut url = Url::parse(text).ok().context("must be a URL, such as https://example.com/mcp")?;
+    ensure!(
+        url.scheme() == "https" || (url.scheme() == "http" && url.host().is_some_and(|host| is_loopback(&host))),
+        "must start with https:// (or http:// for a loopback address)"
+    );
+    ensure!(
+        url.username().is_empty() && url.password().is_none() && url.query().is_none() && url.fragment().is_none(),
+        "must have no credentials, query or fragment"
+    );
+    // Tunnels print their address without a path.
+    let path = url.path().trim_end_matches('/').to_owned();
+    url.set_path(if path.is_empty() { "/mcp" } else { &path });
+    Ok(url)
+}
+
+pub fn is_loopback(host: &Host<impl AsRef<str>>) -> bool {
+    match host {
+        Host::Domain(name) => name.as_ref() == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    }
+}
