@@ -1,5 +1,11 @@
 //! OpenCode's real tools as an MCP toolbox. `docs/architecture.md` has the code map.
 
+pub mod auth;
+pub mod cli;
+pub mod config;
+pub mod control;
+pub mod execution;
+pub mod mcp;
 pub mod runtime;
 pub mod store;
 pub mod worker;

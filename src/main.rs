@@ -1,5 +1,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    notioncode::worker::run_internal().unwrap_or(ExitCode::SUCCESS)
+    notioncode::worker::run_internal().unwrap_or_else(notioncode::cli::run)
 }

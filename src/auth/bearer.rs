@@ -1,0 +1,54 @@
+//! The two fixed tokens.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::config::{self, Settings};
+use crate::store::{lock_file, private_dir, write_private};
+
+#[derive(Clone, Debug)]
+pub struct Bearer(pub SecretString);
+
+impl Bearer {
+    pub fn mcp(settings: &Settings) -> Result<Self> {
+        settings.token.clone().map_or_else(|| Self::stored(&settings.paths.state, "mcp-token"), |token| Ok(Self(token)))
+    }
+
+    pub fn control(state_dir: &Path) -> Result<Self> {
+        Self::stored(state_dir, "control-token")
+    }
+
+    /// Compares digests, so that neither the content nor the length shows in the time taken.
+    pub fn accepts(&self, offered: &[u8]) -> bool {
+        Sha256::digest(offered.trim_ascii()).as_slice().ct_eq(&Sha256::digest(self.0.expose_secret())).into()
+    }
+
+    /// The token in the value of an `Authorization` header.
+    pub fn offered(authorization: &[u8]) -> Option<&[u8]> {
+        let (scheme, token) = authorization.split_at_checked("Bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"Bearer ").then_some(token)
+    }
+
+    /// Made at first use, and the same for every later start.
+    fn stored(state_dir: &Path, name: &str) -> Result<Self> {
+        let path = state_dir.join(name);
+        if !path.exists() {
+            private_dir(state_dir)?;
+            let _making = lock_file(&state_dir.join("state.lock"))?;
+            if !path.exists() {
+                write_private(
+                    &path,
+                    [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(|half| half.simple().to_string()).concat(),
+                )?;
+            }
+        }
+        let token = config::token(config::read_text(&path)?.unwrap_or_default().trim());
+        token
+            .map(Self)
+            .map_err(|error| anyhow!("the token in {} {error}; delete the file to get a new one", path.display()))
+    }
+}

@@ -1,0 +1,5 @@
+//! Who may call `/mcp` and `/control`.
+
+mod bearer;
+
+pub use bearer::Bearer;

@@ -1,0 +1,149 @@
+//! `notioncode attach`
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Deserialize;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::Listen;
+use super::approve::Desk;
+use super::server::Signals;
+use super::terminal::{one_line, say};
+use crate::config::Settings;
+use crate::control::{self, ADDRESS_FILE, Client, Request};
+use crate::execution::{Id, JobStatus, Scope, Terms};
+use crate::worker::toolchain_variables;
+
+const POLL_SECONDS: f64 = 25.0;
+const RETRY: Duration = Duration::from_millis(250);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Offer a project through the shared daemon until interrupted, and print the ids to paste into any chat
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  notioncode attach ~/code/app")]
+pub struct Attach {
+    /// The project's folder
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    #[command(flatten)]
+    listen: Listen,
+}
+
+struct Owner {
+    settings: Settings,
+    root: PathBuf,
+    owner_id: Id,
+    env_id: Id,
+    thread_id: Id,
+}
+
+#[derive(Deserialize)]
+struct Batch {
+    events: Vec<Numbered>,
+    cursor: u64,
+    gap: bool,
+}
+
+#[derive(Deserialize)]
+struct Numbered {
+    event: Event,
+}
+
+#[derive(Deserialize)]
+struct Event {
+    job: JobState,
+}
+
+#[derive(Deserialize)]
+struct JobState {
+    status: JobStatus,
+}
+
+impl Attach {
+    pub async fn run(self) -> Result<()> {
+        let settings = self.listen.settings()?;
+        let root = settings.check_root(&self.dir)?;
+        let [owner_id, env_id, thread_id] = ["owner", "env", "thread"].map(Id::mint);
+        let owner = Owner { settings, root, owner_id, env_id, thread_id };
+        let mut signals = Signals::new()?;
+        let outcome = tokio::select! { outcome = owner.stay_attached() => outcome, () = signals.next() => Ok(()) };
+        if let Some(client) = Client::daemon(&owner.settings.paths.state)? {
+            let _ = timeout(RELEASE_TIMEOUT, client.send(&Request::Release { owner_id: owner.owner_id })).await;
+        }
+        outcome
+    }
+}
+
+impl Owner {
+    async fn stay_attached(&self) -> Result<()> {
+        let mut desk = Desk::open();
+        let (mut client, mut scope) = self.attach().await?;
+        loop {
+            self.show(&client, &scope)?;
+            let (asked, mut requests) = mpsc::channel(1);
+            let review = async {
+                while requests.recv().await.is_some() {
+                    let own = client.approvals().await?.into_iter().filter(|pending| pending.scope == scope);
+                    for pending in own.collect::<Vec<_>>() {
+                        desk.review(&client, &pending).await?;
+                    }
+                }
+                anyhow::Ok(())
+            };
+            tokio::select! { _ = self.follow(&client, asked) => {}, _ = review => {} }
+            say("\nThe daemon or the claim has gone. Attaching again as soon as that is possible.")?;
+            self.wait_if_stopped(&self.settings.paths.state).await;
+            (client, scope) = self.attach().await?;
+        }
+    }
+
+    /// A turn cannot be reopened, so each attachment has a new one.
+    async fn attach(&self) -> Result<(Client, Scope)> {
+        let (owner_id, env_id, thread_id) = (&self.owner_id, &self.env_id, &self.thread_id);
+        let terms = Terms { env: Some(toolchain_variables(&self.settings.access.variables)), ..Terms::default() };
+        let client = control::claim(&self.settings, owner_id, env_id, &self.root, terms).await?;
+        let scope = Scope { env_id: env_id.clone(), thread_id: thread_id.clone(), turn_id: Id::mint("turn") };
+        client
+            .send(&Request::Fence { owner_id: owner_id.clone(), env_id: env_id.clone(), thread_id: thread_id.clone() })
+            .await?;
+        client.send(&Request::Begin { owner_id: owner_id.clone(), scope: scope.clone() }).await?;
+        Ok((client, scope))
+    }
+
+    fn show(&self, client: &Client, scope: &Scope) -> Result<()> {
+        let url = self.settings.public_url.as_ref().or(client.address.mcp_url.as_ref());
+        Ok(say(format!(
+            "Attached {} to {}\nPaste these lines into your chat. They work until you press Ctrl-C.\n\n{scope}\n",
+            one_line(self.root.display()),
+            url.map_or("the daemon", |url| url.as_str()),
+        ))?)
+    }
+
+    /// Polling also renews the lease. Returns only on failure.
+    async fn follow(&self, client: &Client, asked: mpsc::Sender<()>) -> Result<()> {
+        let mut cursor = 0;
+        loop {
+            let request = Request::Events { owner_id: self.owner_id.clone(), cursor, wait_seconds: Some(POLL_SECONDS) };
+            let batch: Batch = client.call(&request).await?;
+            cursor = batch.cursor;
+            if batch.gap || batch.events.iter().any(|entry| entry.event.job.status == JobStatus::AwaitingPermission) {
+                let _ = asked.try_send(());
+            }
+        }
+    }
+
+    /// A daemon that crashed is replaced. One that was told to stop removes its address, and stays stopped.
+    async fn wait_if_stopped(&self, state: &Path) {
+        loop {
+            sleep(RETRY).await;
+            let leaving = control::daemon_holds_place(state);
+            let running = Client::daemon(state).is_ok_and(|daemon| daemon.is_some());
+            if running || (!leaving && state.join(ADDRESS_FILE).exists()) {
+                return;
+            }
+        }
+    }
+}

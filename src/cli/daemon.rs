@@ -1,0 +1,87 @@
+//! `notioncode daemon`
+
+use std::fs::File;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use futures_util::FutureExt;
+use sd_notify::NotifyState;
+use tracing::Level;
+
+use super::server::Server;
+use super::{Listen, logging};
+use crate::control::{ADDRESS_FILE, Client, LOCK_FILE};
+use crate::execution::Mode;
+use crate::store::{private_dir, private_file, write_private};
+
+/// How long another daemon may take to become ready or to finish leaving.
+const HANDOVER: Duration = Duration::from_secs(25);
+
+/// Run the shared daemon, which serves every claimed project on one /mcp
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  notioncode daemon --idle-exit never")]
+pub struct Daemon {
+    /// Exit this long after the last claim has gone
+    #[arg(long, value_name = "SECONDS|never", default_value = "60", value_parser = idle_exit)]
+    idle_exit: IdleExit,
+    /// Log to daemon.log in the state directory instead of stderr
+    #[arg(long)]
+    log_to_file: bool,
+    #[command(flatten)]
+    listen: Listen,
+}
+
+#[derive(Clone)]
+struct IdleExit(Option<Duration>);
+
+fn idle_exit(text: &str) -> Result<IdleExit, &'static str> {
+    if text.trim().eq_ignore_ascii_case("never") {
+        return Ok(IdleExit(None));
+    }
+    let seconds = text.trim().parse().map_err(|_| "give a whole number of seconds, or `never`")?;
+    Ok(IdleExit(Some(Duration::from_secs(seconds))))
+}
+
+impl Daemon {
+    pub async fn run(self) -> Result<()> {
+        let settings = self.listen.settings()?;
+        let state = settings.paths.state.clone();
+        let _only_one = take_place(&state).await?;
+        logging::start(settings.log.unwrap_or(Level::INFO), self.log_to_file.then_some(&state))?;
+
+        let mut server = Server::open(settings, Mode::Shared, true).await?;
+        let engine = server.engine.clone();
+        engine.host.runtime().await?;
+        server.announce(None)?;
+        let address_file = state.join(ADDRESS_FILE);
+        write_private(&address_file, serde_json::to_vec(&server.address)?)?;
+        sd_notify::notify(&[NotifyState::Ready])?;
+        if let Some(url) = &server.address.mcp_url {
+            tracing::info!("serving {url}; sandbox: {}", engine.host.level);
+        }
+        let outcome = server.run(engine.keep_house(self.idle_exit.0).map(Ok)).await;
+        fs_err::remove_file(address_file).ok();
+        tracing::info!("stopped");
+        outcome
+    }
+}
+
+/// The kernel drops the lock when the daemon ends, however it ends.
+async fn take_place(state: &Path) -> Result<File> {
+    private_dir(state)?;
+    let (place, started) = (private_file(&state.join(LOCK_FILE))?, Instant::now());
+    while place.try_lock().is_err() {
+        let running = Client::daemon(state)?;
+        if running.is_some() || started.elapsed() > HANDOVER {
+            let pid = running.map(|client| format!(" (pid {})", client.address.pid)).unwrap_or_default();
+            bail!(
+                "a daemon{pid} is already running for the state directory {}; see `notioncode status`, run `notioncode \
+                 stop`, or set another OPENCODE_MCP_STATE_DIR and OPENCODE_MCP_PORT",
+                state.display()
+            );
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(place)
+}

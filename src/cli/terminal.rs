@@ -1,0 +1,48 @@
+//! Prints for people. Text that a model or a project wrote never reaches the terminal as anything but text.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use console::style;
+use serde::Serialize;
+
+/// Unlike `println!`, it reports a closed pipe instead of panicking.
+pub fn say(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+pub fn say_json(value: &impl Serialize) -> io::Result<()> {
+    say(serde_json::to_string(value)?)
+}
+
+/// Spells out whatever could move the cursor, hide text or reorder it.
+pub fn plain(text: &str) -> String {
+    let is_deceptive = |character: char| {
+        matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+            || (character.is_control() && !matches!(character, '\n' | '\t'))
+    };
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_deceptive(character) { shown.extend(character.escape_default()) } else { shown.push(character) }
+    }
+    shown
+}
+
+pub fn one_line(text: impl Display) -> String {
+    plain(&text.to_string()).replace('\n', "\\n")
+}
+
+/// In colour on a terminal.
+pub fn diff(patch: &str) -> String {
+    let paint = |line: &str| match line.as_bytes().first() {
+        Some(b'+') => style(line).green().to_string(),
+        Some(b'-') => style(line).red().to_string(),
+        Some(b'@') => style(line).cyan().to_string(),
+        _ => line.to_owned(),
+    };
+    plain(patch).lines().map(paint).collect::<Vec<_>>().join("\n")
+}
+
+pub fn local_time(time: jiff::Timestamp) -> impl Display {
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}

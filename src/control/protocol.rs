@@ -1,0 +1,114 @@
+//! The bodies that `/control` takes and gives.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::config::{Settings, real_path};
+use crate::execution::{Id, Mode, Reply, Report, Scope, Terms};
+use crate::worker::Level;
+
+/// Raised whenever an owner of the old version would misunderstand a daemon of the new.
+pub const PROTOCOL: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Request {
+    Status {
+        #[serde(default)]
+        memory: bool,
+    },
+    Claim {
+        owner_id: Id,
+        env_id: Id,
+        root: PathBuf,
+        #[serde(flatten)]
+        terms: Terms,
+    },
+    Begin {
+        owner_id: Id,
+        #[serde(flatten)]
+        scope: Scope,
+    },
+    End {
+        owner_id: Id,
+        #[serde(flatten)]
+        scope: Scope,
+    },
+    Fence {
+        owner_id: Id,
+        env_id: Id,
+        thread_id: Id,
+    },
+    Events {
+        owner_id: Id,
+        #[serde(default)]
+        cursor: u64,
+        wait_seconds: Option<f64>,
+    },
+    Release {
+        owner_id: Id,
+    },
+    Shutdown {
+        #[serde(default)]
+        force: bool,
+    },
+    Approvals,
+    Approve {
+        permission_id: String,
+        reply: Reply,
+    },
+}
+
+/// Where a running server can be reached. The daemon's is also in `daemon.json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Address {
+    pub pid: u32,
+    pub version: String,
+    pub mode: Mode,
+    /// A stdio server has none.
+    pub mcp_url: Option<Url>,
+    pub control_url: Url,
+}
+
+/// What starters must agree on to share a daemon.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub public_url: Option<Url>,
+    pub port: u16,
+    pub state_dir: PathBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub protocol: u32,
+    #[serde(flatten)]
+    pub address: Address,
+    pub identity: Identity,
+    pub sandbox: Level,
+    #[serde(flatten)]
+    pub report: Report,
+}
+
+impl Identity {
+    pub fn of(settings: &Settings) -> Self {
+        Self {
+            public_url: settings.public_url.clone(),
+            port: settings.port,
+            state_dir: real_path(&settings.paths.state),
+        }
+    }
+}
+
+impl std::fmt::Display for Identity {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let public_url = self.public_url.as_ref().map_or("none", Url::as_str);
+        write!(
+            formatter,
+            "port {}, public URL {public_url} and state directory {}",
+            self.port,
+            self.state_dir.display()
+        )
+    }
+}

@@ -1,0 +1,125 @@
+//! Joins the daemon, starting it first if there is none.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::io::AsyncReadExt;
+use tokio::time::{sleep, timeout};
+
+use super::{Client, Identity, Rejected, Request, Status};
+use crate::config::Settings;
+use crate::execution::{Id, Terms, blocking, runtime_location};
+use crate::runtime;
+use crate::store::{lock_file, private_dir};
+
+pub const ADDRESS_FILE: &str = "daemon.json";
+pub const LOCK_FILE: &str = "daemon.lock";
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(10);
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Besides our settings, all that a daemon keeps of its starter: whose it is, and how this machine reaches the network.
+const INHERITED: [&str; 16] = [
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "LANG",
+    "TZ",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_STATE_HOME",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+];
+
+/// Any number of callers may race: one starts the daemon, and all join it.
+async fn join_or_start(settings: &Settings) -> Result<Client> {
+    let state = settings.paths.state.clone();
+    private_dir(&state)?;
+    let _starting = blocking(move || lock_file(&state.join("start.lock"))).await?;
+    if let Some(client) = join(settings).await? {
+        return Ok(client);
+    }
+    // Here, where the user's npm and cargo are on PATH and the progress can be seen.
+    let location = runtime_location(settings);
+    blocking(move || runtime::ensure(&location)).await?;
+    timeout(START_TIMEOUT, start(settings))
+        .await
+        .context("the daemon did not start in time; see daemon.log in the state directory")?
+}
+
+async fn start(settings: &Settings) -> Result<Client> {
+    let mut child =
+        tokio::process::Command::from(daemon_command(settings)?).spawn().context("cannot start the daemon")?;
+    loop {
+        let exited = child.try_wait()?;
+        // It may have lost the lock to one that was started by hand, which does as well.
+        if let Some(client) = join(settings).await? {
+            return Ok(client);
+        }
+        if let Some(status) = exited {
+            let mut said = String::new();
+            child.stderr.take().context("the daemon has no stderr")?.read_to_string(&mut said).await?;
+            bail!("the daemon did not start ({status}): {}", said.trim().trim_start_matches("notioncode: "));
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// `None` if there is no daemon, or it is going away.
+async fn join(settings: &Settings) -> Result<Option<Client>> {
+    let Some(client) = Client::daemon(&settings.paths.state)? else { return Ok(None) };
+    let status: Status = match client.call(&Request::Status { memory: false }).await {
+        Ok(status) => status,
+        Err(error) if error.is::<Rejected>() => return Err(error),
+        Err(_) => return Ok(None),
+    };
+    let wanted = Identity::of(settings);
+    ensure!(
+        status.identity == wanted,
+        "a daemon (pid {}) is running with {}, but these settings have {wanted}; use the same settings, run \
+         `notioncode stop`, or set another OPENCODE_MCP_STATE_DIR and OPENCODE_MCP_PORT",
+        status.address.pid,
+        status.identity,
+    );
+    Ok(Some(client))
+}
+
+fn daemon_command(settings: &Settings) -> Result<Command> {
+    let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["daemon", "--log-to-file"]).current_dir("/");
+    command.env_clear().env("PATH", SYSTEM_PATH).envs(inherited).envs(settings.for_daemon());
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    // SAFETY: `setsid` is one system call, which neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+    Ok(command)
+}
+
+/// Claims a project on the daemon, starting one if need be, and again if that one was just leaving.
+pub async fn claim(settings: &Settings, owner_id: &Id, env_id: &Id, root: &Path, terms: Terms) -> Result<Client> {
+    let request = Request::Claim { owner_id: owner_id.clone(), env_id: env_id.clone(), root: root.to_owned(), terms };
+    let client = join_or_start(settings).await?;
+    let Err(error) = client.send(&request).await else { return Ok(client) };
+    sleep(POLL).await;
+    if Client::daemon(&settings.paths.state)?.is_some_and(|daemon| daemon.address.pid == client.address.pid) {
+        return Err(error);
+    }
+    let client = join_or_start(settings).await?;
+    client.send(&request).await.map(|()| client)
+}
+
+/// Whether a daemon exists, even one that is not ready yet or is going away.
+pub fn daemon_holds_place(state_dir: &Path) -> bool {
+    std::fs::File::open(state_dir.join(LOCK_FILE)).is_ok_and(|place| place.try_lock_shared().is_err())
+}

@@ -1,0 +1,202 @@
+//! Judges a change that a file tool has computed, and commits it.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::driver::Driver;
+use super::{Host, blocking, clip, lock};
+use crate::worker::Home;
+use crate::worker::frames::{ChangedFile, Commit};
+use crate::workspace::{Change, CommitError, FileChange, Lock};
+
+/// Under the lock only a program outside notioncode can move a base, and one that keeps doing so always will.
+const MAX_COMPUTATIONS: u32 = 4;
+const MAX_VERSIONS: usize = 20_000;
+
+/// A job's commits so far.
+#[derive(Debug, Default)]
+pub(super) struct Commits {
+    pub saved: bool,
+    computations: u32,
+    /// Held while the tool computes again.
+    lock: Option<Lock>,
+}
+
+/// The version of each file that a thread has read. It outlives the thread's workers.
+#[derive(Debug, Default)]
+pub(super) struct Versions(Mutex<Reads>);
+
+#[derive(Debug, Default)]
+struct Reads {
+    /// With the order of reading, so that the oldest can be forgotten.
+    versions: HashMap<PathBuf, (String, usize)>,
+    count: usize,
+}
+
+impl Commits {
+    pub fn release(&mut self) {
+        self.lock = None;
+    }
+}
+
+impl Versions {
+    pub fn remember(&self, path: PathBuf, version: String) {
+        let Reads { versions, count } = &mut *lock(&self.0);
+        *count += 1;
+        versions.insert(path, (version, *count));
+        if versions.len() > MAX_VERSIONS {
+            versions.retain(|_, (_, order)| *count - *order < MAX_VERSIONS / 2);
+        }
+    }
+
+    /// Whether the thread read the version that the change starts from. `None` if it never read the file, or there is none.
+    fn is_current(&self, change: &Change, path: &PathBuf) -> Option<bool> {
+        Some(change.versions(path)?.contains(&lock(&self.0).versions.get(path)?.0))
+    }
+
+    fn knows(&self, path: &PathBuf) -> bool {
+        lock(&self.0).versions.contains_key(path)
+    }
+}
+
+pub(super) fn writable_beside_root(host: &Host, home: &Home) -> Vec<PathBuf> {
+    host.settings.access.write.iter().chain([&home.tmp]).cloned().collect()
+}
+
+fn version_of(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+impl Driver {
+    /// Answers with the diffs, or with `null` to have the tool computed again.
+    pub(super) async fn commit(&mut self, commit: Commit, contents: Bytes) -> Result<Value> {
+        ensure!(!self.commits.saved, "a job commits only once");
+        let paths: Vec<_> = commit.files.iter().map(|file| file.path.clone()).collect();
+        let written = split(&commit.files, contents)?;
+        let change = match self.prepare(commit.files, &written).await {
+            Err(CommitError::Moved(path)) => return self.compute_again(&paths, path).await,
+            change => Arc::new(change?),
+        };
+        let current: Vec<_> = paths.iter().map(|path| self.thread.versions.is_current(&change, path)).collect();
+        if let Some(index) = current.iter().position(|current| commit.overwrite && *current == Some(false)) {
+            bail!("Refused as stale: {} has changed since you read it. Read it again first.", paths[index].display());
+        }
+
+        let asks = commit.ask || change.protected();
+        if asks {
+            self.commits.release();
+            self.ask("edit".to_owned(), commit.patterns, request_metadata(&change)).await?;
+        }
+        self.take_lock(&paths).await?;
+        match self.write(&change).await? {
+            Err(CommitError::Moved(path)) if asks => {
+                bail!("Refused as stale: {} changed while this awaited approval. Read it again first.", path.display())
+            }
+            Err(CommitError::Moved(path)) => return self.compute_again(&paths, path).await,
+            outcome => {
+                self.commits.release();
+                outcome?;
+            }
+        }
+        self.commits.saved = true;
+
+        // The thread now knows each file that it knew before the change, and any that it wrote whole over a read one.
+        for ((path, bytes), current) in paths.into_iter().zip(written).zip(current) {
+            if let Some(bytes) = bytes.filter(|_| current != Some(false) && self.thread.versions.knows(&path)) {
+                self.thread.versions.remember(path, version_of(&bytes));
+            }
+        }
+        let share = self.thread.host.settings.limits.reply_bytes / change.diffs().len().clamp(1, 64);
+        let diffs = change.diffs().iter().map(|diff| {
+            json!({"path": diff.path, "patch": clip(&diff.patch, share), "additions": diff.additions, "deletions": diff.deletions})
+        });
+        Ok(diffs.collect())
+    }
+
+    /// A formatter has rewritten what this job committed.
+    pub(super) async fn amend(&mut self, paths: Vec<PathBuf>) -> Result<()> {
+        ensure!(self.commits.saved, "nothing was committed");
+        let (claim, thread, job) = (self.claim.clone(), self.thread.clone(), self.job.reference());
+        blocking(move || {
+            for (path, bytes) in claim.workspace.amend(&job, &paths)? {
+                if thread.versions.knows(&path) {
+                    thread.versions.remember(path, version_of(&bytes));
+                }
+            }
+            claim.shield.accept(&paths);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn prepare(&self, files: Vec<ChangedFile>, written: &[Option<Bytes>]) -> Result<Change, CommitError> {
+        let changes = files.into_iter().zip(written).map(|(file, bytes)| {
+            let ChangedFile { path, base, mode, moved_from, .. } = file;
+            FileChange { path, base, bytes: bytes.as_deref().map(<[u8]>::to_vec), mode, moved_from }
+        });
+        let (changes, claim) = (changes.collect(), self.claim.clone());
+        let writable = writable_beside_root(&self.thread.host, &self.thread.home);
+        blocking(move || claim.workspace.prepare(changes, &writable)).await
+    }
+
+    async fn compute_again(&mut self, paths: &[PathBuf], moved: PathBuf) -> Result<Value> {
+        self.commits.computations += 1;
+        if self.commits.computations >= MAX_COMPUTATIONS {
+            bail!("Refused as stale: another program keeps changing {}. Stop it, then try again.", moved.display());
+        }
+        self.take_lock(paths).await?;
+        Ok(Value::Null)
+    }
+
+    async fn take_lock(&mut self, paths: &[PathBuf]) -> Result<()> {
+        if !self.commits.lock.as_ref().is_some_and(|held| held.covers(paths)) {
+            self.commits.release();
+            self.commits.lock = Some(self.unless_stopped(self.claim.workspace.lock(paths)).await??);
+        }
+        Ok(())
+    }
+
+    /// The last moment at which a cancel leaves the files untouched.
+    async fn write(&mut self, change: &Arc<Change>) -> Result<Result<(), CommitError>> {
+        self.unless_stopped(async {}).await?;
+        let held = self.commits.lock.take().context("the files are not locked")?;
+        let (claim, change, job) = (self.claim.clone(), change.clone(), self.job.reference());
+        let (outcome, held) = blocking(move || {
+            // Announced first, so that a command which ends meanwhile does not put the old version back.
+            let accept = || change.protected().then(|| claim.shield.accept(&change.paths()));
+            accept();
+            let outcome = claim.workspace.commit(&change, &held, &job);
+            accept();
+            (outcome, held)
+        })
+        .await;
+        self.commits.lock = Some(held);
+        Ok(outcome)
+    }
+}
+
+/// Each file's share of a frame's contents.
+fn split(files: &[ChangedFile], mut contents: Bytes) -> Result<Vec<Option<Bytes>>> {
+    let mut take = |length: usize| (length <= contents.len()).then(|| contents.split_to(length));
+    let share =
+        |file: &ChangedFile| file.length.map(|length| take(length).context("a commit is cut short")).transpose();
+    files.iter().map(share).collect()
+}
+
+/// What upstream would show, but of the bytes that will be written.
+fn request_metadata(change: &Change) -> Value {
+    let diffs = change.diffs();
+    let names: Vec<_> = diffs.iter().map(|diff| diff.path.to_string_lossy()).collect();
+    let patches: Vec<_> = diffs.iter().map(|diff| diff.patch.as_str()).collect();
+    let mut metadata = json!({"filepath": names.join(", "), "diff": patches.join("\n")});
+    if change.protected() {
+        metadata["protected"] = true.into();
+    }
+    metadata
+}

@@ -1,0 +1,252 @@
+//! One conversation: its worker, its open turn and its jobs.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::{Map, Value};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tracing::Instrument;
+
+use super::claim::Claim;
+use super::commit::Versions;
+use super::driver::Driver;
+use super::link::Link;
+use super::precautions::Precautions;
+use super::{Events, Host, Id, Job, Mode, Refusal, Scope, lock};
+use crate::worker::Home;
+use crate::worker::frames::Process;
+
+pub const PROCESS_START: &str = "opencode_process_start";
+pub const PROCESS_IO: &str = "opencode_process_io";
+pub const PROCESS_STOP: &str = "opencode_process_stop";
+
+/// A burst of quick calls waits its turn; only a limit that stays reached is refused.
+const SLOT_WAIT: Duration = Duration::from_secs(3);
+/// Older jobs are forgotten early when their images and PDFs take more than this.
+const RETAINED_ATTACHMENT_BYTES: usize = 48 << 20;
+const REMEMBERED_TURNS: usize = 256;
+
+/// It has no id of its own, so a spare can be made ready before anyone needs it.
+#[derive(Debug)]
+pub struct Thread {
+    pub(super) host: Arc<Host>,
+    pub(super) home: Arc<Home>,
+    pub(super) versions: Versions,
+    pub(super) precautions: Precautions,
+    slots: Arc<Semaphore>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    claim: Arc<Claim>,
+    turn: Option<Turn>,
+    ended: VecDeque<Id>,
+    jobs: VecDeque<Arc<Job>>,
+    link: Option<Arc<Link>>,
+    last_active: Instant,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Turn {
+    pub scope: Scope,
+    pub events: Option<Arc<Events>>,
+}
+
+impl Thread {
+    pub(super) fn new(host: &Arc<Host>, claim: &Arc<Claim>) -> Result<Arc<Self>> {
+        let (ended, jobs) = Default::default();
+        let state = State { claim: claim.clone(), turn: None, ended, jobs, link: None, last_active: Instant::now() };
+        Ok(Arc::new(Self {
+            host: host.clone(),
+            home: Arc::new(Home::create(&host.homes())?),
+            versions: Versions::default(),
+            precautions: Precautions::default(),
+            slots: Arc::new(Semaphore::new(host.settings.limits.jobs_per_thread)),
+            state: Mutex::new(state),
+        }))
+    }
+
+    /// Starts a job in the open turn. It goes on whether or not anyone waits for it.
+    pub async fn start(
+        self: &Arc<Self>,
+        scope: &Scope,
+        tool: &str,
+        input: Map<String, Value>,
+    ) -> Result<Arc<Job>, Refusal> {
+        self.require_open(scope)?;
+        let slots = self.take_slots().await?;
+        let turn = self.require_open(scope)?;
+        let job = Arc::new(Job::new(tool, scope.clone(), self.host.mode == Mode::Shared));
+        let span = scope.span();
+        let (link, note) = span.in_scope(|| self.link());
+        self.retain(job.clone());
+        let driver = Driver::start(self.clone(), job.clone(), turn.events, &link, input, note);
+        self.host.tasks.spawn(driver.run(slots).instrument(span));
+        Ok(job)
+    }
+
+    /// This turn's jobs, oldest first.
+    pub fn jobs(&self, scope: &Scope) -> Vec<Arc<Job>> {
+        lock(&self.state).jobs.iter().filter(|job| job.scope == *scope).cloned().collect()
+    }
+
+    pub fn job(&self, scope: &Scope, id: &str) -> Result<Arc<Job>, Refusal> {
+        let found = lock(&self.state).jobs.iter().rfind(|job| *job.id == *id && job.scope == *scope).cloned();
+        found.ok_or_else(|| {
+            let advice =
+                "There is no such job_id here, or it is too old to be kept. opencode_job_list shows those that are.";
+            Refusal::Unknown(advice.to_owned())
+        })
+    }
+
+    pub fn processes(&self) -> Vec<Process> {
+        lock(&self.state).link.as_ref().map(|link| link.processes()).unwrap_or_default()
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.claim().root().to_owned()
+    }
+
+    pub(super) fn claim(&self) -> Arc<Claim> {
+        lock(&self.state).claim.clone()
+    }
+
+    pub(super) fn open_turn(&self) -> Option<Scope> {
+        lock(&self.state).turn.as_ref().map(|turn| turn.scope.clone())
+    }
+
+    /// Whether the turn is open, or ended lately.
+    pub(super) fn knows(&self, turn_id: &Id) -> bool {
+        let state = lock(&self.state);
+        state.turn.as_ref().is_some_and(|turn| turn.scope.turn_id == *turn_id) || state.ended.contains(turn_id)
+    }
+
+    /// A worker is confined at its launch, so other terms need another worker.
+    pub(super) fn begin(&self, claim: &Arc<Claim>, turn: Turn) {
+        if !Arc::ptr_eq(&self.claim(), claim) {
+            self.stop_worker("the project was claimed on other terms");
+        }
+        let mut state = lock(&self.state);
+        state.claim = claim.clone();
+        state.turn = Some(turn);
+        state.last_active = Instant::now();
+    }
+
+    /// Closes the open turn, and returns the jobs that it has cancelled.
+    pub(super) fn end(&self, reason: &'static str) -> Vec<Arc<Job>> {
+        let mut state = lock(&self.state);
+        if let Some(turn) = state.turn.take() {
+            turn.scope.span().in_scope(|| tracing::info!("turn ended"));
+            if state.ended.len() == REMEMBERED_TURNS {
+                state.ended.pop_front();
+            }
+            state.ended.push_back(turn.scope.turn_id);
+            state.last_active = Instant::now();
+        }
+        drop(state);
+        let open = self.open_jobs();
+        open.iter().for_each(|job| job.cancel(reason));
+        open
+    }
+
+    /// Ends the turn and the worker. The result is cancelled once every process of the thread is gone.
+    pub(super) fn close(&self, reason: &'static str) -> Option<tokio_util::sync::CancellationToken> {
+        self.end(reason);
+        self.stop_worker(reason).map(|link| link.gone.clone())
+    }
+
+    pub(super) fn warm(&self) {
+        if lock(&self.state).link.is_none() {
+            self.link();
+        }
+    }
+
+    /// The thread keeps its home and what it has read, and its next call starts a worker without remark.
+    pub(super) fn stop_worker(&self, reason: &'static str) -> Option<Arc<Link>> {
+        let link = lock(&self.state).link.take()?;
+        link.stop(reason);
+        Some(link)
+    }
+
+    pub(super) fn open_jobs(&self) -> Vec<Arc<Job>> {
+        lock(&self.state).jobs.iter().filter(|job| !job.status().is_final()).cloned().collect()
+    }
+
+    pub(super) fn worker(&self) -> Option<Arc<Link>> {
+        lock(&self.state).link.clone().filter(|link| link.cause().is_none())
+    }
+
+    /// For how long it has had no job and no process. Zero while it has.
+    pub(super) fn idle_for(&self) -> Duration {
+        if self.worker().is_some_and(|link| link.has_processes()) || !self.open_jobs().is_empty() {
+            self.touch();
+            return Duration::ZERO;
+        }
+        lock(&self.state).last_active.elapsed()
+    }
+
+    /// Whether it needs its place among the workers.
+    pub(super) fn is_busy(&self) -> bool {
+        self.open_turn().is_some() || self.idle_for().is_zero()
+    }
+
+    pub(super) fn touch(&self) {
+        lock(&self.state).last_active = Instant::now();
+    }
+
+    fn require_open(&self, scope: &Scope) -> Result<Turn, Refusal> {
+        lock(&self.state).turn.clone().filter(|turn| turn.scope == *scope).ok_or_else(|| {
+            let advice = "This turn has ended, so it can start no more work. Use the ids in the user's latest message.";
+            Refusal::Conflict(advice.to_owned())
+        })
+    }
+
+    async fn take_slots(&self) -> Result<[OwnedSemaphorePermit; 2], Refusal> {
+        let limits = &self.host.settings.limits;
+        let take = async |slots: &Arc<Semaphore>, holder: &str, limit: usize, setting: &str| {
+            let permit = tokio::time::timeout(SLOT_WAIT, slots.clone().acquire_owned()).await;
+            permit.ok().and_then(Result::ok).ok_or_else(|| {
+                Refusal::Limit(format!(
+                    "{holder} is at its limit of {limit} running jobs ({setting}), so this call was not started. Wait \
+                     for a job or cancel one, then call again."
+                ))
+            })
+        };
+        Ok([
+            take(&self.slots, "This thread", limits.jobs_per_thread, "OPENCODE_MCP_MAX_CONCURRENT").await?,
+            take(&self.host.running_jobs, "The server", limits.running_jobs, "OPENCODE_MCP_MAX_RUNNING_JOBS").await?,
+        ])
+    }
+
+    /// The worker, and a note for the model if it takes the place of one that died.
+    fn link(&self) -> (Arc<Link>, Option<String>) {
+        let mut state = lock(&self.state);
+        let lost = match &state.link {
+            Some(link) if link.cause().is_none() => return (link.clone(), None),
+            lost => lost.is_some(),
+        };
+        let link = Link::start(&self.host, &state.claim, &self.home);
+        state.link = Some(link.clone());
+        let note = "This ran in a fresh worker: the last one died, with its processes. Nothing was retried.";
+        (link, lost.then(|| note.to_owned()))
+    }
+
+    fn retain(&self, job: Arc<Job>) {
+        let mut state = lock(&self.state);
+        state.jobs.push_back(job);
+        let attached = |job: &Arc<Job>| -> usize {
+            let view = job.view.borrow();
+            view.result.iter().flat_map(|result| &result.attachments).map(|attachment| attachment.url.len()).sum()
+        };
+        while state.jobs.len() > self.host.settings.limits.retained_jobs
+            || state.jobs.iter().map(attached).sum::<usize>() > RETAINED_ATTACHMENT_BYTES
+        {
+            let Some(oldest) = state.jobs.iter().position(|job| job.status().is_final()) else { break };
+            state.jobs.remove(oldest);
+        }
+    }
+}
