@@ -2,6 +2,7 @@
 
 mod approve;
 mod attach;
+mod clients;
 mod daemon;
 mod history;
 mod logging;
@@ -41,6 +42,8 @@ enum Command {
     Undo(history::Undo),
     Restore(history::Restore),
     Service(service::Service),
+    #[command(flatten)]
+    Clients(clients::Command),
 }
 
 /// Exits 0 on success, 1 on failure and 2 on a wrong command line.
@@ -82,6 +85,7 @@ impl Command {
             Self::Undo(command) => command.run(),
             Self::Restore(command) => command.run(),
             Self::Service(command) => command.run(),
+            Self::Clients(command) => command.run().await,
         }
     }
 }

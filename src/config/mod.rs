@@ -36,6 +36,7 @@ pub struct Settings {
     pub port: u16,
     pub token: Option<SecretString>,
     pub public_url: Option<Url>,
+    pub oauth: bool,
     pub permissions: Rules,
     pub approver: Approver,
     pub access: Access,
@@ -118,6 +119,7 @@ impl Settings {
             port: sources.number("OPENCODE_MCP_PORT", 0..=65535, 8787)?,
             token: sources.parsed("OPENCODE_MCP_TOKEN", token)?,
             public_url: sources.parsed("OPENCODE_NOTION_MCP_URL", public_url)?,
+            oauth: sources.switch("OPENCODE_MCP_OAUTH", false)?,
             permissions: sources.json("OPENCODE_MCP_PERMISSIONS", Rules::try_from)?.unwrap_or_default(),
             approver: sources
                 .choice("OPENCODE_MCP_APPROVER", [("client", Approver::Client), ("operator", Approver::Operator)])?,

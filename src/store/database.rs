@@ -16,6 +16,7 @@ use super::{lock_file, private_dir};
 const MIGRATIONS: &[&str] = &[
     include_str!("migrations/001_history.sql"),
     include_str!("migrations/002_ledger.sql"),
+    include_str!("migrations/003_oauth.sql"),
 ];
 
 const FILE_NAME: &str = "state.db";

@@ -1,0 +1,1 @@
+-- OAuth clients, requests and grants.
