@@ -1,5 +1,5 @@
 /** The part of the worker that holds upstream's language servers and formatters, each with a deadline. */
-import { existsSync, mkdirSync, rmSync, statSync, symlinkSync } from "node:fs"
+import { existsSync, mkdirSync, rmSync, symlinkSync } from "node:fs"
 import { homedir } from "node:os"
 import { extname, join } from "node:path"
 import type { Job } from "./job.ts"
@@ -7,7 +7,8 @@ import { FILE_SYSTEM, noEvents, outputFiles, Upstream } from "./native.ts"
 import type { Language } from "./parts.ts"
 import { askInScope, judgeReading, locate } from "./paths.ts"
 import type { Servers, Settings } from "./protocol.ts"
-import { Effect, Format, LSP, lspTool } from "./upstream.js"
+import { Command, type Invocation, SPAWNER } from "./shell/command.ts"
+import { Effect, Format, LSP, lspTool, Stream } from "./upstream.js"
 
 /** A change is already saved when these start, so running out of time only costs the formatting or the diagnostics. */
 const FORMAT_MS = 10_000
@@ -29,6 +30,7 @@ export async function start(settings: Settings): Promise<Language> {
   const upstream = await Upstream.start({ ...settings, lsp: available }, [LSP.node, Format.node], {
     ...noEvents,
     [FILE_SYSTEM]: files,
+    [SPAWNER]: { spawn: spawnFormatter },
   })
   const servers = upstream.service(LSP.Service)
   const formatter = upstream.service(Format.Service)
@@ -37,10 +39,11 @@ export async function start(settings: Settings): Promise<Language> {
   /** Whether the effect finished. */
   async function within(milliseconds: number, effect: Effect.Effect<unknown>, job: Job): Promise<boolean> {
     const signal = AbortSignal.any([job.signal, AbortSignal.timeout(milliseconds)])
-    // Not awaited past the signal: a formatter that ignores TERM would hold up its own interruption.
-    const given = new Promise<boolean>((resolve) => signal.addEventListener("abort", () => resolve(false)))
-    const finished = upstream.run(effect, signal).then(() => true)
-    return !signal.aborted && Promise.race([finished.catch(() => false), given])
+    if (signal.aborted) return false
+    return upstream.run(effect, signal).then(
+      () => true,
+      () => false,
+    )
   }
 
   let silentUntil = 0
@@ -58,11 +61,8 @@ export async function start(settings: Settings): Promise<Language> {
       })
     },
     async format(paths, job) {
-      const stamps = () => paths.map((path) => statSync(path, { bigint: true, throwIfNoEntry: false })?.mtimeNs).join()
-      const before = stamps()
       const all = Effect.forEach(paths, (path) => formatter.file(path))
       if (!(await within(FORMAT_MS, all, job))) job.notes.push("The change is saved, but its formatter did not finish.")
-      return stamps() !== before
     },
     async check(path, job) {
       const absent = missing(path)
@@ -76,6 +76,19 @@ export async function start(settings: Settings): Promise<Language> {
     warm: (path) => void upstream.run(servers.touchFile(path)).catch(console.error),
     diagnostics: () => upstream.run(servers.diagnostics()),
   }
+}
+
+/** Under the supervisor, so that one which ran out of time is gone, and cannot overwrite a later change. */
+function spawnFormatter(invocation: Invocation) {
+  const start = Effect.sync(() => new Command(invocation, []))
+  const stopped = Effect.acquireRelease(start, (command) => Effect.promise(() => command.stop()))
+  return Effect.map(stopped, (command) => ({
+    stdout: Stream.empty,
+    stderr: Stream.empty,
+    exitCode: Effect.promise(async () => {
+      for await (const event of command.events) if ("exit" in event) return event.exit.code
+    }),
+  }))
 }
 
 /** Turns off configured servers whose program is missing, and can say so for a file. */

@@ -10,8 +10,7 @@ export interface Part {
 }
 
 export interface Language extends Part {
-  /** Returns whether any file changed. */
-  format(paths: string[], job: Job): Promise<boolean>
+  format(paths: string[], job: Job): Promise<void>
   /** Waits for a changed file's diagnostics. */
   check(path: string, job: Job): Promise<void>
   warm(path: string): void

@@ -9,7 +9,7 @@ import { FILE_SYSTEM, type NativeTool, noEvents, perCall, type Services, Upstrea
 import { language, type Part, todo, web } from "./parts.ts"
 import type { ProcessSummary, Settings } from "./protocol.ts"
 import { guardBash, TRUNCATE } from "./shell/bash.ts"
-import { SPAWNER } from "./shell/judge.ts"
+import { SPAWNER } from "./shell/command.ts"
 import { Processes } from "./shell/processes.ts"
 import {
   applyPatchTool,

@@ -56,7 +56,9 @@ async function attempt(
     if (!diffs) throw new BaseMoved()
     if (formatter) {
       const paths = files.filter((file) => file.length !== null).map((file) => file.path)
-      if (await (await language(job.settings)).format(paths, job)) await job.request("formatted", { paths })
+      await (await language(job.settings)).format(paths, job)
+      // After a cancel the daemon declines, which takes nothing from a change that is already made.
+      await job.request("formatted", { paths }).catch(() => {})
     }
     return diffs
   }

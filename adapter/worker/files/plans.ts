@@ -1,11 +1,12 @@
 /** For each writing tool: the files that a call names, and the call as upstream should see it. */
+import { isUtf8 } from "node:buffer"
 import { linkTarget, locate, type Target } from "../paths.ts"
 import type { Input, Settings } from "../protocol.ts"
 import { restate } from "./edit.ts"
 import { counted, type Entry, type Overlay } from "./overlay.ts"
 import { restateHunks, restoreEnd } from "./patch.ts"
 import { parsePatch, type Section } from "./patch-syntax.ts"
-import { decode, encode, literal, shielded, unshielded } from "./text.ts"
+import { decode, encode, encodingOf, literal, shielded, unshielded } from "./text.ts"
 
 const MAX_PATCH_FILES = 500
 
@@ -25,17 +26,15 @@ export const planWrite: Planner = ({ filePath, content }, settings) => {
     targets: [target],
     stage(overlay) {
       const entry = overlay.load(target.real)
-      const old = entry.base && decode(entry.base)
-      if (old?.legacy && content.includes("\uFFFD")) {
+      const encoding = entry.base ? encodingOf(entry.base) : "utf-8"
+      if (entry.base && content.includes("\uFFFD") && !encoding.startsWith("utf-16") && !isUtf8(entry.base)) {
         throw new Error(
           `${target.real} is not UTF-8, and the new content has U+FFFD where its other characters were. ` +
             "Use edit, which keeps them, or convert the file first (iconv).",
         )
       }
       // Upstream hands back one BOM if the content has one; a file that had a BOM keeps its own.
-      if (old && old.encoding !== "utf-8") {
-        entry.store = (text) => encode(literal(text.replace(/^\uFEFF/, "")), old.encoding)
-      }
+      if (encoding !== "utf-8") entry.store = (text) => encode(literal(text.replace(/^\uFEFF/, "")), encoding)
       return { filePath: target.real, content }
     },
   }

@@ -13,7 +13,9 @@ import type { Processes } from "./processes.ts"
 export const TRUNCATE = "@opencode/Truncate"
 
 const DENIED = /Permission denied|Read-only file system|Operation not permitted|resource busy|\b(EACCES|EROFS|EPERM)\b/
-const SHELL_COMPLAINT = /^\S*sh: line \d+: .*: (Permission denied|Read-only file system)$/m
+/** Where the command as a whole succeeded, only a program's own complaint counts, not text that it printed. */
+const COMPLAINT = /^[\w./-]+: .*: (Permission denied|Read-only file system)$/m
+const OFFLINE = /connect|resolve|network|socket|ENOTFOUND|EAI_AGAIN/i
 
 export function guardBash(bash: NativeTool, processes: Processes): Handler {
   return async (input, job) => {
@@ -49,11 +51,10 @@ function explain(result: Result, exit: Exit, { notes, settings }: Job): void {
   } else if (exit.code !== 0) {
     notes.push(`Exit status ${exit.code}.`)
   }
-  if (settings.sandboxed && (exit.code === 0 ? SHELL_COMPLAINT : DENIED).test(result.output)) {
-    const network = settings.network ? "" : ", and the network with OPENCODE_MCP_NETWORK"
-    notes.push(
-      `If the sandbox denied this, the operator can grant a folder with OPENCODE_MCP_ALLOW_READ or _WRITE${network}.`,
-    )
+  if (!settings.network && exit.code !== 0 && OFFLINE.test(result.output)) {
+    notes.push("The network is off. The operator can turn it on with OPENCODE_MCP_NETWORK.")
+  } else if (settings.sandboxed && (exit.code === 0 ? COMPLAINT : DENIED).test(result.output)) {
+    notes.push("If the sandbox denied this, the operator can grant a folder with OPENCODE_MCP_ALLOW_READ or _WRITE.")
   }
 }
 

@@ -1,6 +1,8 @@
 /** A command under the supervisor (see `src/worker`), which owns its pipes, its saved output and all that it starts. */
 import { ByteQueue } from "../bytes.ts"
 
+export const SPAWNER = "effect/process/ChildProcessSpawner"
+
 const [OUTPUT, GAP, EXIT] = [1, 2, 3]
 
 export interface Exit {
@@ -17,7 +19,8 @@ export type Event = { output: Uint8Array } | { gap: number } | { exit: Exit }
 /** What upstream hands to its spawner. */
 export interface Invocation {
   command: string
-  options: { shell: string; cwd: string; env: Record<string, string | undefined> }
+  args: string[]
+  options: { shell?: string; cwd: string; env?: Record<string, string | undefined>; extendEnv?: boolean }
 }
 
 export class Command {
@@ -25,10 +28,12 @@ export class Command {
   readonly events: AsyncGenerator<Event>
   private readonly child: Bun.Subprocess<"pipe" | "ignore", "pipe", "ignore">
 
-  constructor({ command, options }: Invocation, flags: string[]) {
-    const { NOTIONCODE_SUPERVISOR: supervisor, npm_config_offline: _, ...env } = options.env
+  constructor({ command, args, options }: Invocation, flags: string[]) {
+    const variables = options.extendEnv ? { ...process.env, ...options.env } : { ...options.env }
+    const { NOTIONCODE_SUPERVISOR: supervisor, npm_config_offline: _, ...env } = variables
     if (!supervisor) throw new Error("The worker was started without a command supervisor.")
-    this.child = Bun.spawn([supervisor, "__command", ...flags, "--", options.shell, "-c", command], {
+    const program = options.shell ? [options.shell, "-c", command] : [command, ...args]
+    this.child = Bun.spawn([supervisor, "__command", ...flags, "--", ...program], {
       cwd: options.cwd,
       env,
       stdio: [flags.includes("--input") ? "pipe" : "ignore", "pipe", "ignore"],

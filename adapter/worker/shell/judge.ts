@@ -5,10 +5,8 @@ import { FILE_SYSTEM, type NativeTool, type Services } from "../native.ts"
 import { absolute, contains, outside, realPath } from "../paths.ts"
 import type { Input, Result } from "../protocol.ts"
 import { type Ask, Effect } from "../upstream.js"
-import type { Invocation } from "./command.ts"
+import { type Invocation, SPAWNER } from "./command.ts"
 import { judgement } from "./syntax.ts"
-
-export const SPAWNER = "effect/process/ChildProcessSpawner"
 
 /** Linux takes no longer argument. */
 const MAX_COMMAND_BYTES = 128 * 1024 - 1
@@ -60,10 +58,10 @@ export async function runJudged(bash: NativeTool, input: Input, job: Job, judged
   })
 }
 
-function requireGranted(folder: string, { settings }: Job): void {
-  if (![settings.root, "/dev", ...settings.commands].some((granted) => contains(granted, folder))) {
-    throw outside(settings.root, folder, "READ or _WRITE")
-  }
+/** Upstream names only the folder of a file, so one that the sandbox grants entry by entry counts as granted. */
+function requireGranted(folder: string, { settings: { root, files, commands } }: Job): void {
+  const granted = [root, "/dev", "/etc", ...files.read, ...files.write, ...commands]
+  if (!granted.some((parent) => contains(parent, folder))) throw outside(root, folder, "READ or _WRITE")
 }
 
 function isFolder(path: string): boolean {

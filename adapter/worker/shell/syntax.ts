@@ -35,7 +35,7 @@ export function simpleCommands(line: string): string[] | undefined {
     if (word !== undefined) {
       if (program === undefined && (!PROGRAM.test(word) || NOT_PLAIN.has(word))) return undefined
       program ??= word
-      if (EVALUATING.has(program) && word.replace(/['"\\]/g, "").startsWith("-v")) return undefined
+      if (EVALUATING.has(program) && mayBeOptionV(word)) return undefined
     } else if (harmless === undefined) {
       const command = line.slice(start, at).trim()
       if (command) commands.push(command)
@@ -44,6 +44,11 @@ export function simpleCommands(line: string): string[] | undefined {
       program = undefined
     }
   }
+}
+
+/** Spelled out, or made by a variable or a glob. */
+function mayBeOptionV(word: string): boolean {
+  return word.replace(/['"\\]/g, "").startsWith("-v") || /[$*?[]/.test(word.replace(/^'[^']*'$/, ""))
 }
 
 /** What the rules are matched against, given the commands that upstream found. */
