@@ -1,0 +1,270 @@
+// File changes lose and damage nothing.
+import assert from "node:assert/strict"
+import fs from "node:fs"
+import test from "node:test"
+import { ALLOW_ALL, Place } from "../support/place.js"
+import { patch, serve } from "../support/servers.js"
+
+const latin1 = (text) => Buffer.from(text, "latin1")
+const utf16 = (text) => Buffer.from(`\uFEFF${text}`, "utf16le")
+const SHIFT_JIS = "\x93\xfa\x96\x7b\x95\x5c"
+
+test("file changes", async (t) => {
+  const server = await serve(t, { env: ALLOW_ALL })
+  const { place } = server
+  let count = 0
+  const file = (content, options) => place.write(`f${count++}.txt`, content, options)
+  const update = (filePath, ...lines) => patch(`*** Update File: ${filePath}`, ...lines)
+
+  /** The file's bytes, as Latin-1, after an edit or after a patch's lines. */
+  async function edited(content, oldString, newString, replaceAll) {
+    const filePath = file(latin1(content))
+    await server.ok("edit", { filePath, oldString, newString, replaceAll })
+    return place.read(filePath, "latin1")
+  }
+  async function patched(content, ...lines) {
+    const filePath = file(latin1(content))
+    await server.ok("apply_patch", update(filePath, ...lines))
+    return place.read(filePath, "latin1")
+  }
+  async function refused(content, tool, input, words) {
+    const filePath = file(latin1(content))
+    const job = await server.fails(tool, input(filePath), words)
+    assert.equal(place.read(filePath, "latin1"), content)
+    return job
+  }
+  const refusedEdit = (content, oldString, newString, words, replaceAll) =>
+    refused(content, "edit", (filePath) => ({ filePath, oldString, newString, replaceAll }), words)
+  const refusedPatch = (content, lines, words) =>
+    refused(content, "apply_patch", (path) => update(path, ...lines), words)
+
+  await t.test("bytes that are not UTF-8 are kept", async () => {
+    assert.equal(await edited(`caf\xe9\nx = 1\n${SHIFT_JIS}\n`, "x = 1", "x = 2"), `caf\xe9\nx = 2\n${SHIFT_JIS}\n`)
+    assert.equal(await edited("caf\xe9 = 1\n", "= 1", "= 2"), "caf\xe9 = 2\n")
+    assert.equal(await edited("caf\xe9\nx\n", "caf\uFFFD\nx", "caf\uFFFD\ny"), "caf\xe9\ny\n")
+    assert.equal(await patched("caf\xe9\nx\n", "@@", " caf\uFFFD", "-x", "+y"), "caf\xe9\ny\n")
+  })
+
+  await t.test("a touched line that cannot be kept is refused, with the reason", async () => {
+    await refusedEdit("caf\xe9 = 1\n", "caf\uFFFD = 1", "caf\uFFFD = 2", /not UTF-8/)
+    await refusedEdit("caf\xe9\nx\n", "x", "é", /not UTF-8/)
+    await refusedEdit(`${SHIFT_JIS}\n`, "\\", "/", /not UTF-8/, true)
+    await refusedPatch("caf\xe9\nx\n", ["@@", "-x", "+é"], /not UTF-8/)
+    await refused("caf\xe9\n", "write", (filePath) => ({ filePath, content: "caf\uFFFD\nmore\n" }), /not UTF-8/)
+  })
+
+  await t.test("read decodes by a BOM, and otherwise says that a file is not UTF-8", async () => {
+    for (const bytes of [utf16("héllo\r\n"), utf16("héllo\r\n").swap16(), "\uFEFFhéllo\n"]) {
+      assert.match((await server.ok("read", { filePath: file(bytes) })).text, /\n1: héllo\n/)
+    }
+    assert.match((await server.ok("read", { filePath: file(latin1("caf\xe9\n")) })).text, /not UTF-8/)
+    assert.match((await server.ok("read", { filePath: file(latin1("caf\xe9\n".repeat(300000))) })).text, /not UTF-8/)
+    assert.doesNotMatch((await server.ok("read", { filePath: file("\uFFFD\n") })).text, /not UTF-8/)
+  })
+
+  await t.test("UTF-16 and a BOM survive every tool", async () => {
+    for (const encode of [utf16, (text) => utf16(text).swap16(), (text) => Buffer.from(`\uFEFF${text}`)]) {
+      const filePath = file(encode("é\r\nb\r\n"))
+      await server.ok("edit", { filePath, oldString: "b", newString: "ü\nc" })
+      await server.ok("apply_patch", update(filePath, "@@", "-é", "+😀"))
+      assert.deepEqual(place.read(filePath, null), encode("😀\r\nü\r\nc\r\n"))
+      await server.ok("write", { filePath, content: "ñ\n" })
+      assert.deepEqual(place.read(filePath, null), encode("ñ\n"))
+    }
+  })
+
+  await t.test("line endings are kept, and new lines get them", async () => {
+    assert.equal(await patched("a\r\nb\r\nc\r\n", "@@", " a", "-b", "+x", "+y", " c"), "a\r\nx\r\ny\r\nc\r\n")
+    assert.equal(await patched("a\nb", "@@", "-a", "+x"), "x\nb")
+    assert.equal(await patched("a\r\nb", "@@", " b", "+c"), "a\r\nb\r\nc")
+    assert.equal(await patched("a\n\n", "@@", "-a", "+x"), "x\n\n")
+    assert.equal(await patched("a\r\nb\nc\r\n", "@@", " a", " b", "-c", "+x"), "a\r\nb\nx\r\n")
+    assert.equal(await edited("a\r\nb\nc\nd\r\n", "b\nc", "b\nx\nc"), "a\r\nb\nx\nc\nd\r\n")
+    assert.equal(await edited("a\r\nb\r\n", "a\nb", "a\nx\nb"), "a\r\nx\r\nb\r\n")
+    const filePath = file("a\nb\n")
+    await server.ok("apply_patch", { patchText: update(filePath, "@@", "-a", "+x").patchText.replaceAll("\n", "\r\n") })
+    assert.equal(place.read(filePath), "x\nb\n")
+  })
+
+  await t.test("a patch changes no line that it only quotes, and lands where it says", async () => {
+    assert.equal(await patched("\ta  \nb\n", "@@", " a", "-b", "+x"), "\ta  \nx\n")
+    assert.equal(await patched("a\n\nb\n", "@@", " a", "", "-b", "+x"), "a\n\nx\n")
+    assert.equal(await patched("x\ny\nx\n", "@@", "-x", "+z", "*** End of File"), "x\ny\nz\n")
+    assert.equal(await patched("fn a\n x\n  fn b\n x\n", "@@ fn b", "- x", "+ z"), "fn a\n x\n  fn b\n z\n")
+    assert.equal(await patched("a\n\n", "@@", "+end"), "a\n\nend\n")
+    assert.equal(await patched("*** End Patch\nb\n", "@@", " *** End Patch", "-b", "+$&"), "*** End Patch\n$&\n")
+    await server.ok("apply_patch", patch("*** Add File: blank.txt", "+a", "+", "+"))
+    assert.equal(place.read("blank.txt"), "a\n\n\n")
+  })
+
+  await t.test("a move keeps the mode", async () => {
+    const script = file("#!/bin/sh\n", { mode: 0o755 })
+    await server.ok("apply_patch", update(script, "*** Move to: bin/run", "@@", " #!/bin/sh", "+true"))
+    assert.equal(fs.statSync(place.path("bin/run")).mode & 0o777, 0o755)
+  })
+
+  await t.test("a patch overwrites nothing, and names each file once", async () => {
+    const other = file("other\n")
+    await refused("a\n", "apply_patch", (path) => patch(`*** Add File: ${path}`, "+x"), /already exists/)
+    await refusedPatch("a\n", [`*** Move to: ${other}`, "@@", "-a", "+x"], /already exists/)
+    await refused(
+      "a\n",
+      "apply_patch",
+      (path) => update(path, `*** Move to: ${place.root}/./${path.split("/").at(-1)}`),
+      /twice/,
+    )
+    const twice = (path) => update(path, "@@", "-a", "+x", `*** Update File: ${path}`, "@@", "-b", "+y")
+    await refused("a\nb\n", "apply_patch", twice, /twice/)
+    assert.equal(place.read(other), "other\n")
+  })
+
+  await t.test("a malformed patch is refused, naming the line", async () => {
+    await refusedPatch("a\n", ["-a", "+x"], /line 3 .*@@/)
+    await refusedPatch("a\n", ["@@", "-a", "+x", "y"], /line 6 .*"y"/)
+    await refusedPatch("fn a\n}\n", ["@@ fn a", "+x"], /line 3 .*only adds lines/)
+    await refusedPatch("a\n", [], /line 2 .*changes nothing/)
+    await refusedPatch("a\n", ["@@", "-a", "+x", "*** Rename File: b"], /line 6/)
+    await server.fails("apply_patch", patch("*** Add File: n.txt", "+a", "b"), /line 4 .*must start with \+/)
+    await server.fails("apply_patch", patch("*** Add File: n.txt", "+a", "", "+b"), /line 4 .*must start with \+/)
+    assert.equal(place.exists("n.txt"), false)
+  })
+
+  await t.test("a patch is all or nothing", async () => {
+    const blocker = file("a file, not a folder")
+    await refusedPatch("a\n", ["@@", "-a", "+x", "*** Add File: made/x", "+x", `*** Add File: ${blocker}/x`, "+x"], /./)
+    await refusedPatch(
+      "a\n",
+      ["@@", "-a", "+x", "*** Add File: made/x", "+x", `*** Add File: made/${"n".repeat(300)}`, "+x"],
+      /too long/,
+    )
+    assert.equal(place.exists("made"), false)
+  })
+
+  await t.test("a write keeps the mode, symlinks and hard links", async () => {
+    const target = file("a\n", { mode: 0o640 })
+    fs.symlinkSync(target, place.path("soft"))
+    await server.ok("write", { filePath: "soft", content: "b\n" })
+    fs.linkSync(target, place.path("hard"))
+    await server.ok("edit", { filePath: "soft", oldString: "b", newString: "c" })
+    assert.deepEqual(
+      [fs.readlinkSync(place.path("soft")), place.read("hard"), fs.statSync(target).mode & 0o777],
+      [target, "c\n", 0o640],
+    )
+    await server.ok("apply_patch", patch("*** Delete File: soft"))
+    assert.deepEqual([place.exists("soft"), place.read(target)], [false, "c\n"])
+  })
+
+  await t.test("a write over a file that changed since it was read is stale", async () => {
+    for (const filler of ["", "x\n".repeat(600000)]) {
+      const filePath = file(`mine\n${filler}`)
+      await server.ok("read", { filePath })
+      place.write(filePath, `theirs\nmore\n${filler}`)
+      await server.fails("write", { filePath, content: "lost\n" }, /stale/)
+      await server.ok("edit", { filePath, oldString: "more", newString: "edited" })
+      await server.fails("write", { filePath, content: "lost\n" }, /stale/)
+      await server.ok("read", { filePath })
+      await server.ok("edit", { filePath, oldString: "edited", newString: "again" })
+      await server.ok("write", { filePath, content: "one\n" })
+      await server.ok("write", { filePath, content: "two\n" })
+    }
+  })
+
+  await t.test("ten parallel patches to one file all land, from two servers", async (t) => {
+    const other = await serve(t, { place, env: ALLOW_ALL })
+    const numbers = [...Array(10).keys()]
+    for (const second of [server, other]) {
+      const filePath = file(numbers.map((number) => `line ${number}\n`).join(""))
+      const change = (number) => update(filePath, "@@", `-line ${number}`, `+done ${number}`)
+      await Promise.all(numbers.map((number) => (number % 2 ? second : server).ok("apply_patch", change(number))))
+      assert.equal(place.read(filePath), numbers.map((number) => `done ${number}\n`).join(""))
+    }
+  })
+
+  await t.test("newString is literal", async () => {
+    assert.equal(await edited("a a\n", "a", "$$ $& $` $1", true), "$$ $& $` $1 $$ $& $` $1\n")
+    assert.equal(await edited("$$ $$\n", "$$", "$", true), "$ $\n")
+  })
+
+  await t.test("a loose match may differ in white space only", async () => {
+    const block = "function f() {\n  deleteUser(id)\n  audit()\n}\n"
+    const near = await refusedEdit(block, "function f() {\n  createUser(id)\n  audit()\n}", "x", /Could not find/)
+    assert.match(near.text, /2: {3}deleteUser\(id\)/)
+    await refusedEdit("a {\n  one\n  two\n  keep\n}\n", "a {\n  one\n  two\n}", "x", /Could not find/)
+    await refusedEdit("a\nb\n", "a\\nb", "x", /Could not find/)
+    await refusedPatch("say \xe2\x80\x9chi\xe2\x80\x9d\n", ["@@", '-say "hi"', "+x"], /Failed to find/)
+    assert.equal(
+      await edited("if a:\n\tb()  \n\tc()\n", "    b()\n    c()", "    b()\n    d()"),
+      "if a:\n\tb()  \n\td()\n",
+    )
+    assert.equal(await edited("x = f(a,   b) + 1\n", "f(a, b)", "g(a)"), "x = g(a) + 1\n")
+  })
+
+  await t.test("an ambiguous match is refused", async () => {
+    const twoIndents = "def f():\n    if a:\n        return 1\n    return 1\n"
+    await refusedEdit(twoIndents, "return 1", "return 2", /ambiguous/)
+    await refusedEdit(twoIndents, "\treturn 1", "\treturn 2", /ambiguous/)
+    await refusedEdit("aaa\n", "aa", "b", /ambiguous/)
+    await refusedEdit("ab\n\ncd\n", "  ", "X", /ambiguous/, true)
+    await refusedPatch(twoIndents, ["@@", "-return 1", "+return 2"], /ambiguous/)
+  })
+})
+
+test("an approval covers the diff that it showed, and holds no lock", async (t) => {
+  const asking = await serve(t, { files: { a: "one\n    two\n" } })
+  const { place } = asking
+  const edit = await asking.asks("edit", { filePath: "a", oldString: "two", newString: "2" }, "edit")
+  assert.match(edit.permission.metadata.diff, /^ one\n- {4}two\n\+ {4}2$/m)
+  const add = await asking.asks("write", { filePath: "b", content: "mine" }, "edit")
+
+  const other = await serve(t, { place, env: ALLOW_ALL })
+  await other.ok("edit", { filePath: "a", oldString: "one", newString: "1" })
+  place.write("b", "theirs")
+  for (const job of [edit, add]) assert.match((await asking.reply(job)).text, /stale/)
+  assert.deepEqual([place.read("a"), place.read("b")], ["1\n    two\n", "theirs"])
+})
+
+test("a call that is cancelled before it runs writes nothing", async (t) => {
+  const server = await serve(t, { env: { ...ALLOW_ALL, OPENCODE_MCP_WAIT_MAX_SECONDS: "0" } })
+  await server.settled(await server.call("glob", { pattern: "*" }))
+  const worker = await server.workerPid()
+  process.kill(worker, "SIGSTOP")
+  const jobs = [
+    await server.call("write", { filePath: "a", content: "x" }),
+    await server.call("bash", { command: "touch b" }),
+  ]
+  const cancels = jobs.map(({ job_id }) => server.call("opencode_job_cancel", { job_id }))
+  await server.call("opencode_job_list")
+  process.kill(worker, "SIGCONT")
+  assert.deepEqual(
+    (await Promise.all(cancels)).map(({ status }) => status),
+    ["cancelled", "cancelled"],
+  )
+  assert.deepEqual(fs.readdirSync(server.place.root), [])
+})
+
+test("a full disk keeps the old content, fails that job alone, and is named", async (t) => {
+  const place = new Place(t, { env: ALLOW_ALL })
+  const homes = place.folder(`${place.state}/homes`)
+  // Small file systems for the project and the private homes, which only this server sees.
+  const mounts = 'mount -t tmpfs -o size=256k none "$1" && mount -t tmpfs -o size=2m none "$2" && shift 2 && exec "$@"'
+  const server = await serve(t, {
+    place,
+    launch: (line) => ["unshare", "-Urm", "sh", "-c", mounts, "sh", place.root, homes, ...line],
+  })
+  await server.sh("echo old > a; echo old > b; ln b c")
+  const large = "x".repeat(400000)
+  await server.fails("write", { filePath: "a", content: large }, /No space left/)
+  await server.fails("edit", { filePath: "b", oldString: "old", newString: large }, /No space left/)
+  await server.fails(
+    "apply_patch",
+    patch("*** Update File: a", "@@", "-old", "+new", "*** Add File: d", `+${large}`),
+    /No space left/,
+  )
+  assert.equal(await server.sh("ls -A; cat a b"), "a\nb\nc\nold\nold\n")
+
+  const worker = await server.workerPid()
+  const flood = await server.fails("bash", { command: "seq 2000000" }, /could not be saved: No space left/)
+  assert.match(flood.text, /\n2000000\n/)
+  assert.equal(await server.sh("echo alive"), "alive\n")
+  assert.equal(await server.workerPid(), worker)
+})
