@@ -1,0 +1,19 @@
+// The command line of `scripts/bench`.
+const USUAL = ["peers", "tools", "large", "limits", "daemon", "cli"]
+const ALL = [...USUAL, "soak"]
+
+const words = process.argv.slice(2)
+const named = words.filter((word) => word !== "--quick")
+const unknown = named.find((word) => !ALL.includes(word))
+if (unknown) {
+  console.error(`There is no section "${unknown}".\nUsage: scripts/bench [${ALL.join("|")}]... [--quick]`)
+  process.exit(2)
+}
+
+export const quick = words.includes("--quick")
+export const sections = named.length ? [...new Set(named)] : USUAL
+export const needsPeers = sections.includes("peers") || sections.includes("large")
+
+export function scaled(full, whenQuick) {
+  return quick ? whenQuick : full
+}

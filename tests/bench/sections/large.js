@@ -1,0 +1,133 @@
+// A large file, a large tree and a flood of output, beside the peers; and checkpoints of that tree.
+import assert from "node:assert/strict"
+import { Place } from "../../support/place.js"
+import { commitAll, flush, git, TextFile, tree } from "../inputs.js"
+import * as jobs from "../jobs.js"
+import { heading, number, paragraph, spread, table, times } from "../markdown.js"
+import { scaled } from "../options.js"
+import { Daemon, OURS, stdio } from "../ours.js"
+import { codingTools, desktopCommander, filesystem } from "../peers.js"
+import { quiet } from "../processes.js"
+import { interleaved, repeat, Samples, timed } from "../samples.js"
+import { within } from "../scope.js"
+
+const PEERS = [codingTools, desktopCommander, filesystem]
+const CONTENDERS = [...OURS, ...PEERS]
+const FILE_MB = scaled(10, 1)
+const FILES = scaled(50_000, 2000)
+const OUTPUT_MB = scaled(200, 10)
+const CALLS = scaled(3, 1)
+const LINES_READ = 100
+
+export async function run(scope) {
+  const [small, large] = [new Place(scope), new Place(scope)]
+  const folder = tree(large, "tree", FILES)
+  commitAll(large)
+  flush(large)
+
+  const newFile = () => new TextFile(small, "large.js", FILE_MB * 1e6)
+  const start = { first: 1, count: LINES_READ }
+  const end = ({ lines }) => ({ first: lines.length - LINES_READ + 1, count: LINES_READ, atEnd: true })
+  const flood = `yes ${"0123456789".repeat(8).slice(1)} | head -c ${OUTPUT_MB * 1e6}; echo the end`
+  const [file, files] = [`${FILE_MB} MB file`, `${number(FILES)} files`]
+  // Each case names the verb that it needs. Cases of one group share a process.
+  const groups = [
+    [
+      small,
+      newFile,
+      [`${file}: read the first ${LINES_READ} lines`, "read", (verbs, input) => jobs.read(verbs, input, start)],
+      [`${file}: read the last ${LINES_READ} lines`, "read", (verbs, input) => jobs.read(verbs, input, end(input))],
+      [`${file}: edit one line`, "edit", jobs.edit],
+      [`${file}: write`, "write", jobs.write],
+    ],
+    [large, () => folder, [`${files}: grep`, "search", jobs.search], [`${files}: glob`, "glob", jobs.glob]],
+    [small, () => flood, [`${OUTPUT_MB} MB of output`, "shell", (verbs) => jobs.shell(verbs, flood, /^the end$/m)]],
+  ]
+
+  const results = { first: new Samples(), warm: new Samples(), failures: new Map() }
+  for (const [project, inputOf, ...cases] of groups) {
+    for (const contender of CONTENDERS) await measure(contender, project, inputOf(), cases, results)
+  }
+  const measures = groups.flatMap(([, , ...cases]) => cases.map(([name]) => name))
+  print(measures, results)
+  await checkpoints(large)
+}
+
+/** A peer's failure is a result; ours breaks the section. */
+function measure(contender, project, input, cases, { first, warm, failures }) {
+  return within(async (scope) => {
+    const { child, open } = await contender.start(scope, new Place(scope), project.root)
+    const verbs = await open()
+    await jobs.read(verbs, new TextFile(project, "small.js", 64))
+    await quiet(child.pid)
+    for (const [name, , job] of cases.filter(([, verb]) => verbs[verb])) {
+      try {
+        const [once, ...again] = await repeat(1 + CALLS, () => job(verbs, input))
+        first.add(name, contender.name, once)
+        warm.add(name, contender.name, again)
+      } catch (error) {
+        if (OURS.includes(contender)) throw error
+        failures.set(`${contender.name}, ${name}`, error.message.replace(/\s+/g, " ").slice(0, 160))
+      }
+    }
+  })
+}
+
+function print(measures, { first, warm, failures }) {
+  heading("Large inputs")
+  paragraph(
+    `Milliseconds: a started server's first such call, then p50 / p99 of ${CALLS} more. The tree is a git repository.`,
+    "The ratio is the fastest peer's p50 divided by ours on stdio: above 1, we are faster.",
+  )
+  const row = (measure) => {
+    const cells = CONTENDERS.map(({ name }) => {
+      if (failures.has(`${name}, ${measure}`)) return "failed"
+      return warm.has(measure, name) ? `${number(first.p50(measure, name))}; ${spread(warm, measure, name)}` : "no tool"
+    })
+    const theirs = PEERS.filter(({ name }) => warm.has(measure, name)).map(({ name }) => warm.p50(measure, name))
+    return [measure, ...cells, theirs.length ? times(Math.min(...theirs) / warm.p50(measure, stdio.name)) : ""]
+  }
+  table(["Work", ...CONTENDERS.map(({ name }) => name), "Ratio"], measures.map(row))
+  if (failures.size) paragraph(...[...failures].map(([what, why]) => `- ${what}: ${why}`))
+}
+
+async function checkpoints(project) {
+  git(project, "add", ".")
+  git(project, "commit", "--quiet", "--message=All")
+  const samples = new Samples()
+  await within(async (scope) => {
+    const home = new Place(scope)
+    const daemon = await Daemon.start(scope, home)
+    const owner = await daemon.claim(project.root)
+    await quiet(daemon.child.pid)
+    async function turn(measure) {
+      const tools = await owner.begin("thread")
+      // The reply would have a note if no checkpoint were taken.
+      samples.add(measure, "", (await jobs.shell(tools, "echo hi", /^hi\n$/)).ms)
+      samples.add("plain", "", (await jobs.shell(tools)).ms)
+      await tools.end()
+    }
+    const status = () =>
+      timed(
+        () => git(project, "status", "--porcelain"),
+        (output) => assert.equal(output, ""),
+      )
+    await turn("first")
+    await status()
+    const rivals = [() => turn("unchanged"), async () => samples.add("git", "", (await status()).ms)]
+    for (const take of interleaved(rivals, scaled(7, 2))) await take()
+  })
+
+  const cost = samples.p50("unchanged", "") - samples.p50("plain", "")
+  paragraph(`Checkpoints of the ${number(FILES)} files, on the daemon, where each turn's first command takes one.`)
+  table(
+    ["Work", "Milliseconds, p50 / p99"],
+    [
+      ["First command, with the first checkpoint", samples.p50("first", "")],
+      ["A later turn's first command, the tree unchanged", spread(samples, "unchanged", "")],
+      ["A command with no checkpoint", spread(samples, "plain", "")],
+      ["`git status`", spread(samples, "git", "")],
+      ["The unchanged checkpoint alone", `${number(cost)}, ${times(cost / samples.p50("git", ""))} \`git status\``],
+    ],
+  )
+}

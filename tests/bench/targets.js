@@ -1,0 +1,37 @@
+// The performance targets, and what the sections measured of them.
+import { heading, table } from "./markdown.js"
+
+const TARGETS = {
+  mean: ["Geometric mean of read, edit, search and shell", "2x faster than coding-tools-mcp and Desktop Commander"],
+  each: ["Edit, search and shell, each", "No slower than either"],
+  read: ["Read of 4 KiB", "Within 2.5x of coding-tools-mcp"],
+  list: ["Spawn to `tools/list`", "5x faster than coding-tools-mcp"],
+  first: ["Spawn to first result", "Within 2x of coding-tools-mcp"],
+  spare: ["`begin` and first call, with a spare worker", "A tenth of a cold start"],
+  shared: ["A call on the shared daemon, each kind", "Within 1.5x of stdio"],
+  sharedPeer: ["A call on the shared daemon, each kind", "Faster than coding-tools-mcp's HTTP"],
+  flood: ["A read beside a thread that floods output", "p50 within 2x of idle"],
+  ready: ["Private memory of a worker at ready", "60 MiB"],
+  worked: ["Private memory of a worker a second after a workload", "100 MiB"],
+  alone: ["The daemon alone", "20 MiB"],
+  busy: ["The daemon with 32 busy threads", "2.5 GiB in all"],
+  idle: ["The daemon with 32 idle threads", "200 MiB in all"],
+  chat: ["Notion's bytes to the plugin's stream", "Under 3.3 ms, a fifth of a frame at 60 Hz"],
+  reply: ["Reply text", "The native output plus at most 200 bytes"],
+  limits: ["Input just past a limit", "Refused or cut within a second"],
+  soak: ["100,000 calls", "Flat memory, descriptors, processes and disk"],
+}
+
+const outcomes = new Map()
+
+export function judge(target, figure, isMet) {
+  outcomes.set(target, [figure, isMet ? "met" : "**missed**"])
+}
+
+export function printTargets() {
+  heading("Targets")
+  table(
+    ["Measure", "Target", "Measured", "Verdict"],
+    Object.entries(TARGETS).map(([target, words]) => [...words, ...(outcomes.get(target) ?? ["", "not measured"])]),
+  )
+}
