@@ -59,7 +59,7 @@ impl Driver {
         driver
     }
 
-    pub async fn run(mut self, slots: [OwnedSemaphorePermit; 2]) {
+    pub async fn run(mut self, slots: Vec<OwnedSemaphorePermit>) {
         let (job, link) = (self.job.clone(), self.route.link.clone());
         let job_timeout = self.thread.host.settings.limits.job_timeout;
         let deadline = async {
@@ -70,6 +70,9 @@ impl Driver {
         let done = tokio::select! { biased; done = self.converse() => done, never = deadline => never };
         let done = done.unwrap_or_else(|| {
             let cause = link.cause().unwrap_or("the worker is gone");
+            if !job.cancelled.is_cancelled() {
+                tracing::warn!(job = %job.id, "a job lost its worker");
+            }
             let error = format!("The job did not finish: {cause}. It was not retried, and may have had some effect.");
             (Done { error: Some(error), ..Done::default() }, usize::MAX)
         });
@@ -218,7 +221,7 @@ impl Driver {
     }
 
     /// Tells the record and the owner.
-    fn announce(&self, kind: EventKind, mut input: Option<Value>) {
+    fn announce(&self, kind: EventKind, input: Option<Value>) {
         let view = self.job.view.borrow();
         if kind != EventKind::Progress {
             let entry = Entry {
@@ -232,10 +235,8 @@ impl Driver {
             self.thread.host.recorder.record(&self.claim, entry);
         }
         if let Some(events) = &self.events {
-            if let Some(input) = &mut input {
-                budget::fit(input, self.thread.host.settings.limits.reply_bytes);
-            }
-            events.push(Event { kind, job: view.clone(), input, scope: self.job.scope.clone() });
+            let event = Event { kind, job: view.clone(), input, scope: self.job.scope.clone() };
+            events.push(event.lightened(&self.thread.host.settings.limits));
         }
     }
 }

@@ -9,9 +9,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::claim::Claim;
 use super::driver::CANCEL_GRACE;
+use super::ledger::Turns;
 use super::registry::{Held, Owner, Registry};
 use super::thread::Turn;
-use super::{Events, Host, Id, Job, Mode, Refusal, Scope, Terms, Thread, blocking, ledger, lock};
+use super::{Events, Host, Id, Job, Refusal, Scope, Terms, Thread, blocking, ledger, lock};
 use crate::workspace::STANDALONE_TURN;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
@@ -89,7 +90,7 @@ impl Engine {
 
     /// Opens a turn. Its jobs' events go to `events`, or else to the owner's queue. Repeating an open turn is harmless.
     pub fn begin(self: &Arc<Self>, owner_id: &Id, scope: Scope, events: Option<Arc<Events>>) -> Result<(), Refusal> {
-        self.require_shared()?;
+        let turns = self.require_shared()?;
         let mut registry = lock(&self.registry);
         let owner = registry.owner(owner_id, Some(&scope.env_id))?;
         let (claim, events) = (owner.claim.clone(), Some(events.unwrap_or_else(|| owner.events.clone())));
@@ -101,7 +102,7 @@ impl Engine {
             return Err(Refusal::Conflict("this thread is busy with another turn; end or fence that first".to_owned()));
         }
         registry.admit_turn(&key, &self.host.settings.limits)?;
-        if !ledger::spend(&self.host.store, &scope)? {
+        if !turns.spend(&scope)? {
             return Err(Refusal::Conflict(
                 "this turn_id has been used, and cannot be reopened; use a new one".to_owned(),
             ));
@@ -117,25 +118,34 @@ impl Engine {
     }
 
     /// Ends `turn_id`, or without one whichever turn is open, and waits for its jobs. Returns whether a turn was open.
+    ///
+    /// A `turn_id` counts as used from here on, so a `begin` that was overtaken by its `end` opens nothing.
     pub async fn end(&self, owner_id: &Id, env_id: &Id, thread_id: &Id, turn_id: Option<&Id>) -> Result<bool, Refusal> {
-        self.require_shared()?;
-        let cancelled = {
+        let turns = self.require_shared()?;
+        let (ended, cancelled) = {
             let mut registry = lock(&self.registry);
             registry.owner(owner_id, Some(env_id))?;
-            let Some(held) = registry.threads.get(&(env_id.clone(), thread_id.clone())) else { return Ok(false) };
-            let Some(open) = held.thread.open_turn() else { return Ok(false) };
-            if held.owner_id != *owner_id {
+            let held = registry.threads.get(&(env_id.clone(), thread_id.clone()));
+            let open = held.and_then(|held| held.thread.open_turn());
+            if open.is_some() && held.is_some_and(|held| held.owner_id != *owner_id) {
                 return Err(Refusal::Conflict(
                     "another owner is using this thread; only it can end the turn".to_owned(),
                 ));
             }
-            if turn_id.is_some_and(|turn_id| *turn_id != open.turn_id) {
-                return Ok(false);
+            let ends = open.as_ref().is_some_and(|open| turn_id.is_none_or(|turn_id| *turn_id == open.turn_id));
+            if let Some(turn_id) = turn_id.filter(|_| !ends) {
+                turns.spend(&Scope {
+                    env_id: env_id.clone(),
+                    thread_id: thread_id.clone(),
+                    turn_id: turn_id.clone(),
+                })?;
             }
-            held.thread.end("its turn ended")
+            // A repeat after a lost reply waits too, or the next turn could start on a worker that is about to be killed.
+            let thread = held.map(|held| &held.thread).filter(|_| ends || open.is_none());
+            (ends, thread.map(|thread| thread.end("its turn ended")).unwrap_or_default())
         };
         settled(&cancelled).await;
-        Ok(true)
+        Ok(ended)
     }
 
     /// Drops the claim, and waits until its threads' processes are gone.
@@ -181,6 +191,8 @@ impl Engine {
     pub async fn keep_house(&self, idle_exit: Option<Duration>) {
         let mut first = true;
         while self.stopping.run_until_cancelled(tokio::time::sleep(SWEEP_INTERVAL)).await.is_some() {
+            // What a busy database kept from being written is tried again next time.
+            let _ = self.host.turns.as_ref().map(Turns::write);
             let mut registry = lock(&self.registry);
             registry.sweep(&self.host.settings.limits);
             first &= registry.owners.is_empty();
@@ -244,11 +256,9 @@ impl Engine {
         }
     }
 
-    fn require_shared(&self) -> Result<(), Refusal> {
-        match self.host.mode {
-            Mode::Shared => Ok(()),
-            Mode::Standalone => Err(Refusal::Conflict("this server has one fixed project; use the daemon".to_owned())),
-        }
+    fn require_shared(&self) -> Result<&Turns, Refusal> {
+        let alone = || Refusal::Conflict("this server has one fixed project; use the daemon".to_owned());
+        self.host.turns.as_ref().ok_or_else(alone)
     }
 }
 

@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use super::budget::size;
-use super::{JobView, Scope, lock};
+use super::budget::{fit, size};
+use super::{JobView, PermissionRequest, Scope, lock};
 use crate::config::Limits;
+use crate::worker::frames::ToolResult;
 
 #[derive(Debug, Serialize)]
 pub struct Event {
@@ -61,11 +62,37 @@ struct Queue {
     bytes: usize,
     progress_entries: usize,
     latest: u64,
+    /// The highest cursor that a reader has been given.
+    issued: u64,
     /// The highest sequence that is gone without being superseded.
     dropped: u64,
     closed: bool,
     max_entries: usize,
     max_bytes: usize,
+}
+
+impl Event {
+    /// Without what is large enough to push other jobs' events out of the queue.
+    pub(super) fn lightened(mut self, limits: &Limits) -> Self {
+        if let Some(input) = &mut self.input {
+            fit(input, limits.reply_bytes);
+        }
+        let share = limits.event_bytes / 8;
+        if let Some(request) = self.job.permission.as_mut().filter(|request| size(&**request) > share) {
+            let mut lighter = json!(request);
+            fit(&mut lighter, share);
+            if let Some(metadata) = lighter["metadata"].as_object_mut() {
+                metadata.insert("clipped".to_owned(), true.into());
+            }
+            *request = serde_json::from_value::<PermissionRequest>(lighter).map_or(request.clone(), Arc::new);
+        }
+        // Attachments are not sent, but the event would keep them in memory.
+        if let Some(result) = self.job.result.as_mut().filter(|result| !result.attachments.is_empty()) {
+            let (title, output, metadata) = (result.title.clone(), result.output.clone(), result.metadata.clone());
+            *result = Arc::new(ToolResult { title, output, metadata, attachments: Vec::new(), process_id: None });
+        }
+        self
+    }
 }
 
 impl Events {
@@ -110,9 +137,7 @@ impl Queue {
             self.remove(index);
         }
         self.latest += 1;
-        // Attachments are not sent, but the event keeps them in memory.
-        let attachments = event.job.result.iter().flat_map(|result| &result.attachments);
-        let bytes = size(&event) + attachments.map(|attachment| attachment.url.len()).sum::<usize>();
+        let bytes = size(&event);
         self.bytes += bytes;
         self.progress_entries += usize::from(event.kind == EventKind::Progress);
         self.entries.push_back(Numbered { sequence: self.latest, event: Arc::new(event), bytes });
@@ -123,11 +148,12 @@ impl Queue {
 
     fn after(&mut self, cursor: u64) -> Batch {
         // A cursor from before a restart or an expiry.
-        let foreign = cursor > self.latest;
+        let foreign = cursor > self.issued;
         let gap = foreign || cursor < self.dropped;
         while !foreign && self.entries.front().is_some_and(|entry| entry.sequence <= cursor) {
             self.drop_oldest();
         }
+        self.issued = self.latest;
         Batch { events: self.entries.iter().cloned().collect(), cursor: self.latest, gap }
     }
 

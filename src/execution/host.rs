@@ -8,11 +8,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
 use super::blocking;
+use super::ledger::Turns;
 use super::recorder::Recorder;
+use super::slots::Slots;
 use crate::config::{Settings, real_path};
 use crate::runtime::{self, Link, Location, Runtime};
 use crate::store::{Instance, Store, reap_instances};
@@ -42,7 +44,9 @@ pub struct Host {
     pub ports: OnceLock<Vec<u16>>,
     pub(super) sandbox: Sandbox,
     pub(super) recorder: Recorder,
-    pub(super) running_jobs: Arc<Semaphore>,
+    pub(super) running_jobs: Slots,
+    /// Only the shared daemon takes turns.
+    pub(super) turns: Option<Turns>,
     pub(super) shields: Mutex<HashMap<PathBuf, Weak<Shield>>>,
     /// Drivers and links, which a shutdown waits for.
     pub(super) tasks: TaskTracker,
@@ -80,7 +84,12 @@ impl Host {
             ports: OnceLock::new(),
             sandbox,
             recorder: Recorder::new(secrets),
-            running_jobs: Arc::new(Semaphore::new(settings.limits.running_jobs)),
+            running_jobs: Slots::new(
+                "The server",
+                settings.limits.running_jobs,
+                "running jobs (OPENCODE_MCP_MAX_RUNNING_JOBS)",
+            ),
+            turns: (mode == Mode::Shared).then(|| Turns::open(&settings.paths.state)).transpose()?,
             shields: Mutex::default(),
             tasks: TaskTracker::new(),
             runtime,
@@ -124,6 +133,11 @@ impl Host {
         self.tasks.close();
         self.tasks.wait().await;
         self.recorder.flush().await;
+        if let Some(turns) = &self.turns
+            && let Err(error) = turns.flush().await
+        {
+            tracing::error!("cannot record the last turns: {error:#}");
+        }
         let homes = self.homes();
         blocking(move || worker::clean_up(&homes)).await;
     }

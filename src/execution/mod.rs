@@ -17,6 +17,7 @@ mod precautions;
 mod recorder;
 mod registry;
 mod scope;
+mod slots;
 mod status;
 mod thread;
 

@@ -73,10 +73,12 @@ impl Driver {
     }
 }
 
-async fn patrol(thread: Arc<Thread>, claim: Arc<Claim>, link: Arc<Link>) {
+async fn patrol(thread: Arc<Thread>, claim: Arc<Claim>, mut link: Arc<Link>) {
     while link.has_processes() {
         link.gone.run_until_cancelled(tokio::time::sleep(PATROL)).await;
         thread.precautions.inspect(&claim);
+        // A worker that has taken this one's place found a patrol under way, and started none.
+        link = thread.worker().filter(|_| !link.has_processes()).unwrap_or(link);
     }
     lock(&thread.precautions.background).take();
 }

@@ -11,8 +11,10 @@ use super::claim::Claim;
 use super::{blocking, clip, lock};
 use crate::workspace::Entry;
 
-/// Long enough that a quick job is written once, short enough that `log` run by hand never misses one.
+/// Long enough that a quick job is written once.
 const BATCH_DELAY: Duration = Duration::from_millis(25);
+/// A busy database must not hold up whoever asks for the status.
+const CATCH_UP: Duration = Duration::from_secs(1);
 const SUMMARY_BYTES: usize = 400;
 
 #[derive(Clone, Debug)]
@@ -62,9 +64,18 @@ impl Recorder {
         waiting.insert(entry.job.job_id.clone(), (claim.clone(), entry));
     }
 
+    /// Writes what is waiting now, and gives that a moment to finish.
+    pub async fn catch_up(&self) {
+        let recorder = self.clone();
+        let _ = tokio::time::timeout(CATCH_UP, tokio::spawn(async move { recorder.flush().await })).await;
+    }
+
     pub async fn flush(&self) {
         let _writing = self.0.writing.lock().await;
         let mut batch: Vec<_> = std::mem::take(&mut *lock(&self.0.waiting)).into_values().collect();
+        if batch.is_empty() {
+            return;
+        }
         blocking(move || {
             batch.sort_by_key(|(claim, entry)| (Arc::as_ptr(claim), entry.time));
             for group in batch.chunk_by(|(one, _), (other, _)| Arc::ptr_eq(one, other)) {

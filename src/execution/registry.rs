@@ -105,7 +105,10 @@ impl Registry {
                 continue;
             }
             let idle = self.all_threads().filter(|thread| !thread.is_busy() && thread.worker().is_some());
-            let Some(longest_idle) = idle.max_by_key(|thread| thread.idle_for()) else { break };
+            let Some(longest_idle) = idle.max_by_key(|thread| (thread.processes().is_empty(), thread.idle_for()))
+            else {
+                break;
+            };
             longest_idle.stop_worker("its place was needed");
         }
         if self.threads.len() > MAX_THREADS {
@@ -147,7 +150,9 @@ impl Registry {
             !held.thread.is_busy() && held.thread.idle_for() >= limits.thread_idle
         });
         for thread in self.all_threads().filter(|thread| thread.worker().is_some()) {
-            if thread.idle_for() >= limits.worker_idle {
+            // The last output of a process that has ended is in the worker until it is read.
+            let unread = if thread.processes().is_empty() { Duration::ZERO } else { limits.thread_idle };
+            if thread.idle_for() >= limits.worker_idle.max(unread) {
                 thread.stop_worker("it was idle");
             }
         }

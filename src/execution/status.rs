@@ -82,8 +82,11 @@ pub struct Pending {
 }
 
 impl Engine {
+    /// It also brings the record up to date, which `notioncode log` relies on.
+    ///
     /// Measuring memory reads the page tables of every process, which takes a few milliseconds for each.
     pub async fn report(&self, with_memory: bool) -> Report {
+        self.host.recorder.catch_up().await;
         let (mut report, spares) = self.tables();
         if !with_memory {
             return report;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Map, Value};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 
 use super::claim::Claim;
@@ -15,6 +15,7 @@ use super::commit::Versions;
 use super::driver::Driver;
 use super::link::Link;
 use super::precautions::Precautions;
+use super::slots::Slots;
 use super::{Events, Host, Id, Job, Mode, Refusal, Scope, lock};
 use crate::worker::Home;
 use crate::worker::frames::Process;
@@ -23,8 +24,8 @@ pub const PROCESS_START: &str = "opencode_process_start";
 pub const PROCESS_IO: &str = "opencode_process_io";
 pub const PROCESS_STOP: &str = "opencode_process_stop";
 
-/// A burst of quick calls waits its turn; only a limit that stays reached is refused.
-const SLOT_WAIT: Duration = Duration::from_secs(3);
+/// Twice the number of processes that a thread can have.
+const PROCESS_CALLS: usize = 32;
 /// Older jobs are forgotten early when their images and PDFs take more than this.
 const RETAINED_ATTACHMENT_BYTES: usize = 48 << 20;
 const REMEMBERED_TURNS: usize = 256;
@@ -36,7 +37,9 @@ pub struct Thread {
     pub(super) home: Arc<Home>,
     pub(super) versions: Versions,
     pub(super) precautions: Precautions,
-    slots: Arc<Semaphore>,
+    slots: Slots,
+    process_reads: Slots,
+    process_stops: Slots,
     state: Mutex<State>,
 }
 
@@ -65,7 +68,13 @@ impl Thread {
             home: Arc::new(Home::create(&host.homes())?),
             versions: Versions::default(),
             precautions: Precautions::default(),
-            slots: Arc::new(Semaphore::new(host.settings.limits.jobs_per_thread)),
+            slots: Slots::new(
+                "This thread",
+                host.settings.limits.jobs_per_thread,
+                "running jobs (OPENCODE_MCP_MAX_CONCURRENT)",
+            ),
+            process_reads: Slots::new("This thread", PROCESS_CALLS, "waits for a process's output"),
+            process_stops: Slots::new("This thread", PROCESS_CALLS, "stops in progress"),
             state: Mutex::new(state),
         }))
     }
@@ -78,7 +87,10 @@ impl Thread {
         input: Map<String, Value>,
     ) -> Result<Arc<Job>, Refusal> {
         self.require_open(scope)?;
-        let slots = self.take_slots().await?;
+        let slots = self.take_slots(tool, &input).await?;
+        if let Some(turns) = &self.host.turns {
+            turns.written(scope).await?;
+        }
         let turn = self.require_open(scope)?;
         let job = Arc::new(Job::new(tool, scope.clone(), self.host.mode == Mode::Shared));
         let span = scope.span();
@@ -128,7 +140,12 @@ impl Thread {
     /// A worker is confined at its launch, so other terms need another worker.
     pub(super) fn begin(&self, claim: &Arc<Claim>, turn: Turn) {
         if !Arc::ptr_eq(&self.claim(), claim) {
-            self.stop_worker("the project was claimed on other terms");
+            let reason = "the project was claimed on other terms";
+            // One with processes is left in its place, so that the next call reports their loss.
+            match self.worker().filter(|link| link.has_processes()) {
+                Some(link) => link.stop(reason),
+                None => drop(self.stop_worker(reason)),
+            }
         }
         let mut state = lock(&self.state);
         state.claim = claim.clone();
@@ -205,21 +222,14 @@ impl Thread {
         })
     }
 
-    async fn take_slots(&self) -> Result<[OwnedSemaphorePermit; 2], Refusal> {
-        let limits = &self.host.settings.limits;
-        let take = async |slots: &Arc<Semaphore>, holder: &str, limit: usize, setting: &str| {
-            let permit = tokio::time::timeout(SLOT_WAIT, slots.clone().acquire_owned()).await;
-            permit.ok().and_then(Result::ok).ok_or_else(|| {
-                Refusal::Limit(format!(
-                    "{holder} is at its limit of {limit} running jobs ({setting}), so this call was not started. Wait \
-                     for a job or cancel one, then call again."
-                ))
-            })
-        };
-        Ok([
-            take(&self.slots, "This thread", limits.jobs_per_thread, "OPENCODE_MCP_MAX_CONCURRENT").await?,
-            take(&self.host.running_jobs, "The server", limits.running_jobs, "OPENCODE_MCP_MAX_RUNNING_JOBS").await?,
-        ])
+    /// Reading and stopping a process start no work, and may be the way out of the limit, so they do not count.
+    async fn take_slots(&self, tool: &str, input: &Map<String, Value>) -> Result<Vec<OwnedSemaphorePermit>, Refusal> {
+        let types = || input.get("input").is_some_and(|text| text != "");
+        Ok(match tool {
+            PROCESS_STOP => vec![self.process_stops.take(input).await?],
+            PROCESS_IO if !types() => vec![self.process_reads.take(input).await?],
+            _ => vec![self.slots.take(input).await?, self.host.running_jobs.take(input).await?],
+        })
     }
 
     /// The worker, and a note for the model if it takes the place of one that died.

@@ -47,13 +47,13 @@ export class Processes {
       await this.judge({ command: input }, job, terms, () => process.write(input))
     }
     await process.awaitOutput(Number(wait_seconds) * 1000, job.signal)
-    return process.report()
+    return this.report(process)
   }
 
   readonly stop: Handler = async ({ process_id }) => {
     const process = this.find(process_id)
     await process.stop()
-    return process.report()
+    return this.report(process)
   }
 
   /** Returns the note that tells the model of it. */
@@ -85,12 +85,19 @@ export class Processes {
     return process
   }
 
+  private report(process: Process): Result {
+    const result = process.report()
+    if (process.finished) this.changed()
+    return result
+  }
+
+  /** The daemon keeps this worker while the list has an entry, so an ended process stays on it until it is read. */
   private changed(): void {
     const ended = [...this.table.values()].filter((process) => !process.running)
+    ended.sort((one, other) => Number(other.finished) - Number(one.finished))
     for (const process of ended.slice(0, -MAX_ENDED)) this.table.delete(process.id)
-    this.publish(
-      Array.from(this.table.values(), ({ id, title, running }) => ({ process_id: id, command: title, running })),
-    )
+    const listed = [...this.table.values()].filter((process) => !process.finished)
+    this.publish(listed.map(({ id, title, running }) => ({ process_id: id, command: title, running })))
   }
 
   private find(id: unknown): Process {
@@ -114,9 +121,11 @@ class Process {
   readonly id = `proc_${crypto.randomUUID().replaceAll("-", "").slice(0, 16)}`
   readonly ended: Promise<void>
   running = true
+  /** Its end has been reported. */
+  finished = false
   private exit?: Exit
   private readonly unread = new ByteQueue()
-  private readonly decoder = new TextDecoder()
+  private decoder = new TextDecoder()
   private lost = 0
   private readonly waiters = new Set<() => void>()
 
@@ -162,7 +171,19 @@ class Process {
 
   /** What has happened since the last report. */
   report(): Result {
-    const output = this.decoder.decode(this.unread.take(this.unread.length), { stream: this.running })
+    let bytes = this.unread.take(this.unread.length)
+    if (this.lost) {
+      // A gap may begin and end inside a character.
+      this.decoder = new TextDecoder()
+      const partial = Math.max(
+        0,
+        bytes.subarray(0, 4).findIndex((byte) => byte >> 6 !== 0b10),
+      )
+      bytes = bytes.subarray(partial)
+      this.lost += partial
+    }
+    const output = this.decoder.decode(bytes, { stream: this.running })
+    this.finished = !this.running
     const metadata: Input = { process_id: this.id, running: this.running }
     if (this.exit) metadata.exit = this.exit.code
     if (this.exit?.signal) metadata.signal = this.exit.signal
