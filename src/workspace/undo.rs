@@ -121,6 +121,15 @@ fn reverse(newest_first: Vec<Vec<Step>>) -> Result<Vec<Step>> {
         moves.extend(step.moved_from.map(|source| (source, step.place.path)));
     }
     merged.retain(|_, step| step.has_effect());
+    // The folder would have to go before the file could come back, and a kill in between would leave neither.
+    if let Some((path, _)) = merged.keys().find(|(path, folder)| *folder && merged.contains_key(&(path.clone(), false)))
+    {
+        bail!(
+            "this turn put a folder in place of the file {}, so it cannot be undone in one step, and nothing was \
+             touched; repeat `notioncode undo` to take its jobs back one at a time",
+            path.display()
+        );
+    }
     // A move that the other changes left standing is taken back as a move.
     let mut deleted: HashSet<_> =
         merged.iter().filter(|(_, step)| step.after.is_none()).map(|(key, _)| key.clone()).collect();

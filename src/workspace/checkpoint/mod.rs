@@ -8,11 +8,13 @@ mod listing;
 mod pack;
 mod scan;
 mod take;
+mod tracked;
 
 use std::path::PathBuf;
 
 pub(super) use compact::{compact, disk_use};
 pub(super) use listing::{Item, read_listing};
+pub(super) use tracked::Tracked;
 
 use crate::store::Store;
 

@@ -22,6 +22,7 @@ use nix::fcntl::{AtFlags, OFlag};
 use nix::sys::stat::{FileStat, fstatat};
 
 use super::listing::NO_STAMP;
+use super::tracked::Tracked;
 use crate::workspace::place::{open_base, open_beneath, read_entry};
 
 /// A larger file is left out.
@@ -40,32 +41,34 @@ pub struct Node {
     pub children: Vec<Node>,
 }
 
-pub fn scan(root: &Path) -> Result<Vec<Node>> {
+pub fn scan(root: &Path, tracked: &Tracked) -> Result<Vec<Node>> {
     let scan = Scan {
+        tracked,
         started: jiff::Timestamp::now().as_nanosecond(),
         entries: AtomicUsize::new(0),
         bytes: AtomicUsize::new(0),
         spare_threads: AtomicUsize::new(thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) - 1),
     };
     let rules = inherited_rules(root);
-    scan.folder(open_base(root)?, Path::new("."), root.to_owned(), rules.iter().collect(), 0)
+    scan.folder(open_base(root)?, Path::new("."), root.to_owned(), Some(rules.iter().collect()), 0)
 }
 
-struct Scan {
+struct Scan<'a> {
+    tracked: &'a Tracked,
     started: i128,
     entries: AtomicUsize,
     bytes: AtomicUsize,
     spare_threads: AtomicUsize,
 }
 
-impl Scan {
-    /// `rules` has the outermost first.
+impl Scan<'_> {
+    /// `rules` has the outermost first. An ignored folder has none: there, only what git tracks counts.
     fn folder(
         &self,
         parent: impl AsFd,
         name: &Path,
         mut path: PathBuf,
-        rules: Vec<&Gitignore>,
+        rules: Option<Vec<&Gitignore>>,
         depth: usize,
     ) -> Result<Vec<Node>> {
         let opened = open_beneath(parent, name, OFlag::O_RDONLY | OFlag::O_DIRECTORY);
@@ -79,7 +82,8 @@ impl Scan {
         names.sort_unstable();
         let has_rules = names.iter().any(|name| matches!(name.as_bytes(), b".gitignore" | b".git"));
         let own_rules = has_rules.then(|| read_rules(&folder, &path));
-        let rules: Vec<_> = rules.into_iter().chain(&own_rules).collect();
+        let rules: Option<Vec<_>> = rules.map(|rules| rules.into_iter().chain(&own_rules).collect());
+        let ignores = |path: &Path, is_folder| rules.as_ref().is_none_or(|rules| is_ignored(rules, path, is_folder));
 
         let (mut nodes, mut bytes) = (Vec::with_capacity(names.len()), 0);
         for name in names.into_iter().filter(|name| !matches!(name.as_bytes(), b"." | b".." | b".git")) {
@@ -92,7 +96,7 @@ impl Scan {
                 _ => continue,
             };
             path.push(&name);
-            if !is_ignored(&rules, &path, is_folder) {
+            if !ignores(&path, is_folder) || self.tracked.contains(&path) {
                 bytes += status.st_size as usize;
                 nodes.push(Node { name, mode: status.st_mode, stamp, children: Vec::new() });
             }
@@ -104,8 +108,9 @@ impl Scan {
         let folder = folder.as_fd();
         let subfolders = nodes.iter_mut().filter(|node| node.mode & libc::S_IFMT == libc::S_IFDIR).collect();
         self.share(subfolders, |node| {
-            node.children =
-                self.folder(folder, Path::new(&node.name), path.join(&node.name), rules.clone(), depth + 1)?;
+            let path = path.join(&node.name);
+            let rules = rules.clone().filter(|_| !ignores(&path, true));
+            node.children = self.folder(folder, Path::new(&node.name), path, rules, depth + 1)?;
             Ok(())
         })?;
         Ok(nodes)

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::PoisonError;
 
 use anyhow::Result;
 use rusqlite::{OptionalExtension, params};
@@ -23,7 +24,9 @@ impl Workspace {
         let folder = store_of(&self.store, self.project);
         // Threads that start together would otherwise each store the whole project.
         let _alone = FolderLock::exclusive(&folder)?;
-        let (time, nodes) = (now(), scan(&self.root)?);
+        let mut tracked = self.tracked.lock().unwrap_or_else(PoisonError::into_inner);
+        tracked.refresh(&self.root);
+        let (time, nodes) = (now(), scan(&self.root, &tracked)?);
         let latest = "SELECT id, listing FROM checkpoints WHERE project = ? ORDER BY id DESC LIMIT 1";
         let last: Option<(i64, ObjectId)> =
             self.store.with(|database| database.query_row(latest, [self.project], |row| row.try_into()).optional())?;
