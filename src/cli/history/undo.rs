@@ -1,0 +1,31 @@
+//! `notioncode undo`
+
+use anyhow::Result;
+
+use super::{Project, run};
+use crate::workspace::UndoScope;
+
+/// Take back the last change by a file tool, one job, or a whole turn
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  notioncode undo\n  notioncode undo --turn --dry-run")]
+pub struct Undo {
+    /// The job to take back, which may be an undo or a restore
+    job_id: Option<String>,
+    /// Take back the job's whole turn
+    #[arg(long)]
+    turn: bool,
+    /// Show the diff and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    project: Project,
+}
+
+impl Undo {
+    pub fn run(self) -> Result<()> {
+        let history = self.project.history()?;
+        let scope = if self.turn { UndoScope::Turn } else { UndoScope::Job };
+        let reverted = history.undo(self.job_id.as_deref().map(str::trim), scope, run(self.dry_run))?;
+        self.project.report(&history, "Undid", &reverted)
+    }
+}
