@@ -1,0 +1,58 @@
+// SIGKILL in the middle of a change to many files.
+import assert from "node:assert/strict"
+import fs from "node:fs"
+import { test } from "node:test"
+import { isDeepStrictEqual } from "node:util"
+import { ALLOW_ALL, Place } from "../support/place.js"
+import { patch, serve } from "../support/servers.js"
+import { must, tree } from "./support.js"
+
+const NAMES = Array.from({ length: 300 }, (_, number) => `file${String(number).padStart(3, "0")}`)
+const CHANGE = patch(...NAMES.flatMap((name) => [`*** Update File: ${name}`, "@@", "-old", "+new"]))
+/** While files are staged, as the first is replaced, and half-way through. */
+const MOMENTS = [/^\.notioncode-/, /^file000$/, /^file100$/]
+const ATTEMPTS = 10
+
+/** Kills `child` when a name that matches appears in the project. Says whether that left the change half made. */
+async function killAt(place, moment, start, states) {
+  let child
+  const watcher = fs.watch(place.root, (_, name) => moment.test(name) && child.kill("SIGKILL"))
+  child = start()
+  await child.ended
+  watcher.close()
+  return !states.some((state) => isDeepStrictEqual(tree(place.root), state))
+}
+
+for (const action of ["commit", "undo"]) {
+  test(`a kill in mid-${action} leaves all of it or none after the next start`, async (t) => {
+    const place = new Place(t, { env: ALLOW_ALL, files: Object.fromEntries(NAMES.map((name) => [name, "old\n"])) })
+    const open = () => serve(t, { place, transport: "http" })
+    const before = tree(place.root)
+    const after = JSON.parse(JSON.stringify(before).replaceAll("old", "new"))
+    let server = await open()
+
+    // A kill can come too late, so each moment is tried until one lands inside the change.
+    for (const moment of MOMENTS) {
+      for (let attempt = 1, torn = false; !torn; attempt++) {
+        assert.ok(attempt <= ATTEMPTS, `no kill at ${moment} landed inside the change`)
+        const isMade = place.read(NAMES[0]) === "new\n"
+        if (action === "commit") {
+          if (isMade) await must(place, "undo")
+          const commit = () => {
+            server.call("apply_patch", CHANGE).catch(() => {})
+            return server.child
+          }
+          torn = await killAt(place, moment, commit, [before, after])
+          server = await open()
+        } else {
+          if (!isMade) await server.ok("apply_patch", CHANGE)
+          torn = await killAt(place, moment, () => place.start(["undo"]), [before, after])
+          await must(place, "log")
+        }
+        assert.deepEqual(tree(place.root), place.read(NAMES[0]) === "new\n" ? after : before)
+      }
+    }
+    if (place.read(NAMES[0]) === "new\n") await must(place, "undo")
+    assert.deepEqual(tree(place.root), before)
+  })
+}
