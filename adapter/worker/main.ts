@@ -50,6 +50,7 @@ async function writeCatalog(file: string): Promise<void> {
   const settings: Settings = {
     root: process.cwd(),
     files: { read: [], write: [] },
+    private: [],
     commands: [],
     sandboxed: false,
     network: false,

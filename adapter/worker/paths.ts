@@ -56,7 +56,14 @@ export function locate(settings: Settings, given: string, use: "read" | "write" 
   if (!savedOutput && !folders.some((folder) => contains(folder, real))) {
     throw outside(root, real === named ? real : `${named} leads to ${real}, which`, use === "read" ? "READ" : "WRITE")
   }
+  if (!savedOutput && isPrivate(settings, real)) {
+    throw new Error(`Permission denied: ${real} is one of notioncode's own files, which no grant covers.`)
+  }
   return { real, patterns: [...new Set([relative(root, real), relative(root, named)])] }
+}
+
+export function isPrivate(settings: Settings, path: string): boolean {
+  return settings.private.some((folder) => contains(folder, path))
 }
 
 export function outside(root: string, subject: string, grant: string): Error {

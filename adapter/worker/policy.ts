@@ -17,6 +17,7 @@ const PERMANENT: Rules = { external_directory: "deny", task: "deny", question: "
 
 export class Policy {
   private readonly rules: Rule[]
+  private readonly byPermission = new Map<string, Rule[]>()
 
   constructor(rules: Rules[]) {
     this.rules = Permission.merge(...[DEFAULTS, ...rules, PERMANENT].map((layer) => Permission.fromConfig(layer)))
@@ -29,9 +30,10 @@ export class Policy {
    * allows it.
    */
   asks(permission: string, patterns: string[], opaque?: string): boolean {
-    const verdicts = patterns.map((pattern) => Permission.evaluate(permission, pattern, this.rules))
+    const rules = this.concerning(permission)
+    const verdicts = patterns.map((pattern) => Permission.evaluate(permission, pattern, rules))
     if (opaque !== undefined) {
-      const strict = this.rules.filter(({ action, pattern }) => action !== "allow" || [opaque, "*"].includes(pattern))
+      const strict = rules.filter(({ action, pattern }) => action !== "allow" || [opaque, "*"].includes(pattern))
       verdicts.push(Permission.evaluate(permission, opaque, strict))
     }
     const denial = verdicts.find((rule) => rule.action === "deny")
@@ -45,6 +47,15 @@ export class Policy {
   }
 
   action(permission: string, pattern: string): Action {
-    return Permission.evaluate(permission, pattern, this.rules).action
+    return Permission.evaluate(permission, pattern, this.concerning(permission)).action
+  }
+
+  /** Upstream compiles a regular expression for each rule that it tries, so it is given only those that can match. */
+  private concerning(permission: string): Rule[] {
+    const names = (rule: Rule) =>
+      Permission.evaluate(permission, "", [{ ...rule, pattern: "*", action: "deny" }]).action === "deny"
+    const rules = this.byPermission.get(permission) ?? this.rules.filter(names)
+    this.byPermission.set(permission, rules)
+    return rules
   }
 }

@@ -24,6 +24,8 @@ export interface Settings {
   root: string
   /** Folders beside the root that file tools may use. */
   files: Areas
+  /** Our state and config, which no grant covers. */
+  private: string[]
   /** Everything that commands may reach. */
   commands: string[]
   sandboxed: boolean

@@ -3,6 +3,7 @@
 import { requireAttachable } from "./attachments.ts"
 import { contentOf } from "./fetch/content.ts"
 import { type Download, download } from "./fetch/download.ts"
+import { beginning } from "./files/beginning.ts"
 import type { Handler, Job } from "./job.ts"
 import { type NativeTool, Upstream } from "./native.ts"
 import type { Part } from "./parts.ts"
@@ -13,6 +14,8 @@ const DEFAULT_TIMEOUT_SECONDS = 30
 const MAX_TIMEOUT_SECONDS = 120
 /** Converting to Markdown takes time and memory in proportion to a page's tags times its length. */
 const MAX_MARKDOWN_WORK = 2e9
+
+const PREVIEW_BYTES = 32 * 1024
 
 class TooLargeForMarkdown extends Error {}
 
@@ -38,6 +41,14 @@ function guardFetch(tool: NativeTool): Handler {
   }
 }
 
+/** Upstream truncates by whole lines, so of minified HTML or JSON it would show nothing. */
+function withPreview(result: Result): Result {
+  const { outputPath } = result.metadata
+  const notice = result.output.lastIndexOf("\n\n...")
+  if (typeof outputPath !== "string" || notice >= PREVIEW_BYTES / 2) return result
+  return { ...result, output: beginning(outputPath, PREVIEW_BYTES).text + result.output.slice(notice) }
+}
+
 /** One download, which the tool may convert twice. */
 class Fetching {
   private downloaded?: Promise<Download>
@@ -55,7 +66,7 @@ class Fetching {
     const input = { ...this.input, ...(format ? { format } : {}), ...(valid ? { timeout: MAX_TIMEOUT_SECONDS } : {}) }
     const fetch = (url: URL, init: RequestInit) => this.respond(url, init, (format ?? "markdown") === "markdown")
     const result = await this.tool.run(input, this.job, { ask, references: { [FetchHttpClient.Fetch.key]: fetch } })
-    if (!this.pdf) return result
+    if (!this.pdf) return withPreview(result)
     const url = `data:application/pdf;base64,${this.pdf.toString("base64")}`
     return { ...result, output: "PDF fetched successfully", attachments: [{ mime: "application/pdf", url }] }
   }

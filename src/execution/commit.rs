@@ -78,6 +78,10 @@ impl Driver {
     pub(super) async fn commit(&mut self, commit: Commit, contents: Bytes) -> Result<Value> {
         ensure!(!self.commits.saved, "a job commits only once");
         let paths: Vec<_> = commit.files.iter().map(|file| file.path.clone()).collect();
+        let is_ours = |path: &&PathBuf| self.thread.host.sandbox.private.iter().any(|folder| path.starts_with(folder));
+        if let Some(path) = paths.iter().find(is_ours) {
+            bail!("{} is one of notioncode's own files, which no grant covers.", path.display());
+        }
         let written = split(&commit.files, contents)?;
         let change = match self.prepare(commit.files, &written).await {
             Err(CommitError::Moved(path)) => return self.compute_again(&paths, path).await,
@@ -99,12 +103,13 @@ impl Driver {
                 bail!("Refused as stale: {} changed while this awaited approval. Read it again first.", path.display())
             }
             Err(CommitError::Moved(path)) => return self.compute_again(&paths, path).await,
-            outcome => {
-                self.commits.release();
-                outcome?;
-            }
+            outcome => outcome?,
         }
         self.commits.saved = true;
+        // A formatter rewrites the whole file, so no other change may land until it has finished.
+        if self.thread.host.settings.formatter == false {
+            self.commits.release();
+        }
 
         // The thread now knows each file that it knew before the change, and any that it wrote whole over a read one.
         for ((path, bytes), current) in paths.into_iter().zip(written).zip(current) {
@@ -123,7 +128,9 @@ impl Driver {
     pub(super) async fn amend(&mut self, paths: Vec<PathBuf>) -> Result<()> {
         ensure!(self.commits.saved, "nothing was committed");
         let (claim, thread, job) = (self.claim.clone(), self.thread.clone(), self.job.reference());
+        let held = self.commits.lock.take();
         blocking(move || {
+            let _held = held;
             for (path, bytes) in claim.workspace.amend(&job, &paths)? {
                 if thread.versions.knows(&path) {
                     thread.versions.remember(path, version_of(&bytes));

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::budget::{self, ENVELOPE_BYTES};
@@ -15,6 +15,7 @@ use super::claim::Claim;
 use super::commit::Commits;
 use super::job::{Progress, Question, Stop};
 use super::link::{Link, Route};
+use super::slots::Places;
 use super::{Event, EventKind, Events, Id, Job, JobStatus, JobView, PermissionRequest, Reply, Thread, clip, lock};
 use crate::config::Approver;
 use crate::worker::Mark;
@@ -36,6 +37,7 @@ pub(super) struct Driver {
     /// Set once a command may have started.
     pub command: Option<Mark>,
     events: Option<Arc<Events>>,
+    places: Option<Places>,
     summary: String,
     approver: Option<Approver>,
 }
@@ -54,12 +56,25 @@ impl Driver {
         link.send(&ToWorker::Call { job: &job.id, tool: &job.view.borrow().tool, input: &input });
         let summary = thread.host.recorder.summary(&input);
         let (claim, notes, commits) = (thread.claim(), Vec::from_iter(note), Commits::default());
-        let driver = Self { thread, claim, job, route, notes, commits, command: None, events, summary, approver: None };
+        let driver = Self {
+            thread,
+            claim,
+            job,
+            route,
+            notes,
+            commits,
+            command: None,
+            events,
+            places: None,
+            summary,
+            approver: None,
+        };
         driver.announce(EventKind::Start, Some(input.into()));
         driver
     }
 
-    pub async fn run(mut self, slots: Vec<OwnedSemaphorePermit>) {
+    pub async fn run(mut self, places: Places) {
+        self.places = Some(places);
         let (job, link) = (self.job.clone(), self.route.link.clone());
         let job_timeout = self.thread.host.settings.limits.job_timeout;
         let deadline = async {
@@ -76,7 +91,7 @@ impl Driver {
             let error = format!("The job did not finish: {cause}. It was not retried, and may have had some effect.");
             (Done { error: Some(error), ..Done::default() }, usize::MAX)
         });
-        drop(slots);
+        self.places = None;
         self.settle(done.0, done.1);
     }
 
@@ -154,12 +169,20 @@ impl Driver {
             view.status = JobStatus::AwaitingPermission;
             view.permission = Some(Arc::new(PermissionRequest { id, permission, patterns, metadata }));
         });
+        // Requests that nobody answers must not keep other threads from working.
+        let yielded = self.places.as_mut().and_then(|places| places.in_server.take()).is_some();
         let answered = self.unless_stopped(answered).await;
         lock(&self.job.question).take();
         self.update(|view| (view.status, view.permission) = (JobStatus::Running, None));
         match answered?.context("The job was stopped.")? {
             (Reply::Once, by) => self.approver = Some(by),
             (Reply::Reject, _) => bail!("Permission was rejected, so nothing was done. Do not ask for the same again."),
+        }
+        if yielded {
+            let slot = self.unless_stopped(self.thread.host.running_jobs.take_again()).await?;
+            if let Some(places) = &mut self.places {
+                places.in_server = slot;
+            }
         }
         Ok(())
     }

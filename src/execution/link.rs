@@ -209,6 +209,7 @@ fn start_frame(host: &Host, claim: &Claim, home: &Home, runtime: &Runtime) -> Re
     let settings = WorkerSettings {
         root: claim.root(),
         files: Areas { read: &settings.access.read, write: &super::commit::writable_beside_root(host, home) },
+        private: &host.sandbox.private,
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
         sandboxed: settings.access.sandbox,
         network: settings.access.network,

@@ -26,6 +26,13 @@ pub(super) struct Slots {
     kind: &'static str,
 }
 
+/// The places that one job takes up.
+#[derive(Debug)]
+pub(super) struct Places {
+    pub _in_thread: OwnedSemaphorePermit,
+    pub in_server: Option<OwnedSemaphorePermit>,
+}
+
 impl Slots {
     /// The words complete "`holder` is at its limit of `limit` `kind`".
     pub fn new(holder: &'static str, limit: usize, kind: &'static str) -> Self {
@@ -40,6 +47,11 @@ impl Slots {
         let _place = self.queue.try_acquire_many(bytes as u32).map_err(|_| self.full())?;
         let slot = tokio::time::timeout(WAIT, self.running.clone().acquire_owned()).await;
         slot.ok().and_then(Result::ok).ok_or_else(|| self.full())
+    }
+
+    /// For a job that was admitted, and gave up its slot while it waited for something else.
+    pub async fn take_again(&self) -> Option<OwnedSemaphorePermit> {
+        self.running.clone().acquire_owned().await.ok()
     }
 
     fn full(&self) -> Refusal {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Map, Value};
-use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 
 use super::claim::Claim;
@@ -15,7 +14,7 @@ use super::commit::Versions;
 use super::driver::Driver;
 use super::link::Link;
 use super::precautions::Precautions;
-use super::slots::Slots;
+use super::slots::{Places, Slots};
 use super::{Events, Host, Id, Job, Mode, Refusal, Scope, lock};
 use crate::worker::Home;
 use crate::worker::frames::Process;
@@ -223,13 +222,14 @@ impl Thread {
     }
 
     /// Reading and stopping a process start no work, and may be the way out of the limit, so they do not count.
-    async fn take_slots(&self, tool: &str, input: &Map<String, Value>) -> Result<Vec<OwnedSemaphorePermit>, Refusal> {
+    async fn take_slots(&self, tool: &str, input: &Map<String, Value>) -> Result<Places, Refusal> {
         let types = || input.get("input").is_some_and(|text| text != "");
-        Ok(match tool {
-            PROCESS_STOP => vec![self.process_stops.take(input).await?],
-            PROCESS_IO if !types() => vec![self.process_reads.take(input).await?],
-            _ => vec![self.slots.take(input).await?, self.host.running_jobs.take(input).await?],
-        })
+        let (_in_thread, in_server) = match tool {
+            PROCESS_STOP => (self.process_stops.take(input).await?, None),
+            PROCESS_IO if !types() => (self.process_reads.take(input).await?, None),
+            _ => (self.slots.take(input).await?, Some(self.host.running_jobs.take(input).await?)),
+        };
+        Ok(Places { _in_thread, in_server })
     }
 
     /// The worker, and a note for the model if it takes the place of one that died.

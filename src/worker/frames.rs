@@ -45,6 +45,7 @@ pub enum ToWorker<'a> {
 pub struct WorkerSettings<'a> {
     pub root: &'a Path,
     pub files: Areas<'a>,
+    pub private: &'a [PathBuf],
     pub commands: Vec<String>,
     pub sandboxed: bool,
     pub network: bool,

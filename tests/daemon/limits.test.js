@@ -52,6 +52,15 @@ describe("limits", { concurrency: 2 }, () => {
     assert.deepEqual([workers, spares, place.exists("no")], [2, 0, false])
   })
 
+  test("requests that nobody answers do not keep other threads from working", async (t) => {
+    const daemon = await startDaemon(t, { env: settings({ MAX_RUNNING_JOBS: 1 }) })
+    const owner = await daemon.claim({ permissions: {} })
+    const [asking, other] = [await daemon.begin(owner), await daemon.begin(owner)]
+    const job = await asking.asks("bash", { command: "echo ran" }, "bash")
+    await other.ok("glob", { pattern: "*" })
+    assert.equal((await asking.reply(job)).text, "ran\n")
+  })
+
   test("a parked worker's thread keeps its state and its place, and an idle thread is forgotten", async (t) => {
     const env = settings({ WORKER_IDLE_SECONDS: 1, THREAD_IDLE_SECONDS: 2, MAX_THREADS: 1 })
     const daemon = await startDaemon(t, { env, files: { "a.txt": "old\n" } })

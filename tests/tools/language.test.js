@@ -34,6 +34,18 @@ describe("language tools", { concurrency: 3 }, () => {
     assert.equal(server.place.read("a.js"), "let a = 1;\n")
   })
 
+  test("a slow formatter does not overwrite a parallel change", async (t) => {
+    const slow = forText("sh", "-c", 'text=$(cat "$0"); sleep 0.2; echo "$text" > "$0"', "$FILE")
+    const server = await serve(t, {
+      files: { "a.txt": "a\nb\nc\n" },
+      env: { ...ALLOW_ALL, OPENCODE_MCP_FORMATTER: slow },
+    })
+    await Promise.all(
+      [..."abc"].map((old) => server.ok("edit", { filePath: "a.txt", oldString: old, newString: old.toUpperCase() })),
+    )
+    assert.equal(server.place.read("a.txt"), "A\nB\nC\n")
+  })
+
   test("a missing language server fails its job with the cause, and the worker lives", async (t) => {
     const server = await serve(t, {
       files: { "a.txt": "a" },

@@ -151,6 +151,7 @@ test("odd responses to webfetch", async (t) => {
     "/endless": forever(Buffer.alloc(1e6, "a"), 5),
     "/drip": forever("a", 100),
     "/large": ["text/html", "<p>some <b>words</b></p>\n".repeat(42000)],
+    "/minified": ["application/json", JSON.stringify(Array(20000).fill("é1"))],
     "/deep": ["text/html", `${"<div>".repeat(15000)}deep`],
   })
   const server = await serve(t, { env: ALLOW_ALL })
@@ -163,6 +164,7 @@ test("odd responses to webfetch", async (t) => {
   await server.fails("webfetch", { url: `${site.url}/drip`, timeout: 1 }, /timed out after 1 s/)
   assert.match((await fetched("/deep")).text, /^deep/)
 
+  assert.match((await fetched("/minified")).text, /^\["é1",.{20000,}\n\n\.\.\.\d+ bytes truncated/)
   const large = await fetched("/large")
   assert.match(large.text, /^some words\n.*plain text\.$/s)
   assert.equal(site.requests.filter(({ url }) => url === "/large").length, 1)

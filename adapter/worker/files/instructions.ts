@@ -1,9 +1,10 @@
 /** The nested `AGENTS.md` files that `read` appends: inside the root only, bounded, and once per thread. */
-import { closeSync, existsSync, openSync, readSync, statSync, writeFileSync } from "node:fs"
+import { existsSync, statSync, writeFileSync } from "node:fs"
 import { homedir } from "node:os"
 import { dirname, join, relative } from "node:path"
 import type { Job } from "../job.ts"
 import { contains, realPath } from "../paths.ts"
+import { beginning } from "./beginning.ts"
 
 export const INSTRUCTIONS = "@opencode/Instruction"
 
@@ -33,16 +34,4 @@ function firstTime(path: string): boolean {
   if (existsSync(marker)) return false
   writeFileSync(marker, "")
   return true
-}
-
-function beginning(path: string, most: number): { text: string; cut: boolean } {
-  const descriptor = openSync(path, "r")
-  try {
-    const buffer = Buffer.allocUnsafe(most + 1)
-    const length = readSync(descriptor, buffer)
-    const cut = length > most
-    return { text: new TextDecoder().decode(buffer.subarray(0, Math.min(length, most)), { stream: cut }), cut }
-  } finally {
-    closeSync(descriptor)
-  }
 }

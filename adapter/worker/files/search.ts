@@ -6,7 +6,7 @@ import { statSync } from "node:fs"
 import { basename, join, relative } from "node:path"
 import type { Handler, Job } from "../job.ts"
 import { FILE_SYSTEM, type NativeTool } from "../native.ts"
-import { askInScope, judgeReading, locate, requireRegular } from "../paths.ts"
+import { askInScope, isPrivate, judgeReading, locate, requireRegular } from "../paths.ts"
 import { Effect } from "../upstream.js"
 import { stat } from "./read.ts"
 
@@ -66,8 +66,7 @@ async function grep(query: Query, file: string | undefined, job: Job) {
   const rest = await ripgrep(options, /([^\0]*)\0(\d+):([^\n]*\n)/y, query, job, ([, name = "", line, text = ""]) => {
     const path = name.replace(BINARY_REMARKS, "")
     if (!readable.has(path)) {
-      const pattern = relative(job.settings.root, join(query.cwd, path))
-      readable.set(path, file !== undefined || job.policy.action("read", pattern) === "allow")
+      readable.set(path, file !== undefined || mayShow(join(query.cwd, path), job))
     }
     if (readable.get(path)) found.push({ entry: { path }, line: Number(line), text })
     else skipped++
@@ -77,6 +76,10 @@ async function grep(query: Query, file: string | undefined, job: Job) {
     job.notes.push(`Skipped ${skipped} match(es) in files that need read permission. Use read to ask for it.`)
   if (file !== undefined && BINARY_REMARKS.test(rest)) job.notes.push("The file is binary, and has a match.")
   return found
+}
+
+function mayShow(path: string, { settings, policy }: Job): boolean {
+  return !isPrivate(settings, path) && policy.action("read", relative(settings.root, path)) === "allow"
 }
 
 /** Hands each record to `take` until it returns false. Returns the output that was no record. */
