@@ -40,10 +40,7 @@ impl Bearer {
             private_dir(state_dir)?;
             let _making = lock_file(&state_dir.join("state.lock"))?;
             if !path.exists() {
-                write_private(
-                    &path,
-                    [uuid::Uuid::new_v4(), uuid::Uuid::new_v4()].map(|half| half.simple().to_string()).concat(),
-                )?;
+                write_private(&path, super::new_secret())?;
             }
         }
         let token = config::token(config::read_text(&path)?.unwrap_or_default().trim());

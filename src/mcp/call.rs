@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::http::JsonOnly;
+use super::reader::{Reader, ReaderJobs};
 use super::tools::{IDS, INFO, JOB_CANCEL, JOB_LIST, JOB_RESULT, PENDING, REPLY};
 use super::{Toolbox, reply};
 use crate::config::{Approver, Limits, MAX_WAIT_SECONDS};
@@ -30,6 +31,8 @@ struct Call<'a> {
     scope: Scope,
     arguments: Arguments,
     limits: &'a Limits,
+    reader: Option<&'a Reader>,
+    reader_jobs: &'a ReaderJobs,
     context: &'a RequestContext<RoleServer>,
 }
 
@@ -50,10 +53,17 @@ pub async fn call(
             names.join(", ")
         )));
     }
+    let (reader, reader_jobs) = (Reader::of(context), &*toolbox.reader_jobs);
+    if reader.is_some() && !Reader::may_use(name) {
+        return Err(Refusal::Invalid(format!(
+            "{name} needs the scope tools:execute, and this client has only tools:read. Ask the user to connect it again."
+        )));
+    }
     let mut arguments = Arguments::new(arguments);
     let scope = toolbox.fixed.clone().map_or_else(|| arguments.scope(), Ok)?;
     let limits = &toolbox.engine.host.settings.limits;
-    let mut call = Call { thread: toolbox.engine.thread(&scope)?, scope, arguments, limits, context };
+    let mut call =
+        Call { thread: toolbox.engine.thread(&scope)?, scope, arguments, limits, reader, reader_jobs, context };
     match name {
         INFO => {
             let directory = call.thread.root();
@@ -61,7 +71,7 @@ pub async fn call(
                 json!({"upstream": pin(), "directory": directory, "tools": catalog.native, "llm_delegation": false});
             Ok(reply::data(info, limits.reply_bytes))
         }
-        JOB_LIST => Ok(reply::jobs(&call.thread.jobs(&call.scope), &call.thread.processes(), limits.reply_bytes)),
+        JOB_LIST => Ok(call.job_list()),
         PENDING => Ok(reply::requests(&call.thread.jobs(&call.scope), limits.reply_bytes)),
         JOB_RESULT => call.job_result().await,
         JOB_CANCEL => call.job_cancel().await,
@@ -74,24 +84,31 @@ pub async fn call(
                 call.arguments.native()?
             };
             let job = call.run(name, input, limits.wait).await?;
-            Ok(reply::job(&job, limits.reply_bytes))
+            Ok(call.reply(&job))
         }
     }
 }
 
 impl Call<'_> {
+    fn job_list(&self) -> CallToolResult {
+        let mut jobs = self.thread.jobs(&self.scope);
+        jobs.retain(|job| self.may_see(job));
+        let processes = if self.reader.is_some() { Vec::new() } else { self.thread.processes() };
+        reply::jobs(&jobs, &processes, self.limits.reply_bytes)
+    }
+
     async fn job_result(&mut self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
         let limit = self.arguments.wait()?.unwrap_or(self.limits.wait);
-        self.wait(&job, limit, job.approver() == Some(Approver::Operator)).await;
-        Ok(reply::job(&job, self.limits.reply_bytes))
+        self.wait(&job, limit, self.approver(&job) == Some(Approver::Operator)).await;
+        Ok(self.reply(&job))
     }
 
     async fn job_cancel(&mut self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
         job.cancel("the client asked for it");
         job.settled(STOP_WAIT).await;
-        Ok(reply::job(&job, self.limits.reply_bytes))
+        Ok(self.reply(&job))
     }
 
     async fn permission_reply(&mut self) -> Result<CallToolResult, Refusal> {
@@ -101,7 +118,7 @@ impl Call<'_> {
         job.reply(&id, answer, Approver::Client)?;
         let _ = changes.wait_for(|view| view.permission.as_ref().is_none_or(|request| *request.id != id)).await;
         self.wait(&job, self.limits.wait, false).await;
-        Ok(reply::job(&job, self.limits.reply_bytes))
+        Ok(self.reply(&job))
     }
 
     async fn process(&mut self, name: &str) -> Result<CallToolResult, Refusal> {
@@ -124,13 +141,16 @@ impl Call<'_> {
         let Value::Object(input) = input else { unreachable!("both are objects") };
         let job = self.run(name, Arguments::new(input).0, limit).await?;
         let reply = if name == PROCESS_START { reply::job } else { reply::process };
-        Ok(reply(&job, self.limits.reply_bytes))
+        Ok(reply(&job, self.approver(&job), self.limits.reply_bytes))
     }
 
     async fn run(&self, tool: &str, input: JsonObject, limit: Duration) -> Result<Arc<Job>, Refusal> {
         // Over HTTP the token also fires when a connection drops, which must not touch the job.
         let is_withdrawn = || self.context.ct.is_cancelled() && self.context.extensions.get::<Parts>().is_none();
         let job = self.thread.start(&self.scope, tool, input).await?;
+        if let Some(reader) = self.reader {
+            self.reader_jobs.add(reader, &job);
+        }
         self.wait(&job, limit, false).await;
         if is_withdrawn() {
             job.cancel("the client withdrew the call");
@@ -171,7 +191,22 @@ impl Call<'_> {
     }
 
     fn named_job(&mut self) -> Result<Arc<Job>, Refusal> {
-        self.thread.job(&self.scope, &self.arguments.required::<String>("job_id")?)
+        let job = self.thread.job(&self.scope, &self.arguments.required::<String>("job_id")?)?;
+        let advice = "With only tools:read, a client sees no jobs but its own.";
+        self.may_see(&job).then_some(job).ok_or_else(|| Refusal::Unknown(advice.to_owned()))
+    }
+
+    fn may_see(&self, job: &Arc<Job>) -> bool {
+        self.reader.is_none_or(|reader| self.reader_jobs.has(reader, job))
+    }
+
+    /// A reader cannot answer, so its requests are always for the user.
+    fn approver(&self, job: &Job) -> Option<Approver> {
+        job.approver().map(|approver| if self.reader.is_some() { Approver::Operator } else { approver })
+    }
+
+    fn reply(&self, job: &Job) -> CallToolResult {
+        reply::job(job, self.approver(job), self.limits.reply_bytes)
     }
 }
 

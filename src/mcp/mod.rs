@@ -1,14 +1,18 @@
 //! Serves the tools as MCP, with no session state. `rmcp`'s types stop here.
 
+mod batch;
 mod call;
 mod http;
+mod oauth;
+mod reader;
 mod reply;
+mod site;
 mod stdio;
 mod tools;
 
 use std::sync::Arc;
 
-pub use http::router;
+pub use http::{CHALLENGE_HEADER, PROOF_HEADER, router};
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, ErrorCode, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -19,6 +23,7 @@ use serde_json::{Value, json};
 pub use stdio::serve_stdio;
 use tokio::sync::OnceCell;
 
+use self::reader::{Reader, ReaderJobs};
 use self::tools::Catalog;
 use crate::config::VERSION;
 use crate::execution::{Engine, Scope};
@@ -32,11 +37,12 @@ pub struct Toolbox {
     /// In standalone mode, the scope of every call.
     fixed: Option<Scope>,
     catalog: Arc<OnceCell<Catalog>>,
+    reader_jobs: Arc<ReaderJobs>,
 }
 
 impl Toolbox {
     pub fn new(engine: Arc<Engine>, fixed: Option<Scope>) -> Self {
-        Self { engine, fixed, catalog: Arc::default() }
+        Self { engine, fixed, catalog: Arc::default(), reader_jobs: Arc::default() }
     }
 
     /// Waits for the runtime if it is still being installed.
@@ -64,10 +70,11 @@ impl ServerHandler for Toolbox {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let catalog = self.catalog().await.map_err(|error| ErrorData::internal_error(format!("{error:#}"), None))?;
-        let list = ListToolsResult::with_all_items(catalog.tools.clone());
+        let tools = catalog.tools.iter().filter(|tool| Reader::of(&context).is_none() || Reader::may_use(&tool.name));
+        let list = ListToolsResult::with_all_items(tools.cloned().collect());
         Ok(ListToolsResult { ttl_ms: Some(LIST_LIFE_MS), cache_scope: Some(CacheScope::Private), ..list })
     }
 

@@ -30,20 +30,21 @@ pub fn data(mut value: Value, budget: usize) -> CallToolResult {
     result(value.to_string(), value, false, budget)
 }
 
-pub fn job(job: &Job, budget: usize) -> CallToolResult {
+/// `approver` is who can answer its request, as far as this caller is concerned.
+pub fn job(job: &Job, approver: Option<Approver>, budget: usize) -> CallToolResult {
     let view = job.view();
     let is_error = matches!(view.status, JobStatus::Failed | JobStatus::Cancelled);
-    let mut reply = result(text(&view, job.approver(), budget), json!(view), is_error, budget);
+    let mut reply = result(text(&view, approver, budget), json!(view), is_error, budget);
     let attachments = view.result.iter().flat_map(|result| &result.attachments).enumerate();
     reply.content.extend(attachments.filter_map(|(index, attachment)| content(attachment, &view.job_id, index)));
     reply
 }
 
 /// A process's output and state; or the job, if that is not all there is to say.
-pub fn process(process_job: &Job, budget: usize) -> CallToolResult {
+pub fn process(process_job: &Job, approver: Option<Approver>, budget: usize) -> CallToolResult {
     let view = process_job.view();
     let Some(report) = view.result.as_ref().filter(|_| view.status == JobStatus::Completed) else {
-        return job(process_job, budget);
+        return job(process_job, approver, budget);
     };
     let mut structured = report.metadata.as_object().cloned().unwrap_or_default();
     structured.insert("output".to_owned(), report.output.clone().into());

@@ -1,6 +1,7 @@
 //! MCP on standard input and output. `rmcp`'s own transport answers neither broken JSON nor most oversized requests,
 //! which leaves the client waiting.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -22,6 +23,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::Mutex;
 use tokio_util::codec::{Decoder, FramedRead};
 
+use super::batch::{self, Batches};
 use super::{Toolbox, protocol_error, too_large};
 
 /// Clients put the id near one end of a request, so both ends of an oversized one are kept.
@@ -38,7 +40,8 @@ pub async fn serve_stdio(toolbox: Toolbox) -> Result<()> {
         None => Box::pin(tokio::io::stdout()),
     };
     let lines = Lines { limit: toolbox.engine.host.settings.limits.request_bytes, searched: 0, discarded_start: None };
-    let transport = Stdio { input: FramedRead::new(input, lines), output: Arc::new(Mutex::new(output)) };
+    let (input, output) = (FramedRead::new(input, lines), Arc::new(Mutex::new(output)));
+    let transport = Stdio { input, output, unread: VecDeque::new(), batches: Batches::default() };
     match toolbox.serve(transport).await {
         Ok(service) => Ok(service.waiting().await.map(drop)?),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
@@ -62,13 +65,38 @@ type Output = Pin<Box<dyn AsyncWrite + Send>>;
 struct Stdio {
     input: FramedRead<Pin<Box<dyn AsyncRead + Send>>, Lines>,
     output: Arc<Mutex<Output>>,
+    /// The messages of the last line that `rmcp` has not taken yet.
+    unread: VecDeque<ClientJsonRpcMessage>,
+    batches: Batches,
 }
 
 impl Stdio {
-    fn write(&self, message: serde_json::Result<Vec<u8>>) -> impl Future<Output = io::Result<()>> + use<> {
+    /// Queues the line's messages, and returns any answer that is due at once.
+    fn accept(&mut self, line: &[u8]) -> Option<Value> {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+        match batch::split(line) {
+            None => parse(line).map(|message| self.unread.extend(message)).err(),
+            Some(Err(error)) => Some(error),
+            Some(Ok(messages)) => {
+                let errors =
+                    messages.iter().map(|text| parse(text.as_bytes()).map(|message| self.unread.extend(message)));
+                let errors = errors.filter_map(Result::err).collect();
+                self.batches.open(&self.unread, errors)
+            }
+        }
+    }
+
+    /// In a task of its own, because `rmcp` may drop `receive` at any await.
+    fn answer(&self, answer: Option<Value>) {
+        if let Some(answer) = answer {
+            tokio::spawn(self.write(Some(serde_json::to_vec(&answer))));
+        }
+    }
+
+    fn write(&self, message: Option<serde_json::Result<Vec<u8>>>) -> impl Future<Output = io::Result<()>> + use<> {
         let output = self.output.clone();
         async move {
-            let mut line = message?;
+            let Some(mut line) = message.transpose()? else { return Ok(()) };
             line.push(b'\n');
             let mut output = output.lock().await;
             output.write_all(&line).await?;
@@ -81,21 +109,25 @@ impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
 
     fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        self.write(serde_json::to_vec(&message))
+        let line = match self.batches.collect(&message) {
+            Some(replies) => replies.map(|replies| serde_json::to_vec(&replies)),
+            None => Some(serde_json::to_vec(&message)),
+        };
+        self.write(line)
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
         loop {
-            let error = match self.input.next().await?.ok()? {
-                Line::Whole(line) => match parse(&line) {
-                    Ok(Some(message)) => return Some(message),
-                    Ok(None) => continue,
-                    Err(error) => error,
-                },
-                Line::Oversized { id } => too_large(id, self.input.decoder().limit),
+            if let Some(message) = self.unread.pop_front() {
+                let replies = self.batches.withdraw(&message);
+                self.answer(replies);
+                return Some(message);
+            }
+            let answer = match self.input.next().await?.ok()? {
+                Line::Whole(line) => self.accept(&line),
+                Line::Oversized { id } => Some(too_large(id, self.input.decoder().limit)),
             };
-            // In a task of its own, because `rmcp` may drop this future at any await.
-            tokio::spawn(self.write(serde_json::to_vec(&error)));
+            self.answer(answer);
         }
     }
 
@@ -106,7 +138,6 @@ impl Transport<RoleServer> for Stdio {
 
 /// Nothing for what needs no answer: a blank line, a response (we never ask), or a notification of the wrong shape.
 fn parse(line: &[u8]) -> Result<Option<ClientJsonRpcMessage>, Value> {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
     match serde_json::from_slice(line) {
         Ok(message @ (JsonRpcMessage::Request(_) | JsonRpcMessage::Notification(_))) => return Ok(Some(message)),
         Ok(_) => return Ok(None),

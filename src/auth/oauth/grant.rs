@@ -1,0 +1,173 @@
+//! Grants and their tokens. A grant has one access token and one refresh token at a time.
+
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension};
+use serde::Serialize;
+
+use super::{Authority, Client, Error, Result, Scope, new_id, request};
+use crate::auth::{hash, new_secret};
+
+/// Each request looks its token up, so revocation does not wait for this.
+pub(super) const ACCESS_SECONDS: i64 = 8 * 3600;
+/// A grant ends when it has not been refreshed for this long.
+pub(super) const IDLE_SECONDS: i64 = 90 * 86400;
+const MAX_GRANTS: u32 = 256;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Grant {
+    pub id: String,
+    pub client_name: String,
+    pub redirect_uri: String,
+    pub audience: String,
+    pub scope: Scope,
+    pub created_at: Timestamp,
+    pub renewed_at: Timestamp,
+}
+
+#[derive(Serialize)]
+pub struct Tokens {
+    pub(super) access_token: String,
+    token_type: &'static str,
+    expires_in: i64,
+    pub(super) refresh_token: String,
+    scope: Scope,
+}
+
+impl Authority {
+    /// A code that comes a second time has leaked, so its grant ends.
+    pub fn redeem(
+        &self,
+        client: &Client,
+        audience: &str,
+        code: &str,
+        verifier: &str,
+        redirect_uri: Option<&str>,
+    ) -> Result<Tokens> {
+        let invalid = Error::new("invalid_grant", "The code is wrong, used or expired, or its verifier is wrong.");
+        self.store.with(|database| {
+            let transaction = database.transaction()?;
+            let query = "SELECT * FROM oauth_requests WHERE code_hash = ? AND approved AND expires > ?";
+            let read = |row: &rusqlite::Row| Ok((request::read(row)?, row.get::<_, Option<String>>("grant_id")?));
+            let found = transaction.query_row(query, (hash(code), self.now), read).optional()?;
+            let Some((request::Request { id, terms }, used)) = found.filter(|(request::Request { terms, .. }, _)| {
+                (&*terms.client_id, &*terms.audience, &terms.challenge) == (&client.id, audience, &hash(verifier))
+                    && redirect_uri.is_none_or(|uri| uri == terms.redirect_uri)
+            }) else {
+                return Ok(Err(invalid));
+            };
+            let ended = "DELETE FROM oauth_grants WHERE id = ? OR renewed <= ?";
+            transaction.execute(ended, (&used, self.now - IDLE_SECONDS))?;
+            if used.is_some() {
+                return transaction.commit().map(|()| Err(invalid));
+            }
+            let (grant_id, family) = (new_id("grant"), new_secret());
+            let added = transaction.execute(
+                "INSERT INTO oauth_grants SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, NULL, NULL, ?8, ?8
+                 WHERE (SELECT count(*) FROM oauth_grants) < ?9",
+                (
+                    &grant_id,
+                    terms.client_id,
+                    terms.client_name,
+                    terms.redirect_uri,
+                    audience,
+                    terms.scope == Scope::Execute,
+                    hash(&family),
+                    self.now,
+                    MAX_GRANTS,
+                ),
+            )?;
+            if added == 0 {
+                let advice = "There are too many grants. Remove some with `notioncode oauth revoke`.";
+                return Ok(Err(Error::new("invalid_request", advice)));
+            }
+            transaction.execute("UPDATE oauth_requests SET grant_id = ? WHERE id = ?", (grant_id, id))?;
+            let tokens = self.issue(&transaction, &family)?;
+            transaction.commit().map(|()| Ok(tokens))
+        })?
+    }
+
+    /// A refresh token that was already replaced has leaked, so its grant ends.
+    pub fn refresh(&self, client: &Client, audience: &str, token: &str) -> Result<Tokens> {
+        let tokens = self.store.with(|database| {
+            let transaction = database.transaction()?;
+            let query = "SELECT id, refresh_hash = ? AND renewed > ? FROM oauth_grants
+                         WHERE family_hash = ? AND client_id = ? AND audience = ?";
+            let values = (hash(token), self.now - IDLE_SECONDS, hash(family(token)), &client.id, audience);
+            let tokens = match transaction.query_row(query, values, |row| <(String, bool)>::try_from(row)).optional()? {
+                Some((_, true)) => Some(self.issue(&transaction, family(token))?),
+                Some((id, false)) => {
+                    transaction.execute("DELETE FROM oauth_grants WHERE id = ?", [id]).map(|_| None)?
+                }
+                None => None,
+            };
+            transaction.commit().map(|()| tokens)
+        })?;
+        tokens.ok_or(Error::new("invalid_grant", "The refresh token is wrong, used or revoked. Sign in again."))
+    }
+
+    pub fn verify(&self, audience: &str, access_token: &str) -> Result<Option<Grant>> {
+        let query = "SELECT * FROM oauth_grants WHERE access_hash = ? AND audience = ? AND renewed > ?";
+        let values = (hash(access_token), audience, self.now - ACCESS_SECONDS);
+        Ok(self.store.with(|database| database.prepare_cached(query)?.query_row(values, read).optional())?)
+    }
+
+    /// Either token ends the whole grant.
+    pub fn revoke_token(&self, client: &Client, token: &str) -> Result<()> {
+        let query = "DELETE FROM oauth_grants WHERE client_id = ? AND (access_hash = ? OR family_hash = ?)";
+        Ok(self
+            .store
+            .with(|database| database.execute(query, (&client.id, hash(token), hash(family(token)))).map(drop))?)
+    }
+
+    /// Ends a grant, or a registered client with all that it has; with `None`, every grant and sign-in.
+    /// Returns whether there was any.
+    pub fn revoke(&self, id: Option<&str>) -> Result<bool> {
+        let queries = [
+            "DELETE FROM oauth_clients WHERE id = ?1",
+            "DELETE FROM oauth_requests WHERE ?1 IS NULL OR pool = ?1 AND pool != ''",
+            "DELETE FROM oauth_grants WHERE ?1 IS NULL OR ?1 IN (id, client_id)",
+        ];
+        Ok(self.store.with(|database| {
+            let transaction = database.transaction()?;
+            let removed =
+                queries.iter().map(|query| transaction.execute(query, [id])).sum::<rusqlite::Result<usize>>()?;
+            transaction.commit().map(|()| removed > 0)
+        })?)
+    }
+
+    /// Oldest first.
+    pub fn grants(&self) -> Result<Vec<Grant>> {
+        let query = "SELECT * FROM oauth_grants WHERE renewed > ? ORDER BY rowid";
+        Ok(self
+            .store
+            .with(|database| database.prepare(query)?.query_map([self.now - IDLE_SECONDS], read)?.collect())?)
+    }
+
+    fn issue(&self, database: &Connection, family: &str) -> rusqlite::Result<Tokens> {
+        let (access_token, refresh_token) = (new_secret(), format!("{family}.{}", new_secret()));
+        let grant = database.query_row(
+            "UPDATE oauth_grants SET access_hash = ?, refresh_hash = ?, renewed = ? WHERE family_hash = ? RETURNING *",
+            (hash(&access_token), hash(&refresh_token), self.now, hash(family)),
+            read,
+        )?;
+        Ok(Tokens { access_token, token_type: "Bearer", expires_in: ACCESS_SECONDS, refresh_token, scope: grant.scope })
+    }
+}
+
+/// All of a grant's refresh tokens start alike, so an old one is known without a list of them.
+fn family(refresh_token: &str) -> &str {
+    refresh_token.split('.').next().unwrap_or_default()
+}
+
+fn read(row: &rusqlite::Row) -> rusqlite::Result<Grant> {
+    let time = |name| row.get(name).map(|second| Timestamp::from_second(second).unwrap_or_default());
+    Ok(Grant {
+        id: row.get("id")?,
+        client_name: row.get("client_name")?,
+        redirect_uri: row.get("redirect_uri")?,
+        audience: row.get("audience")?,
+        scope: if row.get("can_execute")? { Scope::Execute } else { Scope::Read },
+        created_at: time("created")?,
+        renewed_at: time("renewed")?,
+    })
+}

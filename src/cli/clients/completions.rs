@@ -1,0 +1,28 @@
+//! `notioncode completions`
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::cli::Cli;
+
+/// Print the completion script for a shell
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  source <(notioncode completions bash)\n  \
+                        notioncode completions fish > ~/.config/fish/completions/notioncode.fish")]
+pub struct Completions {
+    /// The shell
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<()> {
+        // The generator would panic at a closed pipe.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "notioncode", &mut script);
+        Ok(io::stdout().write_all(&script)?)
+    }
+}
