@@ -1,7 +1,7 @@
 name: CI
 
 on:
-  push:
+  push: # Branches and tags.
   pull_request:
   workflow_dispatch:
 
@@ -21,3 +21,19 @@ jobs:
       # Ubuntu restricts user namespaces, and the sandbox is tested both with and without them.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
+
+  archive:
+    runs-on: ubuntu-24.04
+    # Debian 12's C library is older than the runner's, so the binary runs on more systems.
+    container: rust:1.95-bookworm
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: scripts/package
+      - uses: actions/upload-artifact@v4
+        with:
+          name: notioncode-${{ github.sha }}
+          path: target/dist
+          retention-days: 30
+          if-no-files-found: error

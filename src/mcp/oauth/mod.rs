@@ -58,13 +58,13 @@ pub async fn with_authority<T: Send + 'static>(
     blocking(move || work(authority)).await
 }
 
+/// It lists no scopes: OpenCode would ask for them all, even when its user has configured only `tools:read`.
 async fn resource_metadata(site: Site) -> Json<Value> {
     Json(json!({
         "resource": site.resource,
         "resource_name": "notioncode",
         "authorization_servers": [site.issuer()],
         "bearer_methods_supported": ["header"],
-        "scopes_supported": SCOPES,
     }))
 }
 

@@ -1,0 +1,70 @@
+// Each of doctor's checks, passing and failing.
+import assert from "node:assert/strict"
+import fs from "node:fs"
+import path from "node:path"
+import { test } from "node:test"
+import { Place } from "../support/place.js"
+import { Daemon, serve } from "../support/servers.js"
+import { website } from "../support/web.js"
+import { freePort, output, relay } from "./support.js"
+
+/** The checks by name, and the names of those that `failed`. */
+async function doctor(place, env, ...flags) {
+  const { code, stdout } = await place.run(["doctor", "--json", ...flags], { env })
+  const { ok, checks } = JSON.parse(stdout)
+  const failed = checks.filter(({ status }) => status === "failed").map(({ name }) => name)
+  assert.deepEqual([ok, code], failed.length ? [false, 1] : [true, 0], stdout)
+  return { ...Object.fromEntries(checks.map((check) => [check.name, check])), failed, stdout }
+}
+
+async function fails(place, env, name, remedy) {
+  const report = await doctor(place, env)
+  assert.deepEqual(report.failed, [name], report.stdout)
+  assert.match(report[name].detail, remedy)
+  return report[name].detail
+}
+
+test("what a new user has not chosen to use is no failure", async (t) => {
+  const place = new Place(t, { env: { OPENCODE_MCP_PORT: String(await freePort()) } })
+  const report = await doctor(place)
+  for (const name of ["runtime", "ripgrep", "sandbox", "permissions", "port"]) assert.equal(report[name].status, "ok")
+  for (const name of ["daemon", "public-url"]) assert.equal(report[name].status, "skipped")
+  assert.match(await output(place, ["doctor"]), /^ok +sandbox +Landlock ABI/m)
+})
+
+test("each fault of the machine has its remedy", async (t) => {
+  const place = new Place(t)
+  await fails(place, { OPENCODE_MCP_PORT: "many" }, "settings", /whole number/)
+  await fails(place, { OPENCODE_MCP_RUNTIME_DIR: place.folder("empty") }, "runtime", /notioncode setup/)
+  await fails(place, { OPENCODE_MCP_MAX_LANDLOCK_ABI: "1" }, "sandbox", /newer kernel/)
+  const broken = place.write("../bin/rg", "#!/bin/sh\nexit 1\n", { mode: 0o755 })
+  await fails(place, { PATH: path.dirname(broken) }, "ripgrep", /install/)
+  const { port } = new URL((await website(t, {})).url)
+  await fails(place, { OPENCODE_MCP_PORT: port }, "port", /another OPENCODE_MCP_PORT/)
+
+  fs.chmodSync(place.folder(place.state), 0o755)
+  place.write(path.join(place.config, "config.toml"), 'token = "a-token-that-is-long-enough"', { mode: 0o644 })
+  const detail = await fails(place, {}, "permissions", /chmod .*notioncode; chmod .*config\.toml/)
+  await output(place, ["-c", detail.split("`")[1]], { program: "sh" })
+  assert.deepEqual((await doctor(place)).failed, [])
+})
+
+test("the public URL must reach this very daemon, and gets no token", async (t) => {
+  let target
+  const env = { OPENCODE_NOTION_MCP_URL: await relay(t, () => target), OPENCODE_MCP_PORT: String(await freePort()) }
+  const { place, mcp_url } = await Daemon.start(t, { env })
+  target = mcp_url
+  const report = await doctor(place)
+  for (const name of ["port", "daemon", "public-url"]) assert.equal(report[name].status, "ok", report.stdout)
+  await fails(place, { OPENCODE_NOTION_MCP_URL: "http://127.0.0.1/other" }, "public-url", /was started with/)
+
+  target = (await serve(t, { transport: "http", place, env: { OPENCODE_MCP_PORT: "0" } })).url
+  await fails(place, {}, "public-url", /reaches another notioncode/)
+  const stranger = await website(t, {})
+  target = stranger.url
+  await fails(place, {}, "public-url", /answers 404/)
+  const seen = report.stdout + JSON.stringify(stranger.requests[0].headers)
+  for (const name of ["mcp-token", "control-token"]) assert.ok(!seen.includes(place.token(name)))
+  target = `http://127.0.0.1:${await freePort()}`
+  await fails(place, {}, "public-url", /cannot reach .* start the tunnel/)
+})
