@@ -25,7 +25,7 @@ test("every command has help with an example, completes, and exits 2 when misuse
   for (const shell of ["bash", "zsh", "Fish"]) scripts.push(await output(place, ["completions", shell]))
   for (const [words, help] of commands) {
     const name = ["notioncode", ...words].join(" ")
-    const examples = /^Examples?:\n([^]*)/m.exec(help)?.[1] ?? ""
+    const examples = /^Examples?:\n(.*)/ms.exec(help)?.[1] ?? ""
     assert.match(help, /^[A-Z].{8}/, name)
     assert.ok(examples.includes(name) && !help.includes(COLOUR), name)
     assert.doesNotMatch(help, /^ +(-\w, )?--\S+( <\S+>)? *\n(?! {8})/m, `an option of ${name} has no description`)

@@ -62,7 +62,7 @@ test("OpenCode", async (t) => {
   await t.test("list connects on stdio and with a header", async () => assert.deepEqual(await states(), before))
 
   await t.test("debug finds OAuth", async () => {
-    assert.match(await mcp("debug", "automatic"), /401[^]*resource_metadata=[^]*OAuth flow triggered/)
+    assert.match(await mcp("debug", "automatic"), /401.*resource_metadata=.*OAuth flow triggered/s)
   })
 
   await t.test("auth registers by itself, or uses a registered client and its scope", async () => {

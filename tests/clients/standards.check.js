@@ -99,7 +99,7 @@ test("standards", async (t) => {
         const args = ["server", "--url", open, "--spec-version", version, "--scenario", scenario, "-o", folder]
         await place.run([path.join(programs, "conformance"), ...args], { program: NEW_NODE })
         const checks = JSON.parse(fs.readFileSync(path.join(folder, fs.readdirSync(folder)[0], "checks.json")))
-        const failed = checks.filter(({ id, status }) => status === "FAILURE")
+        const failed = checks.filter(({ status }) => status === "FAILURE")
         assert.deepEqual(
           failed.map(({ id }) => id),
           EXPECTED_FAILURES[scenario] ?? [],
