@@ -80,7 +80,7 @@ export async function start(settings: Settings): Promise<Language> {
 
 /** Under the supervisor, so that one which ran out of time is gone, and cannot overwrite a later change. */
 function spawnFormatter(invocation: Invocation) {
-  const start = Effect.sync(() => new Command(invocation, []))
+  const start = Effect.sync(() => new Command(invocation, {}))
   const stopped = Effect.acquireRelease(start, (command) => Effect.promise(() => command.stop()))
   return Effect.map(stopped, (command) => ({
     stdout: Stream.empty,

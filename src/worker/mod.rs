@@ -28,9 +28,8 @@ pub use shield::{Mark, Shield};
 
 /// Runs the hidden mode that the command line names, if any. Call it first in `main`, while there is one OS thread.
 pub fn run_internal() -> Option<ExitCode> {
-    let mut arguments = std::env::args_os().skip(1);
-    let outcome = match arguments.next()?.to_str()? {
-        "__command" => command::supervise(arguments),
+    let outcome = match std::env::args_os().nth(1)?.to_str()? {
+        "__command" => command::supervise(),
         linux::LAUNCH_MODE => linux::launch(),
         linux::PROBE_MODE => linux::probe(),
         _ => return None,

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import test from "node:test"
-import { ALLOW_ALL, gone, isAlive } from "../support/place.js"
+import { ALLOW_ALL, eventually, gone, isAlive } from "../support/place.js"
 import { serve } from "../support/servers.js"
 
 const peakBytes = (pid) => 1024 * Number(/VmHWM:\s*(\d+)/.exec(fs.readFileSync(`/proc/${pid}/status`, "utf8"))[1])
@@ -29,6 +29,16 @@ test("commands", async (t) => {
       assert.match(job.text, /^done\nStill running as process_id /)
       assert.ok(isAlive(await place.pid("pid")))
     }
+  })
+
+  await t.test("one command leaves no state to the next, even by killing what ran it", async () => {
+    await server.sh("cd /usr; export LEFT=over; umask 777; trap '' TERM")
+    assert.equal(await server.sh('echo "$PWD [$LEFT]"; trap -p; touch made; test -r made'), `${place.root} []\n`)
+    const supervisor = Number(await server.sh("echo $PPID"))
+    process.kill(supervisor, "SIGTERM")
+    await eventually("it to be reaped", () => !fs.existsSync(`/proc/${supervisor}`))
+    assert.match((await server.ok("bash", { command: "kill -KILL $PPID" })).text, /killed by SIGKILL/)
+    assert.equal(await server.sh("echo next"), "next\n")
   })
 
   await t.test("a signal is named", async () => {

@@ -29,11 +29,7 @@ export function guardBash(bash: NativeTool, processes: Processes): Handler {
     }
     const { command, exit } = run
     if (!command || !exit) return result
-    if (exit.background.length && !run.stopped) {
-      job.notes.push(processes.adopt(command, exit.background))
-    } else {
-      void command.events.return(undefined)
-    }
+    if (exit.background.length && !run.stopped) job.notes.push(processes.adopt(command, exit.background))
     if (run.stopped) return result
     explain(result, exit, job)
     const failure = run.failure ?? (result.metadata.outputPath && exit.spill)
@@ -75,7 +71,7 @@ class Run {
 
   start(invocation: Invocation) {
     mkdirSync(Truncate.DIR, { recursive: true, mode: 0o700 })
-    const command = new Command(invocation, ["--spill", this.spillPath])
+    const command = new Command(invocation, { spill: this.spillPath })
     this.command = command
     // Upstream stops reading as soon as it learns of the exit, so it learns only once it has taken all the output.
     const drained = Promise.withResolvers<void>()

@@ -11,10 +11,12 @@ const MAX_RUNNING = 16
 const MAX_ENDED = 16
 /** What is kept of output that nobody has read. It is the newest, and fits one reply. */
 const UNREAD_BYTES = 48 * 1024
-/** Output comes in bursts: a terminal's echo first, then the answer. */
-const SETTLE_MS = 30
+/** Output comes in bursts. On a terminal the echo comes first, and the answer only once the program has worked. */
+const SETTLE_MS = { terminal: 30, pipe: 2, none: 2 }
 const WRITE_TIMEOUT_MS = 5000
 const COMMAND_CHARACTERS = 200
+
+type InputKind = keyof typeof SETTLE_MS
 
 export class Processes {
   private readonly table = new Map<string, Process>()
@@ -30,9 +32,11 @@ export class Processes {
     await this.judge({ command, workdir }, job, {}, async (invocation) => {
       this.requireRoom()
       const env = { ...invocation.options.env, TERM: "dumb" }
-      const flags = tty ? ["--tty", "--input"] : ["--input"]
-      const running = new Command({ ...invocation, options: { ...invocation.options, env } }, flags)
-      started = this.add(running, invocation.command, true)
+      const running = new Command(
+        { ...invocation, options: { ...invocation.options, env } },
+        { input: true, tty: tty === true },
+      )
+      started = this.add(running, invocation.command, tty ? "terminal" : "pipe")
     })
     if (!started) throw new Error("The process did not start.")
     const { id, title } = started
@@ -63,7 +67,7 @@ export class Processes {
       void command.stop()
       return `Its background children were stopped: ${MAX_RUNNING} processes already run. Use opencode_process_stop.`
     }
-    return `Still running as process_id ${this.add(command, title, false).id}: ${title.slice(0, 80)}`
+    return `Still running as process_id ${this.add(command, title, "none").id}: ${title.slice(0, 80)}`
   }
 
   /** Lets the `bash` tool judge the text, then does `act` in place of running it. */
@@ -77,8 +81,8 @@ export class Processes {
     })
   }
 
-  private add(command: Command, title: string, takesInput: boolean): Process {
-    const process = new Process(command, title.slice(0, COMMAND_CHARACTERS), takesInput)
+  private add(command: Command, title: string, input: InputKind): Process {
+    const process = new Process(command, title.slice(0, COMMAND_CHARACTERS), input)
     this.table.set(process.id, process)
     this.changed()
     void process.ended.then(() => this.changed())
@@ -132,14 +136,14 @@ class Process {
   constructor(
     private readonly command: Command,
     readonly title: string,
-    private readonly takesInput: boolean,
+    private readonly input: InputKind,
   ) {
     this.ended = this.collect()
   }
 
   requireInput(): void {
     if (!this.running) throw new Error("The process has ended. Call again without input to read its last output.")
-    if (!this.takesInput) throw new Error("A background child of bash takes no input. Use opencode_process_start.")
+    if (this.input === "none") throw new Error("A background child of bash takes no input. Use opencode_process_start.")
   }
 
   async write(text: string): Promise<void> {
@@ -164,7 +168,7 @@ class Process {
     await promise
     clearTimeout(timer)
     this.waiters.delete(wake)
-    if (this.unread.length) await Promise.race([Bun.sleep(SETTLE_MS), this.ended])
+    if (this.unread.length) await Promise.race([Bun.sleep(SETTLE_MS[this.input]), this.ended])
     // Output that nobody will see stays unread.
     signal.throwIfAborted()
   }

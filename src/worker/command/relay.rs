@@ -73,12 +73,13 @@ struct Input {
 pub fn report_failure(message: &str) -> Result<()> {
     let mut frames = Vec::new();
     put_frame(&mut frames, Kind::Output, message.as_bytes());
-    put_exit(&mut frames, ExitStatus::from_raw(127 << 8), &[], None);
+    put_exit(&mut frames, ExitStatus::from_raw(127 << 8), &[], None, false);
     let mut worker = io::stdout();
     Ok(worker.write_all(&frames).and_then(|()| worker.flush())?)
 }
 
-pub fn relay(request: Request, running: Running, mut reaper: Reaper) -> Result<()> {
+/// Returns whether the worker was told that another request may follow.
+pub fn relay(request: Request, running: Running, reaper: &mut Reaper) -> Result<bool> {
     let (stdin, stdout) = (io::stdin(), io::stdout());
     set_nonblocking(&stdout)?;
     let mut input = Input { sink: running.input, tty: request.tty, pending: Vec::new(), ended: false };
@@ -93,7 +94,7 @@ pub fn relay(request: Request, running: Running, mut reaper: Reaper) -> Result<(
         outbox: Vec::new(),
     };
     let mut phase = Phase::Running;
-    let mut worker_listens = true;
+    let (mut worker_listens, mut idle) = (true, false);
     loop {
         reaper.advance(running.pid);
         if let (Phase::Running, Some(status)) = (&phase, reaper.status) {
@@ -104,7 +105,8 @@ pub fn relay(request: Request, running: Running, mut reaper: Reaper) -> Result<(
         if let Phase::Settling { status, until } = phase
             && (reaper.childless || (!stopping && until <= Instant::now()))
         {
-            output.report_exit(status, reaper.childless);
+            idle = reaper.childless && !reaper.was_stopped() && !request.input;
+            output.report_exit(status, reaper.childless, idle);
             phase = Phase::Reported;
         }
         if reaper.childless && output.open {
@@ -120,7 +122,7 @@ pub fn relay(request: Request, running: Running, mut reaper: Reaper) -> Result<(
             reaper.stop();
         }
         if reaper.childless && output.outbox.is_empty() && output.coalescer.due().is_none() {
-            return Ok(());
+            return Ok(idle && !reaper.was_stopped());
         }
 
         let sending = !output.outbox.is_empty();
@@ -150,7 +152,7 @@ pub fn relay(request: Request, running: Running, mut reaper: Reaper) -> Result<(
     }
 }
 
-fn wait<const N: usize>(
+pub fn wait<const N: usize>(
     watched: [Option<(std::os::fd::BorrowedFd, PollFlags)>; N],
     deadlines: [Option<Instant>; 3],
 ) -> [PollFlags; N] {
@@ -217,12 +219,12 @@ impl Output {
         }
     }
 
-    fn report_exit(&mut self, status: ExitStatus, childless: bool) {
+    fn report_exit(&mut self, status: ExitStatus, childless: bool, idle: bool) {
         self.drain();
         self.pack(true);
         let left = (!childless).then(|| linux::command_lines(BACKGROUND_LENGTH).take(BACKGROUND_COUNT).collect());
         let background: Vec<_> = left.unwrap_or_default();
-        put_exit(&mut self.outbox, status, &background, self.spill.take().and_then(Spill::outcome));
+        put_exit(&mut self.outbox, status, &background, self.spill.take().and_then(Spill::outcome), idle);
     }
 }
 
@@ -244,9 +246,10 @@ impl Input {
     }
 }
 
-fn put_exit(frames: &mut Vec<u8>, status: ExitStatus, background: &[String], spill: Option<String>) {
+fn put_exit(frames: &mut Vec<u8>, status: ExitStatus, background: &[String], spill: Option<String>, idle: bool) {
     let signal = status.signal().map(linux::signal_name);
-    let report = json!({ "code": status.code(), "signal": signal, "background": background, "spill": spill });
+    let report =
+        json!({ "code": status.code(), "signal": signal, "background": background, "spill": spill, "idle": idle });
     put_frame(frames, Kind::Exit, report.to_string().as_bytes());
 }
 

@@ -30,7 +30,8 @@ pub struct Running {
     pub input: Option<File>,
 }
 
-pub fn start(request: &Request) -> Result<Running> {
+/// `is_separate` says whether this process is already in a Landlock domain of its own. Domains nest only 16 deep.
+pub fn start(request: &Request, is_separate: &mut bool) -> Result<Running> {
     let (output, far_end): (OwnedFd, OwnedFd) = if request.tty {
         let terminal = openpty(&TERMINAL_SIZE, None).context("cannot open a terminal")?;
         for end in [&terminal.master, &terminal.slave] {
@@ -40,7 +41,9 @@ pub fn start(request: &Request) -> Result<Running> {
     } else {
         io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?
     };
-    linux::separate_from_worker(request.tty.then_some(&far_end)).context("cannot apply Landlock")?;
+    if !std::mem::replace(is_separate, true) {
+        linux::separate_from_worker(request.tty.then_some(&far_end)).context("cannot apply Landlock")?;
+    }
     let (stdin, input): (Stdio, Option<OwnedFd>) = match (request.input, request.tty) {
         (false, _) => (Stdio::null(), None),
         (true, true) => (far_end.try_clone()?.into(), Some(output.try_clone()?)),
@@ -50,6 +53,7 @@ pub fn start(request: &Request) -> Result<Running> {
 
     let mut command = Command::new(&request.program);
     command.args(&request.arguments).stdin(stdin).stdout(far_end.try_clone()?).stderr(far_end);
+    command.current_dir(&request.directory).env_clear().envs(&request.variables);
     command.env_remove(linux::SUPERVISOR_VARIABLE).env_remove(linux::KEPT_PATHS_VARIABLE);
     let tty = request.tty;
     // SAFETY: Only system calls run between fork and exec.

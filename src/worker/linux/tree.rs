@@ -55,10 +55,8 @@ impl Reaper {
 
     /// Reaps what has ended, and starts or continues a stop. Call it when `self` is readable or `deadline` has passed.
     pub fn advance(&mut self, main: Pid) {
-        while let Ok(Some(received)) = self.signals.read_signal() {
-            if received.ssi_signo != Signal::SIGCHLD as u32 {
-                self.stop();
-            }
+        if self.take_signals() {
+            self.stop();
         }
         while !self.childless {
             let mut status = 0;
@@ -74,6 +72,21 @@ impl Reaper {
             signal_descendants(Pid::this(), Signal::SIGKILL);
             self.kill_at = Some(Instant::now() + KILL_ROUND);
         }
+    }
+
+    /// Returns whether any of them asks for a stop.
+    pub fn take_signals(&mut self) -> bool {
+        let received = std::iter::from_fn(|| self.signals.read_signal().ok()?);
+        received.filter(|signal| signal.ssi_signo != Signal::SIGCHLD as u32).count() > 0
+    }
+
+    /// For a new main child, once the last one and its descendants are gone.
+    pub fn rearm(&mut self) {
+        (self.status, self.childless) = (None, false);
+    }
+
+    pub fn was_stopped(&self) -> bool {
+        self.kill_at.is_some()
     }
 
     /// Asks every descendant to end, and kills those left after the grace.
