@@ -1,0 +1,173 @@
+//! Notion's official Agents API, used with a personal access token.
+
+mod api;
+mod follow;
+mod reply;
+
+use async_trait::async_trait;
+use reqwest::multipart::Form;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use self::api::{AGENT, Api, is_running};
+use self::follow::Follower;
+use super::attachment::Upload;
+use super::{Lenient, Login, Settings, connection, from_ticket, http, new_id, to_ticket};
+use crate::chat::{Attachment, Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Models, Ticket, Updates};
+
+/// Notion's cap on a message, in UTF-16 units.
+const MAX_MESSAGE_UNITS: usize = 10_000;
+const OVERFLOW_NAME: &str = "message.txt";
+const OVERFLOW_NOTE: &str = "\n\n[This message is cut here. Read all of it in the attached message.txt before you act.]";
+
+pub struct Agents {
+    api: Api,
+    default_model: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Turn {
+    /// Stored with the message. There is no idempotency key, so this is how a lost send is found again.
+    turn_id: String,
+    /// Notion mints it, so the first turn learns it only from the reply.
+    session_id: Option<String>,
+}
+
+impl Agents {
+    pub fn new(settings: &Settings, token: SecretString) -> Result<Self, Failure> {
+        let default_model = settings.default_model.clone().filter(|model| !model.trim().is_empty());
+        Ok(Self { api: Api::new(settings, token)?, default_model })
+    }
+
+    pub async fn login(&self) -> Result<Login, Failure> {
+        let user = self.api.get(&["users", "me"]).await?;
+        self.agent().await?;
+        Ok(Login { user_name: user["name"].text().replace(char::is_control, " "), workspaces: Vec::new() })
+    }
+
+    async fn agent(&self) -> Result<Value, Failure> {
+        self.api.get(&["agents", AGENT]).await.map_err(|failure| match failure {
+            Failure::Rejected { status: 404, .. } => Failure::Settings(
+                "This token cannot reach Notion AI, as a connection's token cannot. Run `notioncode login` with a personal \
+                 access token."
+                    .into(),
+            ),
+            failure => failure,
+        })
+    }
+
+    /// An error here comes before the message leaves.
+    async fn run(&self, ticket: &Ticket, message: &Message, updates: &Updates) -> Result<Ending, Failure> {
+        let turn: Turn = from_ticket(ticket)?;
+        let (text, overflow) = fit(&message.text);
+        let mut body = json!({"message": text, "metadata": {"turn_id": turn.turn_id}});
+        match &turn.session_id {
+            Some(id) => body["session_id"] = json!(id),
+            None => body["agent_id"] = json!(AGENT),
+        }
+        let mut attachments = Vec::new();
+        for upload in Upload::check_all(message.attachments.iter().chain(&overflow))? {
+            attachments.push(self.upload(&upload).await?);
+        }
+        if !attachments.is_empty() {
+            body["attachments"] = attachments.into();
+        }
+        let follower = Follower::new(&self.api, turn, updates);
+        Ok(match self.api.stream(&body).await {
+            Ok(response) => follower.follow(Some(response)).await,
+            Err(Failure::Rejected { status: 409, .. }) => Ending::NotSent(Failure::Busy),
+            Err(failure) => match http::refused_send(failure) {
+                Some(ending) => ending,
+                None => follower.follow(None).await,
+            },
+        })
+    }
+
+    async fn upload(&self, upload: &Upload<'_>) -> Result<Value, Failure> {
+        let description = json!({"filename": upload.stored_name, "content_type": upload.media_type});
+        let created = self.api.http.write(self.api.post(&["file_uploads"]).json(&description)).await?;
+        let id = created["id"].text();
+        let form = Form::new().part("file", upload.part());
+        if self.api.http.write(self.api.post(&["file_uploads", id, "send"]).multipart(form)).await?["status"] != "uploaded" {
+            return Err(upload.failed("Notion did not store it"));
+        }
+        Ok(json!({"type": "file_upload", "file_upload": {"id": id}, "name": upload.attachment.name}))
+    }
+}
+
+#[async_trait]
+impl Backend for Agents {
+    async fn prepare(&self, previous: Option<&Ticket>, choice: &ModelChoice) -> Result<Ticket, Failure> {
+        if let Some(model) = choice.model.as_ref().or(self.default_model.as_ref()) {
+            let reason = "with an access token, the model is the one set in Notion";
+            return Err(Failure::Model { model: model.clone(), reason: reason.into() });
+        }
+        let mut session_id = None;
+        if let Some(previous) = previous {
+            session_id = self.api.session_of(&from_ticket(previous)?).await?;
+        }
+        if let Some(id) = &session_id {
+            let mut session = self.api.session(id).await?;
+            if is_running(&session["status"]) {
+                self.stop(previous.expect("a session comes from the previous turn")).await?;
+                session = self.api.session(id).await?;
+            }
+            match session["status"].text() {
+                "terminated" => return Err(Failure::ConversationGone),
+                _ if is_running(&session["status"]) => return Err(Failure::Busy),
+                _ => {}
+            }
+        }
+        Ok(to_ticket(&Turn { turn_id: new_id(), session_id }))
+    }
+
+    async fn send(&self, ticket: &Ticket, message: &Message, updates: &Updates) -> Ending {
+        self.run(ticket, message, updates).await.unwrap_or_else(Ending::NotSent)
+    }
+
+    async fn recover(&self, ticket: &Ticket, updates: &Updates) -> Ending {
+        match from_ticket(ticket) {
+            Ok(turn) => Follower::new(&self.api, turn, updates).follow(None).await,
+            Err(failure) => Ending::Unknown(failure),
+        }
+    }
+
+    async fn stop(&self, ticket: &Ticket) -> Result<(), Failure> {
+        self.api.cancel(&from_ticket(ticket)?).await
+    }
+
+    async fn models(&self, _include_unlisted: bool) -> Models {
+        Models { models: Vec::new(), default_name: "the model set in Notion".into(), fallback: None }
+    }
+
+    async fn ensure_connection(&self, server: &McpServer, _fingerprint: Option<&str>) -> Result<Connection, Failure> {
+        let agent = self.agent().await?;
+        let (url, name) = (&server.public_url, connection::name(server));
+        let is_ours = |entry: &&Value| {
+            let host = entry["account"]["server_host"].as_str();
+            entry["type"] == "custom_mcp_server"
+                && (entry["name"] == *name || host == url.host_str() || host == Some(url.authority()))
+        };
+        if let Some(entry) = agent["connections"].items().iter().find(is_ours) {
+            return Ok(Connection::Ready { name: entry["name"].as_str().unwrap_or(&name).into(), fingerprint: String::new() });
+        }
+        let instructions = format!(
+            "Notion's official API cannot add a connection. In Notion AI's settings, add a custom MCP server:\n  \
+             Name: {name}\n  URL: {url}\n  Bearer token: OPENCODE_MCP_TOKEN, or the file `mcp-token` in the state directory\n\
+             Then let its read and write tools run automatically."
+        );
+        Ok(Connection::Manual { name, instructions })
+    }
+}
+
+/// A message over the cap keeps its start, and travels whole as a file.
+fn fit(text: &str) -> (String, Option<Attachment>) {
+    if text.encode_utf16().count() <= MAX_MESSAGE_UNITS {
+        return (text.into(), None);
+    }
+    // No character has more UTF-16 units than bytes.
+    let start = &text[..text.floor_char_boundary(MAX_MESSAGE_UNITS - OVERFLOW_NOTE.len())];
+    let file = Attachment { name: OVERFLOW_NAME.into(), media_type: "text/plain".into(), bytes: text.to_owned().into() };
+    (format!("{start}{OVERFLOW_NOTE}"), Some(file))
+}

@@ -1,0 +1,72 @@
+//! The live check behind `doctor --notion`.
+
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
+use super::{Account, Settings};
+use crate::chat::{Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Update};
+
+const TEST_MESSAGE: &str = "This is a connection test from notioncode. Use no tools. Reply with the one word: ready";
+const TEST_TURN_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Debug)]
+pub struct Check {
+    pub name: &'static str,
+    /// What was found, or the failure with its remedy.
+    pub outcome: Result<String, String>,
+}
+
+/// Checks the login, the models, the connection to a running `server`, and one short turn, which spends AI allowance.
+pub async fn diagnose(settings: &Settings, server: Option<&McpServer>) -> Vec<Check> {
+    let login = async {
+        let login = super::check_login(settings, &Account::load(settings)?.credential).await?;
+        Ok::<_, Failure>((login, super::backend(settings)?))
+    };
+    let (login, backend) = match login.await {
+        Ok(found) => found,
+        Err(failure) => return vec![Check { name: "login", outcome: Err(failure.to_string()) }],
+    };
+    let mut checks = vec![Check { name: "login", outcome: Ok(login.user_name) }];
+    let models = backend.models(false).await;
+    let found = format!("{} to choose from; the default is {}", models.models.len(), models.default_name);
+    checks.push(Check { name: "models", outcome: models.fallback.map_or(Ok(found), |failure| Err(failure.to_string())) });
+    if let Some(server) = server {
+        let outcome = match backend.ensure_connection(server, None).await {
+            Ok(Connection::Ready { name, .. }) => Ok(name),
+            Ok(Connection::Manual { instructions, .. }) => Err(instructions),
+            Err(failure) => Err(failure.to_string()),
+        };
+        checks.push(Check { name: "connection", outcome });
+    }
+    checks.push(Check { name: "chat", outcome: test_turn(&*backend).await.map_err(|failure| failure.to_string()) });
+    checks
+}
+
+async fn test_turn(backend: &dyn Backend) -> Result<String, Failure> {
+    let ticket = backend.prepare(None, &ModelChoice::default()).await?;
+    let (updates, mut inbox) = mpsc::channel(16);
+    let send = async {
+        let updates = updates;
+        let message = Message { text: TEST_MESSAGE.into(), attachments: Vec::new() };
+        tokio::time::timeout(TEST_TURN_TIMEOUT, backend.send(&ticket, &message, &updates)).await
+    };
+    let listen = async {
+        let mut found = "Notion answered".to_owned();
+        while let Some(update) = inbox.recv().await {
+            if let Update::Model { ran, instead_of } = update {
+                let substitution = instead_of.map(|asked| format!(" in place of {asked}")).unwrap_or_default();
+                found = format!("Notion answered with {ran}{substitution}");
+            }
+        }
+        found
+    };
+    match tokio::join!(send, listen) {
+        (Ok(Ending::Completed), found) => Ok(found),
+        (Ok(Ending::Failed(failure) | Ending::NotSent(failure) | Ending::Unknown(failure)), _) => Err(failure),
+        (Err(_), _) => {
+            backend.stop(&ticket).await?;
+            Err(Failure::Unavailable { detail: "a one-word turn took over two minutes".into() })
+        }
+    }
+}
