@@ -74,7 +74,10 @@ pub enum Update {
     /// How many input tokens the model that ran can take.
     ContextLimit(u64),
     /// The model that ran, and the one asked for if that was another.
-    Model { ran: String, instead_of: Option<String> },
+    Model {
+        ran: String,
+        instead_of: Option<String>,
+    },
 }
 
 /// Cuts one block of the reply to `keep` bytes, then appends to it. The reply is its blocks in rising order.

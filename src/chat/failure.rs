@@ -5,7 +5,9 @@
 pub enum Failure {
     #[error("You are not logged in to Notion. Run `notioncode login`.")]
     NotLoggedIn,
-    #[error("Notion no longer accepts your token: it has expired or was revoked. Run `notioncode login` with a new one.")]
+    #[error(
+        "Notion no longer accepts your token: it has expired or was revoked. Run `notioncode login` with a new one."
+    )]
     CredentialExpired,
     #[error("{0}")]
     Settings(String),
@@ -35,13 +37,17 @@ pub enum Failure {
     ConfirmationNeeded { about: Option<String> },
     #[error("Notion stopped at its limit of steps for one turn. Send \"continue\" to carry on.")]
     StepLimit,
-    #[error("The turn stopped before Notion finished its answer. Check what was changed, then send a message to carry on.")]
+    #[error(
+        "The turn stopped before Notion finished its answer. Check what was changed, then send a message to carry on."
+    )]
     StoppedEarly,
     #[error("Notion did not receive the message, and nothing ran. Send it again.")]
     NotReceived,
     #[error("This conversation was deleted in Notion, or can take no more messages. Start a new session.")]
     ConversationGone,
-    #[error("This session belongs to another Notion workspace or kind of login. Start a new session, or log in as before.")]
+    #[error(
+        "This session belongs to another Notion workspace or kind of login. Start a new session, or log in as before."
+    )]
     OtherAccount,
     #[error("Notion does not let this account read its {record}. Run `notioncode login` and pick the right workspace.")]
     Unreadable { record: String },

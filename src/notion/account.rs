@@ -40,7 +40,8 @@ impl Credential {
     /// Takes a bare or quoted token, a `Cookie` or `Authorization` header, or a row of a browser's cookie table.
     pub fn parse(pasted: &str) -> Result<Self, Failure> {
         static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(?i)(?:\b(?:notion_)?token_v2["']?\s*[=:\s]|\bbearer\s)\s*["']?([^\s;,"']*)"#).expect("a fixed pattern")
+            Regex::new(r#"(?i)(?:\b(?:notion_)?token_v2["']?\s*[=:\s]|\bbearer\s)\s*["']?([^\s;,"']*)"#)
+                .expect("a fixed pattern")
         });
         let token = match LABELLED.captures(pasted).and_then(|captures| captures.get(1)) {
             Some(value) => value.as_str(),
@@ -77,7 +78,10 @@ impl Account {
 
     fn read(path: &Path) -> Result<Self, Failure> {
         let unusable = |cause: &str| {
-            Failure::Settings(format!("Cannot use the account file {}: {cause}. Run `notioncode login`.", path.display()))
+            Failure::Settings(format!(
+                "Cannot use the account file {}: {cause}. Run `notioncode login`.",
+                path.display()
+            ))
         };
         let mut text = String::new();
         match std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64).read_to_string(&mut text)) {

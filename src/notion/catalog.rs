@@ -61,7 +61,11 @@ impl Catalog {
         }
         self.models.push(Model {
             name: entry["modelMessage"].as_str().unwrap_or(&id).to_owned(),
-            efforts: configuration["supportedReasoningEfforts"].items().iter().map(|effort| effort.text().into()).collect(),
+            efforts: configuration["supportedReasoningEfforts"]
+                .items()
+                .iter()
+                .map(|effort| effort.text().into())
+                .collect(),
             default_effort: configuration["defaultReasoningEffort"].as_str().map(str::to_owned),
             listed: true,
             id,
@@ -87,12 +91,19 @@ impl Catalog {
     }
 
     pub fn select(&self, choice: &ModelChoice, default_model: Option<&str>) -> Result<Selection, Failure> {
-        let Some(model) = self.find(choice.model.as_deref().or(default_model))? else { return Ok(Selection::default()) };
+        let Some(model) = self.find(choice.model.as_deref().or(default_model))? else {
+            return Ok(Selection::default());
+        };
         let effort = match &choice.effort {
             None => model.default_effort.as_ref().filter(|effort| model.efforts.contains(effort)),
-            Some(wanted) => Some(model.efforts.iter().find(|effort| effort.eq_ignore_ascii_case(wanted.trim())).ok_or_else(
-                || Failure::Model { model: model.key.clone(), reason: format!("it has no reasoning effort `{wanted}`") },
-            )?),
+            Some(wanted) => {
+                Some(model.efforts.iter().find(|effort| effort.eq_ignore_ascii_case(wanted.trim())).ok_or_else(
+                    || Failure::Model {
+                        model: model.key.clone(),
+                        reason: format!("it has no reasoning effort `{wanted}`"),
+                    },
+                )?)
+            }
         };
         let final_name = self.final_names.get(&model.id).cloned();
         Ok(Selection { model: Some(model.id.clone()), final_name, effort: effort.cloned() })

@@ -30,7 +30,8 @@ pub async fn diagnose(settings: &Settings, server: Option<&McpServer>) -> Vec<Ch
     let mut checks = vec![Check { name: "login", outcome: Ok(login.user_name) }];
     let models = backend.models(false).await;
     let found = format!("{} to choose from; the default is {}", models.models.len(), models.default_name);
-    checks.push(Check { name: "models", outcome: models.fallback.map_or(Ok(found), |failure| Err(failure.to_string())) });
+    checks
+        .push(Check { name: "models", outcome: models.fallback.map_or(Ok(found), |failure| Err(failure.to_string())) });
     if let Some(server) = server {
         let outcome = match backend.ensure_connection(server, None).await {
             Ok(Connection::Ready { name, .. }) => Ok(name),

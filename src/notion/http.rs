@@ -31,18 +31,23 @@ const READ_RETRIES: u32 = 3;
 /// A longer `Retry-After` is reported to the user, who would otherwise watch nothing happen.
 const MAX_RETRY_SECONDS: u64 = 20;
 
+#[derive(Clone)]
 pub struct Http {
     pub client: Client,
     base: Url,
     secret: SecretString,
+    other_secret: Option<SecretString>,
 }
 
 impl Http {
     pub fn new(settings: &Settings, default_base: &str, secret: SecretString) -> Result<Self, Failure> {
         let base = settings.api_base.as_deref().map(str::trim).filter(|base| !base.is_empty()).unwrap_or(default_base);
-        let base = Url::parse(base).ok().filter(|url| url.scheme() == "https" || is_loopback(url)).ok_or_else(|| {
-            Failure::Settings("NOTION_API_BASE must be an HTTPS URL, or HTTP on loopback. Correct or unset it.".into())
-        })?;
+        let base =
+            Url::parse(base).ok().filter(|url| url.scheme() == "https" || is_loopback(url)).ok_or_else(|| {
+                Failure::Settings(
+                    "NOTION_API_BASE must be an HTTPS URL, or HTTP on loopback. Correct or unset it.".into(),
+                )
+            })?;
         // This fails only when a provider is installed already.
         let _ = rustls::crypto::ring::default_provider().install_default();
         let builder = Client::builder()
@@ -54,7 +59,12 @@ impl Http {
         // A proxy would see a plain HTTP request, credential and all.
         let builder = if is_loopback(&base) { builder.no_proxy() } else { builder };
         let client = builder.build().map_err(|error| Failure::Offline { detail: root_cause(error) })?;
-        Ok(Self { client, base, secret })
+        Ok(Self { client, base, secret, other_secret: None })
+    }
+
+    /// For a call that carries a second secret, which an error could quote.
+    pub fn hiding(&self, secret: &SecretString) -> Self {
+        Self { other_secret: Some(secret.clone()), ..self.clone() }
     }
 
     /// Each segment is escaped, so an id from a reply cannot lead elsewhere.
@@ -96,7 +106,9 @@ impl Http {
             let result = async { json_body(self.open(request().timeout(READ_TIMEOUT)).await?).await }.await;
             let pause = match &result {
                 _ if retries == READ_RETRIES => return result,
-                Err(Failure::RateLimited { seconds: Some(seconds @ ..=MAX_RETRY_SECONDS) }) => Duration::from_secs(*seconds),
+                Err(Failure::RateLimited { seconds: Some(seconds @ ..=MAX_RETRY_SECONDS) }) => {
+                    Duration::from_secs(*seconds)
+                }
                 Err(Failure::RateLimited { seconds: None } | Failure::Offline { .. } | Failure::Unavailable { .. }) => {
                     Duration::from_millis(250 << retries)
                 }
@@ -112,7 +124,8 @@ impl Http {
         let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
         let body = json_body(response).await.unwrap_or_default();
         let said = [body["debugMessage"].text(), body["message"].text()].join(" ");
-        let detail = self.detail(if said.trim().is_empty() { status.canonical_reason().unwrap_or("no reason") } else { &said });
+        let detail =
+            self.detail(if said.trim().is_empty() { status.canonical_reason().unwrap_or("no reason") } else { &said });
         match status.as_u16() {
             401 => Failure::CredentialExpired,
             403 if said.contains("MCP servers are disabled") => Failure::CustomMcpDisabled,
@@ -128,14 +141,15 @@ impl Http {
 
     /// Notion's own words, fit for an error message: one short line without the credential.
     pub fn detail(&self, said: &str) -> String {
-        let said = redact(said, &self.secret);
+        let said =
+            self.other_secret.iter().chain([&self.secret]).fold(said.to_owned(), |said, secret| redact(&said, secret));
         let printable = said.chars().map(|character| if character.is_control() { ' ' } else { character });
         printable.take(MAX_DETAIL_CHARACTERS).collect::<String>().trim().trim_end_matches('.').to_owned()
     }
 }
 
 /// A server may quote a secret as it was sent, or percent-decoded.
-pub fn redact(text: &str, secret: &SecretString) -> String {
+fn redact(text: &str, secret: &SecretString) -> String {
     let decoded = percent_encoding::percent_decode_str(secret.expose_secret()).decode_utf8_lossy();
     text.replace(secret.expose_secret(), "[secret]").replace(&*decoded, "[secret]")
 }

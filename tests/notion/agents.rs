@@ -52,7 +52,10 @@ async fn files_and_long_messages_arrive_whole() {
     assert_eq!(attach(&*backend, None, "application/pdf", "pages").await.ending, Ending::Completed);
     assert_eq!(say(&*backend, None, &long).await.ending, Ending::Completed);
     let turns = fake.state()["turns"].take();
-    assert_eq!(json!([turns[0]["attachments"][0]["content"], turns[1]["attachments"][0]["content"]]), json!(["pages", long]));
+    assert_eq!(
+        json!([turns[0]["attachments"][0]["content"], turns[1]["attachments"][0]["content"]]),
+        json!(["pages", long])
+    );
 }
 
 #[tokio::test]
@@ -63,7 +66,10 @@ async fn each_refusal_has_its_own_failure() {
             json!({"status": "requires_action", "required_actions": [{"title": "Edit a page"}]}),
             Failure::ConfirmationNeeded { about: Some("Edit a page".into()) },
         ),
-        (json!({"status": "failed", "error": {"code": "a", "message": "b"}}), Failure::Inference { detail: "a: b".into() }),
+        (
+            json!({"status": "failed", "error": {"code": "a", "message": "b"}}),
+            Failure::Inference { detail: "a: b".into() },
+        ),
         (json!({"status": "terminated"}), Failure::ConversationGone),
     ] {
         fake.script(json!([state]));

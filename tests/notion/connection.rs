@@ -26,12 +26,18 @@ async fn either_flow_gives_a_connection_that_a_turn_can_call() {
         fake.script(json!([{"text": "Calling"}, {"tool": "echo", "arguments": {"word": "hi"}}, {"text": "Done"}]));
         let turn = say(&*backend, None, "turn_id: t1").await;
         assert_eq!((turn.ending, turn.blocks), (Ending::Completed, vec!["Calling".into(), "Done".into()]));
-        assert_eq!(fake.state()["turns"][0]["results"][0]["structuredContent"], json!({"turn_id": "t1", "arguments": {"word": "hi"}}));
+        assert_eq!(
+            fake.state()["turns"][0]["results"][0]["structuredContent"],
+            json!({"turn_id": "t1", "arguments": {"word": "hi"}})
+        );
 
         let module = our_modules(&mut fake).remove(0);
         fake.run(json!(["set", ["records", "workflow_module", module, "data", "runWriteToolsAutomatically"], false]));
         fake.script(json!([{"tool": "echo"}]));
-        assert_eq!(say(&*backend, None, "Hi").await.ending, Ending::Failed(Failure::ConfirmationNeeded { about: None }));
+        assert_eq!(
+            say(&*backend, None, "Hi").await.ending,
+            Ending::Failed(Failure::ConfirmationNeeded { about: None })
+        );
     }
 }
 
@@ -57,7 +63,10 @@ async fn racing_starts_make_one_connection_which_is_refreshed_only_on_change() {
 async fn a_refused_connection_names_its_cause_and_leaves_nothing() {
     let (mut fake, backend) = Fake::start("web");
     let failure = backend.ensure_connection(&fake.server("wrong-bearer"), None).await.unwrap_err();
-    assert!(matches!(&failure, Failure::PublicUrlUnreachable { detail, .. } if detail.ends_with("Bearer [secret]")), "{failure}");
+    assert!(
+        matches!(&failure, Failure::PublicUrlUnreachable { detail, .. } if detail.ends_with("Bearer [secret]")),
+        "{failure}"
+    );
     fake.run(json!(["set", ["customMcp"], false]));
     assert_eq!(backend.ensure_connection(&fake.server("good"), None).await, Err(Failure::CustomMcpDisabled));
     assert!(our_modules(&mut fake).is_empty());
@@ -70,7 +79,9 @@ async fn the_official_api_gives_instructions_until_the_user_adds_the_server() {
     let Ok(Connection::Manual { instructions, .. }) = backend.ensure_connection(&server, None).await else { panic!() };
     assert!(instructions.contains(server.public_url.as_str()) && !instructions.contains("good"));
     fake.run(json!(["set", ["server"], {"name": "Mine", "url": server.public_url, "headers": {"authorization": "Bearer good"}}]));
-    assert!(matches!(backend.ensure_connection(&server, None).await, Ok(Connection::Ready { name, .. }) if name == "Mine"));
+    assert!(
+        matches!(backend.ensure_connection(&server, None).await, Ok(Connection::Ready { name, .. }) if name == "Mine")
+    );
     fake.script(json!([{"tool": "echo", "arguments": {"word": "hi"}}, {"text": "Done"}]));
     assert_eq!(say(&*backend, None, "Hi").await.blocks, ["Done"]);
     assert_eq!(fake.state()["turns"][0]["results"][0]["structuredContent"], json!({"word": "hi"}));

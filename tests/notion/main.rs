@@ -23,7 +23,8 @@ struct Fake {
 impl Fake {
     fn start(kind: &str) -> (Self, Arc<dyn Backend>) {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/notion/serve.js");
-        let mut child = Command::new("node").args([script, kind]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child =
+            Command::new("node").args([script, kind]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut fake = Self { output: BufReader::new(child.stdout.take().unwrap()), child };
         let backend = notion::backend(&fake.settings()).unwrap();
         (fake, backend)
@@ -98,7 +99,8 @@ async fn say(backend: &dyn Backend, previous: Option<&Ticket>, text: &str) -> Tu
 }
 
 async fn attach(backend: &dyn Backend, previous: Option<&Ticket>, media_type: &str, content: &'static str) -> Turn {
-    let attachments = vec![Attachment { name: "my \"file\"".into(), media_type: media_type.into(), bytes: content.into() }];
+    let attachments =
+        vec![Attachment { name: "my \"file\"".into(), media_type: media_type.into(), bytes: content.into() }];
     send(backend, previous, ModelChoice::default(), Message { text: "Look".into(), attachments }).await
 }
 
@@ -152,5 +154,8 @@ async fn stops_only_its_own_turn(kind: &str) {
     fake.script(json!([{"text": "Fresh"}]));
     assert_eq!(say(&*backend, Some(&tickets[0]), "Again").await.blocks, ["Fresh"]);
     let turns = fake.state()["turns"].take();
-    assert_eq!(json!([turns[0]["stopped"], turns[1]["stopped"], turns[2]["conversation"]]), json!([true, false, turns[0]["conversation"]]));
+    assert_eq!(
+        json!([turns[0]["stopped"], turns[1]["stopped"], turns[2]["conversation"]]),
+        json!([true, false, turns[0]["conversation"]])
+    );
 }

@@ -29,7 +29,10 @@ async fn a_conversation_continues_across_models_and_dialects() {
     let counters = Some(Counters { input: 1000, output: 20, cache_read: Some(300), cache_write: None });
     assert_eq!((first.ending, first.blocks), (Ending::Completed, vec!["Hello 🚀".into()]));
     let ran = Update::Model { ran: "almond-croissant-low".into(), instead_of: None };
-    assert_eq!(first.reports, [ran, Update::Usage(Usage { last: counters, total: counters }), Update::ContextLimit(160_000)]);
+    assert_eq!(
+        first.reports,
+        [ran, Update::Usage(Usage { last: counters, total: counters }), Update::ContextLimit(160_000)]
+    );
 
     fake.run(json!(["script", {"dialect": "patch", "model": "other", "steps": [{"text": ["Port ", "80"]}, {"rewrite": "Port 443"}]}]));
     let second = send(&*backend, Some(&first.ticket), choice("GPT-5.6-Sol", Some("high")), Message::default()).await;
@@ -39,9 +42,13 @@ async fn a_conversation_continues_across_models_and_dialects() {
     fake.script(json!([{"text": "Three"}]));
     send(&*backend, Some(&second.ticket), choice("brand-new", None), Message::default()).await;
     let state = fake.state();
-    let chosen: Vec<_> = state["turns"].as_array().unwrap().iter().map(|turn| json!([turn["model"], turn["effort"]])).collect();
+    let chosen: Vec<_> =
+        state["turns"].as_array().unwrap().iter().map(|turn| json!([turn["model"], turn["effort"]])).collect();
     assert_eq!(json!(chosen), json!([["almond-croissant-low", "low"], ["orange-mousse", "high"], ["brand-new", null]]));
-    assert_eq!(state["counts"], json!({"loadUserContent": 1, "getAvailableModels": 1, INFER: 3, "syncRecordValuesMain": 2}));
+    assert_eq!(
+        state["counts"],
+        json!({"loadUserContent": 1, "getAvailableModels": 1, INFER: 3, "syncRecordValuesMain": 2})
+    );
     for refused in [choice("no-such-model", None), choice("brand-new", Some("high"))] {
         assert!(matches!(backend.prepare(None, &refused).await, Err(Failure::Model { .. })));
     }
@@ -53,7 +60,10 @@ async fn models_are_live_after_a_rate_limit_and_shipped_after_a_refusal() {
     fake.run(json!(["fail", "getAvailableModels", {"status": 429, "headers": {"retry-after": "0"}}]));
     let live = backend.models(false).await;
     let keys: Vec<_> = live.models.iter().map(|model| model.key.as_str()).collect();
-    assert_eq!((keys, live.default_name.as_str()), (vec!["claude-sonnet-4.6", "gpt-5.6-sol", "brand-new"], "Sonnet 4.6"));
+    assert_eq!(
+        (keys, live.default_name.as_str()),
+        (vec!["claude-sonnet-4.6", "gpt-5.6-sol", "brand-new"], "Sonnet 4.6")
+    );
     assert_eq!(backend.models(true).await.models.len(), 89);
     fake.run(json!(["set", ["token"], "rotated"]));
     let shipped = backend.models(false).await;
@@ -78,16 +88,26 @@ async fn each_refusal_has_its_own_failure_and_the_conversation_survives() {
     for (fault, failure) in [
         (json!({"status": 401}), Failure::CredentialExpired),
         (json!({"status": 429, "headers": {"retry-after": "90"}}), Failure::RateLimited { seconds: Some(90) }),
-        (json!({"status": 403, "body": "<html>"}), Failure::ClientRefused { detail: "it answered with a challenge page".into() }),
-        (json!({"status": 400, "body": {"message": token}}), Failure::Rejected { status: 400, detail: "[secret]".into() }),
-        (json!({"status": 307, "headers": {"location": base}}), Failure::Rejected { status: 307, detail: "Temporary Redirect".into() }),
+        (
+            json!({"status": 403, "body": "<html>"}),
+            Failure::ClientRefused { detail: "it answered with a challenge page".into() },
+        ),
+        (
+            json!({"status": 400, "body": {"message": token}}),
+            Failure::Rejected { status: 400, detail: "[secret]".into() },
+        ),
+        (
+            json!({"status": 307, "headers": {"location": base}}),
+            Failure::Rejected { status: 307, detail: "Temporary Redirect".into() },
+        ),
     ] {
         fake.run(json!(["fail", INFER, fault]));
         let turn = say(&*backend, previous.as_ref(), "Hi").await;
         assert_eq!(turn.ending, Ending::NotSent(failure));
         previous = Some(turn.ticket);
     }
-    let quota = json!({"type": "premium-feature-unavailable", "featureAvailability": {"limit": {"total": 75, "current": 78}}});
+    let quota =
+        json!({"type": "premium-feature-unavailable", "featureAvailability": {"limit": {"total": 75, "current": 78}}});
     let error = |kind: &str| json!({"emit": {"type": "error", "subType": kind, "message": "No."}});
     for (step, ending) in [
         (json!({"emit": quota}), Ending::Failed(Failure::Quota { used: Some((78, 75)) })),
@@ -109,7 +129,10 @@ async fn each_refusal_has_its_own_failure_and_the_conversation_survives() {
     fake.script(json!([{"text": "Free"}]));
     assert_eq!(say(&*backend, Some(&busy.ticket), "Hi").await.ending, Ending::Completed);
     fake.run(json!(["set", ["unreadable"], ["thread"]]));
-    assert_eq!(recover(&*backend, &busy.ticket).await.ending, Ending::Unknown(Failure::Unreadable { record: "thread".into() }));
+    assert_eq!(
+        recover(&*backend, &busy.ticket).await.ending,
+        Ending::Unknown(Failure::Unreadable { record: "thread".into() })
+    );
 }
 
 #[tokio::test]

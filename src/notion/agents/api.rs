@@ -68,7 +68,12 @@ impl Api {
                 let filter = json!({"property": "agent_id", "string": {"equals": AGENT}});
                 let query = json!({"filter": filter, "page_size": RECENT_SESSIONS});
                 let recent = self.http.read(|| self.post(&["sessions", "query"]).json(&query)).await?;
-                recent["results"].items().iter().take(RECENT_SESSIONS).map(|session| session["id"].text().into()).collect()
+                recent["results"]
+                    .items()
+                    .iter()
+                    .take(RECENT_SESSIONS)
+                    .map(|session| session["id"].text().into())
+                    .collect()
             }
         };
         for session_id in sessions {
@@ -78,7 +83,9 @@ impl Api {
             });
             loop {
                 let page = self.events(&session_id, &query).await?;
-                if let Some(event) = page["results"].items().iter().find(|event| event["metadata"]["turn_id"] == *turn.turn_id) {
+                if let Some(event) =
+                    page["results"].items().iter().find(|event| event["metadata"]["turn_id"] == *turn.turn_id)
+                {
                     return Ok(Some(event.clone()));
                 } else if !turn_page(&mut query, &page) {
                     break;
@@ -101,7 +108,10 @@ impl Api {
         let id = message["session_id"].text();
         let mut session = self.session(id).await?;
         if is_running(&session["status"]) {
-            session = self.http.write(self.post(&["sessions", id, "cancel"]).json(&json!({"event_id": message["id"]}))).await?;
+            session = self
+                .http
+                .write(self.post(&["sessions", id, "cancel"]).json(&json!({"event_id": message["id"]})))
+                .await?;
         }
         while is_running(&session["status"]) && !poll.is_past(CANCEL_TIMEOUT) {
             poll.pause().await;
@@ -122,7 +132,8 @@ pub fn is_running(status: &Value) -> bool {
 
 /// Points the query at the next page, if there is one. A page may be empty without being the last.
 pub fn turn_page(query: &mut Value, page: &Value) -> bool {
-    let has_more = page["has_more"] == true && page["next_cursor"].is_string() && page["next_cursor"] != query["start_cursor"];
+    let has_more =
+        page["has_more"] == true && page["next_cursor"].is_string() && page["next_cursor"] != query["start_cursor"];
     query["start_cursor"] = page["next_cursor"].clone();
     has_more
 }

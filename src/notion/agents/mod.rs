@@ -14,12 +14,15 @@ use self::api::{AGENT, Api, is_running};
 use self::follow::Follower;
 use super::attachment::Upload;
 use super::{Lenient, Login, Settings, connection, from_ticket, http, new_id, to_ticket};
-use crate::chat::{Attachment, Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Models, Ticket, Updates};
+use crate::chat::{
+    Attachment, Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Models, Ticket, Updates,
+};
 
 /// Notion's cap on a message, in UTF-16 units.
 const MAX_MESSAGE_UNITS: usize = 10_000;
 const OVERFLOW_NAME: &str = "message.txt";
-const OVERFLOW_NOTE: &str = "\n\n[This message is cut here. Read all of it in the attached message.txt before you act.]";
+const OVERFLOW_NOTE: &str =
+    "\n\n[This message is cut here. Read all of it in the attached message.txt before you act.]";
 
 pub struct Agents {
     api: Api,
@@ -89,7 +92,9 @@ impl Agents {
         let created = self.api.http.write(self.api.post(&["file_uploads"]).json(&description)).await?;
         let id = created["id"].text();
         let form = Form::new().part("file", upload.part());
-        if self.api.http.write(self.api.post(&["file_uploads", id, "send"]).multipart(form)).await?["status"] != "uploaded" {
+        if self.api.http.write(self.api.post(&["file_uploads", id, "send"]).multipart(form)).await?["status"]
+            != "uploaded"
+        {
             return Err(upload.failed("Notion did not store it"));
         }
         Ok(json!({"type": "file_upload", "file_upload": {"id": id}, "name": upload.attachment.name}))
@@ -150,7 +155,10 @@ impl Backend for Agents {
                 && (entry["name"] == *name || host == url.host_str() || host == Some(url.authority()))
         };
         if let Some(entry) = agent["connections"].items().iter().find(is_ours) {
-            return Ok(Connection::Ready { name: entry["name"].as_str().unwrap_or(&name).into(), fingerprint: String::new() });
+            return Ok(Connection::Ready {
+                name: entry["name"].as_str().unwrap_or(&name).into(),
+                fingerprint: String::new(),
+            });
         }
         let instructions = format!(
             "Notion's official API cannot add a connection. In Notion AI's settings, add a custom MCP server:\n  \
@@ -168,6 +176,7 @@ fn fit(text: &str) -> (String, Option<Attachment>) {
     }
     // No character has more UTF-16 units than bytes.
     let start = &text[..text.floor_char_boundary(MAX_MESSAGE_UNITS - OVERFLOW_NOTE.len())];
-    let file = Attachment { name: OVERFLOW_NAME.into(), media_type: "text/plain".into(), bytes: text.to_owned().into() };
+    let file =
+        Attachment { name: OVERFLOW_NAME.into(), media_type: "text/plain".into(), bytes: text.to_owned().into() };
     (format!("{start}{OVERFLOW_NOTE}"), Some(file))
 }

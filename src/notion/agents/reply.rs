@@ -33,7 +33,9 @@ impl Reply {
         match event["type"].text() {
             "agent.message" if self.committed_id.as_deref() != Some(event["id"].text()) || sequence.is_some() => {
                 updates.extend(self.message(event, sequence.is_some())?.map(Update::Text));
-                updates.extend(event["metadata"]["model"].as_str().map(|ran| Update::Model { ran: ran.into(), instead_of: None }));
+                updates.extend(
+                    event["metadata"]["model"].as_str().map(|ran| Update::Model { ran: ran.into(), instead_of: None }),
+                );
             }
             "user.message" if event["metadata"]["turn_id"].as_str().is_some_and(|other| other != turn_id) => {
                 self.ending = Some(Ending::Failed(Failure::StoppedEarly));
@@ -41,9 +43,14 @@ impl Reply {
             "session.status" => {
                 let usage = &event["usage"];
                 // Whether this covers one model call is not documented, so it is never shown as the context's size.
-                updates.extend(usage["input_tokens"].as_u64().zip(usage["output_tokens"].as_u64()).map(|(input, output)| {
-                    Update::Usage(Usage { last: None, total: Some(Counters { input, output, ..Counters::default() }) })
-                }));
+                updates.extend(usage["input_tokens"].as_u64().zip(usage["output_tokens"].as_u64()).map(
+                    |(input, output)| {
+                        Update::Usage(Usage {
+                            last: None,
+                            total: Some(Counters { input, output, ..Counters::default() }),
+                        })
+                    },
+                ));
                 self.ending = ending(event, http);
             }
             _ => {}

@@ -13,8 +13,8 @@ use crate::notion::{Settings, new_id};
 const BASE: &str = "https://app.notion.com/api/v3";
 /// The revision of the API whose shapes we speak. The `User-Agent` says who we are.
 pub const CLIENT_VERSION: &str = "23.13.20261017.0942";
-pub const RECORDS_PER_CALL: usize = 100;
-const JSON: &str = "application/json";
+const RECORDS_PER_CALL: usize = 100;
+pub const JSON: &str = "application/json";
 
 pub struct Api {
     pub http: Http,
@@ -94,10 +94,12 @@ impl Space<'_> {
     pub async fn save(&self, table: &str, id: &str, command: &str, path: &[&str], args: Value) -> Result<(), Failure> {
         let operation = json!({"pointer": self.pointer(table, id), "path": path, "command": command, "args": args});
         let transaction = json!({"id": new_id(), "spaceId": self.id(), "operations": [operation]});
-        self.write("saveTransactionsFanout", &json!({"requestId": new_id(), "transactions": [transaction]})).await.map(drop)
+        self.write("saveTransactionsFanout", &json!({"requestId": new_id(), "transactions": [transaction]}))
+            .await
+            .map(drop)
     }
 
-    fn request(&self, call: &str, body: &Value, accept: &'static str) -> RequestBuilder {
+    pub fn request(&self, call: &str, body: &Value, accept: &'static str) -> RequestBuilder {
         self.api
             .request(call, body, accept)
             .header("x-notion-active-user-header", &self.identity.user.id)

@@ -67,7 +67,8 @@ impl Web {
 
     async fn fetch_catalog(&self) -> Result<Arc<Catalog>, Failure> {
         let space = self.space().await?;
-        let catalog = Arc::new(Catalog::live(&space.read("getAvailableModels", &json!({"spaceId": space.id()})).await?)?);
+        let catalog =
+            Arc::new(Catalog::live(&space.read("getAvailableModels", &json!({"spaceId": space.id()})).await?)?);
         *self.catalog.lock().await = Some(catalog.clone());
         Ok(catalog)
     }

@@ -3,9 +3,8 @@
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::api::Space;
+use super::api::{JSON, Space};
 use crate::chat::{Connection, Failure, McpServer};
-use crate::notion::http::redact;
 use crate::notion::{Lenient, connection};
 
 const TABLE: &str = "workflow_module";
@@ -92,19 +91,14 @@ async fn connect(space: Space<'_>, server: &McpServer, name: &str, id: &str, mod
     call(space, server, "postWorkflowsMcpServerConnect", &body).await.map(drop)
 }
 
-/// A call that carries the bearer, which an error could quote.
 async fn call(space: Space<'_>, server: &McpServer, name: &str, body: &Value) -> Result<Value, Failure> {
-    let hide = |detail: &str| redact(detail, &server.bearer);
-    let reply = space.write(name, body).await.map_err(|failure| match failure {
-        Failure::Rejected { status, detail } => Failure::Rejected { status, detail: hide(&detail) },
-        Failure::Unavailable { detail } => Failure::Unavailable { detail: hide(&detail) },
-        failure => failure,
-    })?;
+    let http = space.api.http.hiding(&server.bearer);
+    let reply = http.write(space.request(name, body, JSON)).await?;
     if reply["success"] == true {
         return Ok(reply);
     }
     let said = reply["error"].as_str().or(reply["error"]["message"].as_str()).unwrap_or("it gave no reason");
-    Err(Failure::PublicUrlUnreachable { url: server.public_url.to_string(), detail: space.api.http.detail(&hide(said)) })
+    Err(Failure::PublicUrlUnreachable { url: server.public_url.to_string(), detail: http.detail(said) })
 }
 
 fn new_record(space: Space<'_>, id: &str, data: Value) -> Value {

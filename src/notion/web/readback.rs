@@ -72,7 +72,11 @@ pub async fn stop(space: Space<'_>, turn: &Turn) -> Result<(), Failure> {
 /// An empty reply is how Notion refuses a message while another turn holds the thread.
 pub async fn after_silence(space: Space<'_>, turn: &Turn, transcript: Transcript, updates: &Updates) -> Ending {
     match Thread::read(space, turn).await {
-        Ok(thread) if thread.record["current_inference_id"].is_string() && !thread.is_running(turn) && thread.after(turn).is_none() => {
+        Ok(thread)
+            if thread.record["current_inference_id"].is_string()
+                && !thread.is_running(turn)
+                && thread.after(turn).is_none() =>
+        {
             Ending::NotSent(Failure::Busy)
         }
         _ => follow(space, turn, transcript, updates).await,
@@ -90,7 +94,12 @@ pub async fn follow(space: Space<'_>, turn: &Turn, mut transcript: Transcript, u
     })
 }
 
-async fn poll_thread(space: Space<'_>, turn: &Turn, transcript: &mut Transcript, updates: &Updates) -> Result<Ending, Failure> {
+async fn poll_thread(
+    space: Space<'_>,
+    turn: &Turn,
+    transcript: &mut Transcript,
+    updates: &Updates,
+) -> Result<Ending, Failure> {
     let (poll, mut unchanged) = (Poll::start(), Poll::start());
     let (mut last_seen, mut settled) = (Value::Null, 0);
     loop {
@@ -108,7 +117,10 @@ async fn poll_thread(space: Space<'_>, turn: &Turn, transcript: &mut Transcript,
                 read_steps(space, &ids[from..], transcript, updates).await?;
                 settled = ids.len().saturating_sub(STEPS_PER_READ / 2);
                 let outcome = transcript.outcome();
-                if outcome == Outcome::Incomplete && transcript.is_at_step_limit() && (!is_running || unchanged.is_past(LEASE_DELAY)) {
+                if outcome == Outcome::Incomplete
+                    && transcript.is_at_step_limit()
+                    && (!is_running || unchanged.is_past(LEASE_DELAY))
+                {
                     return Ok(Ending::Failed(Failure::StepLimit));
                 }
                 let may_be_starting = ids.is_empty() && !thread.has_outcome(turn) && !poll.is_past(LEASE_DELAY);
@@ -130,7 +142,12 @@ async fn poll_thread(space: Space<'_>, turn: &Turn, transcript: &mut Transcript,
 }
 
 /// Reads steps up to the next user message.
-async fn read_steps(space: Space<'_>, ids: &[String], transcript: &mut Transcript, updates: &Updates) -> Result<(), Failure> {
+async fn read_steps(
+    space: Space<'_>,
+    ids: &[String],
+    transcript: &mut Transcript,
+    updates: &Updates,
+) -> Result<(), Failure> {
     for ids in ids.chunks(STEPS_PER_READ) {
         for mut record in space.records("thread_message", ids).await? {
             if record["role"] == "none" {

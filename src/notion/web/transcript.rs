@@ -125,7 +125,9 @@ impl Transcript {
         let mut ours = BTreeMap::new();
         for (id, entry) in messages {
             let (record, position) = (unwrap(entry), positions.get(id.as_str()).unwrap_or(&usize::MAX));
-            if record["step"].is_object() && (self.by_id.contains_key(id) || record["step"]["traceId"] == *self.trace_id) {
+            if record["step"].is_object()
+                && (self.by_id.contains_key(id) || record["step"]["traceId"] == *self.trace_id)
+            {
                 ours.insert((position, record["created_time"].as_u64(), id), &record["step"]);
             }
         }
@@ -134,11 +136,14 @@ impl Transcript {
 
     fn patch(&mut self, mut operation: Value) -> Result<(), Failure> {
         let value = operation.get_mut("v").map(Value::take).unwrap_or_default();
-        let (kind, Some(path)) = (operation["o"].text(), operation["p"].text().strip_prefix("/s/")) else { return Ok(()) };
+        let (kind, Some(path)) = (operation["o"].text(), operation["p"].text().strip_prefix("/s/")) else {
+            return Ok(());
+        };
         let (slot, pointer) = path.split_at(path.find('/').unwrap_or(path.len()));
         if pointer.is_empty() {
             let index = self.put(value)?;
-            self.damaged |= self.slots.len() == MAX_STEPS || patch::apply_to_list(&mut self.slots, kind, slot, index).is_none();
+            self.damaged |=
+                self.slots.len() == MAX_STEPS || patch::apply_to_list(&mut self.slots, kind, slot, index).is_none();
             return Ok(());
         }
         let Some(&index) = slot.parse().ok().and_then(|slot: usize| self.slots.get(slot)) else {
@@ -185,7 +190,8 @@ impl Transcript {
         step.public = public;
         let last_text = entries.iter().rposition(|entry| entry["type"] == "text");
         step.growing = last_text.filter(|_| !finished).map(|entry| format!("/value/{entry}/content"));
-        let ran = step.value["model"].as_str().or_else(|| entries.iter().find_map(|entry| entry["notionModelName"].as_str()));
+        let ran =
+            step.value["model"].as_str().or_else(|| entries.iter().find_map(|entry| entry["notionModelName"].as_str()));
         if let Some(ran) = ran.filter(|&ran| self.model.as_deref() != Some(ran)) {
             let Selection { model, final_name, .. } = &self.selection;
             let instead_of = model.clone().filter(|asked| asked != ran && final_name.as_deref() != Some(ran));
@@ -208,8 +214,13 @@ impl Transcript {
             cache_write: sum(total.cache_write, call.cache_write),
         });
         let last = self.inferences().next_back().unwrap_or(&Value::Null);
-        let limit = ["maxInputTokens", "maxContextTokens"].iter().find_map(|name| last[name].as_u64().filter(|&limit| limit > 0));
-        [Update::Usage(Usage { last: counters(last), total })].into_iter().chain(limit.map(Update::ContextLimit)).collect()
+        let limit = ["maxInputTokens", "maxContextTokens"]
+            .iter()
+            .find_map(|name| last[name].as_u64().filter(|&limit| limit > 0));
+        [Update::Usage(Usage { last: counters(last), total })]
+            .into_iter()
+            .chain(limit.map(Update::ContextLimit))
+            .collect()
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -267,7 +278,8 @@ fn counters(step: &Value) -> Option<Counters> {
 
 /// Whether the pointer is inside thinking or a tool call, which also stream in many small operations.
 fn is_in_hidden_entry(step: &Value, pointer: &str) -> bool {
-    let entry = pointer.strip_prefix("/value/").and_then(|rest| rest.split_once('/')).filter(|(_, field)| *field != "type");
+    let entry =
+        pointer.strip_prefix("/value/").and_then(|rest| rest.split_once('/')).filter(|(_, field)| *field != "type");
     entry.and_then(|(entry, _)| entry.parse::<usize>().ok()).is_some_and(|entry| step["value"][entry]["type"] != "text")
 }
 
@@ -280,7 +292,9 @@ fn weight(value: &Value) -> usize {
     match value {
         Value::String(text) => text.len(),
         Value::Array(items) => items.iter().map(|item| size_of::<Value>() + weight(item)).sum(),
-        Value::Object(fields) => fields.iter().map(|(name, field)| size_of::<Value>() + name.len() + weight(field)).sum(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, field)| size_of::<Value>() + name.len() + weight(field)).sum()
+        }
         _ => 0,
     }
 }

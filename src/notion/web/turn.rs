@@ -74,8 +74,9 @@ impl Turn {
             json!({"id": conversation.context_id, "type": "context", "value": context}),
         ];
         transcript.extend(self.model_changes.iter().cloned().chain(attachments));
-        transcript
-            .push(json!({"id": self.user_step_id, "type": "user", "value": [[text]], "userId": user.id, "createdAt": now()}));
+        transcript.push(
+            json!({"id": self.user_step_id, "type": "user", "value": [[text]], "userId": user.id, "createdAt": now()}),
+        );
         let creates = self.creates_thread();
         let mut body = json!({
             "traceId": self.trace_id, "spaceId": workspace.id, "threadId": conversation.thread_id,

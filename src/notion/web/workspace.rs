@@ -53,7 +53,8 @@ pub async fn discover(api: &Api) -> Result<(User, Vec<Workspace>), Failure> {
     let reply = api.load_user_content().await?;
     let records = &reply["recordMap"];
     // Other members may be listed too, but only the cookie's owner has a root.
-    let (id, root) = records["user_root"].as_object().and_then(|roots| roots.iter().next()).ok_or(Failure::CredentialExpired)?;
+    let (id, root) =
+        records["user_root"].as_object().and_then(|roots| roots.iter().next()).ok_or(Failure::CredentialExpired)?;
     let profile = unwrap(&records["notion_user"][id]);
     let user = User {
         id: id.clone(),
@@ -75,7 +76,9 @@ pub async fn discover(api: &Api) -> Result<(User, Vec<Workspace>), Failure> {
         }
     }
     if workspaces.is_empty() {
-        return Err(Failure::Settings("This Notion account has no workspace. Run `notioncode login` with another.".into()));
+        return Err(Failure::Settings(
+            "This Notion account has no workspace. Run `notioncode login` with another.".into(),
+        ));
     }
     workspaces.sort_by_key(|workspace| (workspace.ai_disabled, workspace.plan == "free"));
     Ok((user, workspaces))

@@ -38,7 +38,8 @@ fn check(path: &Path, chunk_sizes: &[usize]) {
     let mut transcript = transcript();
     transcript.thread_id = expected["request"]["threadId"].text().into();
     transcript.trace_id = expected["request"]["traceId"].text().into();
-    let (mut blocks, mut snapshots, mut text, mut model) = (BTreeMap::<_, String>::new(), Vec::new(), String::new(), None);
+    let (mut blocks, mut snapshots, mut text, mut model) =
+        (BTreeMap::<_, String>::new(), Vec::new(), String::new(), None);
     for line in split_lines(chunks) {
         transcript.read_line(&line.unwrap()).unwrap();
         for update in transcript.take_updates() {
@@ -68,18 +69,23 @@ fn check(path: &Path, chunk_sizes: &[usize]) {
         json!([expected["text"], expected["snapshots"], expected["model"], expected["inference_count"]]),
         "{path:?}"
     );
-    let usage = Usage { last: expected_counters(&expected["last_usage"]), total: expected_counters(&expected["turn_totals"]) };
+    let usage =
+        Usage { last: expected_counters(&expected["last_usage"]), total: expected_counters(&expected["turn_totals"]) };
     let mut usage = vec![Update::Usage(usage)];
     usage.extend(expected["last_usage"]["maxInputTokens"].as_u64().map(Update::ContextLimit));
     assert_eq!(transcript.usage_updates(), usage, "{path:?}");
-    assert!(expected["never_visible"].items().iter().all(|hidden| {
-        snapshots.iter().all(|snapshot| !snapshot.contains(hidden.text()))
-    }));
+    assert!(
+        expected["never_visible"]
+            .items()
+            .iter()
+            .all(|hidden| { snapshots.iter().all(|snapshot| !snapshot.contains(hidden.text())) })
+    );
 }
 
 fn check_all(chunk_sizes: &[usize]) {
     let folder = fs_err::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/notion/fixtures")).unwrap();
-    let streams: Vec<_> = folder.map(|entry| entry.unwrap().path()).filter(|path| path.extension().unwrap() == "ndjson").collect();
+    let streams: Vec<_> =
+        folder.map(|entry| entry.unwrap().path()).filter(|path| path.extension().unwrap() == "ndjson").collect();
     assert_eq!(streams.len(), 12);
     streams.iter().for_each(|path| check(path, chunk_sizes));
 }
@@ -117,7 +123,8 @@ fn an_endless_line_is_refused() {
 #[test]
 fn an_operation_that_misses_an_inference_calls_for_reading_back() {
     let mut transcript = transcript();
-    let start = json!({"type": "patch-start", "data": {"s": [{"id": "a", "type": INFERENCE, "value": [], "finishedAt": 1}]}});
+    let start =
+        json!({"type": "patch-start", "data": {"s": [{"id": "a", "type": INFERENCE, "value": [], "finishedAt": 1}]}});
     transcript.read_line(start.to_string().as_bytes()).unwrap();
     assert_eq!(transcript.outcome(), Outcome::Completed);
     transcript.read_line(br#"{"type":"patch","v":[{"o":"x","p":"/s/0/value/3/content","v":"lost"}]}"#).unwrap();

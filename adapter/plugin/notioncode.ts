@@ -1,0 +1,310 @@
+// The OpenCode plugin, and the AI SDK provider that it registers. It forwards turns to the notioncode daemon.
+// `notioncode plugin install` overwrites its copy of this file.
+
+const BINARY = "notioncode"
+const PROVIDER = "notion-ai"
+const AGENT = "notion"
+/** A third of the daemon's default lease on a claim. */
+const RENEW_MILLISECONDS = 20_000
+/** Without it, a daemon that hangs would hang OpenCode's start or exit. */
+const CONTROL_TIMEOUT_MILLISECONDS = 30_000
+/** Bounds the messages kept for a session whose turns never start. */
+const MAX_QUEUED_MESSAGES = 100
+/** The host sends a turn again if its error sounds passing, so the real message goes in a text part. */
+const FAILED = "The turn did not complete. The reason is shown above."
+
+type Fields = Record<string, unknown>
+type Part = Fields & { type: string; id?: string; toolCallId?: string }
+type Request = { url: string; body?: unknown; headers?: Record<string, string> }
+type Host = {
+  directory: string
+  client: { _client: Record<"get" | "post" | "patch", (request: Request) => Promise<{ data?: unknown }>> }
+}
+type Config = Fields & { provider?: Record<string, Fields>; agent?: Record<string, Fields> }
+type Call = {
+  prompt: { role: string; content: string | { text?: string }[] }[]
+  headers?: Record<string, string>
+  providerOptions?: Record<string, { effort?: string }>
+  abortSignal?: AbortSignal
+}
+type Stream = (model: string, call: Call) => AsyncGenerator<Part>
+type HostPart = Fields & { id: string; sessionID: string; messageID: string; callID?: string; state?: Fields }
+type Text = { final?: string; part?: HostPart }
+type Question = { job_id: string; request: { id: string; permission: string; patterns: string[]; metadata: Fields } }
+type ToolContext = { sessionID: string; callID: string; abort: AbortSignal; ask(request: Fields): Promise<void> }
+/** What `notioncode plugin start` prints. It reads the plugin's options itself, from the user's own config only. */
+type Attachment = { control_url: string; token: string; claim: Fields & { env_id: string } }
+
+/** The claim on this project. After a failure, the next call starts or joins the daemon again. */
+class Daemon {
+  readonly #owner_id = crypto.randomUUID()
+  readonly #renewal = setInterval(() => this.#attachment && this.#claim().catch(() => {}), RENEW_MILLISECONDS).unref()
+  #attachment?: Promise<Attachment>
+
+  constructor(readonly directory: string) {}
+
+  async send(op: string, fields: Fields, signal?: AbortSignal): Promise<Response> {
+    const wasAttached = this.#attachment !== undefined
+    // Claiming is safe to repeat, and finds out that the daemon has gone before a turn is sent to it.
+    const attachment = await this.#claim().catch((error) => (wasAttached ? this.#claim() : Promise.reject(error)))
+    return this.#post(attachment, { op, ...fields }, signal)
+  }
+
+  async release(): Promise<void> {
+    clearInterval(this.#renewal)
+    await this.#attachment?.then((attachment) => this.#post(attachment, { op: "release" })).catch(() => {})
+  }
+
+  async #claim(): Promise<Attachment> {
+    try {
+      this.#attachment ??= this.#start()
+      const attachment = await this.#attachment
+      await this.#post(attachment, { op: "claim", ...attachment.claim })
+      return attachment
+    } catch (error) {
+      this.#attachment = undefined
+      throw error
+    }
+  }
+
+  async #start(): Promise<Attachment> {
+    const child = Bun.spawn([BINARY, "plugin", "start", this.directory], { stdin: "ignore", stderr: "pipe" })
+    const [output, errors, status] = await Promise.all([child.stdout.text(), child.stderr.text(), child.exited])
+    if (status !== 0) throw new Error(errors.trim())
+    return JSON.parse(output)
+  }
+
+  async #post({ control_url, token, claim }: Attachment, fields: Fields, signal?: AbortSignal): Promise<Response> {
+    const request = {
+      method: "POST",
+      headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+      body: JSON.stringify({ owner_id: this.#owner_id, env_id: claim.env_id, ...fields }),
+      signal: signal ?? AbortSignal.timeout(CONTROL_TIMEOUT_MILLISECONDS),
+      // Bun would end a turn that is silent for five minutes.
+      timeout: false,
+    }
+    const response = await fetch(control_url, request)
+    if (!response.ok) throw new Error(((await response.json()) as { error: string }).error)
+    return response
+  }
+}
+
+/** One turn's dealings with the host that stream parts cannot express. */
+class Turn {
+  /** One entry for each `text-end`, which the host's hook takes in the same order. */
+  readonly endedTexts: Text[] = []
+  readonly runningCards = new Map<string, HostPart>()
+  readonly #texts = new Map<string | undefined, Text>()
+  readonly withdrawn = new Set<string | undefined>()
+
+  constructor(readonly host: Host) {}
+
+  /** Gives whether the host should get the part too. */
+  async take(part: Part): Promise<boolean> {
+    switch (part.type) {
+      case "text-end": {
+        const text = { final: part.final as string | undefined }
+        this.#texts.set(part.id, text)
+        this.endedTexts.push(text)
+        return true
+      }
+      case "text-correction": {
+        const text = Object.assign(this.#texts.get(part.id) ?? {}, { final: part.text }) as Text
+        if (text.part) await this.#patch({ ...text.part, text: part.text })
+        return false
+      }
+      case "tool-progress": {
+        const card = this.runningCards.get(part.toolCallId ?? "")
+        if (card) await this.#patch({ ...card, state: { ...card.state, metadata: part.metadata } })
+        return false
+      }
+      case "permission-withdrawn":
+        await this.withdraw(part.toolCallId)
+        return false
+      case "tool-call":
+        // Any other call without this flag would really run on the host, outside the sandbox.
+        return part.providerExecuted === true || part.toolName === "notion_ask" || part.toolName === "todowrite"
+      default:
+        return true
+    }
+  }
+
+  /** The host waits for an open prompt even after an abort. */
+  async withdraw(callID: string | undefined): Promise<void> {
+    this.withdrawn.add(callID)
+    const { data } = await this.host.client._client.get({ url: "/permission" })
+    for (const { id, tool } of (data ?? []) as { id: string; tool?: { callID: string } }[]) {
+      if (tool?.callID === callID) await this.#request("post", `/permission/${id}/reply`, { reply: "reject" })
+    }
+  }
+
+  #patch(part: HostPart): Promise<unknown> {
+    return this.#request("patch", `/session/${part.sessionID}/message/${part.messageID}/part/${part.id}`, part)
+  }
+
+  #request(method: "post" | "patch", url: string, body: unknown): Promise<unknown> {
+    return this.host.client._client[method]({ url, body, headers: { "content-type": "application/json" } })
+  }
+}
+
+async function* lines(response: Response): AsyncGenerator<string> {
+  let unfinished = ""
+  for await (const chunk of response.body?.pipeThrough(new TextDecoderStream()) ?? []) {
+    const pieces = chunk.split("\n")
+    pieces[0] = unfinished + pieces[0]
+    unfinished = pieces.pop() ?? ""
+    yield* pieces.filter(Boolean)
+  }
+}
+
+function* say(text: string): Generator<Part> {
+  yield { type: "text-start", id: "plugin" }
+  yield { type: "text-delta", id: "plugin", delta: text }
+  yield { type: "text-end", id: "plugin" }
+}
+
+/** Titles and summaries are made here, so that they cost no Notion turn. */
+function* housekeeping(agent: string, { prompt }: Call): Generator<Part> {
+  const content = prompt.at(-1)?.content ?? ""
+  const said = typeof content === "string" ? content : content.map(({ text }) => text ?? "").join(" ")
+  const title = [...said.trim().slice(0, 200).replace(/\s+/g, " ")].slice(0, 60).join("") || "Notion AI"
+  yield* say(agent === "title" ? title : "Notion keeps this conversation's history and compacts it itself.")
+  yield { type: "finish", finishReason: { unified: "stop" }, usage: { inputTokens: {}, outputTokens: {} } }
+}
+
+/** Neither this nor `config` may throw: the host would carry on and offer the prompt to another provider. */
+async function server(host: Host) {
+  const daemon = new Daemon(host.directory)
+  const queued = new Map<string, { id: string; parts: unknown[] }[]>()
+  const turns = new Map<string, Turn>()
+
+  const stream: Stream = async function* (model, call) {
+    const { "x-notion-session": session_id = "", "x-notion-message": message_id = "", "x-notion-agent": agent = "" } = call.headers ?? {}
+    if (["title", "summary", "compaction"].includes(agent)) return yield* housekeeping(agent, call)
+    const turn = new Turn(host)
+    turns.set(session_id, turn)
+    const waiting = queued.get(session_id) ?? []
+    const messages = waiting.splice(0, waiting.findIndex(({ id }) => id === message_id) + 1)
+    if (waiting.length === 0) queued.delete(session_id)
+    let openText: string | undefined
+    let reason = "The notioncode daemon stopped during this turn. Send a message to pick the conversation up again."
+    try {
+      const fields = { session_id, message_id, agent, model, effort: call.providerOptions?.[PROVIDER]?.effort, messages }
+      const response = await daemon.send("chat_turn", fields, call.abortSignal ?? new AbortController().signal).catch((error) => {
+        reason = `${error.message}\n\nFor a diagnosis, run \`notioncode doctor\`.`
+        throw error
+      })
+      for await (const line of lines(response)) {
+        const part: Part = JSON.parse(line)
+        if (part.type === "error") return yield { type: "error", error: new Error(FAILED) }
+        if (part.type === "text-start" || part.type === "text-end") openText = part.type === "text-start" ? part.id : undefined
+        if (await turn.take(part)) yield part
+        if (part.type === "finish") return
+      }
+    } catch {
+      // An error that escaped would make the host send the turn again.
+    }
+    if (call.abortSignal?.aborted) return
+    if (openText) yield { type: "text-end", id: openText }
+    yield* say(reason)
+    yield { type: "error", error: new Error(FAILED) }
+  }
+
+  return {
+    async config(config: Config) {
+      const models = await daemon
+        .send("chat_models", {})
+        .then((response) => response.json() as Promise<{ models: Fields }>)
+        .then(
+          (reply) => reply.models,
+          () => ({ chat: { name: "Notion AI" } }),
+        )
+      config.provider = { ...config.provider, [PROVIDER]: { name: "Notion AI", npm: import.meta.url, options: { stream }, models } }
+      const permission = { "*": "deny", doom_loop: "allow", notion_ask: "allow", todowrite: "allow", bash: "ask", edit: "ask", webfetch: "ask", read: "ask" }
+      const agent = { mode: "primary", description: "Notion AI, working on this project through notioncode", permission }
+      config.agent = { ...config.agent, [AGENT]: { ...agent, ...config.agent?.[AGENT] } }
+      config.model ??= `${PROVIDER}/chat`
+      // This agent denies the host's tools, so it would cripple a default model from another provider.
+      if (String(config.model).startsWith(`${PROVIDER}/`)) {
+        config.default_agent ??= AGENT
+        config.compaction ??= { auto: false, prune: false }
+      }
+    },
+    async "chat.message"(
+      { sessionID }: { sessionID: string },
+      { message, parts }: { message: { id: string; model: { providerID: string } }; parts: unknown[] },
+    ) {
+      if (message.model.providerID !== PROVIDER) return
+      const waiting = queued.get(sessionID) ?? []
+      if (waiting.length >= MAX_QUEUED_MESSAGES) throw new Error("Too many messages are queued. Wait for the turn to end.")
+      queued.set(sessionID, [...waiting, { id: message.id, parts }])
+    },
+    async "chat.headers"(
+      input: { sessionID: string; agent: string; message: { id: string }; model: { providerID: string } },
+      { headers }: { headers: Record<string, string> },
+    ) {
+      if (input.model.providerID !== PROVIDER) return
+      Object.assign(headers, { "x-notion-session": input.sessionID, "x-notion-message": input.message.id, "x-notion-agent": input.agent })
+    },
+    async "experimental.text.complete"(
+      { sessionID, messageID, partID }: { sessionID: string; messageID: string; partID: string },
+      output: { text: string },
+    ) {
+      const text = turns.get(sessionID)?.endedTexts.shift()
+      if (!text) return
+      output.text = text.final ?? output.text
+      text.part = { id: partID, sessionID, messageID, type: "text", time: { start: Date.now(), end: Date.now() } }
+    },
+    async event({ event }: { event: { type: string; properties: { part?: HostPart; sessionID?: string } } }) {
+      const { part, sessionID = "" } = event.properties
+      if (event.type === "session.idle") turns.delete(sessionID)
+      if (event.type !== "message.part.updated" || !part?.callID) return
+      const cards = turns.get(part.sessionID)?.runningCards
+      if (part.state?.status === "running") cards?.set(part.callID, part)
+      else cards?.delete(part.callID)
+    },
+    tool: {
+      notion_ask: {
+        description: "Used by notioncode to ask the user for a permission. Models must not call it.",
+        args: {},
+        async execute({ job_id, request }: Question, context: ToolContext): Promise<string> {
+          const turn = turns.get(context.sessionID)
+          if (!turn || turn.withdrawn.has(context.callID)) return "No longer needed."
+          context.abort.addEventListener("abort", () => turn.withdraw(context.callID).catch(() => {}))
+          const { id: permission_id, permission, patterns, metadata } = request
+          const reply = await context.ask({ permission, patterns, always: patterns, metadata }).then(
+            () => "once",
+            () => "reject",
+          )
+          if (turn.withdrawn.has(context.callID)) return "No longer needed."
+          await daemon.send("chat_permission", { session_id: context.sessionID, job_id, permission_id, reply })
+          return reply === "once" ? "Allowed." : "Rejected."
+        },
+      },
+    },
+    dispose: () => daemon.release(),
+  }
+}
+
+/** The host finds the provider by this name's prefix. `stream` is a closure because the host publishes plain options. */
+export function createNotion({ stream }: { stream: Stream }) {
+  return {
+    languageModel: (modelId: string) => ({
+      specificationVersion: "v3",
+      provider: PROVIDER,
+      modelId,
+      supportedUrls: {},
+      async doStream(call: Call) {
+        const parts = stream(modelId, call)
+        const pull = async (controller: ReadableStreamDefaultController<Part>) => {
+          const next = await parts.next()
+          if (next.done) controller.close()
+          else controller.enqueue(next.value)
+        }
+        return { stream: new ReadableStream<Part>({ pull, cancel: () => void parts.return(undefined) }) }
+      },
+    }),
+  }
+}
+
+export default { id: "notioncode", server }

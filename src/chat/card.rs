@@ -1,0 +1,64 @@
+//! A job as the UI shows it.
+
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+/// The host stores every card and redraws it often, so it gets only as much as a person would read there.
+const MAX_TEXT_BYTES: usize = 32 << 10;
+const MAX_VALUE_BYTES: usize = 256 << 10;
+/// What each list item and field costs, so that many small values are bounded like one large one.
+const ITEM_BYTES: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Card {
+    pub job_id: String,
+    /// The native tool's name and its own input, which select and fill the stock card.
+    pub tool: String,
+    pub input: Value,
+    pub state: CardState,
+}
+
+#[derive(Clone, Debug)]
+pub enum CardState {
+    /// `metadata` is the tool's progress, such as a command's `output` so far.
+    Running { metadata: Option<Value> },
+    /// `request` is the job's `permission`: `{id, permission, patterns, metadata}`.
+    AwaitingPermission { request: Value },
+    /// `result` is the job's: `{title, output, metadata}`.
+    Completed { result: Value },
+    /// Failed or cancelled.
+    Failed { message: String },
+}
+
+/// A copy without the secrets, and of bounded size. Every cut in a text is marked.
+pub fn for_display(value: &Value, secrets: &[SecretString]) -> Value {
+    copy(value, secrets, &mut { MAX_VALUE_BYTES })
+}
+
+fn copy(value: &Value, secrets: &[SecretString], budget: &mut usize) -> Value {
+    *budget = budget.saturating_sub(ITEM_BYTES);
+    match value {
+        Value::String(text) => {
+            // Secrets go first: a cut through one would leave a piece that no longer matches.
+            let mut text =
+                secrets.iter().fold(text.clone(), |text, secret| text.replace(secret.expose_secret(), "[secret]"));
+            let (length, kept) = (text.len(), text.floor_char_boundary(MAX_TEXT_BYTES.min(*budget)));
+            *budget -= kept;
+            if kept < length {
+                text.replace_range(kept.., &format!("\n[{} more bytes are not shown]", length - kept));
+            }
+            text.into()
+        }
+        Value::Array(items) => {
+            items.iter().map_while(|item| (*budget > 0).then(|| copy(item, secrets, budget))).collect()
+        }
+        Value::Object(fields) => {
+            let fields = fields.iter().map_while(|(name, field)| {
+                *budget = budget.checked_sub(name.len().max(1))?;
+                Some((name.clone(), copy(field, secrets, budget)))
+            });
+            Value::Object(fields.collect())
+        }
+        scalar => scalar.clone(),
+    }
+}

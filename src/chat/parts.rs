@@ -1,0 +1,241 @@
+//! Merges a reply's text with its jobs into the AI SDK stream parts that the plugin hands to OpenCode.
+//!
+//! Three kinds of part are our own, and the plugin acts on them itself: `text-correction`, `tool-progress` and
+//! `permission-withdrawn`. So is the `final` field of `text-end`.
+
+use std::collections::{BTreeMap, HashMap};
+
+use secrecy::SecretString;
+use serde_json::{Value, json};
+
+use super::card::for_display;
+use super::{Card, CardState, Counters, TextEdit, Usage};
+
+/// The host sends a turn again if its error sounds passing, so the real message goes in a text part.
+const FAILED: &str = "The turn did not complete. The reason is shown above.";
+
+/// One turn's output. Feed it in arrival order, and [`Self::take`] the parts after each call.
+#[derive(Default)]
+pub struct Parts {
+    secrets: Vec<SecretString>,
+    blocks: BTreeMap<usize, Block>,
+    /// The block whose last piece is the host's open text. The host has at most one.
+    open_block: Option<usize>,
+    text_count: usize,
+    cards: HashMap<String, Shown>,
+    ready: Vec<Value>,
+}
+
+#[derive(Default)]
+struct Block {
+    text: String,
+    pieces: Vec<Piece>,
+}
+
+/// A text part, showing its block from `start` up to the next piece. A card in mid-block starts a new one.
+struct Piece {
+    id: String,
+    start: usize,
+    /// The text changed in a way that deltas could not say.
+    is_stale: bool,
+}
+
+enum Shown {
+    Open { tool: String, question: Option<String> },
+    Closed,
+}
+
+impl Parts {
+    /// No card will show any of `secrets`.
+    pub fn new(secrets: Vec<SecretString>) -> Self {
+        Self { secrets, ..Self::default() }
+    }
+
+    pub fn take(&mut self) -> Vec<Value> {
+        std::mem::take(&mut self.ready)
+    }
+
+    /// The reply as it stands, for the journal.
+    pub fn reply(&self) -> String {
+        let texts: Vec<_> =
+            self.blocks.values().map(|block| block.text.as_str()).filter(|text| !text.is_empty()).collect();
+        texts.join("\n\n")
+    }
+
+    pub fn text(&mut self, edit: &TextEdit) {
+        let is_latest = self.blocks.last_key_value().is_none_or(|(&last, _)| edit.block >= last);
+        let block = self.blocks.entry(edit.block).or_default();
+        let only_grows = edit.keep == block.text.len();
+        edit.apply(&mut block.text);
+        if !only_grows || (!is_latest && self.open_block != Some(edit.block)) {
+            for piece in block.pieces.iter_mut().rev() {
+                piece.is_stale = true;
+                if piece.start <= edit.keep {
+                    break;
+                }
+                piece.start = edit.keep;
+            }
+            if !block.pieces.is_empty() {
+                // When Notion starts a model call afresh, the withdrawn text should not stay above the new.
+                if block.text.is_empty() && self.open_block == Some(edit.block) {
+                    self.close_text();
+                }
+                return;
+            }
+        }
+        if self.open_block != Some(edit.block) {
+            let id = self.start_text();
+            self.blocks.entry(edit.block).or_default().pieces.push(Piece { id, start: edit.keep, is_stale: false });
+            self.open_block = Some(edit.block);
+        }
+        let id = self.blocks[&edit.block].pieces.last().map(|piece| &piece.id);
+        self.ready.push(json!({"type": "text-delta", "id": id, "delta": edit.append}));
+    }
+
+    /// Our own words, such as that Notion ran another model. They are no part of the reply.
+    pub fn notice(&mut self, text: &str) {
+        let id = self.start_text();
+        self.ready
+            .extend([json!({"type": "text-delta", "id": id, "delta": text}), json!({"type": "text-end", "id": id})]);
+    }
+
+    /// Takes a job's latest state. States may be skipped or repeated.
+    pub fn card(&mut self, card: &Card) {
+        let Card { job_id, tool, state, .. } = card;
+        let asked = match self.cards.get(job_id) {
+            Some(Shown::Closed) => return,
+            Some(Shown::Open { question, .. }) => question.clone(),
+            None if tool == "todowrite" && !matches!(state, CardState::Failed { .. }) => return self.todos(card),
+            None => {
+                let call = json!({"providerExecuted": true, "dynamic": true});
+                self.call(job_id, tool, &card.input, call);
+                None
+            }
+        };
+        let question = match state {
+            CardState::AwaitingPermission { request } => {
+                Some(format!("{job_id}-{}", request["id"].as_str().unwrap_or_default()))
+            }
+            _ => None,
+        };
+        if asked != question {
+            self.withdraw(asked.as_deref());
+        }
+        self.cards.insert(job_id.clone(), Shown::Open { tool: tool.clone(), question: question.clone() });
+        match (state, question.filter(|question| asked.as_ref() != Some(question))) {
+            (CardState::AwaitingPermission { request }, Some(call_id)) => {
+                // The stock prompt for a command shows the `command` field of the call that raised it.
+                let input = json!({"job_id": job_id, "command": card.input["command"], "request": request});
+                self.host_call(&call_id, "notion_ask", &input);
+            }
+            (CardState::Running { metadata: Some(metadata) }, _) => {
+                let metadata = for_display(metadata, &self.secrets);
+                self.ready.push(json!({"type": "tool-progress", "toolCallId": job_id, "metadata": metadata}));
+            }
+            (CardState::Completed { result }, _) => self.result(job_id, tool, result, false),
+            (CardState::Failed { message }, _) => self.result(job_id, tool, &json!(message), true),
+            _ => {}
+        }
+    }
+
+    /// Always gives exactly one last part, since the host starts another model step when it gets none.
+    pub fn finish(mut self, usage: Usage, failure: Option<&str>) -> Vec<Value> {
+        self.close_text();
+        for (job_id, shown) in std::mem::take(&mut self.cards) {
+            if let Shown::Open { tool, question } = shown {
+                self.withdraw(question.as_deref());
+                self.result(&job_id, &tool, &json!("The turn ended before this job did."), true);
+            }
+        }
+        for block in self.blocks.values() {
+            let ends = block.pieces.iter().skip(1).map(|piece| piece.start).chain([block.text.len()]);
+            for (piece, end) in block.pieces.iter().zip(ends).filter(|(piece, _)| piece.is_stale) {
+                self.ready
+                    .push(json!({"type": "text-correction", "id": piece.id, "text": block.text[piece.start..end]}));
+            }
+        }
+        match failure {
+            Some(failure) => self.notice(failure),
+            None if self.blocks.values().all(|block| block.text.is_empty()) => {
+                self.notice("Notion AI gave no text in reply.")
+            }
+            None => {}
+        }
+        self.ready.push(match failure {
+            Some(_) => json!({"type": "error", "error": FAILED}),
+            None => json!({
+                "type": "finish", "finishReason": {"unified": "stop"}, "usage": host_usage(usage.last),
+                "providerMetadata": {"notion-ai": {"turnTotal": usage.total}},
+            }),
+        });
+        self.ready
+    }
+
+    fn start_text(&mut self) -> String {
+        self.close_text();
+        self.text_count += 1;
+        let id = format!("text-{}", self.text_count);
+        self.ready.push(json!({"type": "text-start", "id": id}));
+        id
+    }
+
+    fn close_text(&mut self) {
+        let Some(block) = self.open_block.take().and_then(|block| self.blocks.get_mut(&block)) else { return };
+        let Some(piece) = block.pieces.last_mut() else { return };
+        let mut end = json!({"type": "text-end", "id": piece.id});
+        if std::mem::take(&mut piece.is_stale) {
+            end["final"] = json!(block.text[piece.start..]);
+        }
+        self.ready.push(end);
+    }
+
+    /// Only the host's own `todowrite` fills its sidebar, and it draws the card too.
+    fn todos(&mut self, card: &Card) {
+        if let CardState::Completed { .. } = card.state {
+            self.cards.insert(card.job_id.clone(), Shown::Closed);
+            self.host_call(&card.job_id, "todowrite", &card.input);
+        }
+    }
+
+    /// A call that the host runs. The metadata keeps it from starting another model step afterwards.
+    fn host_call(&mut self, id: &str, tool: &str, input: &Value) {
+        self.call(id, tool, input, json!({"providerMetadata": {"providerExecuted": {}}}));
+    }
+
+    fn call(&mut self, id: &str, tool: &str, input: &Value, mut part: Value) {
+        self.close_text();
+        part["type"] = json!("tool-call");
+        part["toolCallId"] = json!(id);
+        part["toolName"] = json!(tool);
+        part["input"] = json!(for_display(input, &self.secrets).to_string());
+        self.ready.push(part);
+    }
+
+    fn result(&mut self, id: &str, tool: &str, result: &Value, is_error: bool) {
+        self.cards.insert(id.into(), Shown::Closed);
+        self.ready.push(json!({
+            "type": "tool-result", "toolCallId": id, "toolName": tool, "dynamic": true, "isError": is_error,
+            "result": for_display(result, &self.secrets),
+        }));
+    }
+
+    /// The host would wait for ever on a prompt whose job has moved on.
+    fn withdraw(&mut self, question: Option<&str>) {
+        self.ready.extend(question.map(|id| json!({"type": "permission-withdrawn", "toolCallId": id})));
+    }
+}
+
+/// The host subtracts cache reads and writes from the total.
+fn host_usage(last: Option<Counters>) -> Value {
+    let Some(Counters { input, output, cache_read, cache_write }) = last else {
+        return json!({"inputTokens": {}, "outputTokens": {}});
+    };
+    let (read, write) = (cache_read.unwrap_or(0), cache_write.unwrap_or(0));
+    json!({
+        "inputTokens": {"total": input.saturating_add(write), "noCache": input.saturating_sub(read), "cacheRead": read, "cacheWrite": write},
+        "outputTokens": {"total": output},
+    })
+}
+
+#[cfg(test)]
+mod tests;

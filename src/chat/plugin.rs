@@ -1,0 +1,173 @@
+//! Puts the plugin into the user's OpenCode configuration and takes it out, leaving all else as it was.
+
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstRootNode};
+use serde_json::{Value, json};
+
+const SOURCE: &str = include_str!("../../adapter/plugin/notioncode.ts");
+/// The line of the plugin that `install` rewrites, since a desktop launcher's `PATH` may lack our binary.
+const BINARY_LINE: &str = "const BINARY = \"notioncode\"";
+/// Beside the configuration and not in `plugins/`, because only a listed plugin has a place for options.
+const ENTRY: &str = "./notioncode.ts";
+/// Strongest first. The host does not join their `plugin` lists: the strongest that has one wins.
+const CONFIG_FILES: [&str; 3] = ["opencode.jsonc", "opencode.json", "config.json"];
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+/// Installs or upgrades the plugin in OpenCode's config `folder`, and gives the file that lists it.
+pub fn install(folder: &Path, binary: &Path) -> Result<PathBuf> {
+    let binary = binary.to_str().context("the path of notioncode is not UTF-8; move it to one that is")?;
+    let config = ConfigFile::in_force(folder)?;
+    let list = config.root.object_value_or_create().and_then(|settings| settings.array_value_or_create("plugin"));
+    let list = list
+        .with_context(|| format!("{} must be an object whose `plugin` is a list; correct it", config.path.display()))?;
+    fs_err::create_dir_all(folder)?;
+    replace(&folder.join(ENTRY), &SOURCE.replacen(BINARY_LINE, &format!("const BINARY = {}", json!(binary)), 1))?;
+    if config.our_entries().is_empty() {
+        list.append(CstInputValue::String(ENTRY.into()));
+        config.save()?;
+    }
+    Ok(config.path)
+}
+
+/// Gives whether there was anything to remove.
+pub fn uninstall(folder: &Path) -> Result<bool> {
+    let mut removed = false;
+    for config in ConfigFile::all(folder)? {
+        let entries = config.our_entries();
+        if !entries.is_empty() {
+            entries.into_iter().for_each(CstNode::remove);
+            let property = config.root.object_value().and_then(|settings| settings.get("plugin"));
+            let is_bare =
+                |list: CstArray| list.elements().is_empty() && !list.children().iter().any(CstNode::is_comment);
+            if let Some(property) = property.filter(|_| config.list().is_some_and(is_bare)) {
+                property.remove();
+            }
+            config.save()?;
+            removed = true;
+        }
+    }
+    match fs_err::remove_file(folder.join(ENTRY)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(removed),
+        result => Ok(result.map(|()| true)?),
+    }
+}
+
+/// The options in the user's own entry, `["./notioncode.ts", {...}]`.
+///
+/// Those that the host hands the plugin cannot be trusted, since a project's configuration can replace them.
+pub fn options(folder: &Path) -> Result<Value> {
+    let entry = ConfigFile::in_force(folder)?.our_entries().last().and_then(CstNode::to_serde_value);
+    Ok(entry.and_then(|entry| entry.get(1).cloned()).unwrap_or(json!({})))
+}
+
+struct ConfigFile {
+    path: PathBuf,
+    root: CstRootNode,
+    has_byte_order_mark: bool,
+}
+
+impl ConfigFile {
+    fn all(folder: &Path) -> Result<Vec<Self>> {
+        let paths = CONFIG_FILES.iter().map(|name| folder.join(name)).filter(|path| path.exists());
+        paths.map(|path| Self::parse(&fs_err::read_to_string(&path)?, path)).collect()
+    }
+
+    /// The file whose `plugin` list the host uses, or in which a new list would be used.
+    fn in_force(folder: &Path) -> Result<Self> {
+        let mut files = Self::all(folder)?;
+        if files.is_empty() {
+            return Self::parse("", folder.join("opencode.json"));
+        }
+        Ok(files.swap_remove(files.iter().position(|file| file.list().is_some()).unwrap_or(0)))
+    }
+
+    fn parse(text: &str, path: PathBuf) -> Result<Self> {
+        let root = CstRootNode::parse(text.trim_start_matches(BYTE_ORDER_MARK), &ParseOptions::default())
+            .with_context(|| format!("{} is not valid JSON, so it was left alone; correct it first", path.display()))?;
+        Ok(Self { path, root, has_byte_order_mark: text.starts_with(BYTE_ORDER_MARK) })
+    }
+
+    fn list(&self) -> Option<CstArray> {
+        self.root.object_value()?.array_value("plugin")
+    }
+
+    fn our_entries(&self) -> Vec<CstNode> {
+        let is_ours = |node: &CstNode| node.to_serde_value().is_some_and(|entry| entry == ENTRY || entry[0] == ENTRY);
+        self.list().map(|list| list.elements()).unwrap_or_default().into_iter().filter(is_ours).collect()
+    }
+
+    fn save(&self) -> Result<()> {
+        replace(&self.path, &format!("{}{}", if self.has_byte_order_mark { BYTE_ORDER_MARK } else { "" }, self.root))
+    }
+}
+
+/// Writes in one step, keeping the file's mode, and any link that leads to it from a dotfiles folder.
+fn replace(path: &Path, text: &str) -> Result<()> {
+    let path = if path.exists() { fs_err::canonicalize(path)? } else { path.to_owned() };
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+        file.write_all(text.as_bytes())?;
+        if let Ok(metadata) = path.metadata() {
+            file.as_file().set_permissions(metadata.permissions())?;
+        }
+        file.as_file().sync_all()?;
+        file.persist(&path).map(drop).map_err(std::io::Error::from)
+    };
+    write().with_context(|| format!("cannot write {}; check that you may change it", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BINARY: &str = "/opt/my \"tools\"/notioncode";
+
+    #[test]
+    fn installing_twice_and_uninstalling_gives_back_the_same_bytes() {
+        for before in [
+            "{\n  // Mine\n  \"model\": \"a/b\" /* too */\n}\n",
+            "\u{feff}{\r\n\t\"plugin\": [\r\n\t\t\"other\", // keep\r\n\t],\r\n}\r\n",
+            "{\"plugin\": [[\"other\", {\"a\": 1}]]}",
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let (folder, real) = (folder.path(), folder.path().join("dotfile"));
+            fs_err::write(&real, before).unwrap();
+            std::os::unix::fs::symlink(&real, folder.join("opencode.json")).unwrap();
+            (0..2).for_each(|_| drop(install(folder, Path::new(BINARY)).unwrap()));
+            assert_eq!(fs_err::read_to_string(&real).unwrap().matches(ENTRY).count(), 1);
+            assert!(fs_err::read_to_string(folder.join(ENTRY)).unwrap().contains(&json!(BINARY).to_string()));
+            assert_eq!([uninstall(folder).unwrap(), uninstall(folder).unwrap()], [true, false]);
+            assert_eq!(fs_err::read_to_string(&real).unwrap(), before);
+        }
+    }
+
+    #[test]
+    fn the_list_in_force_is_extended_and_options_survive_an_upgrade() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path().join("new");
+        let listing = install(&folder, Path::new(BINARY)).unwrap();
+        assert_eq!(options(&folder).unwrap(), json!({}));
+        fs_err::write(&listing, json!({"plugin": [[ENTRY, {"approval": "ask"}]]}).to_string()).unwrap();
+        fs_err::write(folder.join("opencode.jsonc"), "{}").unwrap();
+        assert_eq!(install(&folder, Path::new(BINARY)).unwrap(), listing);
+        assert_eq!(options(&folder).unwrap(), json!({"approval": "ask"}));
+    }
+
+    #[test]
+    fn a_file_that_is_not_understood_is_left_alone() {
+        for before in ["{\"model\": ", "[]", "{\"plugin\": \"other\"}"] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("opencode.json");
+            fs_err::write(&path, before).unwrap();
+            assert!(install(folder.path(), Path::new(BINARY)).unwrap_err().to_string().contains("correct it"));
+            assert_eq!(
+                (fs_err::read_to_string(&path).unwrap().as_str(), folder.path().join(ENTRY).exists()),
+                (before, false)
+            );
+        }
+    }
+}
