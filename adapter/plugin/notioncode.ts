@@ -179,7 +179,11 @@ async function server(host: Host) {
   const turns = new Map<string, Turn>()
 
   const stream: Stream = async function* (model, call) {
-    const { "x-notion-session": session_id = "", "x-notion-message": message_id = "", "x-notion-agent": agent = "" } = call.headers ?? {}
+    const {
+      "x-notion-session": session_id = "",
+      "x-notion-message": message_id = "",
+      "x-notion-agent": agent = "",
+    } = call.headers ?? {}
     if (["title", "summary", "compaction"].includes(agent)) return yield* housekeeping(agent, call)
     const turn = new Turn(host)
     turns.set(session_id, turn)
@@ -189,15 +193,25 @@ async function server(host: Host) {
     let openText: string | undefined
     let reason = "The notioncode daemon stopped during this turn. Send a message to pick the conversation up again."
     try {
-      const fields = { session_id, message_id, agent, model, effort: call.providerOptions?.[PROVIDER]?.effort, messages }
-      const response = await daemon.send("chat_turn", fields, call.abortSignal ?? new AbortController().signal).catch((error) => {
-        reason = `${error.message}\n\nFor a diagnosis, run \`notioncode doctor\`.`
-        throw error
-      })
+      const fields = {
+        session_id,
+        message_id,
+        agent,
+        model,
+        effort: call.providerOptions?.[PROVIDER]?.effort,
+        messages,
+      }
+      const response = await daemon
+        .send("chat_turn", fields, call.abortSignal ?? new AbortController().signal)
+        .catch((error) => {
+          reason = `${error.message}\n\nFor a diagnosis, run \`notioncode doctor\`.`
+          throw error
+        })
       for await (const line of lines(response)) {
         const part: Part = JSON.parse(line)
         if (part.type === "error") return yield { type: "error", error: new Error(FAILED) }
-        if (part.type === "text-start" || part.type === "text-end") openText = part.type === "text-start" ? part.id : undefined
+        if (part.type === "text-start" || part.type === "text-end")
+          openText = part.type === "text-start" ? part.id : undefined
         if (await turn.take(part)) yield part
         if (part.type === "finish") return
       }
@@ -219,9 +233,25 @@ async function server(host: Host) {
           (reply) => reply.models,
           () => ({ chat: { name: "Notion AI" } }),
         )
-      config.provider = { ...config.provider, [PROVIDER]: { name: "Notion AI", npm: import.meta.url, options: { stream }, models } }
-      const permission = { "*": "deny", doom_loop: "allow", notion_ask: "allow", todowrite: "allow", bash: "ask", edit: "ask", webfetch: "ask", read: "ask" }
-      const agent = { mode: "primary", description: "Notion AI, working on this project through notioncode", permission }
+      config.provider = {
+        ...config.provider,
+        [PROVIDER]: { name: "Notion AI", npm: import.meta.url, options: { stream }, models },
+      }
+      const permission = {
+        "*": "deny",
+        doom_loop: "allow",
+        notion_ask: "allow",
+        todowrite: "allow",
+        bash: "ask",
+        edit: "ask",
+        webfetch: "ask",
+        read: "ask",
+      }
+      const agent = {
+        mode: "primary",
+        description: "Notion AI, working on this project through notioncode",
+        permission,
+      }
       config.agent = { ...config.agent, [AGENT]: { ...agent, ...config.agent?.[AGENT] } }
       config.model ??= `${PROVIDER}/chat`
       // This agent denies the host's tools, so it would cripple a default model from another provider.
@@ -236,7 +266,8 @@ async function server(host: Host) {
     ) {
       if (message.model.providerID !== PROVIDER) return
       const waiting = queued.get(sessionID) ?? []
-      if (waiting.length >= MAX_QUEUED_MESSAGES) throw new Error("Too many messages are queued. Wait for the turn to end.")
+      if (waiting.length >= MAX_QUEUED_MESSAGES)
+        throw new Error("Too many messages are queued. Wait for the turn to end.")
       queued.set(sessionID, [...waiting, { id: message.id, parts }])
     },
     async "chat.headers"(
@@ -244,7 +275,11 @@ async function server(host: Host) {
       { headers }: { headers: Record<string, string> },
     ) {
       if (input.model.providerID !== PROVIDER) return
-      Object.assign(headers, { "x-notion-session": input.sessionID, "x-notion-message": input.message.id, "x-notion-agent": input.agent })
+      Object.assign(headers, {
+        "x-notion-session": input.sessionID,
+        "x-notion-message": input.message.id,
+        "x-notion-agent": input.agent,
+      })
     },
     async "experimental.text.complete"(
       { sessionID, messageID, partID }: { sessionID: string; messageID: string; partID: string },

@@ -1,12 +1,14 @@
 //! Puts the plugin into the user's OpenCode configuration and takes it out, leaving all else as it was.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstRootNode};
 use serde_json::{Value, json};
+
+use crate::store::write_private;
 
 const SOURCE: &str = include_str!("../../adapter/plugin/notioncode.ts");
 /// The line of the plugin that `install` rewrites, since a desktop launcher's `PATH` may lack our binary.
@@ -60,7 +62,7 @@ pub fn uninstall(folder: &Path) -> Result<bool> {
 ///
 /// Those that the host hands the plugin cannot be trusted, since a project's configuration can replace them.
 pub fn options(folder: &Path) -> Result<Value> {
-    let entry = ConfigFile::in_force(folder)?.our_entries().last().and_then(CstNode::to_serde_value);
+    let entry = ConfigFile::in_force(folder)?.our_entries().last().and_then(value_of);
     Ok(entry.and_then(|entry| entry.get(1).cloned()).unwrap_or(json!({})))
 }
 
@@ -96,7 +98,7 @@ impl ConfigFile {
     }
 
     fn our_entries(&self) -> Vec<CstNode> {
-        let is_ours = |node: &CstNode| node.to_serde_value().is_some_and(|entry| entry == ENTRY || entry[0] == ENTRY);
+        let is_ours = |node: &CstNode| value_of(node).is_some_and(|entry| entry == ENTRY || entry[0] == ENTRY);
         self.list().map(|list| list.elements()).unwrap_or_default().into_iter().filter(is_ours).collect()
     }
 
@@ -105,19 +107,19 @@ impl ConfigFile {
     }
 }
 
+fn value_of(node: &CstNode) -> Option<Value> {
+    jsonc_parser::parse_to_serde_value(&node.to_string(), &ParseOptions::default()).ok()
+}
+
 /// Writes in one step, keeping the file's mode, and any link that leads to it from a dotfiles folder.
 fn replace(path: &Path, text: &str) -> Result<()> {
     let path = if path.exists() { fs_err::canonicalize(path)? } else { path.to_owned() };
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-        file.write_all(text.as_bytes())?;
-        if let Ok(metadata) = path.metadata() {
-            file.as_file().set_permissions(metadata.permissions())?;
-        }
-        file.as_file().sync_all()?;
-        file.persist(&path).map(drop).map_err(std::io::Error::from)
-    };
-    write().with_context(|| format!("cannot write {}; check that you may change it", path.display()))
+    let before = path.metadata();
+    write_private(&path, text)?;
+    if let Ok(before) = before {
+        fs_err::set_permissions(&path, before.permissions())?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

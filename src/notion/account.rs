@@ -1,7 +1,6 @@
 //! The credential: as people paste it, and as it is stored.
 
-use std::io::{self, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -10,6 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use crate::chat::Failure;
+use crate::store::{private_dir, write_private};
 
 /// Room for a whole pasted `Cookie` header.
 const MAX_BYTES: usize = 64 << 10;
@@ -97,7 +97,7 @@ impl Account {
     }
 
     /// Replaces the file in one step. It is private from the moment that it exists.
-    pub fn save(&self, path: &Path) -> io::Result<()> {
+    pub fn save(&self, path: &Path) -> anyhow::Result<()> {
         let mut stored = match &self.credential {
             Credential::Cookie(cookie) => json!({"token_v2": cookie.expose_secret()}),
             Credential::AccessToken(token) => json!({"access_token": token.expose_secret()}),
@@ -106,13 +106,9 @@ impl Account {
             stored["space_id"] = json!(space_id);
         }
         let path = std::path::absolute(path)?;
-        let folder = path.parent().unwrap_or(&path);
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(file, "{stored:#}")?;
-        file.as_file().sync_all()?;
-        file.persist(&path)?;
-        Ok(())
+        // A folder that exists may be anyone's choice, such as the home directory, so its mode is left alone.
+        path.parent().filter(|folder| !folder.exists()).map(private_dir).transpose()?;
+        write_private(&path, format!("{stored:#}\n"))
     }
 }
 

@@ -49,6 +49,7 @@ impl Http {
                 )
             })?;
         // This fails only when a provider is installed already.
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let builder = Client::builder()
             .user_agent(concat!("notioncode/", env!("CARGO_PKG_VERSION")))

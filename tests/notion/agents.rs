@@ -1,4 +1,4 @@
-use notioncode::chat::{Counters, Failure, Usage};
+use notioncode::chat::{Counters, Usage};
 
 use super::*;
 

@@ -1,4 +1,4 @@
-use notioncode::chat::{Connection, Failure};
+use notioncode::chat::Connection;
 
 use super::*;
 

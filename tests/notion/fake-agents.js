@@ -35,7 +35,8 @@ export class FakeAgents extends Fake {
   errorBody = ({ status, code, message }) => ({ object: "error", status, code, message })
 
   handle(call, body, { url, headers }, response) {
-    if (headers.authorization !== `Bearer ${this.token}`) throw new Refusal(401, "unauthorized", "API token is invalid.")
+    if (headers.authorization !== `Bearer ${this.token}`)
+      throw new Refusal(401, "unauthorized", "API token is invalid.")
     demand(headers["notion-version"] === "2026-03-11" && !headers.cookie, "the version is sent, and no cookie")
     demand(Object.hasOwn(this.#calls, call), "the route exists")
     const stream = headers.accept === "text/event-stream" ? response : undefined
@@ -50,13 +51,21 @@ export class FakeAgents extends Fake {
       const connections = account ? [{ type: "custom_mcp_server", name: this.server.name, account }] : []
       return { object: "agent", id: "notion_ai", agent_type: "notion_ai", status: "active", connections }
     },
-    "POST /sessions": (body, _, stream) => ("continue_from" in body ? this.#resume(body, stream) : this.#send(body, stream)),
+    "POST /sessions": (body, _, stream) =>
+      "continue_from" in body ? this.#resume(body, stream) : this.#send(body, stream),
     "GET /sessions/{id}": (_, id) => this.#session(id).record,
-    "POST /sessions/query": (query) => this.#page("session", [...this.#sessions.values()].map(({ record }) => record).reverse(), query),
+    "POST /sessions/query": (query) =>
+      this.#page("session", [...this.#sessions.values()].map(({ record }) => record).reverse(), query),
     "POST /sessions/{id}/events/query": ({ filter, sorts, ...query }, id) => {
-      demand(!filter || filter.event_type?.equals || Number.isInteger(filter.number?.greater_than), "the filter is known")
-      const matches = (event) => !filter || event.type === filter.event_type?.equals || event.sequence > filter.number?.greater_than
-      const events = this.#session(id).events.filter(matches).map(({ usage: _, ...event }) => event)
+      demand(
+        !filter || filter.event_type?.equals || Number.isInteger(filter.number?.greater_than),
+        "the filter is known",
+      )
+      const matches = (event) =>
+        !filter || event.type === filter.event_type?.equals || event.sequence > filter.number?.greater_than
+      const events = this.#session(id)
+        .events.filter(matches)
+        .map(({ usage: _, ...event }) => event)
       return this.#page("session_event", sorts?.[0].direction === "descending" ? events.reverse() : events, query)
     },
     "POST /sessions/{id}/cancel": async ({ event_id }, id) => {
@@ -95,21 +104,36 @@ export class FakeAgents extends Fake {
     const start = Number(start_cursor ?? 0)
     const end = start + (type === "session" ? page_size : Math.min(page_size, this.pageSize))
     const has_more = end < all.length
-    return { object: "list", type, results: all.slice(start, end), has_more, next_cursor: has_more ? String(end) : null }
+    return {
+      object: "list",
+      type,
+      results: all.slice(start, end),
+      has_more,
+      next_cursor: has_more ? String(end) : null,
+    }
   }
 
   async #send({ agent_id, session_id, message, metadata = null, attachments = [], ...rest }, stream) {
-    demand(Object.keys(rest).length === 0 && (session_id ? !agent_id : agent_id === "notion_ai"), "the body has one form")
+    demand(
+      Object.keys(rest).length === 0 && (session_id ? !agent_id : agent_id === "notion_ai"),
+      "the body has one form",
+    )
     demand(typeof message === "string" && message.length <= 10_000, "a message has at most 10,000 units")
     this.#reachAgent()
     const files = attachments.map(({ name, file_upload }) => ({ name, content: this.#uploads.get(file_upload.id) }))
-    demand(files.every(({ content }) => content), "an attachment was uploaded")
+    demand(
+      files.every(({ content }) => content),
+      "an attachment was uploaded",
+    )
     const id = session_id ?? randomUUID()
     const record = { object: "session", id, agent_id, title: "A chat", created_at: now(), updated_at: now() }
     if (!session_id) this.#sessions.set(id, { record, events: [], streams: new Set(), queue: Promise.resolve() })
     const session = this.#session(id)
     demand(!isRunning(session.record), "no message is sent during a turn")
-    demand(!metadata?.turn_id || session.events.every((event) => event.metadata?.turn_id !== metadata.turn_id), "no resend")
+    demand(
+      !metadata?.turn_id || session.events.every((event) => event.metadata?.turn_id !== metadata.turn_id),
+      "no resend",
+    )
     const script = this.takeScript(message)
     session.turn = { text: message, conversation: id, attachments: files, results: [], stopped: false }
     this.turns.push(session.turn)
@@ -145,7 +169,8 @@ export class FakeAgents extends Fake {
       if (turn.stopped) return
       if (step.cut) for (const stream of session.streams) await this.cut(stream)
       if (step.timeout) await this.#endStreams(session, { type: "stream.timeout", message: "The stream timed out." })
-      if (step.thinking) await this.#commit(session, { type: "agent.thinking", content: [{ type: "text", text: step.thinking }] })
+      if (step.thinking)
+        await this.#commit(session, { type: "agent.thinking", content: [{ type: "text", text: step.thinking }] })
       if (step.text) await this.#say(session, [step.text].flat())
       if (step.tool) await this.#useTool(session, turn, step)
       if (step.status) return this.#finish(session, step)
@@ -169,7 +194,12 @@ export class FakeAgents extends Fake {
     const { id } = await this.#commit(session, { type: "agent.tool_use", tool_name: "callFunction" })
     const { isError = false } = await callTool(this.server, turn, step)
     if (turn.stopped) return
-    await this.#commit(session, { type: "agent.tool_result", tool_use_id: id, tool_name: "callFunction", is_error: isError })
+    await this.#commit(session, {
+      type: "agent.tool_result",
+      tool_use_id: id,
+      tool_name: "callFunction",
+      is_error: isError,
+    })
   }
 
   #finish(session, { usage, ...state }) {

@@ -23,7 +23,9 @@ test("the SDK streams a turn, continues the session and pages its history", asyn
   const { fake, notion } = await start(context)
   const usage = { input_tokens: 9, output_tokens: 2, total_tokens: 11 }
   fake.script({ steps: [{ text: ["Good", " day 🚀"] }, { usage }] })
-  const frames = await collect(notion.sessions.stream({ agent_id: "notion_ai", message: "Hi", metadata: { turn_id: "1" } }))
+  const frames = await collect(
+    notion.sessions.stream({ agent_id: "notion_ai", message: "Hi", metadata: { turn_id: "1" } }),
+  )
   assert.deepEqual(kinds(frames), [
     "session.snapshot",
     "event.committed user.message",
@@ -42,15 +44,23 @@ test("the SDK streams a turn, continues the session and pages its history", asyn
   const filter = { property: "sequence", number: { greater_than: frames[5].event.sequence } }
   const first = await notion.sessions.queryEvents({ session_id, filter })
   const second = await notion.sessions.queryEvents({ session_id, filter, start_cursor: first.next_cursor })
-  assert.deepEqual([...first.results, ...second.results].map(({ type }) => type), ["user.message", "agent.message", "session.status"])
+  assert.deepEqual(
+    [...first.results, ...second.results].map(({ type }) => type),
+    ["user.message", "agent.message", "session.status"],
+  )
   assert.equal(second.has_more, false)
-  assert.deepEqual((await notion.sessions.query({})).results.map(({ id }) => id), [session_id])
+  assert.deepEqual(
+    (await notion.sessions.query({})).results.map(({ id }) => id),
+    [session_id],
+  )
 })
 
 test("the SDK resumes a stream that timed out", async (context) => {
   const { fake, notion } = await start(context)
   fake.script({ steps: [{ timeout: true }, { text: "Late" }] })
-  const [{ session }, { event }, timeout] = await collect(notion.sessions.stream({ agent_id: "notion_ai", message: "Hi" }))
+  const [{ session }, { event }, timeout] = await collect(
+    notion.sessions.stream({ agent_id: "notion_ai", message: "Hi" }),
+  )
   assert.equal(timeout.type, "stream.timeout")
   const frames = await collect(notion.sessions.stream({ session_id: session.id, continue_from: event.id }))
   assert.ok(kinds(frames).includes("event.committed agent.message"))
@@ -73,7 +83,9 @@ test("the SDK attaches a file, then cancels the turn", async (context) => {
 test("the SDK understands the fake's refusals, and a violation fails the test", async (context) => {
   await assert.rejects((await start(context, "ntn_wrong")).notion.users.me({}), { code: "unauthorized" })
   const { fake, notion } = await start(context)
-  await assert.rejects(notion.sessions.update({ agent_id: "notion_ai", message: "a".repeat(10_001) }), { code: "validation_error" })
+  await assert.rejects(notion.sessions.update({ agent_id: "notion_ai", message: "a".repeat(10_001) }), {
+    code: "validation_error",
+  })
   assert.throws(() => fake.close(), /at most 10,000/)
   fake.violations.length = 0
 })

@@ -12,7 +12,10 @@ export function runInference(fake, body, response) {
   const [config, context] = transcript
   const user = transcript.at(-1)
   const stored = fake.records.thread_message
-  demand(traceId && threadId && body.spaceId && body.threadType === "workflow" && body.saveAllThreadOperations, "ids are sent")
+  demand(
+    traceId && threadId && body.spaceId && body.threadType === "workflow" && body.saveAllThreadOperations,
+    "ids are sent",
+  )
   demand(body.isPartialTranscript === !createThread && body.generateTitle === createThread, "the thread flags agree")
   demand(body.threadParentPointer?.id === (createThread ? body.spaceId : undefined), "only a new thread has a parent")
   const order = transcript.map(({ type }) => type).join(" ")
@@ -37,12 +40,23 @@ export function runInference(fake, body, response) {
   const attachments = transcript
     .filter(({ type }) => type === "attachment")
     .map(({ fileUrl, fileName, metadata }) => {
-      demand(fake.uploads[fileUrl]?.content && metadata.attachmentSource === "user_upload", "an attachment was uploaded")
+      demand(
+        fake.uploads[fileUrl]?.content && metadata.attachmentSource === "user_upload",
+        "an attachment was uploaded",
+      )
       return { name: fileName, content: fake.uploads[fileUrl].content }
     })
   if (thread.current_inference_id) return void response.end()
 
-  const turn = { text: user.value[0][0], conversation: threadId, model, effort, attachments, results: [], stopped: false }
+  const turn = {
+    text: user.value[0][0],
+    conversation: threadId,
+    model,
+    effort,
+    attachments,
+    results: [],
+    stopped: false,
+  }
   const script = fake.takeScript(turn.text)
   fake.turns.push(turn)
   if (!response.headersSent) response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders()
@@ -80,7 +94,10 @@ class Run {
       this.thread.data.last_turn_outcome = { status: status ?? "completed", inference_id: this.traceId }
       this.thread.current_inference_id = null
       const messages = this.thread.messages.map((id) => ({ table: "thread_message", id }))
-      await this.#line({ type: "record-map", ...this.fake.recordMap([{ table: "thread", id: this.thread.id }, ...messages]) })
+      await this.#line({
+        type: "record-map",
+        ...this.fake.recordMap([{ table: "thread", id: this.thread.id }, ...messages]),
+      })
     }
     this.response.end()
   }
@@ -109,12 +126,18 @@ class Run {
 
   async #tool(step) {
     const server = this.fake.connection
-    demand(server && this.config.enableScriptAgent && this.config.enableScriptAgentMcpServers, "a turn can reach its tools")
+    demand(
+      server && this.config.enableScriptAgent && this.config.enableScriptAgentMcpServers,
+      "a turn can reach its tools",
+    )
     await this.#useTool()
     const state = server.data.runWriteToolsAutomatically ? "pending" : "confirmation:requested"
     const result = await this.#add({ type: "agent-tool-result", toolName: "callFunction", state })
     if (state !== "pending") return "requires_action"
-    await this.#assign(result, { result: { output: JSON.stringify(await callTool(server, this.turn, step)) }, state: "applied" })
+    await this.#assign(result, {
+      result: { output: JSON.stringify(await callTool(server, this.turn, step)) },
+      state: "applied",
+    })
   }
 
   async #useTool() {
@@ -123,7 +146,8 @@ class Run {
   }
 
   async #finishInference() {
-    if (this.#inference) await this.#assign(this.#inference, { finishedAt: Date.now(), model: this.script.model ?? this.turn.model })
+    if (this.#inference)
+      await this.#assign(this.#inference, { finishedAt: Date.now(), model: this.script.model ?? this.turn.model })
     this.#inference = undefined
   }
 
@@ -149,7 +173,10 @@ class Run {
 
   #assign(step, fields) {
     Object.assign(step, fields)
-    return this.#changed(step, Object.entries(fields).map(([name, v]) => ({ o: "a", p: `${this.#path(step)}/${name}`, v })))
+    return this.#changed(
+      step,
+      Object.entries(fields).map(([name, v]) => ({ o: "a", p: `${this.#path(step)}/${name}`, v })),
+    )
   }
 
   #path(step) {

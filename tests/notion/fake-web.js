@@ -10,7 +10,14 @@ const EXTENSIONS = { "image/png": "png", "image/jpeg": "jpg", "application/pdf":
 
 function model(name, modelMessage, efforts, more) {
   const modelConfiguration = efforts && { supportedReasoningEfforts: efforts, defaultReasoningEffort: efforts[0] }
-  return { model: name, modelMessage, isDisabled: false, workflow: { finalModelName: name }, modelConfiguration, ...more }
+  return {
+    model: name,
+    modelMessage,
+    isDisabled: false,
+    workflow: { finalModelName: name },
+    modelConfiguration,
+    ...more,
+  }
 }
 
 export class FakeWeb extends Fake {
@@ -28,7 +35,10 @@ export class FakeWeb extends Fake {
   ]
   /** The user already has someone else's connection, which no request may touch. */
   records = {
-    notion_user: { [id(9)]: { id: id(9), name: "A Colleague" }, [USER]: { id: USER, name: "Test User", email: "user@example.com" } },
+    notion_user: {
+      [id(9)]: { id: id(9), name: "A Colleague" },
+      [USER]: { id: USER, name: "Test User", email: "user@example.com" },
+    },
     user_root: {
       [USER]: {
         id: USER,
@@ -44,9 +54,14 @@ export class FakeWeb extends Fake {
       [SPACE]: { id: SPACE, name: "Test Space", plan_type: "business" },
     },
     space_view: {
-      [VIEW]: { id: VIEW, settings: { other: 1, agent_chat_modules: [{ pointer: { id: OTHER_MODULE }, defaultEnabled: false }] } },
+      [VIEW]: {
+        id: VIEW,
+        settings: { other: 1, agent_chat_modules: [{ pointer: { id: OTHER_MODULE }, defaultEnabled: false }] },
+      },
     },
-    workflow_module: { [OTHER_MODULE]: { id: OTHER_MODULE, alive: true, module_type: "mcpServer", data: { name: "Other" } } },
+    workflow_module: {
+      [OTHER_MODULE]: { id: OTHER_MODULE, alive: true, module_type: "mcpServer", data: { name: "Other" } },
+    },
     external_connection: {},
     thread: {},
     thread_message: {},
@@ -67,21 +82,32 @@ export class FakeWeb extends Fake {
   /** The server that a turn can call, if one is linked and connected. */
   get connection() {
     const linked = this.records.space_view[VIEW].settings.agent_chat_modules
-    const module = linked.map(({ pointer }) => this.records.workflow_module[pointer.id]).find((each) => each.alive && this.#headers[each.id])
+    const module = linked
+      .map(({ pointer }) => this.records.workflow_module[pointer.id])
+      .find((each) => each.alive && this.#headers[each.id])
     return module && { url: module.data.serverUrl, headers: this.#headers[module.id], data: module.data }
   }
 
   callName = (request) => request.url.replace(/^\/(api\/v3\/)?/, "")
-  errorBody = ({ code, message }) => ({ isNotionError: true, name: code, debugMessage: message, message: "Something went wrong." })
+  errorBody = ({ code, message }) => ({
+    isNotionError: true,
+    name: code,
+    debugMessage: message,
+    message: "Something went wrong.",
+  })
 
   handle(call, body, { method, headers }, response) {
     demand(method === "POST", "every call is a POST")
     if (call === "storage") return this.#store(body, headers)
-    if (headers.cookie !== `token_v2=${this.token}`) throw new Refusal(401, "UnauthorizedError", "Must be authenticated.")
+    if (headers.cookie !== `token_v2=${this.token}`)
+      throw new Refusal(401, "UnauthorizedError", "Must be authenticated.")
     const isInference = call === "runInferenceTranscript"
     const isAnonymous = call === "loadUserContent"
     demand(headers.accept === (isInference ? "application/x-ndjson" : "application/json"), "accept fits the call")
-    demand(headers["notion-client-version"] && headers["notion-audit-log-platform"] === "web", "client headers are sent")
+    demand(
+      headers["notion-client-version"] && headers["notion-audit-log-platform"] === "web",
+      "client headers are sent",
+    )
     demand(headers["x-notion-active-user-header"] === (isAnonymous ? undefined : USER), "the user header fits")
     demand(headers["x-notion-space-id"] === (isAnonymous ? undefined : SPACE), "the workspace header fits")
     demand([undefined, SPACE].includes(body.spaceId), "spaceId matches its header")
@@ -104,7 +130,9 @@ export class FakeWeb extends Fake {
   #calls = {
     loadUserContent: () =>
       this.recordMap(
-        ["notion_user", "user_root", "space"].flatMap((table) => Object.keys(this.records[table]).map((id) => ({ table, id }))),
+        ["notion_user", "user_root", "space"].flatMap((table) =>
+          Object.keys(this.records[table]).map((id) => ({ table, id })),
+        ),
       ),
     getAvailableModels: ({ spaceId }) => {
       demand(spaceId, "spaceId is sent")
@@ -112,8 +140,14 @@ export class FakeWeb extends Fake {
     },
     syncRecordValuesMain: ({ requests, spacePointer }) => {
       demand(requests.length > 0 && requests.length <= 100, "1 to 100 records are read at once")
-      demand(requests.every(({ pointer, version }) => pointer.spaceId === SPACE && version === -1), "pointers are whole")
-      demand(requests[0].pointer.table !== "space_view" || spacePointer?.id === SPACE, "a view is read with spacePointer")
+      demand(
+        requests.every(({ pointer, version }) => pointer.spaceId === SPACE && version === -1),
+        "pointers are whole",
+      )
+      demand(
+        requests[0].pointer.table !== "space_view" || spacePointer?.id === SPACE,
+        "a view is read with spacePointer",
+      )
       return this.recordMap(requests.map(({ pointer }) => pointer))
     },
     saveTransactionsFanout: ({ requestId, transactions }) => {
@@ -131,7 +165,8 @@ export class FakeWeb extends Fake {
     postWorkflowsMcpServerConnect: (body) => {
       const { integrationId: id, moduleDefinition, initiationContext } = body
       const headers = this.#authorize(body)
-      if (this.connectFlow === (moduleDefinition ? "older" : "current")) throw new Refusal(400, "ValidationError", "Invalid input.")
+      if (this.connectFlow === (moduleDefinition ? "older" : "current"))
+        throw new Refusal(400, "ValidationError", "Invalid input.")
       const modules = this.records.workflow_module
       demand(id !== OTHER_MODULE && modules[id]?.alive !== false, "only our own live connection is changed")
       demand(modules[id] || (moduleDefinition && initiationContext === "connect"), "the module exists or is defined")
@@ -139,7 +174,10 @@ export class FakeWeb extends Fake {
       const connectionPointer = modules[id].data.connectionPointer ?? { table: "external_connection", id: randomUUID() }
       // Notion may drop the run flags, so the client has to read them back.
       Object.assign(modules[id].data, moduleDefinition, { connectionPointer, runWriteToolsAutomatically: false })
-      this.records.external_connection[connectionPointer.id] = { id: connectionPointer.id, data: { authenticated: true } }
+      this.records.external_connection[connectionPointer.id] = {
+        id: connectionPointer.id,
+        data: { authenticated: true },
+      }
       this.#headers[id] = headers
       return { success: true }
     },
@@ -171,7 +209,10 @@ export class FakeWeb extends Fake {
   }
 
   #apply({ pointer: { table, id }, path, command, args }) {
-    demand(["thread", "space_view", "workflow_module"].includes(table) && id !== OTHER_MODULE, "only our own records change")
+    demand(
+      ["thread", "space_view", "workflow_module"].includes(table) && id !== OTHER_MODULE,
+      "only our own records change",
+    )
     if (command === "set") {
       demand(path.length === 0 && !this.records[table][id], "set only creates")
       this.records[table][id] = args
@@ -181,7 +222,10 @@ export class FakeWeb extends Fake {
     const target = path.reduce((value, key) => value[key], this.records[table][id])
     if (table === "space_view") {
       const kept = args.agent_chat_modules.map((link) => JSON.stringify(link))
-      demand(target.agent_chat_modules.every((link) => kept.includes(JSON.stringify(link))), "other links are kept")
+      demand(
+        target.agent_chat_modules.every((link) => kept.includes(JSON.stringify(link))),
+        "other links are kept",
+      )
     }
     Object.assign(target, args)
   }

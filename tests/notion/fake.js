@@ -107,7 +107,10 @@ export class Fake {
     this.counts[call] = (this.counts[call] ?? 0) + 1
     try {
       const bytes = Buffer.concat(await request.toArray())
-      demand(!/mozilla|chrome|safari/i.test(request.headers["user-agent"] ?? "mozilla"), "a client names itself honestly")
+      demand(
+        !/mozilla|chrome|safari/i.test(request.headers["user-agent"] ?? "mozilla"),
+        "a client names itself honestly",
+      )
       const index = this.#faults.findIndex((fault) => fault.call === call)
       if (index >= 0) {
         const [{ status, headers, body = {}, accepted }] = this.#faults.splice(index, 1)
@@ -116,7 +119,8 @@ export class Fake {
       }
       const type = request.headers["content-type"] ?? ""
       let body = {}
-      if (type.startsWith("multipart/")) body = await new Response(bytes, { headers: { "content-type": type } }).formData()
+      if (type.startsWith("multipart/"))
+        body = await new Response(bytes, { headers: { "content-type": type } }).formData()
       else if (request.method === "POST") {
         demand(type === "application/json", "a body is JSON")
         body = JSON.parse(bytes)
@@ -132,7 +136,8 @@ export class Fake {
 }
 
 function send(response, status, body) {
-  if (!response.headersSent) response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body))
+  if (!response.headersSent)
+    response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body))
 }
 
 /** Runs `use` with the official client, connected to `{url, headers}` on loopback. */
@@ -149,14 +154,18 @@ export async function withMcp({ url, headers }, use) {
 
 /** Calls a tool as a model would, copying the scope from its prompt. `arguments` may be a function of earlier results. */
 export async function callTool(server, turn, step) {
-  const scope = Object.fromEntries([...turn.text.matchAll(/^((?:env|thread|turn)_id): (\S+)$/gm)].map((line) => line.slice(1)))
+  const scope = Object.fromEntries(
+    [...turn.text.matchAll(/^((?:env|thread|turn)_id): (\S+)$/gm)].map((line) => line.slice(1)),
+  )
   const own = typeof step.arguments === "function" ? step.arguments(turn.results) : (step.arguments ?? {})
   const isFlat = step.tool.startsWith("opencode_") || !scope.turn_id
   const call = { name: step.tool, arguments: isFlat ? { ...scope, ...own } : { ...scope, arguments: own } }
-  const result = await withMcp(server, (client) => client.callTool(call, undefined, { timeout: 60_000 })).catch((error) => ({
-    isError: true,
-    content: [{ type: "text", text: error.message }],
-  }))
+  const result = await withMcp(server, (client) => client.callTool(call, undefined, { timeout: 60_000 })).catch(
+    (error) => ({
+      isError: true,
+      content: [{ type: "text", text: error.message }],
+    }),
+  )
   turn.results.push(result)
   return result
 }

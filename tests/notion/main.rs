@@ -9,7 +9,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 
-use notioncode::chat::{Attachment, Backend, Ending, McpServer, Message, ModelChoice, Ticket, Update, Updates};
+use notioncode::chat::{
+    Attachment, Backend, Ending, Failure, McpServer, Message, ModelChoice, Ticket, Update, Updates,
+};
 use notioncode::notion::{self, Settings};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -62,8 +64,11 @@ impl Drop for Fake {
         let violations = self.state()["violations"].take();
         drop(self.child.stdin.take());
         self.child.wait().unwrap();
-        eprintln!("violations: {violations}");
-        assert!(std::thread::panicking() || violations == json!([]));
+        if violations != json!([]) {
+            // Printed apart from the assertion, since it explains a test that is failing already.
+            eprintln!("{violations:#}");
+            assert!(std::thread::panicking(), "a request broke the protocol");
+        }
     }
 }
 
@@ -158,4 +163,18 @@ async fn stops_only_its_own_turn(kind: &str) {
         json!([turns[0]["stopped"], turns[1]["stopped"], turns[2]["conversation"]]),
         json!([true, false, turns[0]["conversation"]])
     );
+}
+
+/// This is the one way in which a lost message may be sent again. It takes the 30 s that Notion is given to show it.
+#[tokio::test]
+async fn a_message_that_never_arrived_is_reported_as_not_sent() {
+    let check = async |kind: &str, call: &str| {
+        let (mut fake, backend) = Fake::start(kind);
+        fake.script(json!([{"text": "Hello"}]));
+        let first = say(&*backend, None, "One").await;
+        fake.run(json!(["fail", call, {"status": 502}]));
+        assert_eq!(say(&*backend, Some(&first.ticket), "Two").await.ending, Ending::NotSent(Failure::NotReceived));
+        assert_eq!(fake.state()["counts"][call], 2);
+    };
+    tokio::join!(check("web", "runInferenceTranscript"), check("agents", "POST /sessions"));
 }

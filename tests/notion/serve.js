@@ -14,8 +14,13 @@ const mcp = createServer(async (request, response) => {
   // Quoting the header checks that the client keeps it out of its errors.
   if (!authorization?.startsWith("Bearer good")) return response.writeHead(401).end(`Refused ${authorization}`)
   const server = new Server({ name: "echo", version: "1.0.0" }, { capabilities: { tools: {} } })
-  server.setRequestHandler(ListToolsRequestSchema, () => ({ tools: [{ name: "echo", inputSchema: { type: "object" } }] }))
-  server.setRequestHandler(CallToolRequestSchema, ({ params }) => ({ content: [], structuredContent: params.arguments }))
+  server.setRequestHandler(ListToolsRequestSchema, () => ({
+    tools: [{ name: "echo", inputSchema: { type: "object" } }],
+  }))
+  server.setRequestHandler(CallToolRequestSchema, ({ params }) => ({
+    content: [],
+    structuredContent: params.arguments,
+  }))
   const transport = new StreamableHTTPServerTransport({ enableJsonResponse: true })
   await server.connect(transport)
   await transport.handleRequest(request, response)

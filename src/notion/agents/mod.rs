@@ -105,7 +105,7 @@ impl Agents {
 impl Backend for Agents {
     async fn prepare(&self, previous: Option<&Ticket>, choice: &ModelChoice) -> Result<Ticket, Failure> {
         if let Some(model) = choice.model.as_ref().or(self.default_model.as_ref()) {
-            let reason = "with an access token, the model is the one set in Notion";
+            let reason = "an access token runs the model set in Notion, so pick `notion-ai/chat` and set no default";
             return Err(Failure::Model { model: model.clone(), reason: reason.into() });
         }
         let mut session_id = None;
