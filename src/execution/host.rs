@@ -70,7 +70,9 @@ impl Host {
             read: access.read.clone(),
             write: access.write.clone(),
             variables: access.variables.clone(),
-            private: vec![real_path(&settings.paths.state), real_path(&settings.paths.config)],
+            private: [&settings.paths.state, &settings.paths.config, &settings.notion.account_file]
+                .map(|path| real_path(path))
+                .into(),
         };
         let level = sandbox.check()?;
         let store = Store::open(&settings.paths.state)?;
