@@ -4,14 +4,18 @@
 const BINARY = "notioncode"
 const PROVIDER = "notion-ai"
 const AGENT = "notion"
-/** A third of the daemon's default lease on a claim. */
-const RENEW_MILLISECONDS = 20_000
 /** Without it, a daemon that hangs would hang OpenCode's start or exit. */
 const CONTROL_TIMEOUT_MILLISECONDS = 30_000
 /** Bounds the messages kept for a session whose turns never start. */
 const MAX_QUEUED_MESSAGES = 100
 /** The host sends a turn again if its error sounds passing, so the real message goes in a text part. */
 const FAILED = "The turn did not complete. The reason is shown above."
+/** The daemon decides what needs a permission. These rules make the host put each such request to the user. */
+const PERMISSIONS = {
+  "*": "deny",
+  ...Object.fromEntries(["doom_loop", "notion_ask", "todowrite"].map((name) => [name, "allow"])),
+  ...Object.fromEntries(["bash", "edit", "webfetch", "read", "glob", "grep", "lsp"].map((name) => [name, "ask"])),
+}
 
 type Fields = Record<string, unknown>
 type Part = Fields & { type: string; id?: string; toolCallId?: string }
@@ -30,15 +34,15 @@ type Call = {
 type Stream = (model: string, call: Call) => AsyncGenerator<Part>
 type HostPart = Fields & { id: string; sessionID: string; messageID: string; callID?: string; state?: Fields }
 type Text = { final?: string; part?: HostPart }
-type Question = { job_id: string; request: { id: string; permission: string; patterns: string[]; metadata: Fields } }
+type Question = { request: { id: string; permission: string; patterns: string[]; metadata: Fields } }
 type ToolContext = { sessionID: string; callID: string; abort: AbortSignal; ask(request: Fields): Promise<void> }
 /** What `notioncode plugin start` prints. It reads the plugin's options itself, from the user's own config only. */
-type Attachment = { control_url: string; token: string; claim: Fields & { env_id: string } }
+type Attachment = { control_url: string; token: string; claim: Fields; common: Fields; renew_milliseconds: number }
 
 /** The claim on this project. After a failure, the next call starts or joins the daemon again. */
 class Daemon {
   readonly #owner_id = crypto.randomUUID()
-  readonly #renewal = setInterval(() => this.#attachment && this.#claim().catch(() => {}), RENEW_MILLISECONDS).unref()
+  #renewal?: ReturnType<typeof setInterval>
   #attachment?: Promise<Attachment>
 
   constructor(readonly directory: string) {}
@@ -68,20 +72,28 @@ class Daemon {
   }
 
   async #start(): Promise<Attachment> {
-    const child = Bun.spawn([BINARY, "plugin", "start", this.directory], { stdin: "ignore", stderr: "pipe" })
+    if (!Bun.which(BINARY)) throw new Error(`${BINARY} is gone. Run \`notioncode plugin install\` again.`)
+    const command = [BINARY, "plugin", "start", this.#owner_id, this.directory]
+    const child = Bun.spawn(command, { stdin: "ignore", stderr: "pipe" })
     const [output, errors, status] = await Promise.all([child.stdout.text(), child.stderr.text(), child.exited])
     if (status !== 0) throw new Error(errors.trim())
-    return JSON.parse(output)
+    const attachment: Attachment = JSON.parse(output)
+    const renew = () => this.#attachment && this.#claim().catch(() => {})
+    clearInterval(this.#renewal)
+    this.#renewal = setInterval(renew, attachment.renew_milliseconds).unref()
+    return attachment
   }
 
-  async #post({ control_url, token, claim }: Attachment, fields: Fields, signal?: AbortSignal): Promise<Response> {
+  async #post({ control_url, token, common }: Attachment, fields: Fields, signal?: AbortSignal): Promise<Response> {
     const request = {
       method: "POST",
       headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
-      body: JSON.stringify({ owner_id: this.#owner_id, env_id: claim.env_id, ...fields }),
+      body: JSON.stringify({ ...common, ...fields }),
       signal: signal ?? AbortSignal.timeout(CONTROL_TIMEOUT_MILLISECONDS),
       // Bun would end a turn that is silent for five minutes.
       timeout: false,
+      // Bun sends even loopback requests to HTTP_PROXY, token and all, unless it is given another proxy.
+      proxy: new URL(control_url).origin,
     }
     const response = await fetch(control_url, request)
     if (!response.ok) throw new Error(((await response.json()) as { error: string }).error)
@@ -93,7 +105,7 @@ class Daemon {
 class Turn {
   /** One entry for each `text-end`, which the host's hook takes in the same order. */
   readonly endedTexts: Text[] = []
-  readonly runningCards = new Map<string, HostPart>()
+  readonly runningCards = new Map<string | undefined, HostPart>()
   readonly #texts = new Map<string | undefined, Text>()
   readonly withdrawn = new Set<string | undefined>()
 
@@ -114,7 +126,9 @@ class Turn {
         return false
       }
       case "tool-progress": {
-        const card = this.runningCards.get(part.toolCallId ?? "")
+        // A command's first output can overtake the host's making of its card.
+        for (let tries = 0; tries < 100 && !this.runningCards.has(part.toolCallId); tries++) await Bun.sleep(20)
+        const card = this.runningCards.get(part.toolCallId)
         if (card) await this.#patch({ ...card, state: { ...card.state, metadata: part.metadata } })
         return false
       }
@@ -138,8 +152,10 @@ class Turn {
     }
   }
 
+  /** A card that cannot be redrawn is no reason to stop the turn. */
   #patch(part: HostPart): Promise<unknown> {
-    return this.#request("patch", `/session/${part.sessionID}/message/${part.messageID}/part/${part.id}`, part)
+    const url = `/session/${part.sessionID}/message/${part.messageID}/part/${part.id}`
+    return this.#request("patch", url, part).catch(() => {})
   }
 
   #request(method: "post" | "patch", url: string, body: unknown): Promise<unknown> {
@@ -226,39 +242,24 @@ async function server(host: Host) {
 
   return {
     async config(config: Config) {
-      const models = await daemon
-        .send("chat_models", {})
-        .then((response) => response.json() as Promise<{ models: Fields }>)
-        .then(
-          (reply) => reply.models,
-          () => ({ chat: { name: "Notion AI" } }),
-        )
+      config.model ??= `${PROVIDER}/chat`
+      const [provider, chosen = "chat"] = String(config.model).split("/")
+      // If set-up fails, the user's model must still exist, so that its first turn can show why.
+      const fallback = {
+        chat: { name: "Notion AI" },
+        ...(provider === PROVIDER && { [chosen]: { name: "Notion AI" } }),
+      }
+      const listing = daemon.send("chat_models", {}).then((response) => response.json() as Promise<Fields>)
+      const { models } = await listing.catch(() => ({ models: fallback }))
       config.provider = {
         ...config.provider,
         [PROVIDER]: { name: "Notion AI", npm: import.meta.url, options: { stream }, models },
       }
-      const permission = {
-        "*": "deny",
-        doom_loop: "allow",
-        notion_ask: "allow",
-        todowrite: "allow",
-        bash: "ask",
-        edit: "ask",
-        webfetch: "ask",
-        read: "ask",
-      }
-      const agent = {
-        mode: "primary",
-        description: "Notion AI, working on this project through notioncode",
-        permission,
-      }
-      config.agent = { ...config.agent, [AGENT]: { ...agent, ...config.agent?.[AGENT] } }
-      config.model ??= `${PROVIDER}/chat`
+      const description = "Notion AI, working on this project through notioncode"
+      const agent = { mode: "primary", description, ...config.agent?.[AGENT], permission: PERMISSIONS }
+      config.agent = { ...config.agent, [AGENT]: agent }
       // This agent denies the host's tools, so it would cripple a default model from another provider.
-      if (String(config.model).startsWith(`${PROVIDER}/`)) {
-        config.default_agent ??= AGENT
-        config.compaction ??= { auto: false, prune: false }
-      }
+      if (provider === PROVIDER) config.default_agent ??= AGENT
     },
     async "chat.message"(
       { sessionID }: { sessionID: string },
@@ -302,17 +303,19 @@ async function server(host: Host) {
       notion_ask: {
         description: "Used by notioncode to ask the user for a permission. Models must not call it.",
         args: {},
-        async execute({ job_id, request }: Question, context: ToolContext): Promise<string> {
+        async execute({ request }: Question, context: ToolContext): Promise<string> {
           const turn = turns.get(context.sessionID)
           if (!turn || turn.withdrawn.has(context.callID)) return "No longer needed."
           context.abort.addEventListener("abort", () => turn.withdraw(context.callID).catch(() => {}))
           const { id: permission_id, permission, patterns, metadata } = request
-          const reply = await context.ask({ permission, patterns, always: patterns, metadata }).then(
+          // The host would read a star in a command as a wildcard, and allow far more than the user saw.
+          const always = patterns.filter((pattern) => !/[*?]/.test(pattern))
+          const reply = await context.ask({ permission, patterns, always, metadata }).then(
             () => "once",
             () => "reject",
           )
           if (turn.withdrawn.has(context.callID)) return "No longer needed."
-          await daemon.send("chat_permission", { session_id: context.sessionID, job_id, permission_id, reply })
+          await daemon.send("approve", { permission_id, reply })
           return reply === "once" ? "Allowed." : "Rejected."
         },
       },

@@ -1,13 +1,18 @@
 //! What chat needs from a remote AI, and the values that pass between them.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::mpsc;
 use url::Url;
 
 use super::Failure;
+use crate::config::{Settings, VERSION};
+use crate::runtime::pin;
 
 /// A remote AI that keeps conversations and calls our MCP server.
 ///
@@ -34,6 +39,32 @@ pub trait Backend: Send + Sync {
 
     /// Makes our MCP server callable. `fingerprint` is the one last returned in [`Connection::Ready`].
     async fn ensure_connection(&self, server: &McpServer, fingerprint: Option<&str>) -> Result<Connection, Failure>;
+}
+
+/// Finds the back end of whoever is logged in now, so that a new login needs no restart.
+pub trait Logins: Send + Sync {
+    fn current(&self, preferences: &Preferences) -> Result<LoggedIn, Failure>;
+}
+
+#[derive(Clone)]
+pub struct LoggedIn {
+    /// Changes with the credential and the workspace, and reveals neither.
+    pub id: String,
+    pub backend: Arc<dyn Backend>,
+    pub secret: SecretString,
+}
+
+/// What one OpenCode start wants of a daemon that another program may have started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Preferences {
+    /// A digest of the token or account file that the owner was given in place of the stored login.
+    pub login: Option<String>,
+    pub space_id: Option<String>,
+    pub default_model: Option<String>,
+    pub include_unlisted: bool,
+    /// Whether the user wants to approve edits and commands.
+    pub ask: bool,
 }
 
 /// A back end's ids for one turn and its conversation. It holds no secret and no message text.
@@ -162,6 +193,15 @@ pub struct McpServer {
     pub bearer: SecretString,
     /// Any text that changes when the tool list does.
     pub tools_digest: String,
+}
+
+impl McpServer {
+    /// The daemon that these settings start.
+    pub fn of(settings: &Settings, bearer: SecretString) -> Result<Self, Failure> {
+        let public_url = settings.public_url.clone().ok_or(Failure::NoPublicUrl)?;
+        let tools_digest = json!([VERSION, pin(), settings.lsp != false, settings.approver]).to_string();
+        Ok(Self { public_url, bearer, tools_digest })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

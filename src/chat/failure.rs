@@ -9,6 +9,11 @@ pub enum Failure {
         "Notion no longer accepts your token: it has expired or was revoked. Run `notioncode login` with a new one."
     )]
     CredentialExpired,
+    #[error(
+        "Notion needs a public URL at which to reach your tools. Start a tunnel to notioncode's port (8787 by default), \
+         and set `public_url = \"https://<the tunnel's host>/mcp\"` in ~/.config/notioncode/config.toml."
+    )]
+    NoPublicUrl,
     #[error("{0}")]
     Settings(String),
     #[error("Your Notion AI allowance is used up{}. Wait for it to renew, or ask a workspace owner for more.",

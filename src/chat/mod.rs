@@ -1,19 +1,28 @@
 //! Drives a chat turn from OpenCode's UI. It knows a back end only as the [`Backend`] trait.
+//!
+//! [`Chat`] lets one turn at a time hold a session. A turn writes its ids to the journal, sends the prompt, and merges the
+//! reply with its own jobs into the stream that the plugin forwards.
 
 mod backend;
 mod card;
 mod failure;
+mod jobs;
+mod journal;
+mod options;
 mod parts;
 mod picker;
 pub mod plugin;
 mod prompt;
+mod service;
+mod turn;
 
 pub use backend::{
-    Attachment, Backend, Connection, Counters, Ending, McpServer, Message, Model, ModelChoice, Models, TextEdit,
-    Ticket, Update, Updates, Usage,
+    Attachment, Backend, Connection, Counters, Ending, LoggedIn, Logins, McpServer, Message, Model, ModelChoice,
+    Models, Preferences, TextEdit, Ticket, Update, Updates, Usage,
 };
-pub use card::{Card, CardState};
+use card::{Card, CardState};
 pub use failure::Failure;
-pub use parts::Parts;
-pub use picker::{DEFAULT_MODEL_KEY, picker};
-pub use prompt::{Prompt, UserMessage};
+pub use options::Options;
+pub use picker::DEFAULT_MODEL_KEY;
+pub use prompt::MAX_ATTACHMENT_MIB;
+pub use service::{Chat, TurnRequest};

@@ -125,7 +125,7 @@ impl Parts {
         match (state, question.filter(|question| asked.as_ref() != Some(question))) {
             (CardState::AwaitingPermission { request }, Some(call_id)) => {
                 // The stock prompt for a command shows the `command` field of the call that raised it.
-                let input = json!({"job_id": job_id, "command": card.input["command"], "request": request});
+                let input = json!({"command": card.input["command"], "request": request});
                 self.host_call(&call_id, "notion_ask", &input);
             }
             (CardState::Running { metadata: Some(metadata) }, _) => {
@@ -138,6 +138,18 @@ impl Parts {
         }
     }
 
+    /// Gives every text its final form. Later edits belong to another reply.
+    pub fn start_over(&mut self) {
+        self.close_text();
+        for block in std::mem::take(&mut self.blocks).values() {
+            let ends = block.pieces.iter().skip(1).map(|piece| piece.start).chain([block.text.len()]);
+            for (piece, end) in block.pieces.iter().zip(ends).filter(|(piece, _)| piece.is_stale) {
+                self.ready
+                    .push(json!({"type": "text-correction", "id": piece.id, "text": block.text[piece.start..end]}));
+            }
+        }
+    }
+
     /// Always gives exactly one last part, since the host starts another model step when it gets none.
     pub fn finish(mut self, usage: Usage, failure: Option<&str>) -> Vec<Value> {
         self.close_text();
@@ -147,18 +159,11 @@ impl Parts {
                 self.result(&job_id, &tool, &json!("The turn ended before this job did."), true);
             }
         }
-        for block in self.blocks.values() {
-            let ends = block.pieces.iter().skip(1).map(|piece| piece.start).chain([block.text.len()]);
-            for (piece, end) in block.pieces.iter().zip(ends).filter(|(piece, _)| piece.is_stale) {
-                self.ready
-                    .push(json!({"type": "text-correction", "id": piece.id, "text": block.text[piece.start..end]}));
-            }
-        }
+        let is_silent = self.blocks.values().all(|block| block.text.is_empty());
+        self.start_over();
         match failure {
             Some(failure) => self.notice(failure),
-            None if self.blocks.values().all(|block| block.text.is_empty()) => {
-                self.notice("Notion AI gave no text in reply.")
-            }
+            None if is_silent => self.notice("Notion AI gave no text in reply."),
             None => {}
         }
         self.ready.push(match failure {

@@ -15,7 +15,8 @@ pub fn picker(models: &Models, context_limit: impl Fn(&str) -> Option<u64>) -> V
             "name": name, "attachment": true, "reasoning": !efforts.is_empty(), "variants": variants,
             // Every kind is let through, because the host would replace one that is not with a text, and we refuse it openly.
             "modalities": {"input": ["text", "image", "pdf", "audio", "video"], "output": ["text"]},
-            "limit": {"context": context_limit(key).unwrap_or(0), "output": 0},
+            // The host compacts a session near `input`, and shows usage against `context`. Notion compacts by itself.
+            "limit": {"context": context_limit(key).unwrap_or(0), "input": u32::MAX, "output": 0},
         });
         (key.to_owned(), entry)
     };

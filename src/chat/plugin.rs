@@ -8,6 +8,7 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstRootNode};
 use serde_json::{Value, json};
 
+use crate::config::read_text;
 use crate::store::write_private;
 
 const SOURCE: &str = include_str!("../../adapter/plugin/notioncode.ts");
@@ -19,15 +20,42 @@ const ENTRY: &str = "./notioncode.ts";
 const CONFIG_FILES: [&str; 3] = ["opencode.jsonc", "opencode.json", "config.json"];
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Missing,
+    /// Another version wrote it, or it names another binary.
+    Stale,
+    Current,
+}
+
+/// OpenCode's config folder for this user.
+pub fn folder() -> Result<PathBuf> {
+    Ok(directories::BaseDirs::new().context("cannot find the home directory; set HOME")?.config_dir().join("opencode"))
+}
+
+pub fn state(folder: &Path, binary: &Path) -> Result<State> {
+    Ok(match read_text(&folder.join(ENTRY))? {
+        _ if ConfigFile::in_force(folder)?.our_entries().is_empty() => State::Missing,
+        None => State::Missing,
+        Some(installed) if installed == source(binary)? => State::Current,
+        Some(_) => State::Stale,
+    })
+}
+
+fn source(binary: &Path) -> Result<String> {
+    let binary = binary.to_str().context("the path of notioncode is not UTF-8; move it to one that is")?;
+    Ok(SOURCE.replacen(BINARY_LINE, &format!("const BINARY = {}", json!(binary)), 1))
+}
+
 /// Installs or upgrades the plugin in OpenCode's config `folder`, and gives the file that lists it.
 pub fn install(folder: &Path, binary: &Path) -> Result<PathBuf> {
-    let binary = binary.to_str().context("the path of notioncode is not UTF-8; move it to one that is")?;
+    let source = source(binary)?;
     let config = ConfigFile::in_force(folder)?;
     let list = config.root.object_value_or_create().and_then(|settings| settings.array_value_or_create("plugin"));
     let list = list
         .with_context(|| format!("{} must be an object whose `plugin` is a list; correct it", config.path.display()))?;
     fs_err::create_dir_all(folder)?;
-    replace(&folder.join(ENTRY), &SOURCE.replacen(BINARY_LINE, &format!("const BINARY = {}", json!(binary)), 1))?;
+    replace(&folder.join(ENTRY), &source)?;
     if config.our_entries().is_empty() {
         list.append(CstInputValue::String(ENTRY.into()));
         config.save()?;
@@ -61,7 +89,7 @@ pub fn uninstall(folder: &Path) -> Result<bool> {
 /// The options in the user's own entry, `["./notioncode.ts", {...}]`.
 ///
 /// Those that the host hands the plugin cannot be trusted, since a project's configuration can replace them.
-pub fn options(folder: &Path) -> Result<Value> {
+pub(super) fn options(folder: &Path) -> Result<Value> {
     let entry = ConfigFile::in_force(folder)?.our_entries().last().and_then(value_of);
     Ok(entry.and_then(|entry| entry.get(1).cloned()).unwrap_or(json!({})))
 }
@@ -153,6 +181,9 @@ mod tests {
         let folder = folder.path().join("new");
         let listing = install(&folder, Path::new(BINARY)).unwrap();
         assert_eq!(options(&folder).unwrap(), json!({}));
+        let states = [(&*folder, BINARY), (&folder, "/moved"), (&folder.join("none"), BINARY)];
+        let states = states.map(|(folder, binary)| state(folder, Path::new(binary)).unwrap());
+        assert_eq!(states, [State::Current, State::Stale, State::Missing]);
         fs_err::write(&listing, json!({"plugin": [[ENTRY, {"approval": "ask"}]]}).to_string()).unwrap();
         fs_err::write(folder.join("opencode.jsonc"), "{}").unwrap();
         assert_eq!(install(&folder, Path::new(BINARY)).unwrap(), listing);

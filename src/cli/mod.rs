@@ -6,6 +6,9 @@ mod clients;
 mod daemon;
 mod history;
 mod logging;
+mod login;
+mod models;
+mod plugin;
 mod serve;
 mod server;
 mod service;
@@ -18,6 +21,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+pub use login::check_notion;
 
 use crate::config::{Flags, Settings};
 
@@ -41,6 +45,9 @@ enum Command {
     Log(history::Log),
     Undo(history::Undo),
     Restore(history::Restore),
+    Login(login::Login),
+    Models(models::Models),
+    Plugin(plugin::Plugin),
     Service(service::Service),
     #[command(flatten)]
     Clients(clients::Command),
@@ -84,6 +91,9 @@ impl Command {
             Self::Log(command) => command.run().await,
             Self::Undo(command) => command.run(),
             Self::Restore(command) => command.run(),
+            Self::Login(command) => command.run().await,
+            Self::Models(command) => command.run().await,
+            Self::Plugin(command) => command.run().await,
             Self::Service(command) => command.run(),
             Self::Clients(command) => command.run().await,
         }

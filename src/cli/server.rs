@@ -14,10 +14,12 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use crate::auth::Bearer;
+use crate::chat::{Chat, McpServer};
 use crate::config::{Settings, VERSION};
 use crate::control::{self, Address};
 use crate::execution::{Engine, Host, Mode, Scope};
 use crate::mcp::{self, Toolbox};
+use crate::notion::{Account, Accounts};
 use crate::worker::harden_daemon;
 
 /// Time for the replies of cancelled jobs to leave, which a client that has stopped reading must not prolong.
@@ -39,7 +41,11 @@ impl Server {
         let signals = Signals::new()?;
         let (control_bearer, mcp_bearer) = (Bearer::control(&settings.paths.state)?, Bearer::mcp(&settings)?);
         let wanted = SocketAddr::new(settings.host, settings.port);
-        let engine = Engine::new(Host::open(settings, mode, vec![control_bearer.0.clone(), mcp_bearer.0.clone()])?);
+        let bearers = vec![control_bearer.0.clone(), mcp_bearer.0.clone()];
+        let credential = Account::load(&settings.notion).map(|account| account.credential.secret().clone());
+        let (logins, public) = (Accounts::new(settings.notion.clone()), McpServer::of(&settings, mcp_bearer.0.clone()));
+        let engine = Engine::new(Host::open(settings, mode, bearers.iter().cloned().chain(credential).collect())?);
+        let chat = Chat::new(engine.clone(), Box::new(logins), public, bearers);
 
         let advice = || format!("cannot listen on {wanted}; stop what uses it, or choose another OPENCODE_MCP_PORT");
         let mcp = if http { Some(TcpListener::bind(wanted).await.with_context(advice)?) } else { None };
@@ -56,7 +62,7 @@ impl Server {
         let (mcp, listeners, closing) =
             (mcp.map(|listener| (listener, mcp_bearer)), TaskTracker::new(), CancellationToken::new());
         let server = Self { engine, address, signals, mcp, listeners, closing };
-        server.listen(control, control::router(server.engine.clone(), control_bearer, server.address.clone()));
+        server.listen(control, control::router(server.engine.clone(), control_bearer, server.address.clone(), chat));
         Ok(server)
     }
 

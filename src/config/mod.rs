@@ -1,5 +1,6 @@
 //! Settings and paths. A flag beats the environment, which beats `config.toml`; nothing is read from a workspace.
 
+mod notion;
 mod root;
 mod rules;
 mod sources;
@@ -10,13 +11,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+pub use notion::Notion;
 pub use root::real_path;
 pub use rules::Rules;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sources::Sources;
-pub use sources::{Flags, SECRETS, read_text};
+pub use sources::{Flags, SECRETS, read_text, switch};
 use url::{Host, Url};
 
 /// Tunnels and clients give up on a silent request at about a minute.
@@ -44,6 +46,7 @@ pub struct Settings {
     pub lsp: Value,
     pub formatter: Value,
     pub limits: Limits,
+    pub notion: Notion,
     /// Each command has its own default.
     pub log: Option<tracing::Level>,
     sources: Sources,
@@ -111,6 +114,7 @@ impl Settings {
         };
         let alias = sources.path("OPENCODE_MCP_DEFAULT_DIRECTORY")?;
         let settings = Self {
+            notion: Notion::read(&mut sources, &paths.config)?,
             paths,
             root: sources.path("OPENCODE_MCP_ROOT")?.or(alias),
             bun: sources.path("OPENCODE_MCP_BUN")?,

@@ -19,6 +19,7 @@ impl Settings {
             ("the config directory", &paths.config, ", or move that with XDG_CONFIG_HOME", true),
             ("the state directory", &paths.state, ", or move that with OPENCODE_MCP_STATE_DIR", true),
             ("the runtime directory", &paths.runtime, ", or move that with OPENCODE_MCP_RUNTIME_DIR", true),
+            ("the Notion account file", &self.notion.account_file, ", or move that with NOTION_ACCOUNT_FILE", false),
             ("the notioncode binary", &binary, ", or install the binary elsewhere (cargo install --path .)", false),
         ] {
             let path = real_path(path);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::chat::{Preferences, TurnRequest};
 use crate::config::{Settings, real_path};
 use crate::execution::{Id, Mode, Reply, Report, Scope, Terms};
 use crate::worker::Level;
@@ -59,6 +60,11 @@ pub enum Request {
         permission_id: String,
         reply: Reply,
     },
+    ChatModels {
+        #[serde(default)]
+        preferences: Preferences,
+    },
+    ChatTurn(TurnRequest),
 }
 
 /// Where a running server can be reached. The daemon's is also in `daemon.json`.

@@ -1,18 +1,21 @@
 //! Serves `/control`, on a loopback port of its own so that no tunnel can reach it.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::to_bytes;
+use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
+use futures_util::StreamExt;
 use serde_json::{Value, json};
 
 use super::{Address, Identity, PROTOCOL, Request, Status};
 use crate::auth::Bearer;
+use crate::chat::{Chat, MAX_ATTACHMENT_MIB};
 use crate::config::{Approver, MAX_WAIT_SECONDS};
 use crate::execution::{Engine, Id, Refusal, Scope, clip};
 
@@ -20,10 +23,11 @@ struct Control {
     engine: Arc<Engine>,
     bearer: Bearer,
     address: Address,
+    chat: Arc<Chat>,
 }
 
-pub fn router(engine: Arc<Engine>, bearer: Bearer, address: Address) -> Router {
-    Router::new().route("/control", post(serve)).with_state(Arc::new(Control { engine, bearer, address }))
+pub fn router(engine: Arc<Engine>, bearer: Bearer, address: Address, chat: Arc<Chat>) -> Router {
+    Router::new().route("/control", post(serve)).with_state(Arc::new(Control { engine, bearer, address, chat }))
 }
 
 async fn serve(State(control): State<Arc<Control>>, request: axum::extract::Request) -> Response {
@@ -36,7 +40,10 @@ async fn serve(State(control): State<Arc<Control>>, request: axum::extract::Requ
     }
     let limit = control.engine.host.settings.limits.request_bytes;
     let Ok(body) = to_bytes(request.into_body(), limit).await else {
-        return refuse(StatusCode::PAYLOAD_TOO_LARGE, &format!("the request is past the limit of {limit} bytes"));
+        let error = format!(
+            "the request is past the limit of {limit} bytes; a message takes at most {MAX_ATTACHMENT_MIB} MiB of attachments"
+        );
+        return refuse(StatusCode::PAYLOAD_TOO_LARGE, &error);
     };
     let outcome = match parse(&body) {
         Ok(request) => control.carry_out(request).await,
@@ -104,6 +111,11 @@ impl Control {
             }
             Request::Release { owner_id } => engine.release(&owner_id).await.map(|()| json!({"ok": true}))?,
             Request::Shutdown { force } => engine.shut_down(force).map(|()| json!({"ok": true}))?,
+            Request::ChatModels { preferences } => json!({"models": self.chat.models(&preferences).await?}),
+            Request::ChatTurn(request) => {
+                let lines = Body::from_stream(self.chat.turn(request)?.map(Ok::<_, Infallible>));
+                return Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], lines).into_response());
+            }
             Request::Approvals => json!({"requests": engine.pending()}),
             Request::Approve { permission_id, reply } => {
                 engine.approve(&permission_id, reply).map(|()| json!({"ok": true}))?

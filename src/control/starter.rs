@@ -43,7 +43,7 @@ const INHERITED: [&str; 16] = [
 ];
 
 /// Any number of callers may race: one starts the daemon, and all join it.
-async fn join_or_start(settings: &Settings) -> Result<Client> {
+pub async fn join_or_start(settings: &Settings) -> Result<Client> {
     let state = settings.paths.state.clone();
     private_dir(&state)?;
     let _starting = blocking(move || lock_file(&state.join("start.lock"))).await?;

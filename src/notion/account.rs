@@ -1,32 +1,19 @@
 //! The credential: as people paste it, and as it is stored.
 
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
+use super::Settings;
 use crate::chat::Failure;
 use crate::store::{private_dir, write_private};
 
 /// Room for a whole pasted `Cookie` header.
 const MAX_BYTES: usize = 64 << 10;
-
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    /// `NOTION_TOKEN_V2`, which beats the account file.
-    pub token: Option<SecretString>,
-    /// `NOTION_ACCOUNT_FILE`, or where `login` stores the account.
-    pub account_file: PathBuf,
-    /// `NOTION_SPACE_ID`
-    pub space_id: Option<String>,
-    /// `NOTION_DEFAULT_MODEL`
-    pub default_model: Option<String>,
-    /// `NOTION_API_BASE`
-    pub api_base: Option<String>,
-}
 
 #[derive(Clone, Debug)]
 pub enum Credential {
@@ -57,6 +44,11 @@ impl Credential {
         }
         let is_access_token = token.starts_with("ntn_") || token.starts_with("secret_");
         Ok(if is_access_token { Self::AccessToken(token.into()) } else { Self::Cookie(token.into()) })
+    }
+
+    pub fn secret(&self) -> &SecretString {
+        let (Self::Cookie(secret) | Self::AccessToken(secret)) = self;
+        secret
     }
 }
 

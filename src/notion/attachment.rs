@@ -4,7 +4,6 @@ use reqwest::multipart::Part;
 
 use crate::chat::{Attachment, Failure};
 
-const MAX_BYTES: usize = 20 << 20;
 const MAX_FILES: usize = 100;
 /// Notion refuses a file whose extension does not fit its type.
 const TYPES: [(&str, &str); 9] = [
@@ -36,7 +35,6 @@ impl<'a> Upload<'a> {
         let reason = match TYPES.iter().find(|(media_type, _)| media_type.eq_ignore_ascii_case(essence)) {
             None => format!("Notion takes PNG, JPEG, GIF, WebP, HEIC, PDF and text files, and this is `{essence}`"),
             Some(_) if attachment.bytes.is_empty() => "it is empty".into(),
-            Some(_) if attachment.bytes.len() > MAX_BYTES => "it is over 20 MiB".into(),
             Some(_) if index >= MAX_FILES => format!("a message takes at most {MAX_FILES} files"),
             Some((media_type, extension)) => {
                 return Ok(Self { attachment, media_type, stored_name: format!("{}.{extension}", super::new_id()) });

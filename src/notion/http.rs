@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tokio_util::io::StreamReader;
-use url::{Host, Url};
+use url::Url;
 
 use super::{Lenient, Settings};
 use crate::chat::{Ending, Failure};
@@ -34,6 +34,8 @@ const MAX_RETRY_SECONDS: u64 = 20;
 #[derive(Clone)]
 pub struct Http {
     pub client: Client,
+    /// How long a message may take to show in its conversation before it counts as not received.
+    pub arrival: Duration,
     base: Url,
     secret: SecretString,
     other_secret: Option<SecretString>,
@@ -48,9 +50,6 @@ impl Http {
                     "NOTION_API_BASE must be an HTTPS URL, or HTTP on loopback. Correct or unset it.".into(),
                 )
             })?;
-        // This fails only when a provider is installed already.
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let builder = Client::builder()
             .user_agent(concat!("notioncode/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -60,7 +59,7 @@ impl Http {
         // A proxy would see a plain HTTP request, credential and all.
         let builder = if is_loopback(&base) { builder.no_proxy() } else { builder };
         let client = builder.build().map_err(|error| Failure::Offline { detail: root_cause(error) })?;
-        Ok(Self { client, base, secret, other_secret: None })
+        Ok(Self { client, arrival: settings.arrival, base, secret, other_secret: None })
     }
 
     /// For a call that carries a second secret, which an error could quote.
@@ -176,9 +175,6 @@ pub struct Poll {
 }
 
 impl Poll {
-    /// How long a message may take to show in its conversation before it counts as not received.
-    pub const ARRIVAL: Duration = Duration::from_secs(30);
-
     pub fn start() -> Self {
         Self { since: Instant::now() }
     }
@@ -219,11 +215,5 @@ fn root_cause(error: reqwest::Error) -> String {
 }
 
 fn is_loopback(url: &Url) -> bool {
-    url.scheme() == "http"
-        && match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        }
+    url.scheme() == "http" && url.host().is_some_and(|host| crate::config::is_loopback(&host))
 }

@@ -1,6 +1,7 @@
 //! Notion's two APIs as chat back ends, and the account behind them. `docs/notion.md` describes both.
 
 mod account;
+mod accounts;
 mod agents;
 mod attachment;
 mod catalog;
@@ -12,7 +13,8 @@ mod web;
 
 use std::sync::Arc;
 
-pub use account::{Account, Credential, Settings};
+pub use account::{Account, Credential};
+pub use accounts::Accounts;
 pub use doctor::{Check, diagnose};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -20,10 +22,14 @@ use serde_json::{Value, json};
 pub use web::Workspace;
 
 use crate::chat::{Backend, Failure, Ticket, Update, Updates};
+pub use crate::config::Notion as Settings;
 
 /// The back end that the stored credential selects. Makes no request.
 pub fn backend(settings: &Settings) -> Result<Arc<dyn Backend>, Failure> {
-    let account = Account::load(settings)?;
+    backend_of(settings, Account::load(settings)?)
+}
+
+fn backend_of(settings: &Settings, account: Account) -> Result<Arc<dyn Backend>, Failure> {
     Ok(match account.credential {
         Credential::Cookie(cookie) => Arc::new(web::Web::new(settings, cookie, account.space_id)?),
         Credential::AccessToken(token) => Arc::new(agents::Agents::new(settings, token)?),

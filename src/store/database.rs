@@ -17,6 +17,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/001_history.sql"),
     include_str!("migrations/002_ledger.sql"),
     include_str!("migrations/003_oauth.sql"),
+    include_str!("migrations/004_chat.sql"),
 ];
 
 const FILE_NAME: &str = "state.db";

@@ -50,7 +50,8 @@ impl Fake {
     fn settings(&mut self) -> Settings {
         let state = self.state();
         let text = |name: &str| state[name].as_str().unwrap().to_owned();
-        Settings { token: Some(text("token").into()), api_base: Some(text("base")), ..Settings::default() }
+        let arrival = std::time::Duration::from_secs(3);
+        Settings { token: Some(text("token").into()), api_base: Some(text("base")), arrival, ..Settings::default() }
     }
 
     fn server(&mut self, bearer: &str) -> McpServer {
@@ -165,7 +166,7 @@ async fn stops_only_its_own_turn(kind: &str) {
     );
 }
 
-/// This is the one way in which a lost message may be sent again. It takes the 30 s that Notion is given to show it.
+/// This is the one way in which a lost message may be sent again.
 #[tokio::test]
 async fn a_message_that_never_arrived_is_reported_as_not_sent() {
     let check = async |kind: &str, call: &str| {

@@ -42,10 +42,10 @@ impl<'a> Follower<'a> {
             match self.api.find_message(&self.turn).await? {
                 Some(message) => self.read_event(&message).await?,
                 // Only a known session can prove that the message is absent: the search covers just the latest few.
-                None if poll.is_past(Poll::ARRIVAL) && self.turn.session_id.is_some() => {
+                None if poll.is_past(self.api.http.arrival) && self.turn.session_id.is_some() => {
                     return Ok(Ending::NotSent(Failure::NotReceived));
                 }
-                None if poll.is_past(Poll::ARRIVAL) => return Ok(Ending::Failed(Failure::StoppedEarly)),
+                None if poll.is_past(self.api.http.arrival) => return Ok(Ending::Failed(Failure::StoppedEarly)),
                 None => poll.pause().await,
             }
         }
@@ -57,7 +57,7 @@ impl<'a> Follower<'a> {
             if self.reply.ending.is_none() && is_running(&session["status"]) {
                 self.resume(&session_id).await?;
                 idle = Poll::start();
-            } else if self.reply.ending.is_none() && idle.is_past(Poll::ARRIVAL) {
+            } else if self.reply.ending.is_none() && idle.is_past(self.api.http.arrival) {
                 // The history may lag behind the session, but not for ever.
                 return Ok(ending(&session, &self.api.http).unwrap_or(Ending::Failed(Failure::StoppedEarly)));
             }

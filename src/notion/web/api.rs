@@ -12,17 +12,19 @@ use crate::notion::{Settings, new_id};
 
 const BASE: &str = "https://app.notion.com/api/v3";
 /// The revision of the API whose shapes we speak. The `User-Agent` says who we are.
-pub const CLIENT_VERSION: &str = "23.13.20261017.0942";
+const CLIENT_VERSION: &str = "23.13.20261017.0942";
 const RECORDS_PER_CALL: usize = 100;
 pub const JSON: &str = "application/json";
 
 pub struct Api {
     pub http: Http,
+    pub client_version: String,
 }
 
 impl Api {
     pub fn new(settings: &Settings, cookie: SecretString) -> Result<Self, Failure> {
-        Ok(Self { http: Http::new(settings, BASE, cookie)? })
+        let client_version = settings.client_version.as_deref().unwrap_or(CLIENT_VERSION).to_owned();
+        Ok(Self { http: Http::new(settings, BASE, cookie)?, client_version })
     }
 
     pub async fn load_user_content(&self) -> Result<Value, Failure> {
@@ -35,7 +37,7 @@ impl Api {
             .post(self.http.url(&[call]))
             .header(COOKIE, self.http.secret_header("token_v2="))
             .header(ACCEPT, accept)
-            .header("notion-client-version", CLIENT_VERSION)
+            .header("notion-client-version", &self.client_version)
             .header("notion-audit-log-platform", "web")
             .json(body)
     }

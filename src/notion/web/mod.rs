@@ -11,6 +11,7 @@ mod workspace;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
@@ -27,10 +28,14 @@ use super::catalog::Catalog;
 use super::{Login, Settings, forward, from_ticket, http, to_ticket};
 use crate::chat::{Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Models, Ticket, Updates};
 
+/// OpenCode shows nothing until it has the models, so a slow Notion gets the shipped list instead.
+const MODELS_TIMEOUT: Duration = Duration::from_secs(8);
+
 pub struct Web {
     api: Api,
     space_id: Option<String>,
     default_model: Option<String>,
+    enable_computer: bool,
     identity: OnceCell<Identity>,
     /// The account's list as last fetched, so that a turn does not wait for it.
     catalog: Mutex<Option<Arc<Catalog>>>,
@@ -44,6 +49,7 @@ impl Web {
             api: Api::new(settings, cookie)?,
             space_id,
             default_model: settings.default_model.clone(),
+            enable_computer: settings.enable_computer,
             identity: OnceCell::new(),
             catalog: Mutex::default(),
             connecting: Mutex::default(),
@@ -115,7 +121,9 @@ impl Backend for Web {
             None => self.fetch_catalog().await.unwrap_or_else(|_| Arc::new(Catalog::shipped())),
         };
         let selection = catalog.select(choice, self.default_model.as_deref())?;
-        let Some(previous) = previous else { return Ok(to_ticket(&Turn::first(space.id(), selection))) };
+        let Some(previous) = previous else {
+            return Ok(to_ticket(&Turn::first(space.id(), selection, self.enable_computer)));
+        };
         let (_, previous) = self.resume(previous).await?;
         let thread = readback::Thread::read(space, &previous).await?;
         thread.release(space, &previous).await?;
@@ -139,7 +147,9 @@ impl Backend for Web {
     }
 
     async fn models(&self, include_unlisted: bool) -> Models {
-        let (catalog, fallback) = match self.fetch_catalog().await {
+        let fetched = tokio::time::timeout(MODELS_TIMEOUT, self.fetch_catalog()).await;
+        let too_slow = |_| Err(Failure::Unavailable { detail: "the list of models took too long".into() });
+        let (catalog, fallback) = match fetched.unwrap_or_else(too_slow) {
             Ok(catalog) => (catalog, None),
             Err(failure) => (Arc::new(Catalog::shipped()), Some(failure)),
         };

@@ -109,7 +109,9 @@ async fn poll_thread(
         }
         let is_running = thread.is_running(turn) && !thread.has_outcome(turn);
         match thread.after(turn) {
-            None if !is_running && poll.is_past(Poll::ARRIVAL) => return Ok(Ending::NotSent(Failure::NotReceived)),
+            None if !is_running && poll.is_past(space.api.http.arrival) => {
+                return Ok(Ending::NotSent(Failure::NotReceived));
+            }
             None => {}
             Some(ids) => {
                 // While the turn runs only its newest steps change. The last read takes them all, for Notion's final text.
@@ -126,7 +128,7 @@ async fn poll_thread(
                 let may_be_starting = ids.is_empty() && !thread.has_outcome(turn) && !poll.is_past(LEASE_DELAY);
                 let is_over = match outcome {
                     Outcome::Incomplete => !is_running && !may_be_starting,
-                    Outcome::Completed => !is_running || unchanged.is_past(Poll::ARRIVAL),
+                    Outcome::Completed => !is_running || unchanged.is_past(space.api.http.arrival),
                     _ => true,
                 };
                 if is_over {

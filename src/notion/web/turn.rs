@@ -28,17 +28,19 @@ pub struct Conversation {
     config_id: String,
     context_id: String,
     started_at: String,
+    enable_computer: bool,
     selection: Selection,
 }
 
 impl Turn {
-    pub fn first(space_id: &str, selection: Selection) -> Self {
+    pub fn first(space_id: &str, selection: Selection, enable_computer: bool) -> Self {
         let conversation = Conversation {
             space_id: space_id.into(),
             thread_id: new_id(),
             config_id: new_id(),
             context_id: new_id(),
             started_at: now(),
+            enable_computer,
             selection: selection.clone(),
         };
         Self { conversation, trace_id: new_id(), user_step_id: new_id(), selection, model_changes: Vec::new() }
@@ -70,7 +72,7 @@ impl Turn {
             "currentDatetime": conversation.started_at, "surface": "ai_module",
         });
         let mut transcript = vec![
-            json!({"id": conversation.config_id, "type": "config", "value": config(&conversation.selection)}),
+            json!({"id": conversation.config_id, "type": "config", "value": config(conversation)}),
             json!({"id": conversation.context_id, "type": "context", "value": context}),
         ];
         transcript.extend(self.model_changes.iter().cloned().chain(attachments));
@@ -95,8 +97,8 @@ impl Turn {
 }
 
 /// The flags with which Notion's agent is known to call MCP tools.
-fn config(selection: &Selection) -> Value {
-    let flags = json!({
+fn config(Conversation { selection, enable_computer, .. }: &Conversation) -> Value {
+    let mut flags = json!({
         "type": "workflow", "modelFromUser": selection.model.is_some(),
         "useWebSearch": true, "searchScopes": [{"type": "everything"}], "useReadOnlyMode": false,
         "enableScriptAgent": true, "enableScriptAgentMcpServers": true, "enableScriptAgentAdvanced": false,
@@ -105,6 +107,9 @@ fn config(selection: &Selection) -> Value {
         "enableCsvAttachmentSupport": true, "enableCustomAgents": true, "useRulePrioritization": true,
         "internetAccess": false, "isCustomAgent": false, "isCustomAgentBuilder": false, "writerMode": false,
     });
+    if *enable_computer {
+        flags["enableComputer"] = json!(true);
+    }
     with_model(flags, selection)
 }
 

@@ -6,7 +6,7 @@ use reqwest::multipart::Form;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::api::{CLIENT_VERSION, Space};
+use super::api::Space;
 use super::turn::Turn;
 use crate::chat::{Attachment, Failure};
 use crate::notion::attachment::Upload;
@@ -56,7 +56,8 @@ async fn store(space: Space<'_>, thread: &Value, upload: &Upload<'_>) -> Result<
 /// Has Notion inspect the file, and gives the metadata of its step.
 async fn process(space: Space<'_>, thread: &Value, upload: &Upload<'_>, url: &str) -> Result<Value, Failure> {
     let body = json!({
-        "url": url, "spaceId": space.id(), "aiSessionPointer": thread, "source": "user_upload", "clientVersion": CLIENT_VERSION,
+        "url": url, "spaceId": space.id(), "aiSessionPointer": thread, "source": "user_upload",
+        "clientVersion": space.api.client_version,
     });
     let task = space.write("processAgentAttachment", &body).await?;
     let poll = Poll::start();

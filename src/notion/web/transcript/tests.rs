@@ -16,7 +16,7 @@ fn split_lines(chunks: Vec<Bytes>) -> Vec<Result<Bytes, Failure>> {
 }
 
 fn transcript() -> Transcript {
-    Transcript::new(&Turn::first("space", Selection::default()))
+    Transcript::new(&Turn::first("space", Selection::default(), false))
 }
 
 fn expected_counters(expected: &Value) -> Option<Counters> {

@@ -1,0 +1,91 @@
+//! Turns one turn's job events into cards.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{Card, CardState};
+use crate::execution::{Events, Id, JobStatus, JobView, PROCESS_IO, PROCESS_START, PROCESS_STOP, Scope, Thread};
+
+pub struct Jobs {
+    thread: Arc<Thread>,
+    scope: Scope,
+    events: Arc<Events>,
+    cursor: u64,
+    /// What the cards of open jobs show as their input.
+    inputs: HashMap<Id, Value>,
+}
+
+impl Jobs {
+    pub fn new(thread: Arc<Thread>, scope: Scope, events: Arc<Events>) -> Self {
+        Self { thread, scope, events, cursor: 0, inputs: HashMap::new() }
+    }
+
+    /// What has happened, waiting up to `limit` for the first. Dropping the wait loses nothing.
+    pub async fn next(&mut self, limit: Duration) -> Vec<Card> {
+        let batch = self.events.after(self.cursor, limit).await;
+        self.cursor = batch.cursor;
+        let mut cards = Vec::new();
+        for event in batch.events.iter().map(|entry| &entry.event) {
+            let job = &event.job;
+            if let Some(input) = &event.input {
+                self.inputs.insert(job.job_id.clone(), self.shown_input(&job.tool, input));
+            }
+            cards.push(self.card(job));
+        }
+        // A reader that stalled has missed events, but the thread still knows how its latest jobs stand.
+        if batch.gap {
+            cards.extend(self.thread.jobs(&self.scope).iter().map(|job| self.card(&job.view())));
+        }
+        cards
+    }
+
+    /// Processes have no stock card, so each call shows as a command.
+    fn shown_input(&self, tool: &str, input: &Value) -> Value {
+        let process = || {
+            let known = self.thread.processes().into_iter().find(|process| input["process_id"] == *process.process_id);
+            known.map_or("an unknown process".to_owned(), |process| process.command)
+        };
+        match (tool, input["input"].as_str().filter(|typed| !typed.is_empty())) {
+            (PROCESS_START, _) => {
+                json!({"command": format!("{} &", input["command"].as_str().unwrap_or_default()), "workdir": input["workdir"]})
+            }
+            (PROCESS_IO, Some(typed)) => {
+                json!({"command": format!("{}  # typed into {}", typed.trim_end(), process())})
+            }
+            (PROCESS_IO, None) => json!({"command": format!("# output of {}", process())}),
+            (PROCESS_STOP, _) => json!({"command": format!("# stop {}", process())}),
+            _ => input.clone(),
+        }
+    }
+
+    fn card(&mut self, job: &JobView) -> Card {
+        let is_process = [PROCESS_START, PROCESS_IO, PROCESS_STOP].contains(&&*job.tool);
+        let input =
+            if job.status.is_final() { self.inputs.remove(&job.job_id) } else { self.inputs.get(&job.job_id).cloned() };
+        let mut input = input.unwrap_or(json!({}));
+        let state = match (job.status, &job.permission, &job.result) {
+            (JobStatus::AwaitingPermission, Some(request), _) => {
+                let mut shown = json!(request);
+                if request.permission == "bash" {
+                    input["command"] = json!(request.detail());
+                    // The host asks only about patterns that it has not allowed for good, and those omit part of a command.
+                    shown["patterns"] = request.patterns.iter().cloned().chain([request.detail()]).collect();
+                }
+                CardState::AwaitingPermission { request: shown }
+            }
+            (JobStatus::Completed, _, Some(result)) => {
+                let mut result = json!({"title": result.title, "output": result.output, "metadata": result.metadata});
+                if is_process {
+                    result["metadata"]["output"] = result["output"].clone();
+                }
+                CardState::Completed { result }
+            }
+            (status, ..) if status.is_final() => CardState::Failed { message: job.error.clone().unwrap_or_default() },
+            _ => CardState::Running { metadata: job.progress.as_ref().map(|progress| json!(progress)) },
+        };
+        Card { job_id: job.job_id.to_string(), tool: if is_process { "bash" } else { &job.tool }.into(), input, state }
+    }
+}

@@ -1,0 +1,172 @@
+//! Chat's operations on `/control`, and what its turns share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use futures_util::Stream;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::journal::Journal;
+use super::picker::picker;
+use super::prompt::UserMessage;
+use super::{Connection, DEFAULT_MODEL_KEY, Failure, LoggedIn, Logins, McpServer, Model, Preferences, turn};
+use crate::execution::{Engine, Id, Refusal};
+
+/// Writes that a slow host may fall behind by, before it slows the read from Notion.
+const BACKLOG: usize = 32;
+/// The user may remove the connection in Notion, but looking before every turn would delay each by four requests.
+const CONNECTION_TRUST: Duration = Duration::from_secs(300);
+/// A message typed straight after Esc may overtake the closing of the last turn's connection.
+const CLOSE_DELAY: Duration = Duration::from_secs(1);
+
+pub struct Chat {
+    pub(super) engine: Arc<Engine>,
+    pub(super) journal: Journal,
+    pub(super) logins: Box<dyn Logins>,
+    /// Kept out of cards, as is the login's own secret.
+    pub(super) secrets: Vec<SecretString>,
+    server: Result<McpServer, Failure>,
+    /// Whose connection was last checked, and when. Held during a check, so that racing turns make one.
+    connection: tokio::sync::Mutex<Option<(String, Instant, Connection)>>,
+    sessions: Mutex<HashMap<Id, Holder>>,
+    /// As last listed, for their names.
+    models: Mutex<Vec<Model>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TurnRequest {
+    pub owner_id: Id,
+    pub env_id: Id,
+    pub session_id: Id,
+    pub message_id: Id,
+    pub agent: String,
+    /// A key of the picker.
+    pub model: String,
+    pub effort: Option<String>,
+    /// Those queued up to `message_id`. A repeat need not bring them.
+    #[serde(default)]
+    pub messages: Vec<UserMessage>,
+    #[serde(default)]
+    pub preferences: Preferences,
+}
+
+#[derive(Clone)]
+struct Holder {
+    /// Cancelled once the host stops listening.
+    left: CancellationToken,
+    done: CancellationToken,
+}
+
+/// One turn's hold on its session.
+pub(super) struct Hold<'a> {
+    chat: &'a Chat,
+    session_id: Id,
+    _done: DropGuard,
+}
+
+impl Chat {
+    pub fn new(
+        engine: Arc<Engine>,
+        logins: Box<dyn Logins>,
+        server: Result<McpServer, Failure>,
+        secrets: Vec<SecretString>,
+    ) -> Arc<Self> {
+        let (journal, (connection, sessions, models)) = (Journal(engine.host.store.clone()), Default::default());
+        Arc::new(Self { engine, journal, logins, secrets, server, connection, sessions, models })
+    }
+
+    /// The models, as OpenCode's provider configuration lists them.
+    pub async fn models(&self, preferences: &Preferences) -> Result<Value> {
+        let models = self.logins.current(preferences)?.backend.models(preferences.include_unlisted).await;
+        if let Some(failure) = &models.fallback {
+            tracing::warn!("listing the shipped models: {failure}");
+        }
+        let mut limits = HashMap::new();
+        for key in models.models.iter().map(|model| model.key.as_str()).chain([DEFAULT_MODEL_KEY]) {
+            let limit = self.journal.fact(limit_name(key, preferences)).await?;
+            limits.extend(limit.and_then(|limit| Some((key, limit.parse::<u64>().ok()?))));
+        }
+        lock(&self.models).clone_from(&models.models);
+        Ok(picker(&models, |key| limits.get(key).copied()))
+    }
+
+    /// Starts a turn, and gives its stream parts as lines of JSON. Dropping the stream stops the turn.
+    pub fn turn(self: &Arc<Self>, request: TurnRequest) -> Result<impl Stream<Item = Bytes> + use<>, Refusal> {
+        let lease = self.engine.lease(&request.owner_id)?;
+        let ((lines, mut reader), left) = (mpsc::channel(BACKLOG), CancellationToken::new());
+        let (chat, listening) = (self.clone(), left.clone().drop_guard());
+        tokio::spawn(async move {
+            turn::run(&chat, &request, lines, left).await;
+            drop(lease);
+        });
+        Ok(futures_util::stream::poll_fn(move |context| {
+            let _listening = &listening;
+            reader.poll_recv(context)
+        }))
+    }
+
+    /// Waits for a turn that is being stopped, and refuses to join one that is running.
+    pub(super) async fn hold(&self, session_id: &Id, left: &CancellationToken) -> Result<Hold<'_>> {
+        let ours = Holder { left: left.clone(), done: CancellationToken::new() };
+        loop {
+            let holder = lock(&self.sessions).entry(session_id.clone()).or_insert_with(|| ours.clone()).clone();
+            if holder.done == ours.done {
+                return Ok(Hold { chat: self, session_id: session_id.clone(), _done: ours.done.drop_guard() });
+            }
+            ensure!(
+                tokio::time::timeout(CLOSE_DELAY, holder.left.cancelled()).await.is_ok(),
+                "Another OpenCode window is running a turn in this session, so your message was not sent. Wait for it, \
+                 stop it there, or start a new session."
+            );
+            holder.done.cancelled().await;
+        }
+    }
+
+    pub(super) async fn connection(&self, login: &LoggedIn) -> Result<Connection> {
+        let server = self.server.as_ref().map_err(Failure::clone)?;
+        let mut last = self.connection.lock().await;
+        if let Some((id, checked, connection @ Connection::Ready { .. })) = &*last
+            && *id == login.id
+            && checked.elapsed() < CONNECTION_TRUST
+        {
+            return Ok(connection.clone());
+        }
+        let name = format!("connection {} {}", login.id, server.public_url);
+        let known = self.journal.fact(name.clone()).await?;
+        let connection = login.backend.ensure_connection(server, known.as_deref()).await?;
+        if let Connection::Ready { fingerprint, .. } = &connection {
+            self.journal.learn(name, fingerprint.clone()).await?;
+        }
+        *last = Some((login.id.clone(), Instant::now(), connection.clone()));
+        Ok(connection)
+    }
+
+    pub(super) async fn learn_limit(&self, request: &TurnRequest, limit: u64) -> Result<()> {
+        self.journal.learn(limit_name(&request.model, &request.preferences), limit.to_string()).await
+    }
+
+    pub(super) fn model_name(&self, id: &str) -> String {
+        lock(&self.models).iter().find(|model| model.id == id).map_or(id, |model| &model.name).to_owned()
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        lock(&self.chat.sessions).remove(&self.session_id);
+    }
+}
+
+fn limit_name(key: &str, preferences: &Preferences) -> String {
+    format!("limit {}", preferences.default_model.as_deref().filter(|_| key == DEFAULT_MODEL_KEY).unwrap_or(key))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,268 @@
+//! One turn: settle the last, journal this one, send it once, and show what comes of it.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
+use futures_util::future::OptionFuture;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::jobs::Jobs;
+use super::journal::{Outcome, Session};
+use super::parts::Parts;
+use super::prompt::Prompt;
+use super::{
+    Card, CardState, Chat, Connection, DEFAULT_MODEL_KEY, Ending, Failure, LoggedIn, Message, ModelChoice, TextEdit,
+    Ticket, TurnRequest, Update, Usage,
+};
+use crate::execution::{Events, Id, Scope};
+
+/// The plugin's agent. Only its rules make the host really ask the user for a permission.
+const AGENT: &str = "notion";
+/// The stock agent that promises no restraint.
+const BUILD_AGENT: &str = "build";
+const STOPPED: &str = "This turn was stopped.";
+const SHUT_DOWN: &str = "The notioncode daemon was stopped. Send a message to pick the conversation up again.";
+const UPDATE_BACKLOG: usize = 64;
+/// The session stays held meanwhile. If the stop is lost, the next turn's `prepare` makes up for it.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+
+struct Turn<'a> {
+    chat: &'a Chat,
+    request: &'a TurnRequest,
+    login: LoggedIn,
+    session: Session,
+    screen: &'a mut Screen,
+    /// Set while tools may run.
+    scope: Option<Scope>,
+    jobs: Option<Jobs>,
+}
+
+/// What the host is shown.
+struct Screen {
+    parts: Parts,
+    usage: Usage,
+    lines: mpsc::Sender<Bytes>,
+}
+
+pub async fn run(chat: &Chat, request: &TurnRequest, lines: mpsc::Sender<Bytes>, left: CancellationToken) {
+    let mut screen = Screen { parts: Parts::default(), usage: Usage::default(), lines };
+    let failure = drive(chat, request, &mut screen, &left).await.err().map(|error| format!("{error:#}"));
+    tracing::info!(session = %request.session_id, "chat turn ended: {}", failure.as_deref().unwrap_or("completed"));
+    write(&screen.lines, screen.parts.finish(screen.usage, failure.as_deref())).await;
+}
+
+async fn drive(chat: &Chat, request: &TurnRequest, screen: &mut Screen, left: &CancellationToken) -> Result<()> {
+    ensure!(
+        request.agent == AGENT || (request.agent == BUILD_AGENT && !request.preferences.ask),
+        "Notion AI cannot keep to the rules of the `{}` agent, so nothing was sent. Press Tab to switch to `{AGENT}`.",
+        request.agent
+    );
+    let login = chat.logins.current(&request.preferences)?;
+    screen.parts = Parts::new(chat.secrets.iter().chain([&login.secret]).cloned().collect());
+    let _hold = chat.hold(&request.session_id, left).await?;
+    let session = chat.journal.session(&request.session_id).await?;
+    let mut turn = Turn { chat, request, login, session, screen, scope: None, jobs: None };
+    let outcome = tokio::select! {
+        biased;
+        // The turn stays open in the journal, for the next daemon to read back.
+        () = chat.engine.stopping.cancelled() => bail!(SHUT_DOWN),
+        () = left.cancelled() => None,
+        outcome = turn.converse() => Some(outcome),
+    };
+    turn.end_jobs().await;
+    match outcome {
+        Some(outcome) => outcome,
+        None => turn.abandon().await,
+    }
+}
+
+impl Turn<'_> {
+    async fn converse(&mut self) -> Result<()> {
+        let (journal, TurnRequest { session_id, message_id, .. }) = (&self.chat.journal, self.request);
+        if let Some((open, ticket)) = self.session.open.clone() {
+            if open == *message_id {
+                let ending = self.follow(&ticket, None).await?;
+                return self.settle(ending).await;
+            }
+            self.catch_up(&ticket).await?;
+        }
+        if let Some(Outcome { reply, usage, failure }) = journal.outcome(session_id, message_id).await? {
+            TextEdit::between(0, "", &reply).inspect(|edit| self.screen.parts.text(edit));
+            self.screen.usage = usage;
+            return failure.map_or(Ok(()), |failure| bail!(failure));
+        }
+        let (ticket, message) = self.prepare().await?;
+        journal.open(&mut self.session, message_id, &ticket).await?;
+        let ending = self.follow(&ticket, Some(&message)).await?;
+        self.settle(ending).await
+    }
+
+    /// Reads back an earlier turn that was not seen to end, and shows its reply above this one's.
+    async fn catch_up(&mut self, ticket: &Ticket) -> Result<()> {
+        self.screen.parts.notice("Reading back the last turn, which was interrupted.");
+        self.screen.flush().await;
+        let ending = self.follow(ticket, None).await?;
+        if let Ending::Unknown(failure) = ending {
+            bail!("{failure} Your new message was not sent.");
+        }
+        if let Err(failure) = self.settle(ending).await {
+            self.screen.parts.notice(&failure.to_string());
+        }
+        self.screen.parts.start_over();
+        self.screen.usage = Usage::default();
+        self.screen.parts.notice("That was the last turn. Now for your new message.");
+        Ok(())
+    }
+
+    /// Opens the turn for tools, and makes what will be sent.
+    async fn prepare(&mut self) -> Result<(Ticket, Message)> {
+        let (chat, request) = (self.chat, self.request);
+        let mut unsent = Vec::new();
+        for message in &request.messages {
+            if chat.journal.outcome(&request.session_id, &message.id).await?.is_none() {
+                unsent.push(message);
+            }
+        }
+        ensure!(!unsent.is_empty(), "This message did not reach Notion, and nothing ran. Send it again.");
+
+        let (env_id, thread_id) = (request.env_id.clone(), self.session.thread_id.clone());
+        let scope = Scope { env_id, thread_id, turn_id: Id::mint("turn") };
+        let events = Events::new(&chat.engine.host.settings.limits);
+        // First, so that the worker starts while Notion is being asked.
+        chat.engine.begin(&request.owner_id, scope.clone(), Some(events.clone()))?;
+        self.scope = Some(scope.clone());
+        let thread = chat.engine.thread(&scope)?;
+        let root = thread.root();
+        self.jobs = Some(Jobs::new(thread, scope.clone(), events));
+
+        let connection = chat.connection(&self.login).await?;
+        if let (Connection::Manual { instructions, .. }, None) = (&connection, &self.session.ticket) {
+            self.screen.parts.notice(instructions);
+        }
+        let (Connection::Ready { name, .. } | Connection::Manual { name, .. }) = &connection;
+        let message = Prompt { connection: name, root: &root, scope: &scope }.build(unsent)?;
+        let model = Some(request.model.clone()).filter(|key| key != DEFAULT_MODEL_KEY);
+        let choice = ModelChoice { model, effort: request.effort.clone() };
+        Ok((self.login.backend.prepare(self.session.ticket.as_ref(), &choice).await?, message))
+    }
+
+    /// Sends `message`, or without one reads the turn back, and shows text and jobs as they come.
+    async fn follow(&mut self, ticket: &Ticket, message: Option<&Message>) -> Result<Ending> {
+        let (backend, (updates, mut inbox)) = (self.login.backend.clone(), mpsc::channel(UPDATE_BACKLOG));
+        let mut call = pin!(match message {
+            Some(message) => backend.send(ticket, message, &updates),
+            None => backend.recover(ticket, &updates),
+        });
+        // A limit is filed under the model asked for, so only that model's counts.
+        let mut is_chosen_model = message.is_some();
+        let mut ending = None;
+        loop {
+            self.screen.flush().await;
+            if let Some(ending) = ending.take_if(|_| inbox.is_empty()) {
+                return Ok(ending);
+            }
+            // In this order, the text that announces a tool call comes before its card.
+            tokio::select! {
+                biased;
+                last = &mut call, if ending.is_none() => ending = Some(last),
+                Some(update) = inbox.recv() => self.take(update, &mut is_chosen_model).await?,
+                Some(cards) = OptionFuture::from(self.jobs.as_mut().map(|jobs| jobs.next(Duration::MAX))) => self.show(cards),
+            }
+        }
+    }
+
+    async fn take(&mut self, update: Update, is_chosen_model: &mut bool) -> Result<()> {
+        let chat = self.chat;
+        match update {
+            Update::Text(edit) => self.screen.parts.text(&edit),
+            Update::Usage(usage) => self.screen.usage = usage,
+            Update::Ticket(ticket) => {
+                if let Some((message_id, _)) = self.session.open.clone() {
+                    chat.journal.open(&mut self.session, &message_id, &ticket).await?;
+                }
+            }
+            Update::Model { ran, instead_of: Some(asked) } => {
+                *is_chosen_model = false;
+                let (ran, asked) = (chat.model_name(&ran), chat.model_name(&asked));
+                self.screen.parts.notice(&format!("Notion ran {ran} in place of {asked}."));
+            }
+            Update::ContextLimit(limit) if *is_chosen_model => chat.learn_limit(self.request, limit).await?,
+            Update::ContextLimit(_) | Update::Model { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, cards: Vec<Card>) {
+        for card in cards {
+            if matches!(card.state, CardState::AwaitingPermission { .. }) && self.request.agent != AGENT {
+                let advice = "This agent cannot ask you for a permission. Answer it with `notioncode approve`.";
+                self.screen.parts.notice(advice);
+            } else {
+                self.screen.parts.card(&card);
+            }
+        }
+    }
+
+    /// Journals how the open turn ended, and fails unless it completed.
+    async fn settle(&mut self, ending: Ending) -> Result<()> {
+        let failure = match ending {
+            Ending::Completed => None,
+            Ending::Failed(failure) => Some(failure),
+            Ending::NotSent(failure) => {
+                self.chat.journal.close(&mut self.session, None).await?;
+                bail!(failure);
+            }
+            Ending::Unknown(failure) => bail!("{failure} Your next message will first read this turn back."),
+        };
+        if let Some(Failure::TooLarge { .. }) = failure {
+            self.stop_inference().await;
+        }
+        self.close(failure.map(|failure| failure.to_string())).await
+    }
+
+    /// The user pressed Esc, or the host has gone.
+    async fn abandon(&mut self) -> Result<()> {
+        self.stop_inference().await;
+        self.close(Some(STOPPED.into())).await
+    }
+
+    async fn close(&mut self, failure: Option<String>) -> Result<()> {
+        let outcome = Outcome { reply: self.screen.parts.reply(), usage: self.screen.usage, failure: failure.clone() };
+        self.chat.journal.close(&mut self.session, Some(outcome)).await?;
+        failure.map_or(Ok(()), |failure| bail!(failure))
+    }
+
+    async fn stop_inference(&self) {
+        let Some((_, ticket)) = &self.session.open else { return };
+        let stopped = tokio::time::timeout(STOP_TIMEOUT, self.login.backend.stop(ticket)).await;
+        if stopped != Ok(Ok(())) {
+            tracing::warn!(session = %self.session.id, "cannot stop the turn in Notion: {stopped:?}");
+        }
+    }
+
+    async fn end_jobs(&mut self) {
+        let Some(Scope { env_id, thread_id, turn_id }) = self.scope.take() else { return };
+        // It fails only if the claim has gone, and that has ended the turn too.
+        let _ = self.chat.engine.end(&self.request.owner_id, &env_id, &thread_id, Some(&turn_id)).await;
+        if let Some(mut jobs) = self.jobs.take() {
+            self.show(jobs.next(Duration::ZERO).await);
+        }
+    }
+}
+
+impl Screen {
+    async fn flush(&mut self) {
+        write(&self.lines, self.parts.take()).await;
+    }
+}
+
+async fn write(lines: &mpsc::Sender<Bytes>, parts: Vec<Value>) {
+    if !parts.is_empty() {
+        // A host that has left is noticed through the turn's token.
+        let _ = lines.send(parts.iter().map(|part| format!("{part}\n")).collect::<String>().into()).await;
+    }
+}

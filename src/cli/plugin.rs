@@ -1,0 +1,89 @@
+//! `notioncode plugin`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+use secrecy::ExposeSecret;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::terminal::{one_line, say, say_json};
+use crate::auth::Bearer;
+use crate::chat::{Failure, Options, plugin};
+use crate::config::{Approver, Rules};
+use crate::execution::{Id, Terms, runtime_location};
+use crate::notion::Account;
+use crate::worker::toolchain_variables;
+use crate::{control, runtime};
+
+/// Add Notion AI to OpenCode, or take it out
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  notioncode plugin install")]
+pub struct Plugin {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Install or upgrade the plugin in your OpenCode configuration
+    Install,
+    /// Remove the plugin and its options
+    Uninstall,
+    /// Run by the plugin: claim a project on the daemon, and print how to reach it
+    #[command(hide = true)]
+    Start { owner_id: String, dir: PathBuf },
+}
+
+impl Plugin {
+    pub async fn run(self) -> Result<()> {
+        match self.action {
+            Action::Install => install(),
+            Action::Uninstall if plugin::uninstall(&plugin::folder()?)? => Ok(say("The plugin is removed.")?),
+            Action::Uninstall => Ok(say("The plugin was not installed.")?),
+            Action::Start { owner_id, dir } => start(to_id(owner_id)?, &dir).await,
+        }
+    }
+}
+
+fn install() -> Result<()> {
+    let listing = plugin::install(&plugin::folder()?, &std::env::current_exe()?)?;
+    say(one_line(format!("The plugin is installed, and listed in {}.", listing.display())))?;
+    let settings = Options::load()?.settings;
+    let no_url = settings.public_url.is_none().then_some(Failure::NoPublicUrl);
+    Account::load(&settings.notion).err().into_iter().chain(no_url).map(one_line).try_for_each(say)?;
+    Ok(say("Run `opencode` in a project to chat with Notion AI.")?)
+}
+
+async fn start(owner_id: Id, dir: &Path) -> Result<()> {
+    let Options { settings, auto_setup, preferences } = Options::load()?;
+    let root = settings.check_root(dir)?;
+    // A daemon started without it would have to be stopped once it is set.
+    ensure!(settings.public_url.is_some(), Failure::NoPublicUrl);
+    ensure!(
+        auto_setup || runtime::verify(&runtime_location(&settings))?.is_some(),
+        "The runtime is not installed, and `autoSetup` is off. Run `notioncode setup`."
+    );
+    let bearer = Bearer::control(&settings.paths.state)?;
+    let token = bearer.0.expose_secret();
+    // The same at every start, so that a session keeps its thread, and unguessable without the token.
+    let digest = Sha256::digest(json!(["env_id", token, root]).to_string());
+    let env_id = to_id(format!("env_{}", hex::encode(&digest[..16])))?;
+    let terms = Terms {
+        permissions: Some(if preferences.ask { Rules::default() } else { json!("allow").try_into()? }),
+        env: Some(toolchain_variables(&settings.access.variables)),
+        approver: Some(Approver::Operator),
+    };
+    let client = control::claim(&settings, &owner_id, &env_id, &root, terms.clone()).await?;
+    let mut claim = json!(terms);
+    claim["root"] = json!(root);
+    Ok(say_json(&json!({
+        "control_url": client.address.control_url, "token": token, "claim": claim,
+        "common": {"owner_id": owner_id, "env_id": env_id, "preferences": preferences},
+        "renew_milliseconds": settings.limits.lease.as_millis() / 3,
+    }))?)
+}
+
+fn to_id(text: String) -> Result<Id> {
+    Id::try_from(text).map_err(|error| anyhow!(error))
+}

@@ -1,0 +1,318 @@
+// Chat from end to end: the real OpenCode, the plugin, the daemon and the tools, with a fake Notion.
+import assert from "node:assert/strict"
+import fs from "node:fs"
+import path from "node:path"
+import { test } from "node:test"
+import { eventually, gone, isAlive } from "../support/place.js"
+import { Daemon } from "../support/servers.js"
+import { PNG } from "../support/web.js"
+import { Host, prepareHost, Session } from "./host.js"
+import { counting, setUp, stopDaemon } from "./setting.js"
+
+const FIRST_TURN = { runInferenceTranscript: 1 }
+/** A later turn reads its thread first. */
+const LATER_TURN = { syncRecordValuesMain: 1, runInferenceTranscript: 1 }
+const bash = (command) => ({ tool: "bash", arguments: { command } })
+const said = (turn) => turn.text.split("The user says:\n\n")[1]
+const model = (modelID) => ({ providerID: "notion-ai", modelID })
+const file = (filename, mime, content) => {
+  return { type: "file", filename, mime, url: `data:${mime};base64,${Buffer.from(content).toString("base64")}` }
+}
+
+test("chat in OpenCode", async (t) => {
+  const setting = await setUp(t, { files: { "a.txt": "old\n" } })
+  const { place, notion } = setting
+  const { env, proxied } = await prepareHost(setting)
+  let host = await Host.start(place, env)
+  const kept = await host.session()
+  const providers = async () => (await host.call("/config/providers")).providers
+  const models = async () => (await providers()).find(({ id }) => id === "notion-ai").models
+
+  await t.test("Notion AI is the default, and other providers are as they were", async () => {
+    const config = await host.call("/config")
+    assert.deepEqual([config.model, config.default_agent, config.compaction], ["notion-ai/chat", "notion", undefined])
+    assert.ok((await providers()).length > 1)
+    assert.ok((await host.call("/agent")).some(({ name }) => name === "build"))
+    const listed = await models()
+    assert.equal(listed.chat.name, "Notion AI (Sonnet 4.6)")
+    assert.deepEqual(Object.keys(listed["gpt-5.6-sol"].variants), ["medium", "high"])
+    assert.deepEqual(notion.counts, { loadUserContent: 2, getAvailableModels: 1 })
+  })
+
+  await t.test("text shows as it arrives and ends as Notion's, without thinking; the title is local", async () => {
+    const events = (await fetch(`${host.url}/event`)).body.pipeThrough(new TextDecoderStream())
+    const steps = [{ thinking: "hidden" }, { text: ["Hel", "lo draft"] }, { wait: "text" }, { rewrite: "Hello 世界" }]
+    notion.script({ dialect: "patch", steps })
+    const reply = kept.say("Greet me")
+    let seen = ""
+    for await (const chunk of events) {
+      seen += chunk
+      if (seen.includes("lo draft")) break
+    }
+    notion.open("text")
+    assert.deepEqual((await reply).shown, ["Hello 世界"])
+    await eventually("the title", async () => (await kept.call("")).title === "Greet me")
+    assert.ok(notion.turns[0].text.includes(JSON.stringify(place.root)))
+    assert.equal(notion.counts.runInferenceTranscript, 1)
+    assert.match(notion.connection.data.name, /^notioncode_[0-9a-f]{8}$/)
+  })
+
+  await t.test("jobs are stock cards in order, with live output, run once", async () => {
+    const [session, requests] = [await host.session(), counting(notion)]
+    const todos = [{ content: "Edit", status: "in_progress", priority: "high" }]
+    notion.script({
+      steps: [
+        { text: "First" },
+        bash("echo run >> runs; echo live; until [ -e go ]; do sleep 0.05; done"),
+        { text: "Second" },
+        { tool: "edit", arguments: { filePath: "a.txt", oldString: "old", newString: "new" } },
+        { tool: "read", arguments: { filePath: "missing.txt" } },
+        { tool: "todowrite", arguments: { todos } },
+        ...Array(3).fill(bash("cat secrets")),
+        { text: "Done" },
+      ],
+    })
+    place.write("secrets", [notion.token, place.token("control-token"), place.token()].join(" "))
+    const reply = session.say("Work")
+    await eventually("live output", async () => (await session.last()).cards[0]?.state.metadata?.output === "live\n")
+    place.write("go", "")
+    const { shown, cards } = await reply
+    const tools = ["[edit]", "[read]", "[todowrite]", "[bash]", "[bash]", "[bash]"]
+    assert.deepEqual(shown, ["First", "[bash]", "Second", ...tools, "Done"])
+    assert.match(cards[1].state.metadata.diff, /-old\n\+new/)
+    assert.match(cards[2].state.error, /not found/i)
+    assert.equal(cards[4].state.metadata.output, "[secret] [secret] [secret]")
+    assert.deepEqual([place.read("runs"), place.read("a.txt")], ["run\n", "new\n"])
+    assert.deepEqual(await session.call("/todo"), todos)
+    assert.equal((await session.call("/message")).length, 2)
+    assert.deepEqual(requests(), FIRST_TURN)
+    fs.rmSync(place.path("secrets"))
+  })
+
+  await t.test("processes show as commands", async () => {
+    const requests = counting(notion)
+    const process = (tool, more) => ({
+      tool,
+      arguments: ([started]) => ({ process_id: started.structuredContent.result.process_id, ...more }),
+    })
+    const start = { tool: "opencode_process_start", arguments: { command: "cat" } }
+    const type = process("opencode_process_io", { input: "ping\n", wait_seconds: 20 })
+    notion.script({ steps: [start, type, process("opencode_process_stop"), { text: "Done" }] })
+    const { cards } = await (await host.session()).say("Run it")
+    const commands = cards.map(({ state }) => state.input.command)
+    assert.deepEqual(commands, ["cat &", "ping  # typed into cat", "# stop cat"])
+    assert.equal(cards[1].state.metadata.output, "ping\n")
+    assert.deepEqual(requests(), FIRST_TURN)
+  })
+
+  await t.test("the model and effort go with each turn, and a substitution is shown", async () => {
+    const requests = counting(notion)
+    notion.script({ model: "brand-new", steps: [{ text: "Hi" }] })
+    const { text } = await kept.say("Switch", { model: model("gpt-5.6-sol"), variant: "high" })
+    const turn = notion.turns.at(-1)
+    assert.deepEqual([turn.model, turn.effort, said(turn)], ["orange-mousse", "high", "Switch"])
+    assert.equal(turn.conversation, notion.turns[0].conversation)
+    assert.match(text, /Notion ran Brand New in place of GPT-5.6 Sol/)
+    assert.deepEqual(requests(), LATER_TURN)
+  })
+
+  await t.test("usage is the last inference's, and a nearly full context compacts nothing", async () => {
+    const requests = counting(notion)
+    const usage = { inputTokens: 9000, outputTokens: 200, cachedTokensRead: 6000, maxInputTokens: 10_000 }
+    const first = [{ text: "One" }, { usage: { inputTokens: 500, outputTokens: 50 } }, bash("true")]
+    notion.script({ steps: [...first, { text: "Two" }, { usage }] })
+    const { info } = await kept.say("Count", { model: model("chat") })
+    assert.deepEqual(info.tokens, {
+      total: 9200,
+      input: 3000,
+      output: 200,
+      reasoning: 0,
+      cache: { read: 6000, write: 0 },
+    })
+    assert.deepEqual(requests(), LATER_TURN)
+  })
+
+  await t.test("queued messages go once and together, and /compact stays local", async () => {
+    const [session, requests] = [await host.session(), counting(notion)]
+    notion.script({ steps: [{ wait: "queue" }, { text: "One" }] })
+    notion.script({ steps: [{ text: "Both" }] })
+    const reply = session.say("Start")
+    await eventually("the first turn", () => requests().runInferenceTranscript)
+    for (const text of ["Second", "Third"]) {
+      await session.call("/prompt_async", { parts: [{ type: "text", text }] })
+      await eventually("the queued message", async () => (await session.last()).text === text)
+    }
+    notion.open("queue")
+    assert.equal((await reply).text, "Both")
+    assert.equal(said(notion.turns.at(-1)), "Second\n\nThird")
+    await session.call("/summarize", model("chat"))
+    assert.match((await session.last()).text, /compacts it itself/)
+    assert.deepEqual(requests(), { ...LATER_TURN, runInferenceTranscript: 2 })
+  })
+
+  await t.test("two projects work at once, and Esc stops one turn's inference and jobs alone", async () => {
+    const other = place.folder("other")
+    const [stopped, going] = [await host.session(), await host.session(other)]
+    const requests = counting(notion)
+    const waits = bash("echo $$ > pid; until [ -e end ]; do sleep 0.05; done; pwd")
+    notion.script({ when: "Doomed", steps: [waits, { wait: "stopped" }, { text: "Never" }] })
+    notion.script({ when: "Spared", steps: [waits, { text: "Finished" }] })
+    const replies = [stopped.say("Doomed"), going.say("Spared")]
+    const [doomed, spared] = await Promise.all([place.pid("pid"), place.pid(`${other}/pid`)])
+    await stopped.call("/abort", {})
+    assert.equal((await replies[0]).info.error.name, "MessageAbortedError")
+    await gone(doomed)
+    await eventually("the stop", () => requests().saveTransactionsFanout)
+    const isRunning = (word) => {
+      const { conversation } = notion.turns.find((turn) => said(turn) === word)
+      return Boolean(notion.records.thread[conversation].current_inference_id)
+    }
+    await eventually("the inference to stop", () => !isRunning("Doomed"))
+    assert.ok(isAlive(spared) && isRunning("Spared"))
+    notion.open("stopped")
+    place.write(`${other}/end`, "")
+    assert.equal((await replies[1]).cards[0].state.output, `${other}\n`)
+    notion.script({ steps: [{ text: "Back" }] })
+    assert.equal((await stopped.say("Again")).text, "Back")
+    assert.deepEqual([requests().runInferenceTranscript, requests().saveTransactionsFanout], [3, 1])
+  })
+
+  await t.test("files are uploaded; one that cannot be is an error, and nothing is sent", async () => {
+    const [session, requests] = [await host.session(), counting(notion)]
+    const pdf = (mebibytes) => file("big.pdf", "application/pdf", Buffer.alloc(mebibytes * 2 ** 20, "x"))
+    for (const [attached, words] of [
+      [file("a.mp3", "audio/mpeg", "sound"), /Cannot attach `a.mp3`/],
+      [pdf(11), /at most 10 MiB/],
+      [pdf(20), /at most 10 MiB/],
+    ]) {
+      assert.match((await (await host.session()).say("Look", { files: [attached] })).text, words)
+    }
+    assert.deepEqual(requests(), {})
+    notion.script({ steps: [{ text: "Seen" }] })
+    const { text } = await session.say("Look", { files: [file("a.png", "image/png", PNG), pdf(9)] })
+    assert.equal(text, "Seen")
+    assert.deepEqual(
+      notion.turns.at(-1).attachments.map(({ name }) => name),
+      ["a.png", "big.pdf"],
+    )
+    assert.deepEqual([requests().runInferenceTranscript, requests().storage], [1, 2])
+  })
+
+  await t.test("a failure that sounds passing is shown once and not retried; plan is refused", async () => {
+    const [session, requests] = [await host.session(), counting(notion)]
+    notion.script({ steps: [{ emit: { type: "error", message: "503 overloaded, try again later" } }] })
+    const { text, info } = await session.say("Fail")
+    assert.match(text, /503 overloaded/)
+    assert.ok(info.error)
+    assert.match((await session.say("Plan", { agent: "plan" })).text, /cannot keep to the rules of the `plan` agent/)
+    assert.deepEqual(requests(), FIRST_TURN)
+  })
+
+  await t.test("after the daemon is killed, the turn is read back and not sent again", async () => {
+    const [session, requests] = [await host.session(), counting(notion)]
+    notion.script({ steps: [bash("echo once >> killed"), { wait: "killed" }, { text: "Late answer" }] })
+    const reply = session.say("Before")
+    await eventually("the job", () => notion.turns.at(-1).results.length && said(notion.turns.at(-1)) === "Before")
+    await stopDaemon(place, "SIGKILL")
+    assert.match((await reply).text, /daemon stopped during this turn/)
+    notion.open("killed")
+    notion.script({ steps: [{ text: "New answer" }] })
+    assert.match((await session.say("After")).text, /Reading back.*\nLate answer\n.*\nNew answer$/)
+    assert.deepEqual(notion.turns.slice(-2).map(said), ["Before", "After"])
+    assert.equal(place.read("killed"), "once\n")
+    assert.deepEqual([requests().runInferenceTranscript, requests().postWorkflowsMcpServerConnect], [2, undefined])
+  })
+
+  await t.test("closing a project releases its claim", async () => {
+    await host.call("/instance/dispose", {})
+    const roots = async () => (await Daemon.find(place).must("status")).projects.map(({ root }) => root)
+    await eventually("the release", async () => !(await roots()).includes(place.root))
+  })
+
+  await t.test("after a restart a session keeps its conversation and thread, and the limit is known", async () => {
+    await host.kill()
+    await stopDaemon(place)
+    const config = path.join(place.home, ".config/opencode/opencode.json")
+    place.write(config, JSON.stringify({ plugin: [["./notioncode.ts", { approval: "ask" }]] }))
+    // A project must not be able to loosen it.
+    const loose = { plugin: [[config.replace("opencode.json", "notioncode.ts"), { approval: "allow" }]] }
+    place.write("opencode.json", JSON.stringify({ ...loose, agent: { notion: { permission: { bash: "allow" } } } }))
+    host = await Host.start(place, env)
+    assert.equal((await models()).chat.limit.context, 10_000)
+    const requests = counting(notion)
+    notion.script({ steps: [{ text: "Still here" }, { usage: { inputTokens: 9900, outputTokens: 10 } }] })
+    assert.equal((await new Session(host, kept.id).say("Remember?")).text, "Still here")
+    const [first, last] = [notion.turns[0], notion.turns.at(-1)]
+    const thread = ({ text }) => /^thread_id: .*/m.exec(text)[0]
+    assert.deepEqual([last.conversation, thread(last), said(last)], [first.conversation, thread(first), "Remember?"])
+    assert.deepEqual([requests().runInferenceTranscript, requests().postWorkflowsMcpServerConnect], [1, undefined])
+  })
+
+  await t.test("with approval on, the user is asked in OpenCode and the model cannot answer", async () => {
+    const [session, requests] = [await host.session(), counting(notion)]
+    const job = (index) => (results) => ({ job_id: results[index].structuredContent.job_id })
+    const answers = ([{ structuredContent: asked }]) => ({
+      job_id: asked.job_id,
+      permission_id: asked.permission.id,
+      reply: "once",
+    })
+    notion.script({
+      steps: [
+        bash("touch approved"),
+        { tool: "opencode_permission_reply", arguments: answers },
+        { tool: "opencode_job_result", arguments: job(0) },
+        { tool: "write", arguments: { filePath: "rejected", content: "x" } },
+        { tool: "opencode_job_result", arguments: job(3) },
+        bash("touch unanswered"),
+        { wait: "unanswered" },
+        { text: "Done" },
+      ],
+    })
+    const reply = session.say("Ask me")
+    const command = await session.prompt()
+    assert.deepEqual([command.permission, command.patterns[0]], ["bash", "touch approved"])
+    const refusal = await eventually("the model's own answer", () => notion.turns.at(-1).results[1])
+    assert.match(refusal.content[0].text, /Only the user can answer/)
+    assert.ok(!place.exists("approved"))
+    await command.answer("once")
+    const edit = await session.prompt()
+    assert.match(edit.metadata.diff, /\+x/)
+    await edit.answer("reject")
+    await session.prompt()
+    notion.open("unanswered")
+    assert.equal((await reply).shown.at(-1), "Done")
+    assert.deepEqual(
+      ["approved", "rejected", "unanswered"].map((name) => place.exists(name)),
+      [true, false, false],
+    )
+    assert.deepEqual(await session.prompts(), [])
+    assert.match((await session.say("Sneak", { agent: "build" })).text, /nothing was sent/)
+    assert.deepEqual(requests(), FIRST_TURN)
+  })
+
+  await t.test("a set-up failure shows in the chat with its remedy", async () => {
+    const requests = counting(notion)
+    const { text, info } = await (await host.session(place.home)).say("Hello")
+    assert.match(text, /overlaps your home directory.*choose a project's own folder/)
+    assert.deepEqual([info.providerID, requests()], ["notion-ai", {}])
+  })
+
+  await t.test("no secret is in a prompt, log, card or host setting, and nothing left the machine", async () => {
+    const files = fs.readdirSync(place.home, { recursive: true }).map((name) => path.join(place.home, name))
+    const watched = files.filter((name) => /opencode\/|\.log$|state\.db/.test(name) && fs.statSync(name).isFile())
+    assert.ok(watched.some((name) => name.endsWith("daemon.log")))
+    const published = JSON.stringify([
+      await host.call("/config"),
+      await providers(),
+      notion.turns.map(({ text }) => text),
+    ])
+    for (const secret of [notion.token, place.token("control-token"), place.token()]) {
+      assert.ok(!published.includes(secret))
+      assert.deepEqual(
+        watched.filter((name) => fs.readFileSync(name).includes(secret)),
+        [],
+      )
+    }
+    assert.deepEqual(proxied, [])
+  })
+})
