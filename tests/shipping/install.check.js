@@ -24,7 +24,9 @@ const newUser = (t) =>
   new Place(t, { files: { "a.txt": "one\n" }, env: { ...ALLOW_ALL, OPENCODE_MCP_RUNTIME_DIR: undefined } })
 
 function install(place, ...source) {
-  run(place.base, "cargo", "install", "--locked", "--profile", PROFILE, "--root", place.base, ...source)
+  const args = ["install", "--locked", "--profile", PROFILE, "--root", place.base, ...source]
+  // The shared target folder must not hand back a binary that was built from other sources.
+  assert.match(run(place.base, "sh", "-c", 'cargo "$@" 2>&1', "-", ...args), /Compiling.* notioncode v/)
   return path.join(place.base, "bin/notioncode")
 }
 
