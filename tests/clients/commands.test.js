@@ -29,7 +29,7 @@ test("every command has help with an example, completes, and exits 2 when misuse
     assert.match(help, /^[A-Z].{8}/, name)
     assert.ok(examples.includes(name) && !help.includes(COLOUR), name)
     assert.doesNotMatch(help, /^ +(-\w, )?--\S+( <\S+>)? *\n(?! {8})/m, `an option of ${name} has no description`)
-    for (const [, line] of examples.matchAll(/notioncode ([^\n|>)#'"]*)$/gm)) {
+    for (const [, line] of examples.matchAll(/notioncode ([^\n|<>)#'"]*)$/gm)) {
       // The parser refuses a wrong word before it gets to --help.
       await output(place, [...line.trim().split(/ +/), "--help"])
     }

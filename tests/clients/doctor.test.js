@@ -3,6 +3,7 @@ import assert from "node:assert/strict"
 import fs from "node:fs"
 import path from "node:path"
 import { test } from "node:test"
+import { FakeWeb } from "../notion/fake-web.js"
 import { Place } from "../support/place.js"
 import { Daemon, serve } from "../support/servers.js"
 import { website } from "../support/web.js"
@@ -28,7 +29,7 @@ test("what a new user has not chosen to use is no failure", async (t) => {
   const place = new Place(t, { env: { OPENCODE_MCP_PORT: String(await freePort()) } })
   const report = await doctor(place)
   for (const name of ["runtime", "ripgrep", "sandbox", "permissions", "port"]) assert.equal(report[name].status, "ok")
-  for (const name of ["daemon", "public-url"]) assert.equal(report[name].status, "skipped")
+  for (const name of ["daemon", "public-url", "plugin", "notion-login"]) assert.equal(report[name].status, "skipped")
   assert.match(await output(place, ["doctor"]), /^ok +sandbox +Landlock ABI/m)
 })
 
@@ -67,4 +68,39 @@ test("the public URL must reach this very daemon, and gets no token", async (t) 
   for (const name of ["mcp-token", "control-token"]) assert.ok(!seen.includes(place.token(name)))
   target = `http://127.0.0.1:${await freePort()}`
   await fails(place, {}, "public-url", /cannot reach .* start the tunnel/)
+})
+
+test("the plugin, the Notion login and the live check", async (t) => {
+  const notion = await new FakeWeb().start()
+  t.after(() => notion.close())
+  const port = String(await freePort())
+  const env = {
+    NOTION_API_BASE: notion.base,
+    OPENCODE_MCP_PORT: port,
+    OPENCODE_NOTION_MCP_URL: `http://127.0.0.1:${port}`,
+  }
+  const place = new Place(t, { env })
+  place.defer(() => place.run(["stop", "--force"]))
+  await output(place, ["plugin", "install"])
+  assert.deepEqual((await doctor(place, {}, "--notion")).failed, ["notion-login"])
+  const account = path.join(place.config, "account.json")
+  place.write(account, `\ufeff{\r\n  "token_v2": " ${notion.token} "\r\n}\r\n`, { mode: 0o644 })
+  await fails(place, {}, "permissions", /chmod .*account\.json/)
+  fs.chmodSync(account, 0o600)
+  await fails(place, { NOTION_TOKEN_V2: "expired" }, "notion-login", /notioncode login/)
+
+  const stranger = await website(t, {})
+  const misdirected = await doctor(place, { OPENCODE_NOTION_MCP_URL: stranger.url }, "--notion")
+  assert.deepEqual([misdirected.failed, notion.connection, stranger.requests.length], [["public-url"], undefined, 1])
+  await output(place, ["stop"])
+
+  notion.script({ steps: [{ text: "ready" }] })
+  const { failed, stdout, ...checks } = await doctor(place, {}, "--notion")
+  for (const { status } of Object.values(checks)) assert.equal(status, "ok", stdout)
+  assert.deepEqual([failed, "notion-connection" in checks, notion.turns.length], [[], true, 1])
+  for (const secret of [notion.token, place.token()]) assert.ok(!stdout.includes(secret))
+
+  fs.appendFileSync(path.join(place.home, ".config/opencode/notioncode.ts"), "// An older version.")
+  await fails(place, {}, "plugin", /notioncode plugin install/)
+  assert.equal(notion.turns.length, 1)
 })

@@ -50,7 +50,7 @@ fn permissions(settings: &Settings) -> Result<Finding> {
     let holds_secret = crate::config::read_text(&config_file)?.is_some_and(|text| {
         text.lines().filter_map(|line| line.split_once('=')).any(|(key, _)| key.to_lowercase().contains("token"))
     });
-    let mut secret = vec![state.clone()];
+    let mut secret = vec![state.clone(), settings.notion.account_file.clone()];
     secret.extend(["mcp-token", "control-token", "state.db"].map(|name| state.join(name)));
     secret.extend(holds_secret.then(|| config_file.clone()));
     let mut remedies: Vec<_> = secret.iter().filter_map(|path| remedy(path, 0o077, "go-rwx")).collect();

@@ -1,5 +1,6 @@
 //! `notioncode doctor`
 
+mod chat;
 mod machine;
 mod servers;
 
@@ -8,15 +9,19 @@ use console::style;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::chat::Options;
 use crate::cli::terminal::{plain, say, say_json};
 
 /// Check the installation, and say how to mend what is wrong. Exits 1 if a check fails
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  notioncode doctor --json")]
+#[command(after_help = "Examples:\n  notioncode doctor --json\n  notioncode doctor --notion")]
 pub struct Doctor {
     /// Print one JSON object, which holds no secret
     #[arg(long)]
     json: bool,
+    /// Also try Notion's models, its connection and one short chat turn. Starts the daemon, and spends AI allowance
+    #[arg(long)]
+    notion: bool,
 }
 
 #[derive(Serialize)]
@@ -60,13 +65,14 @@ impl Doctor {
         if self.json {
             say_json(&json!({"ok": failures == 0, "checks": checks}))?;
         } else {
+            let width = checks.iter().map(|check| check.name.len()).max().unwrap_or_default();
             for Check { name, status, detail } in &checks {
                 let mark = match status {
                     Status::Ok => style("ok").green(),
                     Status::Skipped => style("-").dim(),
                     Status::Failed => style("FAILED").red().bold(),
                 };
-                say(format!("{mark:<6}  {name:<12}  {}", plain(detail)))?;
+                say(format!("{mark:<6}  {name:<width$}  {}", plain(detail)))?;
             }
         }
         ensure!(failures == 0, "{failures} of {} checks failed", checks.len());
@@ -74,12 +80,25 @@ impl Doctor {
     }
 
     async fn examine(&self) -> Vec<Check> {
-        let settings = match crate::cli::settings() {
-            Ok(settings) => settings,
+        // The plugin's options count as settings, since it starts the daemon with them.
+        let settings = match Options::load() {
+            Ok(options) => options.settings,
             Err(error) => return vec![Check::new("settings", Err(error))],
         };
         let mut checks = machine::examine(&settings);
-        checks.extend(servers::examine(&settings).await);
+        checks.push(Check::new("plugin", chat::plugin()));
+        if self.notion {
+            chat::start_daemon(&settings).await;
+        }
+        let servers = servers::examine(&settings).await;
+        // The live check gives Notion our token, to send to the public URL. That must not be a stranger's.
+        let is_safe = servers.iter().all(|check| check.status != Status::Failed);
+        checks.extend(servers);
+        if self.notion && is_safe {
+            checks.extend(chat::live(&settings).await);
+        } else {
+            checks.push(Check::new("notion-login", chat::login(&settings).await));
+        }
         checks
     }
 }
