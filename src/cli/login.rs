@@ -21,7 +21,7 @@ const WARNING: &str = "This uses Notion's private API, which is unofficial. Usin
 
 /// Check a Notion token and store it. It is read without echo, or from stdin
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  notioncode login --workspace Acme < token.txt")]
+#[command(after_help = "Example:\n  notioncode login --workspace Acme")]
 pub struct Login {
     /// The workspace's name or id [default: ask, or the likeliest to have Notion AI]
     #[arg(long, value_name = "NAME")]

@@ -27,8 +27,10 @@ pub struct Plugin {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Install or upgrade the plugin in your OpenCode configuration
+    #[command(after_help = "Example:\n  notioncode plugin install")]
     Install,
     /// Remove the plugin and its options
+    #[command(after_help = "Example:\n  notioncode plugin uninstall")]
     Uninstall,
     /// Run by the plugin: claim a project on the daemon, and print how to reach it
     #[command(hide = true)]
