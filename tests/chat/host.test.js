@@ -39,6 +39,14 @@ test("chat in OpenCode", async (t) => {
     assert.deepEqual(notion.counts, { loadUserContent: 2, getAvailableModels: 1 })
   })
 
+  await t.test("a default model of the user's own stays, and so does the stock agent", async () => {
+    const own = place.folder("own")
+    place.write(`${own}/opencode.json`, '{"model": "other/model"}')
+    const config = await host.call("/config", undefined, own)
+    assert.deepEqual([config.model, config.default_agent], ["other/model", undefined])
+    assert.ok(config.provider["notion-ai"].models.chat)
+  })
+
   await t.test("text shows as it arrives and ends as Notion's, without thinking; the title is local", async () => {
     const events = (await fetch(`${host.url}/event`)).body.pipeThrough(new TextDecoderStream())
     const steps = [{ thinking: "hidden" }, { text: ["Hel", "lo draft"] }, { wait: "text" }, { rewrite: "Hello 世界" }]
@@ -116,7 +124,7 @@ test("chat in OpenCode", async (t) => {
     assert.deepEqual(requests(), LATER_TURN)
   })
 
-  await t.test("usage is the last inference's, and a nearly full context compacts nothing", async () => {
+  await t.test("usage is the last inference's", async () => {
     const requests = counting(notion)
     const usage = { inputTokens: 9000, outputTokens: 200, cachedTokensRead: 6000, maxInputTokens: 10_000 }
     const first = [{ text: "One" }, { usage: { inputTokens: 500, outputTokens: 50 } }, bash("true")]
@@ -229,24 +237,27 @@ test("chat in OpenCode", async (t) => {
     await eventually("the release", async () => !(await roots()).includes(place.root))
   })
 
-  await t.test("after a restart a session keeps its conversation and thread, and the limit is known", async () => {
-    await host.kill()
-    await stopDaemon(place)
-    const config = path.join(place.home, ".config/opencode/opencode.json")
-    place.write(config, JSON.stringify({ plugin: [["./notioncode.ts", { approval: "ask" }]] }))
-    // A project must not be able to loosen it.
-    const loose = { plugin: [[config.replace("opencode.json", "notioncode.ts"), { approval: "allow" }]] }
-    place.write("opencode.json", JSON.stringify({ ...loose, agent: { notion: { permission: { bash: "allow" } } } }))
-    host = await Host.start(place, env)
-    assert.equal((await models()).chat.limit.context, 10_000)
-    const requests = counting(notion)
-    notion.script({ steps: [{ text: "Still here" }, { usage: { inputTokens: 9900, outputTokens: 10 } }] })
-    assert.equal((await new Session(host, kept.id).say("Remember?")).text, "Still here")
-    const [first, last] = [notion.turns[0], notion.turns.at(-1)]
-    const thread = ({ text }) => /^thread_id: .*/m.exec(text)[0]
-    assert.deepEqual([last.conversation, thread(last), said(last)], [first.conversation, thread(first), "Remember?"])
-    assert.deepEqual([requests().runInferenceTranscript, requests().postWorkflowsMcpServerConnect], [1, undefined])
-  })
+  await t.test(
+    "after a restart a session keeps its conversation and thread, and a known limit compacts nothing",
+    async () => {
+      await host.kill()
+      await stopDaemon(place)
+      const config = path.join(place.home, ".config/opencode/opencode.json")
+      place.write(config, JSON.stringify({ plugin: [["./notioncode.ts", { approval: "ask" }]] }))
+      // A project must not be able to loosen it.
+      const loose = { plugin: [[config.replace("opencode.json", "notioncode.ts"), { approval: "allow" }]] }
+      place.write("opencode.json", JSON.stringify({ ...loose, agent: { notion: { permission: { bash: "allow" } } } }))
+      host = await Host.start(place, env)
+      assert.equal((await models()).chat.limit.context, 10_000)
+      const requests = counting(notion)
+      notion.script({ steps: [{ text: "Still here" }, { usage: { inputTokens: 9900, outputTokens: 10 } }] })
+      assert.equal((await new Session(host, kept.id).say("Remember?")).text, "Still here")
+      const [first, last] = [notion.turns[0], notion.turns.at(-1)]
+      const thread = ({ text }) => /^thread_id: .*/m.exec(text)[0]
+      assert.deepEqual([last.conversation, thread(last), said(last)], [first.conversation, thread(first), "Remember?"])
+      assert.deepEqual([requests().runInferenceTranscript, requests().postWorkflowsMcpServerConnect], [1, undefined])
+    },
+  )
 
   await t.test("with approval on, the user is asked in OpenCode and the model cannot answer", async () => {
     const [session, requests] = [await host.session(), counting(notion)]

@@ -14,21 +14,22 @@ class TimedNotion extends FakeWeb {
   sent = new Map()
 
   async trickle(response, line) {
-    const mark = line.match(/@\d+;/g)?.at(-1)
+    const mark = line.slice(-400).match(/@\d+;/g)?.at(-1)
+    const bytes = Buffer.from(line)
     await sleep(PAUSE_MILLISECONDS)
     if (mark && !this.sent.has(mark)) this.sent.set(mark, performance.now())
-    response.write(line)
+    response.write(bytes)
   }
 }
 
 /**
  * Gives `{early, late, replyBytes}`, where `early` and `late` are `{samples, p50, p99}` in milliseconds, before and after
- * `fillerBytes` of reply. In the `patch` dialect Notion sends only new text; in `snapshot` it repeats the whole reply.
+ * `fillerBytes` of reply. In the `snapshot` dialect, which we ask for, each line repeats the whole reply; in `patch` it does not.
  * The delay includes both loopback hops and Node's own reading. `env` adds settings, such as the runtime's folder.
  */
 export async function measureChatLatency(
   program = binary,
-  { samples = 300, fillerBytes = 200_000, dialect = "patch", env } = {},
+  { samples = 300, fillerBytes = 200_000, dialect = "snapshot", env } = {},
 ) {
   const cleanups = []
   try {

@@ -112,8 +112,13 @@ impl Transcript {
         }
         self.held_bytes -= std::mem::take(&mut self.steps[index].bytes);
         self.hold(index, weight(&value))?;
-        self.steps[index].value = value;
-        self.publish(index);
+        let step = &mut self.steps[index];
+        let fragment = step.growing.as_ref().and_then(|_| growth(&step.value, &value)).map(str::to_owned);
+        step.value = value;
+        match fragment {
+            Some(fragment) => self.extend(index, &fragment),
+            None => self.publish(index),
+        }
         Ok(index)
     }
 
@@ -160,11 +165,7 @@ impl Transcript {
         if patch::apply(&mut step.value, kind, pointer, value).is_none() {
             self.damaged |= is_inference;
         } else if let Some(fragment) = fragment {
-            // The usual operation. Going over the whole text for each would take time quadratic in the reply.
-            let keep = step.public.as_str().len();
-            step.public.push(&fragment);
-            let append = step.public.as_str()[keep..].to_owned();
-            self.updates.extend((!append.is_empty()).then_some(Update::Text(TextEdit { block: index, keep, append })));
+            self.extend(index, &fragment);
         } else if !is_in_hidden_entry(&step.value, pointer) {
             self.publish(index);
         }
@@ -175,6 +176,15 @@ impl Transcript {
         self.steps[index].bytes += bytes;
         self.held_bytes += bytes;
         if self.held_bytes > MAX_REPLY_BYTES { Err(REPLY_TOO_LARGE) } else { Ok(()) }
+    }
+
+    /// The usual change. Going over the whole text for each would take time quadratic in the reply.
+    fn extend(&mut self, index: usize, fragment: &str) {
+        let public = &mut self.steps[index].public;
+        let keep = public.as_str().len();
+        public.push(fragment);
+        let append = public.as_str()[keep..].to_owned();
+        self.updates.extend((!append.is_empty()).then_some(Update::Text(TextEdit { block: index, keep, append })));
     }
 
     /// Reports how a step's text and model differ from what was last reported.
@@ -274,6 +284,19 @@ fn counters(step: &Value) -> Option<Counters> {
         cache_read: step["cachedTokensRead"].as_u64(),
         cache_write: step["cachedTokensCreated"].as_u64(),
     })
+}
+
+/// What a snapshot adds to the text that ended the last one, if nothing else that is shown has changed.
+fn growth<'a>(old: &Value, new: &'a Value) -> Option<&'a str> {
+    let ((old_last, old_rest), (new_last, new_rest)) =
+        (old["value"].items().split_last()?, new["value"].items().split_last()?);
+    let is_same = ["type", "finishedAt", "model"].iter().all(|field| old[field] == new[field])
+        && ["type", "notionModelName"].iter().all(|field| old_last[field] == new_last[field])
+        && old_rest == new_rest;
+    new_last["content"]
+        .text()
+        .strip_prefix(old_last["content"].text())
+        .filter(|_| is_same && new_last["type"] == "text")
 }
 
 /// Whether the pointer is inside thinking or a tool call, which also stream in many small operations.

@@ -139,6 +139,31 @@ proptest! {
         check_all(&chunk_sizes);
     }
 
+    /// A change extends the last entry, cuts it, or starts another of either kind.
+    #[test]
+    fn snapshots_show_what_the_latest_alone_would(
+        changes in prop::collection::vec((0..8_u8, prop::sample::select(&["<lang", " a=\"b\"/>", "\n", "é", ""][..])), 0..40),
+    ) {
+        let (mut transcript, mut shown, mut entries) = (transcript(), String::new(), vec![("text", String::new())]);
+        for (change, fragment) in changes {
+            match change {
+                0 => entries.push(("text", String::new())),
+                1 => entries.push(("thinking", String::new())),
+                2 => drop(entries.last_mut().unwrap().1.pop()),
+                _ => entries.last_mut().unwrap().1.push_str(fragment),
+            }
+            let value: Vec<_> = entries.iter().map(|(kind, content)| json!({"type": kind, "content": content})).collect();
+            transcript.put(json!({"id": "a", "type": INFERENCE, "value": value})).unwrap();
+            for update in transcript.take_updates() {
+                let Update::Text(edit) = update else { panic!("{update:?}") };
+                edit.apply(&mut shown);
+            }
+            let texts = entries.iter().filter(|(kind, _)| *kind == "text").map(|(_, content)| content.as_str());
+            let whole = PublicText::of(texts, false);
+            prop_assert_eq!(&shown, whole.as_str());
+        }
+    }
+
     #[test]
     fn fragments_only_extend_the_text_and_end_as_the_whole_would(
         fragments in prop::collection::vec(
