@@ -242,6 +242,9 @@ async function server(host: Host) {
 
   return {
     async config(config: Config) {
+      const { enabled_providers = [PROVIDER], disabled_providers = [] } = config as Record<string, string[] | undefined>
+      // The host would put another provider's model under our agent.
+      if (!enabled_providers.includes(PROVIDER) || disabled_providers.includes(PROVIDER)) return
       config.model ??= `${PROVIDER}/chat`
       const [provider, chosen = "chat"] = String(config.model).split("/")
       // If set-up fails, the user's model must still exist, so that its first turn can show why.

@@ -45,6 +45,10 @@ test("chat in OpenCode", async (t) => {
     const config = await host.call("/config", undefined, own)
     assert.deepEqual([config.model, config.default_agent], ["other/model", undefined])
     assert.ok(config.provider["notion-ai"].models.chat)
+    const without = place.folder("without")
+    place.write(`${without}/opencode.json`, '{"disabled_providers": ["notion-ai"]}')
+    const untouched = await host.call("/config", undefined, without)
+    assert.deepEqual([untouched.model, untouched.default_agent], [undefined, undefined])
   })
 
   await t.test("text shows as it arrives and ends as Notion's, without thinking; the title is local", async () => {
