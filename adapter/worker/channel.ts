@@ -28,7 +28,7 @@ export async function connect(receive: (message: Incoming, send: Send) => void):
   const socket: Bun.SocketHandler<undefined> = {
     data(socket, chunk) {
       const send: Send = (message, contents = []) => {
-        unsent.push(head(message, contents), ...contents)
+        unsent.push(head(message, contents), ...contents.filter((bytes) => bytes.length))
         flush(socket)
       }
       incoming.push(chunk)

@@ -2,6 +2,7 @@
 import type { Send } from "./channel.ts"
 import type { Policy } from "./policy.ts"
 import type { Input, Requests, Result, Seen, Settings } from "./protocol.ts"
+import type { Judgement } from "./shell/syntax.ts"
 import type { Ask } from "./upstream.js"
 
 const PROGRESS_INTERVAL_MS = 100
@@ -52,8 +53,8 @@ export class Job {
   }
 
   /** Returns a promise only if someone must be asked, so that an allowed call never leaves the current tick. */
-  judge({ permission, patterns, metadata }: Ask, opaque?: string): Promise<null> | undefined {
-    if (!this.policy.asks(permission, patterns, opaque)) return undefined
+  judge({ permission, patterns, metadata }: Ask, finer?: Omit<Judgement, "patterns">): Promise<null> | undefined {
+    if (!this.policy.asks(permission, { ...finer, patterns })) return undefined
     return this.request("ask", { permission, patterns, metadata })
   }
 

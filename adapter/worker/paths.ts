@@ -28,14 +28,16 @@ export function absolute(root: string, given: string): string {
 /** Like `realpath`, for a path whose end, or whose link's target, need not exist. */
 export function realPath(path: string, links = 0): string {
   try {
-    return realpathSync.native(path)
+    // Bun takes a `..` away before it follows the link in front of it.
+    if (!/\/\.\.(\/|$)/.test(path)) return realpathSync.native(path)
   } catch {
     if (path === "/") return path
   }
   if (links > MAX_LINKS) throw new Error(`Too many levels of symbolic links: ${path}`)
   const located = join(realPath(dirname(path), links), basename(path))
   const link = linkTarget(located)
-  return link === undefined ? located : realPath(resolve(dirname(located), link), links + 1)
+  if (link === undefined) return located
+  return realPath(link.startsWith("/") ? link : `${dirname(located)}/${link}`, links + 1)
 }
 
 export function linkTarget(path: string): string | undefined {

@@ -1,5 +1,6 @@
 /** Decides allow, ask or deny, with upstream's own matching. */
 import type { Action, Rules } from "./protocol.ts"
+import type { Judgement } from "./shell/syntax.ts"
 import { Permission, type Rule } from "./upstream.js"
 
 const DEFAULTS: Rules = {
@@ -23,15 +24,14 @@ export class Policy {
     this.rules = Permission.merge(...[DEFAULTS, ...rules, PERMANENT].map((layer) => Permission.fromConfig(layer)))
   }
 
-  /**
-   * Whether someone must be asked. Throws if any pattern is denied.
-   *
-   * `opaque` is text whose effect no wildcard can vouch for: only a rule for everything, or for exactly that text,
-   * allows it.
-   */
-  asks(permission: string, patterns: string[], opaque?: string): boolean {
+  /** Whether someone must be asked. Throws if any pattern is denied. */
+  asks(permission: string, { patterns, opaque, spellings = [] }: Judgement): boolean {
     const rules = this.concerning(permission)
     const verdicts = patterns.map((pattern) => Permission.evaluate(permission, pattern, rules))
+    const respelled = spellings.filter((text) => !patterns.includes(text))
+    verdicts.push(
+      ...respelled.map((text) => Permission.evaluate(permission, text, rules)).filter(({ pattern }) => pattern !== "*"),
+    )
     if (opaque !== undefined) {
       const strict = rules.filter(({ action, pattern }) => action !== "allow" || [opaque, "*"].includes(pattern))
       verdicts.push(Permission.evaluate(permission, opaque, strict))

@@ -65,6 +65,8 @@ export interface Requests {
     answer: FileDiff[] | null
   }
   formatted: { request: { paths: string[] }; answer: null }
+  /** The frame's bytes as text, or `null` if the charset is unknown. */
+  decode: { request: { charset: string }; answer: string | null }
   /** Sent before a command starts, so that the daemon can take its precautions. */
   command: { request: Record<never, never>; answer: null }
 }

@@ -1,8 +1,8 @@
 /** The part of the worker that holds `webfetch`. */
 
 import { requireAttachable } from "./attachments.ts"
-import { contentOf } from "./fetch/content.ts"
-import { type Download, download } from "./fetch/download.ts"
+import { type Content, contentOf, isTooLargeForMarkdown } from "./fetch/content.ts"
+import { download } from "./fetch/download.ts"
 import { beginning } from "./files/beginning.ts"
 import type { Handler, Job } from "./job.ts"
 import { type NativeTool, Upstream } from "./native.ts"
@@ -12,9 +12,6 @@ import { FetchHttpClient, Layer, Scope, webfetchTool } from "./upstream.js"
 
 const DEFAULT_TIMEOUT_SECONDS = 30
 const MAX_TIMEOUT_SECONDS = 120
-/** Converting to Markdown takes time and memory in proportion to a page's tags times its length. */
-const MAX_MARKDOWN_WORK = 2e9
-
 const PREVIEW_BYTES = 32 * 1024
 
 class TooLargeForMarkdown extends Error {}
@@ -51,8 +48,7 @@ function withPreview(result: Result): Result {
 
 /** One download, which the tool may convert twice. */
 class Fetching {
-  private downloaded?: Promise<Download>
-  private pdf?: Buffer
+  private content?: Content
 
   constructor(
     private readonly tool: NativeTool,
@@ -66,26 +62,25 @@ class Fetching {
     const input = { ...this.input, ...(format ? { format } : {}), ...(valid ? { timeout: MAX_TIMEOUT_SECONDS } : {}) }
     const fetch = (url: URL, init: RequestInit) => this.respond(url, init, (format ?? "markdown") === "markdown")
     const result = await this.tool.run(input, this.job, { ask, references: { [FetchHttpClient.Fetch.key]: fetch } })
-    if (!this.pdf) return withPreview(result)
-    const url = `data:application/pdf;base64,${this.pdf.toString("base64")}`
+    if (this.content?.kind !== "pdf") return withPreview(result)
+    const url = `data:application/pdf;base64,${this.content.bytes.toString("base64")}`
     return { ...result, output: "PDF fetched successfully", attachments: [{ mime: "application/pdf", url }] }
   }
 
   private async respond(url: URL, init: RequestInit, markdown: boolean): Promise<Response> {
     const seconds = Math.min(Number(this.input.timeout ?? DEFAULT_TIMEOUT_SECONDS), MAX_TIMEOUT_SECONDS)
-    this.downloaded ??= download(url, new Headers(init.headers), seconds * 1000, this.job)
-    const downloaded = await this.downloaded
-    const headers = { "content-type": downloaded.contentType.toLowerCase() }
-    if (downloaded.status >= 300) throw new Error(`Could not fetch ${url}: HTTP status ${downloaded.status}`)
-
-    const content = contentOf(downloaded)
+    if (!this.content) {
+      const downloaded = await download(url, new Headers(init.headers), seconds * 1000, this.job)
+      if (downloaded.status >= 300) throw new Error(`Could not fetch ${url}: HTTP status ${downloaded.status}`)
+      this.content = await contentOf(downloaded, this.job)
+    }
+    const { content } = this
+    const headers = { "content-type": content.type }
     if (content.kind !== "text") {
       requireAttachable(url.href, content.bytes.length, this.job.settings.attachmentBytes)
-      if (content.kind === "pdf") this.pdf = content.bytes
-      return new Response(this.pdf ? "" : content.bytes, { headers })
+      return new Response(content.kind === "pdf" ? "" : content.bytes, { headers })
     }
-    const work = () => content.text.split("<").length * content.text.length
-    if (markdown && headers["content-type"].includes("text/html") && work() > MAX_MARKDOWN_WORK) {
+    if (markdown && content.type.includes("text/html") && isTooLargeForMarkdown(content.text)) {
       throw new TooLargeForMarkdown()
     }
     return new Response(content.text, { headers })

@@ -5,6 +5,7 @@ mod attach;
 mod clients;
 mod daemon;
 mod history;
+mod listener;
 mod logging;
 mod login;
 mod models;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-pub use login::check_notion;
+use login::check_notion;
 
 use crate::config::{Flags, Settings};
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
-use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -95,10 +94,7 @@ impl Server {
     }
 
     fn listen(&self, listener: TcpListener, router: Router) {
-        // A reply is written as headers and then a body, and the second must not wait for the first to be acknowledged.
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let served = axum::serve(listener, router).with_graceful_shutdown(self.closing.clone().cancelled_owned());
-        self.listeners.spawn(served.into_future());
+        self.listeners.spawn(super::listener::serve(listener, router, self.closing.clone(), self.listeners.clone()));
     }
 }
 

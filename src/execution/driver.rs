@@ -16,7 +16,9 @@ use super::commit::Commits;
 use super::job::{Progress, Question, Stop};
 use super::link::{Link, Route};
 use super::slots::Places;
-use super::{Event, EventKind, Events, Id, Job, JobStatus, JobView, PermissionRequest, Reply, Thread, clip, lock};
+use super::{
+    Event, EventKind, Events, Id, Job, JobStatus, JobView, PermissionRequest, Reply, Thread, blocking, clip, lock,
+};
 use crate::config::Approver;
 use crate::worker::Mark;
 use crate::worker::frames::{Done, FromWorker, Request, ToWorker};
@@ -140,6 +142,10 @@ impl Driver {
             Request::Ask { permission, patterns, metadata } => self.ask(permission, patterns, metadata).await?,
             Request::Commit(commit) => return self.commit(commit, contents).await,
             Request::Formatted { paths } => self.amend(paths).await?,
+            Request::Decode { charset } => {
+                let encoding = encoding_rs::Encoding::for_label_no_replacement(charset.as_bytes());
+                return Ok(blocking(move || encoding.map(|encoding| encoding.decode(&contents).0).into()).await);
+            }
             Request::Command => self.before_command().await?,
         }
         Ok(Value::Null)

@@ -145,7 +145,9 @@ fn parse(line: &[u8]) -> Result<Option<ClientJsonRpcMessage>, Value> {
         Err(_) => {}
     }
     let value: Value = serde_json::from_slice(line).map_err(|error| {
-        protocol_error(Value::Null, ErrorCode::PARSE_ERROR, &format!("The line is not JSON: {error}."))
+        // Half a character in a string is JSON to a JavaScript client, which then waits for an answer to its id.
+        let id = find_id(&line[..line.len().min(END_BYTES)], &line[line.len().saturating_sub(END_BYTES)..]);
+        protocol_error(id, ErrorCode::PARSE_ERROR, &format!("The line is not JSON: {error}."))
     })?;
     if value.get("id").is_none() && value["method"].is_string() {
         return Ok(None);

@@ -82,6 +82,7 @@ pub enum Request {
     Commit(Commit),
     Formatted { paths: Vec<PathBuf> },
     Command,
+    Decode { charset: String },
 }
 
 #[derive(Debug, Deserialize)]

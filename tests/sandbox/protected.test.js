@@ -54,7 +54,7 @@ for (const [name, launch] of [["with namespaces"], ["without namespaces", withou
       for (const command of attempts) {
         assert.match(
           (await server.ok("bash", { command: `rm -rf copy old; ${command}` })).text,
-          /put back|sandbox denied/i,
+          /put back|Commands cannot change|resource busy/i,
           command,
         )
         assert.deepEqual(state(), before, command)

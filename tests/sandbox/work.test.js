@@ -13,7 +13,8 @@ const TOOLCHAINS = { rustup: output("rustup show home"), proxies: path.dirname(o
 const OPTIONS = {
   env: ALLOW_ALL,
   files: {
-    "../home/.gitconfig": "[user]\n\tname = Test User\n\temail = user@example.com\n",
+    "../home/.gitconfig":
+      '[user]\n\tname = Test User\n\temail = user@example.com\n[filter "up.per"]\n\tclean = tr a-z A-Z\n',
     "crate/Cargo.toml": '[package]\nname = "hello"\nedition = "2021"\n',
     "crate/src/main.rs": 'fn main() { println!("from rust"); }\n',
     "main.c": '#include <stdio.h>\nint main(void) { puts("from c"); }\n',
@@ -39,6 +40,12 @@ for (const user of ["the tests' own user", "an ordinary user"]) {
     await t.test("git commit, under the user's own name", async () => {
       await server.sh("git add main.c && git commit -qm first")
       assert.equal(git(place.root, "log", "--format=%an <%ae>"), "Test User <user@example.com>")
+    })
+    await t.test("the user's git filters", async () => {
+      assert.equal(
+        await server.sh("echo '*.up filter=up.per' > .gitattributes; echo a > f.up; git add f.up; git show :f.up"),
+        "A\n",
+      )
     })
     await t.test("cargo build, through rustup", async () => {
       assert.equal(await server.sh("cd crate && cargo run -q"), "from rust\n")

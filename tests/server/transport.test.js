@@ -143,9 +143,10 @@ test("stdio answers each revision and each broken line, and ends with its input"
       oversized(8),
       request(9, "no/such"),
       readCall(10),
+      request(11, "tools/call", { name: "\ud83d" }),
     ]
     child.stdin.write(`${lines.join("\r\n")}\n`)
-    await eventually("six answers", () => child.output.stdout.split("\n").length > 6)
+    await eventually("seven answers", () => child.output.stdout.split("\n").length > 7)
     child.stdin.end()
     const { code, stdout } = await child.ended
     const answers = new Map(
@@ -157,8 +158,8 @@ test("stdio answers each revision and each broken line, and ends with its input"
     )
     assert.deepEqual([code, answers.get(0).result.protocolVersion], [0, revision])
     assert.deepEqual(
-      [null, 7, 8, 9].map((id) => answers.get(id).error.code),
-      [-32700, -32600, -32600, -32601],
+      [null, 7, 8, 9, 11].map((id) => answers.get(id).error.code),
+      [-32700, -32600, -32600, -32601, -32700],
     )
     assert.match(answers.get(10).result.content[0].text, /1: hello/)
   }

@@ -41,6 +41,11 @@ test("commands", async (t) => {
     assert.equal(await server.sh("echo next"), "next\n")
   })
 
+  await t.test("paths after a cd, and many variables, are no obstacle", async () => {
+    assert.equal(await server.sh("echo a > up; mkdir -p build; cd build && cat ../up && cd .."), "a\n")
+    assert.equal(await server.sh(`echo "${"$A_LONG_NAME".repeat(40)}\${B:-b}"`), "b\n")
+  })
+
   await t.test("a signal is named", async () => {
     const job = await server.ok("bash", { command: "echo last; kill -SEGV $$" })
     assert.deepEqual([job.text, job.result.metadata.signal], ["last\nThe command was killed by SIGSEGV.", "SIGSEGV"])
@@ -90,6 +95,7 @@ test("commands", async (t) => {
   await t.test("input that cannot be run is refused", async () => {
     await server.fails("bash", { command: `echo ${"x".repeat(140000)}` }, /128 KiB limit/)
     await server.fails("bash", { command: "echo \0" }, /NUL/)
+    await server.fails("bash", { command: `true ${"a ".repeat(30000)}` }, /5000 words/)
     await server.fails("bash", { command: "true", workdir: "missing" }, /not a folder/)
     assert.equal((await server.sh(`cat <<E | wc -c\n${"x".repeat(120000)}\nE`)).trim(), "120001")
     assert.equal((await server.sh(`echo "${"x".repeat(120000)}" | wc -c`)).trim(), "120001")

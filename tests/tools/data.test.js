@@ -199,6 +199,42 @@ test("file changes", async (t) => {
     assert.equal(await edited("x = f(a,   b) + 1\n", "f(a, b)", "g(a)"), "x = g(a) + 1\n")
   })
 
+  await t.test("new lines get the file's indentation, or the change is refused", async () => {
+    const nested = "def f():\n    if a:\n        return 1\n"
+    assert.equal(
+      await edited(nested, "if a: \n        return 1", "if b:\n        return 1\n    return 2"),
+      "def f():\n    if b:\n        return 1\n    return 2\n",
+    )
+    assert.equal(
+      await edited(nested, "if a:\n    return 1", "if a:\n    return 1\nreturn 2"),
+      `${nested}    return 2\n`,
+    )
+    assert.equal(await patched(nested, "@@", " if a:", "-    return 1", "+    return 2"), nested.replace("1", "2"))
+    await refusedEdit("a:\n\tb:\n\t\tc\n", "  b:\n    c", "  b:\n    c:\n      d", /indentation.*ambiguous/)
+    await refusedPatch("x \nq\nx  \n", ["@@", "-x", "+y"], /ambiguous/)
+  })
+
+  await t.test("a patch is forgiven what upstream forgives", async () => {
+    assert.equal(await patched("a\nb\n", "@@", " a", "-b", "+x", " "), "a\nx\n")
+    assert.equal(await patched("a\nb\n", "@@", "+end", "@@", "-a", "+x"), "x\nb\nend\n")
+    assert.equal(await patched("b\nb\n\n", "@@", "-b", "+x", "*** End of File"), "b\nx\n\n")
+  })
+
+  await t.test("encodings whose bytes only look like ASCII are not damaged", async () => {
+    for (const wide of ["\xff\xfe\0\0a\0\0\0\n\0\0\0", "a\0\n\0", "\0a\0b"])
+      await refusedEdit(wide, "a", "bc", /UTF-32 or UTF-16/)
+    await refusedEdit("1 \x81\x31\x81\x31\n", "1", "2", /not UTF-8/, true)
+    await refusedEdit("K \x1b$BK\\\x1b(B\n", "K", "J", /not UTF-8/, true)
+    assert.equal(await edited("\xef\xbb\xbfa\n", "\uFEFFa", "\uFEFFb"), "\xef\xbb\xbfb\n")
+  })
+
+  await t.test("a dangling link is followed as the kernel would", async () => {
+    fs.symlinkSync(place.folder("project/far/away"), place.path("near"))
+    fs.symlinkSync("near/../made", place.path("dangling"))
+    await server.ok("write", { filePath: "dangling", content: "a" })
+    assert.equal(place.read("dangling"), "a")
+  })
+
   await t.test("an ambiguous match is refused", async () => {
     const twoIndents = "def f():\n    if a:\n        return 1\n    return 1\n"
     await refusedEdit(twoIndents, "return 1", "return 2", /ambiguous/)

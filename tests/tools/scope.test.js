@@ -58,7 +58,9 @@ test("a wildcard rule allows only what the words show", async (t) => {
   ]) {
     await server.reply(await server.asks("bash", { command }, "bash"), "reject")
   }
-  await server.fails("bash", { command: "echo $(rm sub/a) > f" }, /denied by the rule/)
+  for (const command of ["echo $(rm sub/a) > f", "\\rm  sub/a", "X=1 'rm' sub/a", "/bin/rm sub/a"]) {
+    await server.fails("bash", { command }, /denied by the rule/)
+  }
   assert.deepEqual(fs.readdirSync(server.place.root), ["log", "sub"])
 })
 

@@ -132,7 +132,7 @@ test("odd search results and patterns", async (t) => {
   await server.fails("glob", { pattern: "[a" }, /Invalid pattern "\[a"/)
   await server.fails("grep", { pattern: "a\\nb" }, /Invalid pattern "a\\\\nb"/)
   await server.fails("grep", { pattern: "(" }, /Invalid pattern "\("/)
-  await server.fails("grep", { pattern: "a", include: "[x" }, /\[x/)
+  await server.fails("grep", { pattern: "a", include: "[x" }, /Invalid pattern "\[x"/)
 })
 
 test("odd responses to webfetch", async (t) => {
@@ -152,6 +152,11 @@ test("odd responses to webfetch", async (t) => {
     "/drip": forever("a", 100),
     "/large": ["text/html", "<p>some <b>words</b></p>\n".repeat(42000)],
     "/minified": ["application/json", JSON.stringify(Array(20000).fill("é1"))],
+    "/cyrillic": ["text/plain; charset=windows-1251", Buffer.from("e4e0", "hex")],
+    "/bogus": ["text/plain; charset=utf8mb4", "é"],
+    "/mention": ["text/markdown", 'é <meta charset="iso-8859-1">'],
+    "/not-an-image": ["image/png", "<p>Not found</p>"],
+    "/gap": ["text/html", `<pre>a${"\n".repeat(100000)}b</pre>`],
     "/deep": ["text/html", `${"<div>".repeat(15000)}deep`],
   })
   const server = await serve(t, { env: ALLOW_ALL })
@@ -165,6 +170,15 @@ test("odd responses to webfetch", async (t) => {
   assert.match((await fetched("/deep")).text, /^deep/)
 
   assert.match((await fetched("/minified")).text, /^\["é1",.{20000,}\n\n\.\.\.\d+ bytes truncated/)
+  for (const [route, text] of [
+    ["/cyrillic", /^да$/],
+    ["/bogus", /^é\n.*read as UTF-8/],
+    ["/mention", /^é </],
+    ["/not-an-image", /Not found/],
+    ["/gap", /plain text\.$/],
+  ]) {
+    assert.match((await fetched(route)).text, text)
+  }
   const large = await fetched("/large")
   assert.match(large.text, /^some words\n.*plain text\.$/s)
   assert.equal(site.requests.filter(({ url }) => url === "/large").length, 1)

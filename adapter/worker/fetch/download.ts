@@ -56,7 +56,7 @@ export async function download(first: URL, headers: Headers, timeoutMs: number, 
 
 async function judgeHop(from: URL, to: URL, job: Job): Promise<URL> {
   if (!/^https?:$/.test(to.protocol)) throw new Error(`${from} redirects to ${to}, which is not http or https.`)
-  const asks = job.policy.asks("webfetch", [to.href])
+  const asks = job.policy.asks("webfetch", { patterns: [to.href] })
   // An approval covers the origin that it named; a rule covers only what it matches.
   const approved = from.origin === to.origin && job.policy.action("webfetch", from.href) === "ask"
   if (asks && !approved) {

@@ -22,7 +22,7 @@ export function guardChange(tool: NativeTool, planner: Planner, overwrite = fals
     const plan = planner(input, job.settings)
     if (!plan) return tool.run(input, job)
     const patterns = plan.targets.flatMap((target) => target.patterns)
-    const ask = job.policy.asks("edit", patterns)
+    const ask = job.policy.asks("edit", { patterns })
     // Diffs and errors quote the file.
     await judgeReading(
       job,

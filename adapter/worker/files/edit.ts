@@ -2,6 +2,7 @@
  * Restates an edit in the file's own bytes, so that upstream finds it at its first, exact attempt. Its later attempts
  * guess: they accept different words, pick one of several places, and take quadratic time.
  */
+import { indentOf, reindenter } from "./indentation.ts"
 import { looseKey, nearest, occurrences, withoutReturn } from "./lines.ts"
 import { endsWithRawByte, literal, requireStorable, type Text } from "./text.ts"
 
@@ -20,10 +21,10 @@ interface Match extends Edit {
 
 export function restate(file: Text, path: string, edit: Edit, all: boolean): Edit & { count: number } {
   const plain = file.text.replaceAll("\r\n", "\n")
-  const wanted = {
-    oldString: literal(edit.oldString).replaceAll("\r\n", "\n"),
-    newString: literal(edit.newString).replaceAll("\r\n", "\n"),
-  }
+  // The file's own BOM is no part of its text, though a model may quote it.
+  const bom = file.encoding !== "utf-8" && edit.oldString.length > 1 && edit.oldString[0] === "\uFEFF" ? /^\uFEFF/ : /^/
+  const asInFile = (text: string) => literal(text.replace(bom, "")).replaceAll("\r\n", "\n")
+  const wanted = { oldString: asInFile(edit.oldString), newString: asInFile(edit.newString) }
   const match = exact(plain, wanted) ?? loose(plain, path, wanted)
   const spans = plain.length === file.text.length ? match.spans : withReturns(file.text, match.spans)
   const [start, end] = spans[0] ?? [0, 0]
@@ -37,8 +38,9 @@ export function restate(file: Text, path: string, edit: Edit, all: boolean): Edi
         "is ambiguous. Provide more surrounding context to make the match unique.",
     )
   }
-  // In Shift-JIS, GBK and Big5 the second byte of a character can look like ASCII.
-  if (file.legacy && /^[@-~]/.test(found) && spans.some(([at]) => endsWithRawByte(file.text, at))) {
+  // In Shift-JIS, GB18030 and Big5 the later bytes of a character can look like ASCII, and in ISO-2022 all of them do.
+  const mayBeInside = (at: number) => (file.legacy ? /^[0-9@-~]/.test(found) && endsWithRawByte(file.text, at) : false)
+  if (spans.some(([at]) => mayBeInside(at)) || (all && file.text.includes("\x1b$"))) {
     throw new Error(`${path} is not UTF-8, and oldString may start inside one of its characters. Quote other text.`)
   }
   const storable = (line: string) => requireStorable(file, path, line)
@@ -122,14 +124,20 @@ function replacement(found: string, edit: Edit, ending: string, storable: (line:
   const quoted = edit.oldString.split("\n")
   const lines = edit.newString.split("\n")
   const sources = repeatedLines(quoted, lines)
-  const indent = reindenter(quoted, present, lines)
+  // A quote often starts at its first word, and is exact from there on. Then only the first line lacks its indentation.
+  const startsAtWord =
+    indentOf(quoted[0] ?? "") === "" &&
+    quoted.slice(1).every((line, index) => !line.trim() || indentOf(line) === indentOf(present[index + 1] ?? ""))
+  const lead = startsAtWord && quoted[0] && indentOf(lines[0] ?? "") === "" ? indentOf(found) : ""
+  const indent = startsAtWord ? (line: string) => line : reindenter(quoted, present, lines)
   return lines
     .map((line, index) => {
       const source = sources[index] ?? -1
       const own = present[source]
       const ended = source < present.length - 1
       if (own === undefined) storable(line)
-      const body = own === undefined ? indent(line) : ended ? withoutReturn(own) : own
+      const body =
+        own === undefined ? (index === 0 && line ? lead : "") + indent(line) : ended ? withoutReturn(own) : own
       if (index === lines.length - 1) return body
       return own !== undefined && ended ? `${own}\n` : body + ending
     })
@@ -149,20 +157,4 @@ function repeatedLines(quoted: string[], lines: string[]): (number | undefined)[
     if (index < head) return index
     return index >= lines.length - tail ? index + quoted.length - lines.length : unused.get(line)?.pop()
   })
-}
-
-/** Where the model misquoted an indentation and used the same one in its new lines, they get the file's. */
-function reindenter(quoted: string[], present: string[], lines: string[]): (line: string) => string {
-  const indentOf = (line: string) => line.slice(0, line.search(/[^ \t]|$/))
-  const actual = new Map<string, string>()
-  for (const [index, line] of quoted.entries()) {
-    if (line.trim() && !actual.has(indentOf(line))) actual.set(indentOf(line), indentOf(present[index] ?? line))
-  }
-  const misquoted = [...actual].some(([given, real]) => given !== real)
-  if (!misquoted || !actual.has(indentOf(lines.find((line) => line.trim()) ?? ""))) return (line) => line
-  const deepestFirst = [...actual].sort(([a], [b]) => b.length - a.length)
-  return (line) => {
-    const [given, real] = (line.trim() && deepestFirst.find(([prefix]) => line.startsWith(prefix))) || ["", ""]
-    return real + line.slice(given.length)
-  }
 }

@@ -76,7 +76,7 @@ export class Overlay {
       if (written === undefined) throw new Error(`The tool left out ${path}, so nothing was changed.`)
       const bytes = written === null ? undefined : store(written)
       total = counted(path, bytes?.length ?? 0, total)
-      if (bytes?.length) contents.push(bytes)
+      if (bytes) contents.push(bytes)
       files.push({
         path,
         base: base ? Bun.CryptoHasher.hash("sha256", base, "hex") : null,

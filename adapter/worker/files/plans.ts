@@ -6,7 +6,7 @@ import { restate } from "./edit.ts"
 import { counted, type Entry, type Overlay } from "./overlay.ts"
 import { restateHunks, restoreEnd } from "./patch.ts"
 import { parsePatch, type Section } from "./patch-syntax.ts"
-import { decode, encode, encodingOf, literal, shielded, unshielded } from "./text.ts"
+import { decode, encode, encodingOf, literal, requireText, shielded, unshielded } from "./text.ts"
 
 const MAX_PATCH_FILES = 500
 
@@ -51,6 +51,7 @@ export const planEdit: Planner = (input, settings) => {
       const entry = overlay.load(target.real)
       if (!entry.base || oldString === "") return { ...input, filePath: target.real }
       const file = decode(entry.base)
+      requireText(file, target.real)
       const all = input.replaceAll === true
       const edit = restate(file, target.real, { oldString, newString }, all)
       counted(target.real, file.text.length + edit.count * (edit.newString.length - edit.oldString.length))
@@ -103,6 +104,7 @@ function stageSection(overlay: Overlay, section: Section, path: string, moveTo: 
     result.movedFrom = path
   }
   const file = decode(entry.base)
+  if (section.hunks.length) requireText(file, path)
   const { view, lines, lineCount, addedEnding } = restateHunks(file, path, section.hunks)
   entry.view = shielded(view)
   result.store = (text) => encode(restoreEnd(unshielded(text), lineCount, addedEnding), file.encoding)

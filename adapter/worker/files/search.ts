@@ -114,6 +114,7 @@ async function ripgrep(
   const code = await child.exited
   if (code > 2) throw new Error(`ripgrep ended with ${child.signalCode ?? `status ${code}`}.`)
   const complaint = code === 2 && !records ? (await child.stderr.text()).trim() : ""
-  if (complaint) throw new Error(`Invalid pattern ${JSON.stringify(query.pattern)}: ${complaint}`)
+  const culprit = (complaint.includes("error parsing glob") && query.include) || query.pattern
+  if (complaint) throw new Error(`Invalid pattern ${JSON.stringify(culprit)}: ${complaint}`)
   return pending
 }

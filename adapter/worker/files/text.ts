@@ -76,6 +76,16 @@ export function endsWithRawByte(text: string, end: number): boolean {
   return text[end - 2] === ESCAPE_LEAD
 }
 
+/** Refuses UTF-32, UTF-16 without a BOM, and binary files, whose bytes only look like lines. */
+export function requireText({ text }: Text, path: string): void {
+  const start = text.slice(0, 4096)
+  // In these encodings every newline has a NUL beside it, and so does all other ASCII.
+  const wideNewlines = start.includes("\n") && !/(?<!\0)\n(?!\0)/.test(start)
+  if (wideNewlines || start.split("\0").length > start.length / 3 + 1) {
+    throw new Error(`${path} is binary, or UTF-32 or UTF-16 with no BOM. Convert it to UTF-8 first (iconv).`)
+  }
+}
+
 /** Refuses new text that would leave a file in two encodings. */
 export function requireStorable(file: Text, path: string, added: string): void {
   if (file.legacy && /\P{ASCII}/u.test(added)) {

@@ -7,15 +7,11 @@ import type { Result } from "../protocol.ts"
 import { cannotSave, enforceQuota, saveOutput } from "../spill.ts"
 import { Effect, Stream, Truncate } from "../upstream.js"
 import { Command, type Exit, type Invocation } from "./command.ts"
+import { sandboxHint } from "./hints.ts"
 import { runJudged } from "./judge.ts"
 import type { Processes } from "./processes.ts"
 
 export const TRUNCATE = "@opencode/Truncate"
-
-const DENIED = /Permission denied|Read-only file system|Operation not permitted|resource busy|\b(EACCES|EROFS|EPERM)\b/
-/** Where the command as a whole succeeded, only a program's own complaint counts, not text that it printed. */
-const COMPLAINT = /^[\w./-]+: .*: (Permission denied|Read-only file system)$/m
-const OFFLINE = /connect|resolve|network|socket|ENOTFOUND|EAI_AGAIN/i
 
 export function guardBash(bash: NativeTool, processes: Processes): Handler {
   return async (input, job) => {
@@ -47,11 +43,8 @@ function explain(result: Result, exit: Exit, { notes, settings }: Job): void {
   } else if (exit.code !== 0) {
     notes.push(`Exit status ${exit.code}.`)
   }
-  if (!settings.network && exit.code !== 0 && OFFLINE.test(result.output)) {
-    notes.push("The network is off. The operator can turn it on with OPENCODE_MCP_NETWORK.")
-  } else if (settings.sandboxed && (exit.code === 0 ? COMPLAINT : DENIED).test(result.output)) {
-    notes.push("If the sandbox denied this, the operator can grant a folder with OPENCODE_MCP_ALLOW_READ or _WRITE.")
-  }
+  const hint = settings.sandboxed && sandboxHint(result.output, exit.code === 0, settings.network)
+  if (hint) notes.push(hint)
 }
 
 /** One command, as upstream's tool wants to see it. */

@@ -6,10 +6,12 @@ import { absolute, contains, outside, realPath } from "../paths.ts"
 import type { Input, Result } from "../protocol.ts"
 import { type Ask, Effect } from "../upstream.js"
 import { type Invocation, SPAWNER } from "./command.ts"
-import { judgement } from "./syntax.ts"
+import { judgement, longestCommand } from "./syntax.ts"
 
 /** Linux takes no longer argument. */
 const MAX_COMMAND_BYTES = 128 * 1024 - 1
+/** Upstream takes time quadratic in a command's words. */
+const MAX_WORDS = 5000
 
 export interface Judged {
   /** Called once the command may run. Returns upstream's kind of process handle. */
@@ -28,21 +30,30 @@ export async function runJudged(bash: NativeTool, input: Input, job: Job, judged
   if (Buffer.byteLength(command) > MAX_COMMAND_BYTES) {
     throw new Error("The command is past the 128 KiB limit. Write it to a file and run that.")
   }
+  if (command.length > MAX_WORDS && longestCommand(command) > MAX_WORDS) {
+    throw new Error(`One line of the command has more than ${MAX_WORDS} words. Write it to a file and run that.`)
+  }
   const cwd = realPath(absolute(job.settings.root, workdir))
   requireGranted(cwd, job)
   if (!isFolder(cwd)) throw new Error(`workdir is not a folder: ${cwd}`)
 
   // Upstream asks nothing when it finds no command, so the one request is made here, where every line passes.
   let found: string[] = []
+  // Upstream resolves every path from the first folder, which is wrong after a `cd` and for what is typed into a process.
+  const leftToSandbox = job.settings.sandboxed && (/\b(cd|pushd)\s/.test(command) || judged.partial !== undefined)
   const ask = ({ permission, patterns, metadata }: Ask) => {
     if (permission === "bash") found = patterns
-    else for (const folder of metadata.directories as string[]) requireGranted(realPath(folder), job)
+    else if (!leftToSandbox)
+      for (const folder of metadata.directories as string[]) requireGranted(realPath(folder), job)
     return undefined
   }
   const spawn = async (invocation: Invocation) => {
-    const { patterns, opaque } = judgement(command, found)
+    const { patterns, opaque, spellings } = judgement(command, found)
     const metadata = { command, ...(cwd === job.settings.root ? {} : { workdir: cwd }), ...judged.metadata }
-    await job.judge({ permission: "bash", patterns, metadata }, judged.partial ? command : opaque)
+    await job.judge(
+      { permission: "bash", patterns, metadata },
+      { opaque: judged.partial ? command : opaque, spellings },
+    )
     await job.request("command", {})
     job.signal.throwIfAborted()
     return judged.spawn(invocation)

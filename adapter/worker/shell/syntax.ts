@@ -3,7 +3,7 @@
  * that it finds, so a redirect, an assignment or an expansion that runs code would otherwise pass unjudged.
  */
 
-const VARIABLE = String.raw`\$(?:[A-Za-z_]\w*|\{[A-Za-z_]\w*\}|\?)`
+const VARIABLE = String.raw`\$(?:[A-Za-z_]\w*(?!\w)|\{[A-Za-z_]\w*\}|\?)`
 const BARE = String.raw`[^\s'"\\$\x60;&|<>(){}#!]`
 const WORD = String.raw`(?:${BARE}|'[^']*'|"(?:[^"\\$\x60]|\\[^\n]|${VARIABLE})*"|\\[^\n]|${VARIABLE})+`
 /** Redirects that touch no file. */
@@ -51,11 +51,39 @@ function mayBeOptionV(word: string): boolean {
   return word.replace(/['"\\]/g, "").startsWith("-v") || /[$*?[]/.test(word.replace(/^'[^']*'$/, ""))
 }
 
-/** What the rules are matched against, given the commands that upstream found. */
-export function judgement(line: string, found: string[]): { patterns: string[]; opaque?: string } {
+/** What the rules are matched against. */
+export interface Judgement {
+  patterns: string[]
+  /** Text whose effect no wildcard can vouch for: only a rule for everything, or for exactly that text, allows it. */
+  opaque?: string
+  /** Other spellings of the commands, which only a rule that names them can restrict. */
+  spellings?: string[]
+}
+
+/** `found` holds the commands that upstream found in the line. */
+export function judgement(line: string, found: string[]): Judgement {
   const commands = simpleCommands(line)
-  if (!commands) return { patterns: [...new Set([...found, line])], opaque: line }
+  const spellings = [...new Set([...found, ...(commands ?? [])])].map(usualSpelling)
+  if (!commands) return { patterns: [...new Set([...found, line])], opaque: line, spellings }
   // As upstream has it, changing folder needs no rule of its own, unless it is all that the line does.
   const acting = commands.filter((command) => !/^cd(\s|$)/.test(command))
-  return { patterns: [...new Set([...(acting.length ? acting : [line]), ...found])] }
+  return { patterns: [...new Set([...(acting.length ? acting : [line]), ...found])], spellings }
+}
+
+/** With single spaces, and without quotes, leading assignments or the program's folder. */
+function usualSpelling(command: string): string {
+  const words = command.replace(/\\\n|['"\\]/g, "").split(/\s+/)
+  const [program = "", ...rest] = words.slice(
+    Math.max(
+      words.findIndex((word) => !/^\w+=/.test(word)),
+      0,
+    ),
+  )
+  return [program.slice(program.lastIndexOf("/") + 1), ...rest].join(" ")
+}
+
+/** The most words that any one line of it has outside quotes. */
+export function longestCommand(line: string): number {
+  const commands = line.replace(/'[^']*'|"[^"]*"|\\\n/g, "").split(/[\n;&|]/)
+  return commands.reduce((most, command) => Math.max(most, command.split(/\s+/).length), 0)
 }

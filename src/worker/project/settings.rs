@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use git2::{Config, ConfigLevel};
+use git2::{Config, ConfigEntry, ConfigLevel};
 
 use super::{Repository, grants::existing, repository::regular, variables::has_credentials};
 use crate::worker::plan::Seed;
@@ -93,13 +93,22 @@ fn git_settings(repository: Option<&Repository>) -> Result<(String, Option<PathB
         for key in GIT_KEYS.split_whitespace() {
             let Some((section, name)) = key.split_once('.') else { continue };
             users.multivar(key, None)?.for_each(|entry| {
-                let value =
-                    if entry.has_value() { String::from_utf8_lossy(entry.value_bytes()) } else { "true".into() };
-                text += &format!("[{section}]\n\t{name} = {}\n", quote_for_git(&value));
+                text += &format!("[{section}]\n\t{name} = {}\n", quoted_value(entry));
             })?;
         }
+        // Without them git would silently commit what Git LFS or git-crypt should have replaced. They run confined.
+        users.entries(Some(r"^filter\..+\.(clean|smudge|process|required)$"))?.for_each(|entry| {
+            let name = String::from_utf8_lossy(&entry.name_bytes()["filter.".len()..]);
+            if let Some((filter, key)) = name.rsplit_once('.') {
+                text += &format!("[filter {}]\n\t{key} = {}\n", quote_for_git(filter), quoted_value(entry));
+            }
+        })?;
     }
     Ok((text, excludes))
+}
+
+fn quoted_value(entry: &ConfigEntry) -> String {
+    quote_for_git(&if entry.has_value() { String::from_utf8_lossy(entry.value_bytes()) } else { "true".into() })
 }
 
 /// The headings of an INI file, and its lines that set one of `keys` (or a scope's, as in `@scope:registry`).
