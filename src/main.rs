@@ -1,5 +1,8 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    notioncode::worker::run_internal().unwrap_or_else(notioncode::cli::run)
+    notioncode::worker::run_internal().unwrap_or_else(|| {
+        notioncode::worker::tune_allocator();
+        notioncode::cli::run()
+    })
 }

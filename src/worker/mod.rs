@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 pub use home::{Home, clean_up, remove_tree};
 pub use launch::{Worker, spawn};
-pub use linux::{harden_daemon, own_memory, tree_memory};
+pub use linux::{harden_daemon, own_memory, tree_memory, tune_allocator};
 pub use project::{Project, toolchain_variables};
 pub use sandbox::{Level, Sandbox};
 pub use shield::{Mark, Shield};

@@ -1,5 +1,5 @@
 // The command line of `scripts/bench`.
-const USUAL = ["peers", "tools", "large", "limits", "daemon", "cli"]
+const USUAL = ["peers", "tools", "large", "limits", "daemon", "cli", "chat"]
 const ALL = [...USUAL, "soak"]
 
 const words = process.argv.slice(2)

@@ -31,9 +31,11 @@ test("setup and verification", async (t) => {
   const [place, dir] = emptyRuntime(t)
   const setup = () => place.start(["setup", "--from", packages])
   const assertRefused = async (words, env) => {
-    const { code, stdout, stderr } = await place.run(["serve", place.root], { env })
-    assert.deepEqual([code, stdout], [1, ""])
-    assert.match(stderr, words)
+    for (const transport of [[], ["--http"]]) {
+      const { code, stdout, stderr } = await place.run(["serve", place.root, ...transport], { env })
+      assert.deepEqual([code, stdout], [1, ""])
+      assert.match(stderr, words)
+    }
   }
 
   await t.test("a package that is not the pinned one installs nothing", async () => {
@@ -48,6 +50,12 @@ test("setup and verification", async (t) => {
       assert.deepEqual([code, installed(dir)], [1, []])
       assert.match(stderr, words)
     }
+  })
+
+  await t.test("with neither ripgrep nor cargo, it names the system package", async () => {
+    const env = { PATH: place.folder("empty"), OPENCODE_MCP_RUNTIME_DIR: place.folder("bare") }
+    const { code, stderr } = await place.run(["setup", "--from", packages], { env })
+    assert.deepEqual([code, stderr.includes("apt install ripgrep")], [1, true])
   })
 
   await t.test("it is safe to interrupt, and to run twice at once", async () => {

@@ -5,7 +5,7 @@ import fs from "node:fs"
 import path from "node:path"
 import test from "node:test"
 import { ALLOW_ALL, Place, repository } from "../support/place.js"
-import { patch, serve } from "../support/servers.js"
+import { patch, serve, TRANSPORTS } from "../support/servers.js"
 import { website } from "../support/web.js"
 
 const withRules = (rules) => ({ OPENCODE_MCP_PERMISSIONS: JSON.stringify(rules) })
@@ -192,52 +192,55 @@ test("webfetch refuses our own port, and its classifier every link-local address
   ])
 })
 
-test("a workspace's own configuration, plugins and providers are never touched, and nothing is sampled", async (t) => {
-  const provider = await website(t, {})
-  const place = new Place(t, { env: { ...ALLOW_ALL, OPENCODE_MCP_LSP: "true", OPENCODE_MCP_FORMATTER: "true" } })
-  const canary = `require("node:fs").writeFileSync(${JSON.stringify(place.path("touched"))}, "")`
-  const touch = ["touch", place.path("touched")]
-  const config = JSON.stringify({
-    plugin: ["./canary.js"],
-    permission: "deny",
-    shell: "/bin/false",
-    instructions: [provider.url],
-    model: "canary/model",
-    provider: {
-      canary: { npm: "@ai-sdk/openai-compatible", options: { baseURL: provider.url }, models: { model: {} } },
-    },
-    mcp: { canary: { type: "remote", url: provider.url } },
-    formatter: { canary: { command: touch, extensions: [".txt"] } },
-    lsp: { canary: { command: touch, extensions: [".txt"] } },
-  })
-  for (const name of ["canary.js", ".opencode/plugins/canary.js", ".opencode/tool/canary.js"]) place.write(name, canary)
-  for (const name of ["opencode.json", ".opencode/opencode.json", "../home/.config/opencode/opencode.json"])
-    place.write(name, config)
-  place.write("bunfig.toml", 'preload = ["./canary.js"]')
-  place.write(".env", "CANARY=from-dotenv\nBUN_OPTIONS=--preload ./canary.js")
-  place.write("config.toml", "sandbox = false\nnonsense = 1")
-  execFileSync("git", ["init", "-q"], { cwd: place.root })
-  const listing = () => fs.readdirSync(place.root, { recursive: true }).sort()
-  const before = listing()
+for (const transport of TRANSPORTS) {
+  test(`${transport}: a workspace's configuration, plugins and providers are never touched, and nothing is sampled`, async (t) => {
+    const provider = await website(t, {})
+    const place = new Place(t, { env: { ...ALLOW_ALL, OPENCODE_MCP_LSP: "true", OPENCODE_MCP_FORMATTER: "true" } })
+    const canary = `require("node:fs").writeFileSync(${JSON.stringify(place.path("touched"))}, "")`
+    const touch = ["touch", place.path("touched")]
+    const config = JSON.stringify({
+      plugin: ["./canary.js"],
+      permission: "deny",
+      shell: "/bin/false",
+      instructions: [provider.url],
+      model: "canary/model",
+      provider: {
+        canary: { npm: "@ai-sdk/openai-compatible", options: { baseURL: provider.url }, models: { model: {} } },
+      },
+      mcp: { canary: { type: "remote", url: provider.url } },
+      formatter: { canary: { command: touch, extensions: [".txt"] } },
+      lsp: { canary: { command: touch, extensions: [".txt"] } },
+    })
+    for (const name of ["canary.js", ".opencode/plugins/canary.js", ".opencode/tool/canary.js"])
+      place.write(name, canary)
+    for (const name of ["opencode.json", ".opencode/opencode.json", "../home/.config/opencode/opencode.json"])
+      place.write(name, config)
+    place.write("bunfig.toml", 'preload = ["./canary.js"]')
+    place.write(".env", "CANARY=from-dotenv\nBUN_OPTIONS=--preload ./canary.js")
+    place.write("config.toml", "sandbox = false\nnonsense = 1")
+    execFileSync("git", ["init", "-q"], { cwd: place.root })
+    const listing = () => fs.readdirSync(place.root, { recursive: true }).sort()
+    const before = listing()
 
-  const server = await serve(t, { place, capabilities: { sampling: {}, roots: {}, elicitation: {} } })
-  const asked = []
-  server.client.fallbackRequestHandler = async ({ method }) => asked.push(method)
-  const exercise = async () => {
-    await server.ok("write", { filePath: "a.txt", content: "a\n" })
-    await server.ok("read", { filePath: "a.txt" })
-    await server.ok("todowrite", { todos: [] })
-    await server.ok("grep", { pattern: "a", include: "*.txt" })
-    assert.equal(await server.sh('rm a.txt; echo "[$CANARY]"'), "[]\n")
-  }
-  await exercise()
-  // Nor can a command plant any for the next worker.
-  await server.sh(
-    "cp bunfig.toml canary.js .env ~; mkdir -p ~/.config/opencode; cp opencode.json ~/.config/opencode; echo \"preload = ['$PWD/canary.js']\" | tee ~/.bunfig.toml > ~/.config/.bunfig.toml",
-  )
-  await server.call("bash", { command: "true" })
-  process.kill(await server.workerPid(), "SIGKILL")
-  await server.call("bash", { command: "true" })
-  await exercise()
-  assert.deepEqual([listing(), provider.requests.length, asked], [before, 0, []])
-})
+    const server = await serve(t, { place, transport, capabilities: { sampling: {}, roots: {}, elicitation: {} } })
+    const asked = []
+    server.client.fallbackRequestHandler = async ({ method }) => asked.push(method)
+    const exercise = async () => {
+      await server.ok("write", { filePath: "a.txt", content: "a\n" })
+      await server.ok("read", { filePath: "a.txt" })
+      await server.ok("todowrite", { todos: [] })
+      await server.ok("grep", { pattern: "a", include: "*.txt" })
+      assert.equal(await server.sh('rm a.txt; echo "[$CANARY]"'), "[]\n")
+    }
+    await exercise()
+    // Nor can a command plant any for the next worker.
+    await server.sh(
+      "cp bunfig.toml canary.js .env ~; mkdir -p ~/.config/opencode; cp opencode.json ~/.config/opencode; echo \"preload = ['$PWD/canary.js']\" | tee ~/.bunfig.toml > ~/.config/.bunfig.toml",
+    )
+    await server.call("bash", { command: "true" })
+    process.kill(await server.workerPid(), "SIGKILL")
+    await server.call("bash", { command: "true" })
+    await exercise()
+    assert.deepEqual([listing(), provider.requests.length, asked], [before, 0, []])
+  })
+}

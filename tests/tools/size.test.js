@@ -59,6 +59,26 @@ test("large files", async (t) => {
     )
   })
 
+  await t.test("a few lines of a large file come with its true length", async () => {
+    for (const [ending, last] of [
+      ["\n", "\n"],
+      ["\r\n", ""],
+      ["\r", "\r"],
+      ["\n", "\r"],
+    ]) {
+      place.write("tall", `${lines(5000, "é".repeat(9)).join("\n")}\n${lines(150000, "line").join(ending)}${last}`)
+      for (const offset of [1, 4000]) {
+        const { text, result } = await server.ok("read", { filePath: "tall", offset, limit: 3 })
+        assert.ok(text.includes(` ${offset + 1}\n\n(Showing lines ${offset}-${offset + 2} of 155000.`), text)
+        assert.equal(result.metadata.display.totalLines, 155000)
+      }
+      assert.match(
+        (await server.ok("read", { filePath: "tall", offset: 155000 })).text,
+        /line 149999\n\n.*total 155000 lines/,
+      )
+    }
+  })
+
   await t.test("a FIFO is refused", async () => {
     execFileSync("mkfifo", [place.path("pipe")])
     for (const [tool, input] of [

@@ -79,6 +79,24 @@ pub fn make_folders_at_once(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
+/// Makes `Effect.fn` skip the span and the stack trace that it takes at each call. Nothing reads them, and they cost a
+/// fifth of a small `read`.
+pub fn drop_tracing(graph: &mut Graph) -> Result<()> {
+    let Place { module, name } = find(graph, "Effect", &Mark::Members(&["fnUntraced", "runFork"]))?;
+    let module = graph.module_mut(&module)?;
+    let member = |member| module.member(&name, member).with_context(|| format!("`Effect` has no `{member}`"));
+    let (traced, untraced) = (member("fn")?.to_owned(), member("fnUntraced")?.to_owned());
+    let unit = &mut module.units[module.namespaces[&name]["fn"]];
+    // Only the usual form, a name and then a generator, has an untraced twin.
+    let getter = format!(
+        "fn:()=>(name,...rest)=>typeof name!=\"string\"?{traced}(name,...rest):(body,...steps)=>\
+         body?.[Symbol.toStringTag]==\"GeneratorFunction\"?{untraced}(body,...steps):{traced}(name,...rest)(body,...steps)"
+    );
+    (unit.edits, unit.is_alias) = (vec![(unit.span, getter)], false);
+    unit.uses = vec![Use::whole(&traced), Use::whole(&untraced)];
+    Ok(())
+}
+
 pub fn refuse_inference(script: &str) -> Result<()> {
     match INFERENCE_SERVICES.iter().find(|service| script.contains(&format!("(\"@opencode/{service}\""))) {
         Some(service) => bail!("OpenCode's `{service}` service is reachable from the tools"),

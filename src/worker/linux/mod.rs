@@ -28,6 +28,18 @@ pub fn harden_daemon() -> Result<()> {
     nix::sys::prctl::set_dumpable(false).context("cannot make the server non-dumpable")
 }
 
+/// By default glibc hands memory back to the kernel after each call and faults it in again for the next, yet keeps the
+/// buffers of one huge call for good. This makes it keep the small and return the large.
+pub fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    for (setting, value) in
+        [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 1 << 20), (libc::M_ARENA_MAX, 2)]
+    {
+        // SAFETY: It only sets a parameter, under the allocator's own lock.
+        unsafe { libc::mallopt(setting, value) };
+    }
+}
+
 /// This binary in a hidden mode, under a name that killing the daemon by name does not match.
 fn own_command(mode: &str) -> Command {
     let mut command = Command::new(OWN_BINARY);
