@@ -191,7 +191,12 @@ impl Job {
     }
 
     pub(super) fn reference(&self) -> JobRef {
-        let Scope { thread_id, turn_id, .. } = &self.scope;
-        JobRef { job_id: self.id.to_string(), thread_id: thread_id.to_string(), turn_id: turn_id.to_string() }
+        let Scope { env_id, thread_id, turn_id } = &self.scope;
+        JobRef {
+            job_id: self.id.to_string(),
+            env_id: env_id.to_string(),
+            thread_id: thread_id.to_string(),
+            turn_id: turn_id.to_string(),
+        }
     }
 }

@@ -9,10 +9,10 @@ use tracing::Instrument;
 use super::claim::Claim;
 use super::driver::Driver;
 use super::link::Link;
-use super::{Id, Mode, Thread, blocking, lock};
+use super::{Id, Thread, blocking, lock};
 use crate::worker::Mark;
 
-/// In standalone mode, a command after this much quiet starts a new piece of work.
+/// A command after this much quiet starts a new piece of work: one turn may last a whole session.
 const QUIET: Duration = Duration::from_secs(60);
 /// How long a background process's change to a protected file can stand.
 const PATROL: Duration = Duration::from_secs(1);
@@ -41,9 +41,7 @@ impl Driver {
         let thread = self.thread.clone();
         let mut last = self.unless_stopped(thread.precautions.last_command.clone().lock_owned()).await?;
         let turn = self.job.scope.turn_id.clone();
-        let due = last.as_ref().is_none_or(|(last_turn, time)| {
-            *last_turn != turn || (thread.host.mode == Mode::Standalone && time.elapsed() >= QUIET)
-        });
+        let due = last.as_ref().is_none_or(|(last_turn, time)| *last_turn != turn || time.elapsed() >= QUIET);
         if due {
             let (claim, job) = (self.claim.clone(), self.job.reference());
             let checkpoint = blocking(move || {

@@ -11,13 +11,14 @@ use serde::Serialize;
 use super::diff::diff_steps;
 use super::log::{ChangedFile, changed_files};
 use super::objects::Objects;
+use super::place::resolve;
 use super::project::path_number;
 use super::step::{Step, Version, paths_of};
 use super::transaction::{recover_abandoned, verify};
 use super::{CommitError, Entry, FileDiff, JobRef, Lock, Workspace};
 use crate::store::{Instance, Store};
 
-/// The thread and approver of an undo or a restore in the record.
+/// The environment, thread and approver of an undo or a restore in the record.
 const OPERATOR: &str = "operator";
 
 /// Opening one registers an instance, and settles what dead ones left half done.
@@ -58,6 +59,16 @@ pub(super) struct Reversal<'a> {
 impl History {
     /// The project with exactly this root.
     pub fn open(store: &Store, root: &Path) -> Result<Self> {
+        if !root.try_exists()? {
+            let root = resolve(&std::path::absolute(root)?);
+            if has_history(store, &root)? {
+                bail!(
+                    "{} is gone, but its history is kept; make the folder again with `mkdir`, then repeat this",
+                    root.display()
+                );
+            }
+            bail!("there is no folder {}; check `--root`", root.display());
+        }
         let instance = Instance::register(store)?;
         recover_abandoned(store)?;
         Ok(Self { workspace: Workspace::open(store, instance.id(), root)?, _instance: instance })
@@ -66,10 +77,8 @@ impl History {
     /// The nearest project with a history at or above `directory`, or else `directory` itself.
     pub fn find(store: &Store, directory: &Path) -> Result<Self> {
         let directory = fs_err::canonicalize(directory)?;
-        let known = "SELECT 1 FROM jobs WHERE project = ?1 UNION ALL SELECT 1 FROM changes WHERE project = ?1
-                     UNION ALL SELECT 1 FROM checkpoints WHERE project = ?1";
         for root in directory.ancestors() {
-            if store.with(|database| database.prepare_cached(known)?.exists([path_number(root)]))? {
+            if has_history(store, root)? {
                 return Self::open(store, root);
             }
         }
@@ -82,8 +91,8 @@ impl History {
 
     /// Finds a job of this project by its id, or by a start of it that no other shares.
     pub(super) fn job(&self, typed: &str) -> Result<JobRef> {
-        let query = "SELECT job, thread, turn FROM (SELECT job, thread, turn, project FROM jobs
-                     UNION ALL SELECT job, thread, turn, project FROM changes)
+        let query = "SELECT job, env, thread, turn FROM (SELECT job, env, thread, turn, project FROM jobs
+                     UNION ALL SELECT job, env, thread, turn, project FROM changes)
                      WHERE project = ? AND instr(job, ?) = 1 GROUP BY job ORDER BY length(job) LIMIT 2";
         let typed = typed.trim();
         let found: Vec<JobRef> = self.workspace.store.with(|database| {
@@ -114,7 +123,8 @@ impl History {
             })?;
         } else if !steps.is_empty() || !undoes.is_empty() {
             let id = format!("{tool}-{}", hex::encode(&uuid::Uuid::new_v4().as_bytes()[..5]));
-            let job = JobRef { job_id: id.clone(), thread_id: OPERATOR.to_owned(), turn_id: id.clone() };
+            let job =
+                JobRef { job_id: id.clone(), env_id: OPERATOR.into(), thread_id: OPERATOR.into(), turn_id: id.clone() };
             let (time, _lock) = (Timestamp::now(), Lock::wait(&self.workspace.store, &paths_of(&steps))?);
             self.workspace.transact(&job, &undoes, steps, &source).map_err(explain)?;
             let (tool, summary) = (tool.to_owned(), reverted.summary.clone());
@@ -130,9 +140,16 @@ impl History {
     }
 }
 
+fn has_history(store: &Store, root: &Path) -> Result<bool> {
+    let known = "SELECT 1 FROM jobs WHERE project = ?1 UNION ALL SELECT 1 FROM changes WHERE project = ?1
+                 UNION ALL SELECT 1 FROM checkpoints WHERE project = ?1";
+    store.with(|database| database.prepare_cached(known)?.exists([path_number(root)]))
+}
+
 pub(super) fn changed_since(path: &Path) -> anyhow::Error {
     anyhow::anyhow!(
-        "{} has changed since, so nothing was touched; undo the later change first, or use `notioncode restore`",
+        "{} has changed since, so nothing was touched; undo the later change first, bring the file back with \
+         `notioncode restore PATH`, or take back another job with `notioncode undo JOB_ID`",
         path.display()
     )
 }

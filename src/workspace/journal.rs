@@ -27,10 +27,19 @@ pub(super) fn begin(at: &Workspace, job: &JobRef, undoes: &[i64], steps: Vec<Ste
     let (time, undoes) = (now(), serde_json::to_string(undoes)?);
     at.store.with(|database| {
         let transaction = database.transaction()?;
-        let change = "INSERT INTO changes (project, instance, job, thread, turn, time, state, undoes, size)
-                      VALUES (?, ?, ?, ?, ?, ?, 'pending', ?, ?)";
-        let values =
-            params![at.project, at.instance, job.job_id, job.thread_id, job.turn_id, time, undoes, size as i64];
+        let change = "INSERT INTO changes (project, instance, job, env, thread, turn, time, state, undoes, size)
+                      VALUES (?, ?, ?, ?, ?, ?, ?, 'pending', ?, ?)";
+        let values = params![
+            at.project,
+            at.instance,
+            job.job_id,
+            job.env_id,
+            job.thread_id,
+            job.turn_id,
+            time,
+            undoes,
+            size as i64
+        ];
         let id = transaction.prepare_cached(change)?.insert(values)?;
         for (position, step) in (0i64..).zip(&steps) {
             let (base, path) = (path_bytes(&step.place.base), path_bytes(&step.place.path));
@@ -89,6 +98,19 @@ pub(super) fn latest_step(store: &Store, job_id: &str, path: &Path) -> Result<Op
                  AND NOT EXISTS (SELECT 1 FROM steps AS later WHERE later.change > changes.id AND later.path = ?2)";
     let read = |row: &Row| Ok(((row.get("change")?, row.get("position")?), read_step(row)?));
     store.with(|database| database.prepare_cached(query)?.query_row((job_id, path_bytes(path)), read).optional())
+}
+
+/// What file tools did at or beneath `path` after the time `since`, oldest first, but for what has been undone.
+pub(super) fn tool_steps(at: &Workspace, path: &Path, since: i64) -> Result<Vec<Step>> {
+    // An undo or a restore is its own turn.
+    let query = "SELECT steps.* FROM changes JOIN steps ON change = id
+                 WHERE project = ?1 AND time > ?2 AND state = 'done' AND turn != job
+                 AND substr(path, 1, length(?3)) = ?3 ORDER BY id, position";
+    let mut steps: Vec<Step> = at.store.with(|database| {
+        database.prepare_cached(query)?.query_map((at.project, since, path_bytes(path)), read_step)?.collect()
+    })?;
+    steps.retain(|step| step.place.path.starts_with(path) && !step.is_folder());
+    Ok(steps)
 }
 
 pub(super) fn amend(store: &Store, (change, position): StepKey, after: Version, size: usize) -> Result<()> {

@@ -20,6 +20,7 @@ mod prune;
 mod record;
 mod restore;
 mod step;
+mod target;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -36,6 +37,6 @@ pub use place::MAX_FILE_BYTES;
 pub use project::{JobRef, STANDALONE_TURN, Workspace};
 pub use prune::prune;
 pub use record::Entry;
-pub use restore::Checkpoint;
+pub use restore::{Checkpoint, Restored};
 pub use transaction::recover;
 pub use undo::UndoScope;

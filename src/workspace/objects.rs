@@ -31,9 +31,13 @@ pub(super) struct Objects(Odb<'static>);
 
 impl Objects {
     pub fn open(folder: &Path) -> Result<Self> {
-        let database = Odb::new_ext(ObjectFormat::Sha256)?;
-        database.add_disk_alternate(folder.to_str().context("the state directory's path must be UTF-8")?)?;
-        Ok(Self(database))
+        Self(Odb::new_ext(ObjectFormat::Sha256)?).and(folder)
+    }
+
+    /// Reads this store too.
+    pub fn and(self, folder: &Path) -> Result<Self> {
+        self.0.add_disk_alternate(folder.to_str().context("the state directory's path must be UTF-8")?)?;
+        Ok(self)
     }
 
     pub fn contains(&self, id: &ObjectId) -> bool {

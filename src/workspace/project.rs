@@ -32,13 +32,19 @@ pub struct Workspace {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct JobRef {
     pub job_id: String,
+    pub env_id: String,
     pub thread_id: String,
     pub turn_id: String,
 }
 
 impl JobRef {
     pub(super) fn from_row(row: &Row) -> rusqlite::Result<Self> {
-        Ok(Self { job_id: row.get("job")?, thread_id: row.get("thread")?, turn_id: row.get("turn")? })
+        Ok(Self {
+            job_id: row.get("job")?,
+            env_id: row.get("env")?,
+            thread_id: row.get("thread")?,
+            turn_id: row.get("turn")?,
+        })
     }
 }
 

@@ -42,8 +42,8 @@ impl Workspace {
     }
 
     pub(super) fn write_entries(&self, entries: &[Entry]) -> Result<()> {
-        let upsert = "INSERT OR REPLACE INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6,
-                      max(?7, coalesce((SELECT max(updated) + 1 FROM jobs WHERE project = ?2), 0)), ?8, ?9, ?10, ?11)";
+        let upsert = "INSERT OR REPLACE INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
+                      max(?8, coalesce((SELECT max(updated) + 1 FROM jobs WHERE project = ?2), 0)), ?9, ?10, ?11, ?12)";
         self.store.with(|database| {
             let transaction = database.transaction()?;
             for Entry { job, time, tool, summary, approver, outcome } in entries {
@@ -51,6 +51,7 @@ impl Workspace {
                     job.job_id,
                     self.project,
                     self.instance,
+                    job.env_id,
                     job.thread_id,
                     job.turn_id,
                     time.as_microsecond(),
@@ -74,7 +75,7 @@ fn clip(text: &str) -> &str {
 pub(super) fn close_jobs_of(store: &Store, instance: &str) -> Result<()> {
     let interrupt = format!("UPDATE jobs SET outcome = 'interrupted' WHERE instance = ? AND {IS_OPEN}");
     let add = "INSERT OR IGNORE INTO jobs
-               SELECT job, project, instance, thread, turn, time, time, 'unknown', '', NULL, 'interrupted'
+               SELECT job, project, instance, env, thread, turn, time, time, 'unknown', '', NULL, 'interrupted'
                FROM changes WHERE instance = ?";
     store.with(|database| {
         database.execute(&interrupt, [instance])?;

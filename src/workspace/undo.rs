@@ -35,7 +35,9 @@ impl History {
         let changes = match scope {
             UndoScope::Job => self.changes("job = ?", [&job.job_id])?,
             UndoScope::Turn if job.turn_id == STANDALONE_TURN => self.changes_of_burst(&job)?,
-            UndoScope::Turn => self.changes("thread = ? AND turn = ?", [&job.thread_id, &job.turn_id])?,
+            UndoScope::Turn => {
+                self.changes("env = ? AND thread = ? AND turn = ?", [&job.env_id, &job.thread_id, &job.turn_id])?
+            }
         };
         ensure!(
             !changes.is_empty(),
@@ -72,10 +74,11 @@ impl History {
 
     /// The changes of the jobs that one server ran around `job`, with no quiet time between them.
     fn changes_of_burst(&self, job: &JobRef) -> Result<Vec<Made>> {
-        let query = "WITH spans AS (SELECT job, instance, thread, time, updated FROM jobs WHERE project = ?1
-                                    UNION ALL SELECT job, instance, thread, time, time FROM changes WHERE project = ?1)
+        let query = "WITH spans AS (SELECT job, instance, env, thread, time, updated FROM jobs WHERE project = ?1
+                                    UNION ALL SELECT job, instance, env, thread, time, time FROM changes
+                                    WHERE project = ?1)
                      SELECT job, min(time), max(updated) FROM spans
-                     WHERE (instance, thread) = (SELECT instance, thread FROM spans WHERE job = ?2)
+                     WHERE (instance, env, thread) = (SELECT instance, env, thread FROM spans WHERE job = ?2)
                      GROUP BY job ORDER BY 2";
         let spans: Vec<(String, i64, i64)> = self.workspace.store.with(|database| {
             database.prepare(query)?.query_map((self.workspace.project, &job.job_id), |row| row.try_into())?.collect()

@@ -52,6 +52,18 @@ test("processes", async (t) => {
     await turn.fails("opencode_process_io", { process_id, input: "1\n" }, /has ended/)
   })
 
+  await t.test("a line too long for a terminal is refused, not cut", async () => {
+    const process_id = await start(turn, "cat > typed", { tty: true })
+    const refused = (input) => turn.fails("opencode_process_io", { process_id, input }, /4095 bytes.*without tty/)
+    await refused(`short\n${"é".repeat(2048)}\n`)
+    await type(turn, process_id, "y".repeat(4000))
+    await refused(`${"y".repeat(96)}\n`)
+    await type(turn, process_id, `${"y".repeat(95)}\nend\n`)
+    await eventually("the lines", () => place.read("typed").endsWith("end\n"))
+    assert.equal(place.read("typed"), `${"y".repeat(4095)}\nend\n`)
+    await stop(turn, process_id)
+  })
+
   await t.test("a start and its input are judged as commands", async () => {
     const rules = { bash: { "*": "ask", "echo *": "allow", "rm *": "deny" } }
     const asking = await daemon.begin(await daemon.claim({ permissions: rules }))

@@ -23,13 +23,15 @@ async function killAt(place, moment, start, states) {
   return !states.some((state) => isDeepStrictEqual(tree(place.root), state))
 }
 
-for (const action of ["commit", "undo"]) {
+for (const action of ["commit", "undo", "restore"]) {
   test(`a kill in mid-${action} leaves all of it or none after the next start`, async (t) => {
     const place = new Place(t, { env: ALLOW_ALL, files: Object.fromEntries(NAMES.map((name) => [name, "old\n"])) })
     const open = () => serve(t, { place, transport: "http" })
     const before = tree(place.root)
     const after = JSON.parse(JSON.stringify(before).replaceAll("old", "new"))
     let server = await open()
+    await server.sh("true")
+    const back = action === "restore" ? ["restore", ".", "--checkpoint", "1"] : ["undo"]
 
     // A kill can come too late, so each moment is tried until one lands inside the change.
     for (const moment of MOMENTS) {
@@ -46,13 +48,13 @@ for (const action of ["commit", "undo"]) {
           server = await open()
         } else {
           if (!isMade) await server.ok("apply_patch", CHANGE)
-          torn = await killAt(place, moment, () => place.start(["undo"]), [before, after])
+          torn = await killAt(place, moment, () => place.start(back), [before, after])
           await must(place, "log")
         }
         assert.deepEqual(tree(place.root), place.read(NAMES[0]) === "new\n" ? after : before)
       }
     }
-    if (place.read(NAMES[0]) === "new\n") await must(place, "undo")
+    if (place.read(NAMES[0]) === "new\n") await must(place, ...back)
     assert.deepEqual(tree(place.root), before)
   })
 }

@@ -53,6 +53,21 @@ test("log", async (t) => {
     await shows("completed")
   })
 
+  await t.test("a diff hides the tokens that a tool wrote into a file", async () => {
+    const env = { NOTION_TOKEN_V2: "a-notion-credential-that-must-not-show" }
+    const content = `${place.token()} ${place.token("control-token")} ${env.NOTION_TOKEN_V2}\n`
+    const { job_id } = await server.reply(await server.asks("write", { filePath: "leak", content }, "edit"))
+    const hides = async (...args) => {
+      for (const form of [[], ["--json"]]) {
+        assert.match((await place.run([...args, ...form], { env })).stdout, /\[secret] \[secret] \[secret]/)
+      }
+    }
+    await hides("log", job_id)
+    await hides("undo", "--dry-run")
+    place.write("leak", "")
+    await hides("restore", "leak", "--dry-run")
+  })
+
   await t.test("it holds no token, and outlives the server", async () => {
     const tokens = [place.token(), place.token("control-token")]
     await server.asks("bash", { command: `echo ${tokens.join(" ")}` }, "bash")

@@ -2,7 +2,8 @@
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import { describe, test } from "node:test"
-import { startDaemon } from "../daemon/support.js"
+import { setTimeout as sleep } from "node:timers/promises"
+import { attachedTurn, startDaemon } from "../daemon/support.js"
 import { ALLOW_ALL, random } from "../support/place.js"
 import { patch, serve } from "../support/servers.js"
 import { must, rows, tree } from "./support.js"
@@ -14,7 +15,38 @@ async function open(t, files) {
   return { place: daemon.place, begin: (thread_id) => daemon.begin(owner, thread_id), git, daemon }
 }
 
-describe("undo and restore", { concurrency: 2 }, () => {
+describe("undo and restore", { concurrency: 3 }, () => {
+  test("a quiet minute brings a checkpoint in every mode, and ends a standalone turn", async (t) => {
+    const { place } = await startDaemon(t, { env: ALLOW_ALL })
+    const attached = Object.assign(await attachedTurn(place, place.start(["attach"])), { place })
+    const standalone = await serve(t, { env: ALLOW_ALL })
+    for (const caller of [attached, standalone]) {
+      await caller.sh("ls")
+      await caller.ok("write", { filePath: "earlier", content: "" })
+      caller.place.write("src/a", "by hand")
+    }
+    await sleep(61_000)
+    for (const caller of [attached, standalone]) {
+      for (const filePath of ["one", "two"]) await caller.ok("write", { filePath, content: "" })
+      await caller.sh("rm -r src")
+      await must(caller.place, "undo", "--turn")
+      await must(caller.place, "restore", "src")
+      assert.equal(caller.place.read("src/a"), "by hand")
+    }
+    assert.deepEqual(fs.readdirSync(standalone.place.root), ["earlier", "src"])
+    assert.deepEqual(fs.readdirSync(place.root), ["src"])
+  })
+
+  test("environments on one root that use the same ids are undone apart", async (t) => {
+    const { place, daemon } = await open(t)
+    for (const env_id of ["first", "second"]) {
+      const turn = await daemon.begin(await daemon.claim({ env_id }), "main", "1")
+      await turn.ok("write", { filePath: env_id, content: "" })
+    }
+    await must(place, "undo", "--turn")
+    assert.deepEqual(fs.readdirSync(place.root), ["first"])
+  })
+
   test("any sequence of file-tool calls, undone in reverse, restores the tree byte for byte", async (t) => {
     const files = { a: "one\r\nline\r\n", "d/b": "\ufeffline\ntwo", "d/e/c": Buffer.from("line\n\xff\xfe\n", "latin1") }
     const server = await serve(t, { env: ALLOW_ALL, files })

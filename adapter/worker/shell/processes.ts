@@ -15,6 +15,10 @@ const UNREAD_BYTES = 48 * 1024
 const SETTLE_MS = { terminal: 30, pipe: 2, none: 2 }
 const WRITE_TIMEOUT_MS = 5000
 const COMMAND_CHARACTERS = 200
+/** The kernel drops the rest of a longer line that is typed into a terminal. */
+const TERMINAL_LINE_BYTES = 4095
+/** Line feed, carriage return, Ctrl-C, Ctrl-D and Ctrl-U each send or discard the line. */
+const LINE_ENDS = new Set([10, 13, 3, 4, 21])
 
 type InputKind = keyof typeof SETTLE_MS
 
@@ -46,7 +50,7 @@ export class Processes {
   readonly io: Handler = async ({ process_id, input, wait_seconds }, job) => {
     const process = this.find(process_id)
     if (typeof input === "string" && input) {
-      process.requireInput()
+      process.requireInput(input)
       const terms = { partial: !input.endsWith("\n"), metadata: { process_id, process: process.title } }
       await this.judge({ command: input }, job, terms, () => process.write(input))
     }
@@ -131,6 +135,8 @@ class Process {
   private readonly unread = new ByteQueue()
   private decoder = new TextDecoder()
   private lost = 0
+  /** The bytes typed into its terminal since the last line ended. */
+  private typed = 0
   private readonly waiters = new Set<() => void>()
 
   constructor(
@@ -141,13 +147,26 @@ class Process {
     this.ended = this.collect()
   }
 
-  requireInput(): void {
+  /** Returns how long the unfinished line on its terminal would be after `text`. */
+  requireInput(text: string): number {
     if (!this.running) throw new Error("The process has ended. Call again without input to read its last output.")
     if (this.input === "none") throw new Error("A background child of bash takes no input. Use opencode_process_start.")
+    if (this.input !== "terminal") return 0
+    let typed = this.typed
+    for (const byte of Buffer.from(text)) {
+      typed = LINE_ENDS.has(byte) ? 0 : typed + 1
+      if (typed > TERMINAL_LINE_BYTES) {
+        throw new Error(
+          `A terminal takes at most ${TERMINAL_LINE_BYTES} bytes in one line, so nothing was sent. ` +
+            "Use shorter lines, write the text to a file, or start the process without tty.",
+        )
+      }
+    }
+    return typed
   }
 
   async write(text: string): Promise<void> {
-    this.requireInput()
+    this.typed = this.requireInput(text)
     const { promise, reject } = Promise.withResolvers<never>()
     const timer = setTimeout(() => reject(new Error("The process is not reading its input.")), WRITE_TIMEOUT_MS)
     await Promise.race([this.command.write(text), promise]).finally(() => clearTimeout(timer))

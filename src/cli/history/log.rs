@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 
-use super::{Project, show_diffs, show_files};
+use super::{Project, redact, show_diffs, show_files};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
 use crate::control::{Client, Request};
 use crate::workspace::{Cursor, LogEntry};
@@ -36,7 +36,8 @@ impl Log {
         catch_up().await?;
         let history = self.project.history()?;
         if let Some(job_id) = &self.job_id {
-            let diffs = history.diff(job_id.trim())?;
+            let mut diffs = history.diff(job_id.trim())?;
+            redact(&mut diffs)?;
             return if self.project.json {
                 Ok(say_json(&diffs)?)
             } else {

@@ -6,13 +6,16 @@ mod undo;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 pub use log::Log;
 pub use restore::Restore;
+use secrecy::ExposeSecret;
 pub use undo::Undo;
 
-use super::terminal::{diff, one_line, say, say_json};
+use super::terminal::{diff, one_line, say};
+use crate::config::read_text;
 use crate::execution::Host;
+use crate::notion::Account;
 use crate::store::Store;
 use crate::workspace::{ChangeKind, ChangedFile, FileDiff, History, Reverted, Run};
 
@@ -32,19 +35,37 @@ impl Project {
         Host::recover(&store)?;
         match &self.root {
             Some(root) => History::open(&store, root),
-            None => History::find(&store, &std::env::current_dir()?),
+            None => History::find(
+                &store,
+                &std::env::current_dir().context("the current directory is gone; name the project with `--root`")?,
+            ),
         }
     }
+}
 
-    fn report(&self, history: &History, verb: &str, reverted: &Reverted) -> Result<()> {
-        if self.json {
-            return Ok(say_json(reverted)?);
-        }
-        let Some(job_id) = &reverted.job_id else { return show_diffs(&reverted.diffs, "Nothing would change.") };
-        say(format!("{verb} {}:", one_line(&reverted.summary)))?;
-        show_files(history.root(), &reverted.files)?;
-        Ok(say(format!("To take this back: notioncode undo {job_id}"))?)
+fn report(history: &History, verb: &str, reverted: &Reverted) -> Result<()> {
+    let Some(job_id) = &reverted.job_id else { return show_diffs(&reverted.diffs, "Nothing would change.") };
+    say(format!("{verb} {}:", one_line(&reverted.summary)))?;
+    show_files(history.root(), &reverted.files)?;
+    Ok(say(format!("To take this back: notioncode undo {job_id}"))?)
+}
+
+/// Hides our tokens, which a tool may have written into a file.
+fn redact(diffs: &mut [FileDiff]) -> Result<()> {
+    if diffs.is_empty() {
+        return Ok(());
     }
+    let settings = super::settings()?;
+    let credential = Account::load(&settings.notion).map(|account| account.credential.secret().clone());
+    let mut secrets: Vec<_> = settings.token.iter().cloned().chain(credential).collect();
+    // Read as plain files, because `Bearer` would create those that are missing.
+    for name in ["mcp-token", "control-token"] {
+        secrets.extend(read_text(&settings.paths.state.join(name))?.map(|text| text.trim().into()));
+    }
+    for secret in secrets.iter().map(ExposeSecret::<str>::expose_secret).filter(|secret| !secret.is_empty()) {
+        diffs.iter_mut().for_each(|file| file.patch = file.patch.replace(secret, "[secret]"));
+    }
+    Ok(())
 }
 
 fn run(dry: bool) -> Run {

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Project, run};
+use super::{Project, redact, report, run};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
+use crate::workspace::History;
 
 /// List the checkpoints taken before commands, or bring paths back from one
 #[derive(clap::Args)]
@@ -13,7 +14,7 @@ use crate::cli::terminal::{local_time, one_line, say, say_json};
 pub struct Restore {
     /// The files and folders to bring back
     paths: Vec<PathBuf>,
-    /// The checkpoint to use [default: the newest that holds the paths]
+    /// Use exactly this checkpoint [default: the newest that holds the paths, and what file tools wrote since]
     #[arg(long, value_name = "ID", requires = "paths")]
     checkpoint: Option<i64>,
     /// Show the diff and change nothing
@@ -27,11 +28,7 @@ impl Restore {
     pub fn run(self) -> Result<()> {
         let history = self.project.history()?;
         if !self.paths.is_empty() {
-            return self.project.report(
-                &history,
-                "Restored",
-                &history.restore(self.checkpoint, &self.paths, run(self.dry_run))?,
-            );
+            return self.restore(&history);
         }
         let checkpoints = history.checkpoints()?;
         if self.project.json {
@@ -48,5 +45,21 @@ impl Restore {
             "To bring paths back: notioncode restore PATH"
         };
         Ok(say(next)?)
+    }
+
+    fn restore(&self, history: &History) -> Result<()> {
+        let mut restored = history.restore(self.checkpoint, &self.paths, run(self.dry_run))?;
+        redact(&mut restored.reverted.diffs)?;
+        if self.project.json {
+            return Ok(say_json(&restored)?);
+        }
+        if restored.reverted.job_id.is_none() {
+            say(format!("Compared with {}", one_line(&restored.reverted.summary)))?;
+        }
+        report(history, "Restored", &restored.reverted)?;
+        if let Some(id) = restored.differing_checkpoint {
+            say(format!("Checkpoint {id} differs. To restore from it, use --checkpoint {id}"))?;
+        }
+        Ok(())
     }
 }

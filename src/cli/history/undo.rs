@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::{Project, run};
+use super::{Project, redact, report, run};
+use crate::cli::terminal::say_json;
 use crate::workspace::UndoScope;
 
 /// Take back the last change by a file tool, one job, or a whole turn
@@ -25,7 +26,8 @@ impl Undo {
     pub fn run(self) -> Result<()> {
         let history = self.project.history()?;
         let scope = if self.turn { UndoScope::Turn } else { UndoScope::Job };
-        let reverted = history.undo(self.job_id.as_deref().map(str::trim), scope, run(self.dry_run))?;
-        self.project.report(&history, "Undid", &reverted)
+        let mut reverted = history.undo(self.job_id.as_deref().map(str::trim), scope, run(self.dry_run))?;
+        redact(&mut reverted.diffs)?;
+        if self.project.json { Ok(say_json(&reverted)?) } else { report(&history, "Undid", &reverted) }
     }
 }

@@ -37,8 +37,9 @@ impl Workspace {
         saver.pack.finish()?;
 
         let same = last.filter(|(_, last)| *last == listing).map(|(id, _)| id);
-        let values = params![same, self.project, job.job_id, job.thread_id, job.turn_id, time, listing, saver.files];
-        let insert = "INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let values =
+            params![same, self.project, job.job_id, job.env_id, job.thread_id, job.turn_id, time, listing, saver.files];
+        let insert = "INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
         self.store.with(|database| database.execute(insert, values)).map(drop)
     }
 }

@@ -10,7 +10,7 @@ impl Project {
     }
 
     fn restore(&self, checkpoint: Option<i64>, name: &str) -> anyhow::Result<Reverted> {
-        self.history().restore(checkpoint, &[self.path(name)], Run::Apply)
+        self.history().restore(checkpoint, &[self.path(name)], Run::Apply).map(|restored| restored.reverted)
     }
 }
 
@@ -30,7 +30,7 @@ fn a_removed_folder_is_restored_exactly_and_that_can_be_undone() {
     project.checkpoint();
     let damaged = project.tree();
 
-    let preview = project.history().restore(None, &[project.path("src/../src/")], Run::Dry).unwrap();
+    let preview = project.history().restore(None, &[project.path("src/../src/")], Run::Dry).unwrap().reverted;
     assert_eq!((preview.diffs.len(), project.tree()), (6, damaged.clone()));
     serde_json::to_string(&preview).unwrap();
     assert_fails(project.restore(Some(2), "src"), "src is not in checkpoint 2");

@@ -85,7 +85,12 @@ impl Project {
 
     fn job(&self, turn: &str) -> JobRef {
         self.jobs.set(self.jobs.get() + 1);
-        JobRef { job_id: format!("job-{:04}", self.jobs.get()), thread_id: "thread".into(), turn_id: turn.into() }
+        JobRef {
+            job_id: format!("job-{:04}", self.jobs.get()),
+            env_id: "env".into(),
+            thread_id: "thread".into(),
+            turn_id: turn.into(),
+        }
     }
 
     fn commit_prepared(&self, change: &Change, turn: &str) -> Result<JobRef, CommitError> {
