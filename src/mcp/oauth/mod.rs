@@ -4,11 +4,12 @@ mod authorize;
 mod token;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::map_response;
+use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -22,11 +23,15 @@ use crate::execution::{Host, blocking};
 
 const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
 const MAX_BODY_BYTES: usize = 16 << 10;
+/// Without it, a stranger who never finishes a body could hold a connection for good.
+const DEADLINE: Duration = Duration::from_secs(30);
 const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
 const AUTH_METHODS: [&str; 3] = ["client_secret_basic", "client_secret_post", "none"];
 
 pub fn router(host: Arc<Host>) -> Router {
-    let uncached = async |mut response: Response| {
+    let prompt_and_uncached = async |request: Request, next: Next| {
+        let answered = tokio::time::timeout(DEADLINE, next.run(request)).await;
+        let mut response = answered.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
         response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         response
     };
@@ -40,7 +45,7 @@ pub fn router(host: Arc<Host>) -> Router {
         .route("/token", post(token::issue))
         .route("/revoke", post(token::revoke))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(map_response(uncached))
+        .layer(from_fn(prompt_and_uncached))
         .with_state(host)
 }
 
