@@ -6,10 +6,12 @@ const PROVIDER = "notion-ai"
 const AGENT = "notion"
 /** Without it, a daemon that hangs would hang OpenCode's start or exit. */
 const CONTROL_TIMEOUT_MILLISECONDS = 30_000
-/** Bounds the messages kept for a session whose turns never start. */
-const MAX_QUEUED_MESSAGES = 100
 /** The host sends a turn again if its error sounds passing, so the real message goes in a text part. */
 const FAILED = "The turn did not complete. The reason is shown above."
+const WRONG_PROVIDER =
+  "The `notion` agent works with Notion AI only, so nothing was sent. Switch the model or the agent."
+const KEPT_FROM_PROVIDER = "Notion compacts this conversation itself, so it was not sent to the other provider."
+const HOUSEKEEPERS = ["title", "summary", "compaction"]
 /** The daemon decides what needs a permission. These rules make the host put each such request to the user. */
 const PERMISSIONS = {
   "*": "deny",
@@ -24,15 +26,23 @@ type Host = {
   directory: string
   client: { _client: Record<"get" | "post" | "patch", (request: Request) => Promise<{ data?: unknown }>> }
 }
-type Config = Fields & { provider?: Record<string, Fields>; agent?: Record<string, Fields> }
+type Config = Fields & { provider?: Record<string, Fields>; agent?: Record<string, Fields>; permission?: Fields }
 type Call = {
-  prompt: { role: string; content: string | { text?: string }[] }[]
   headers?: Record<string, string>
   providerOptions?: Record<string, { effort?: string }>
   abortSignal?: AbortSignal
 }
 type Stream = (model: string, call: Call) => AsyncGenerator<Part>
 type HostPart = Fields & { id: string; sessionID: string; messageID: string; callID?: string; state?: Fields }
+type Info = {
+  id: string
+  role: string
+  agent: string
+  model?: { providerID: string }
+  parentID?: string
+  error?: Fields
+}
+type Stored = { info: Info; parts: HostPart[] }
 type Text = { final?: string; part?: HostPart }
 type Question = { request: { id: string; permission: string; patterns: string[]; metadata: Fields } }
 type ToolContext = { sessionID: string; callID: string; abort: AbortSignal; ask(request: Fields): Promise<void> }
@@ -148,19 +158,19 @@ class Turn {
     this.withdrawn.add(callID)
     const { data } = await this.host.client._client.get({ url: "/permission" })
     for (const { id, tool } of (data ?? []) as { id: string; tool?: { callID: string } }[]) {
-      if (tool?.callID === callID) await this.#request("post", `/permission/${id}/reply`, { reply: "reject" })
+      if (tool?.callID === callID) await write(this.host, "post", `/permission/${id}/reply`, { reply: "reject" })
     }
   }
 
   /** A card that cannot be redrawn is no reason to stop the turn. */
   #patch(part: HostPart): Promise<unknown> {
     const url = `/session/${part.sessionID}/message/${part.messageID}/part/${part.id}`
-    return this.#request("patch", url, part).catch(() => {})
+    return write(this.host, "patch", url, part).catch(() => {})
   }
+}
 
-  #request(method: "post" | "patch", url: string, body: unknown): Promise<unknown> {
-    return this.host.client._client[method]({ url, body, headers: { "content-type": "application/json" } })
-  }
+function write(host: Host, method: "post" | "patch", url: string, body: unknown): Promise<unknown> {
+  return host.client._client[method]({ url, body, headers: { "content-type": "application/json" } })
 }
 
 async function* lines(response: Response): AsyncGenerator<string> {
@@ -179,19 +189,54 @@ function* say(text: string): Generator<Part> {
   yield { type: "text-end", id: "plugin" }
 }
 
+/** The session as the host has stored it, and this message's place. So it follows an undo, and outlasts a restart. */
+async function stored(host: Host, session: string, message: string): Promise<{ all: Stored[]; index: number }> {
+  const all = (await host.client._client.get({ url: `/session/${session}/message` })).data as Stored[] | undefined
+  const index = all?.findIndex(({ info }) => info.id === message) ?? -1
+  if (!all || index < 0) throw new Error("OpenCode did not hand this message over, so it was not sent. Send it again.")
+  return { all, index }
+}
+
+/** The host also files `!command`, `/compact` and the steps of a subtask as the user's messages. */
+function isTyped({ info, parts }: Stored): boolean {
+  return info.role === "user" && parts.some(({ type, synthetic }) => type === "file" || (type === "text" && !synthetic))
+}
+
+/** The message, after those that were queued before it. The daemon's journal drops any that it has sent. */
+async function unanswered(host: Host, session: string, message: string): Promise<Fields> {
+  const { all, index } = await stored(host, session, message)
+  const [before, current] = [all.slice(0, index), all[index] as Stored]
+  const replies = new Map(all.map(({ info }) => [info.parentID, info]))
+  const typed = before.filter(isTyped)
+  const queued = typed.slice(typed.findLastIndex(({ info }) => replies.has(info.id)) + 1)
+  // After a subtask such as `/review`, the host's own message speaks of "the output above", which Notion has not seen.
+  const above = isTyped(current) ? [] : (before.findLast(({ info }) => info.role === "assistant")?.parts ?? [])
+  const outputs = above.filter(({ tool }) => tool === "task").map(({ state }) => state?.output ?? state?.error ?? "")
+  const ours = queued.filter(({ info }) => info.model?.providerID === PROVIDER)
+  return {
+    messages: [
+      ...ours.map(({ info, parts }) => ({ id: info.id, parts })),
+      { id: message, parts: [...outputs.map((text) => ({ type: "text", text })), ...current.parts] },
+    ],
+    has_history: typed.some(({ info }) => replies.has(info.id) && !replies.get(info.id)?.error),
+  }
+}
+
+async function title(host: Host, session: string, message: string): Promise<string> {
+  const { all, index } = await stored(host, session, message)
+  const said = all[index]?.parts.map((part) => (part.synthetic ? "" : (part.text ?? part.description ?? ""))) ?? []
+  return [...said.join(" ").trim().slice(0, 200).replace(/\s+/g, " ")].slice(0, 60).join("") || "Notion AI"
+}
+
 /** Titles and summaries are made here, so that they cost no Notion turn. */
-function* housekeeping(agent: string, { prompt }: Call): Generator<Part> {
-  const content = prompt.at(-1)?.content ?? ""
-  const said = typeof content === "string" ? content : content.map(({ text }) => text ?? "").join(" ")
-  const title = [...said.trim().slice(0, 200).replace(/\s+/g, " ")].slice(0, 60).join("") || "Notion AI"
-  yield* say(agent === "title" ? title : "Notion keeps this conversation's history and compacts it itself.")
+function* housekeeping(title?: string): Generator<Part> {
+  yield* say(title ?? "Notion keeps this conversation's history and compacts it itself.")
   yield { type: "finish", finishReason: { unified: "stop" }, usage: { inputTokens: {}, outputTokens: {} } }
 }
 
 /** Neither this nor `config` may throw: the host would carry on and offer the prompt to another provider. */
 async function server(host: Host) {
   const daemon = new Daemon(host.directory)
-  const queued = new Map<string, { id: string; parts: unknown[] }[]>()
   const turns = new Map<string, Turn>()
 
   const stream: Stream = async function* (model, call) {
@@ -200,25 +245,17 @@ async function server(host: Host) {
       "x-notion-message": message_id = "",
       "x-notion-agent": agent = "",
     } = call.headers ?? {}
-    if (["title", "summary", "compaction"].includes(agent)) return yield* housekeeping(agent, call)
+    if (agent === "title") return yield* housekeeping(await title(host, session_id, message_id))
+    if (HOUSEKEEPERS.includes(agent)) return yield* housekeeping()
     const turn = new Turn(host)
     turns.set(session_id, turn)
-    const waiting = queued.get(session_id) ?? []
-    const messages = waiting.splice(0, waiting.findIndex(({ id }) => id === message_id) + 1)
-    if (waiting.length === 0) queued.delete(session_id)
     let openText: string | undefined
     let reason = "The notioncode daemon stopped during this turn. Send a message to pick the conversation up again."
     try {
-      const fields = {
-        session_id,
-        message_id,
-        agent,
-        model,
-        effort: call.providerOptions?.[PROVIDER]?.effort,
-        messages,
-      }
-      const response = await daemon
-        .send("chat_turn", fields, call.abortSignal ?? new AbortController().signal)
+      const fields = { session_id, message_id, agent, model, effort: call.providerOptions?.[PROVIDER]?.effort }
+      const signal = call.abortSignal ?? new AbortController().signal
+      const response = await unanswered(host, session_id, message_id)
+        .then((input) => daemon.send("chat_turn", { ...fields, ...input }, signal))
         .catch((error) => {
           reason = `${error.message}\n\nFor a diagnosis, run \`notioncode doctor\`.`
           throw error
@@ -259,31 +296,32 @@ async function server(host: Host) {
         [PROVIDER]: { name: "Notion AI", npm: import.meta.url, options: { stream }, models },
       }
       const description = "Notion AI, working on this project through notioncode"
-      const agent = { mode: "primary", description, ...config.agent?.[AGENT], permission: PERMISSIONS }
+      const model = provider === PROVIDER ? undefined : `${PROVIDER}/chat`
+      const agent = { mode: "primary", description, model, ...config.agent?.[AGENT], permission: PERMISSIONS }
       config.agent = { ...config.agent, [AGENT]: agent }
+      // Hides the tool from other agents' models. Our agent's own rules come later, and win.
+      config.permission = { ...config.permission, notion_ask: "deny" }
       // This agent denies the host's tools, so it would cripple a default model from another provider.
       if (provider === PROVIDER) config.default_agent ??= AGENT
     },
-    async "chat.message"(
-      { sessionID }: { sessionID: string },
-      { message, parts }: { message: { id: string; model: { providerID: string } }; parts: unknown[] },
-    ) {
-      if (message.model.providerID !== PROVIDER) return
-      const waiting = queued.get(sessionID) ?? []
-      if (waiting.length >= MAX_QUEUED_MESSAGES)
-        throw new Error("Too many messages are queued. Wait for the turn to end.")
-      queued.set(sessionID, [...waiting, { id: message.id, parts }])
-    },
     async "chat.headers"(
-      input: { sessionID: string; agent: string; message: { id: string }; model: { providerID: string } },
+      input: { sessionID: string; agent: string; message: Info; model: { providerID: string } },
       { headers }: { headers: Record<string, string> },
     ) {
-      if (input.model.providerID !== PROVIDER) return
-      Object.assign(headers, {
-        "x-notion-session": input.sessionID,
-        "x-notion-message": input.message.id,
-        "x-notion-agent": input.agent,
-      })
+      const { sessionID, agent, message } = input
+      if (input.model.providerID === PROVIDER) {
+        Object.assign(headers, {
+          "x-notion-session": sessionID,
+          "x-notion-message": message.id,
+          "x-notion-agent": agent,
+        })
+      } else if (message.agent === AGENT || message.model?.providerID === PROVIDER) {
+        // What was meant for Notion is about to go elsewhere, by `small_model` for one. Only a throw stops the call.
+        if (agent === "title") {
+          await write(host, "patch", `/session/${sessionID}`, { title: await title(host, sessionID, message.id) })
+        }
+        throw new Error(HOUSEKEEPERS.includes(agent) ? KEPT_FROM_PROVIDER : WRONG_PROVIDER)
+      }
     },
     async "experimental.text.complete"(
       { sessionID, messageID, partID }: { sessionID: string; messageID: string; partID: string },

@@ -2,6 +2,7 @@
 
 mod bearer;
 pub mod oauth;
+pub mod proof;
 
 pub use bearer::Bearer;
 use sha2::{Digest, Sha256};

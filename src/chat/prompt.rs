@@ -27,7 +27,7 @@ pub struct Prompt<'a> {
     pub scope: &'a Scope,
 }
 
-/// A message as the host's `chat.message` hook gives it.
+/// A message as the host stores it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UserMessage {
     pub id: String,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::Stream;
 use secrecy::SecretString;
@@ -12,11 +12,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use url::Url;
 
 use super::journal::Journal;
 use super::picker::picker;
 use super::prompt::UserMessage;
 use super::{Connection, DEFAULT_MODEL_KEY, Failure, LoggedIn, Logins, McpServer, Model, Preferences, turn};
+use crate::auth::proof;
 use crate::execution::{Engine, Id, Refusal};
 
 /// Writes that a slow host may fall behind by, before it slows the read from Notion.
@@ -33,6 +35,8 @@ pub struct Chat {
     /// Kept out of cards, as is the login's own secret.
     pub(super) secrets: Vec<SecretString>,
     server: Result<McpServer, Failure>,
+    /// Where the public URL must lead.
+    local_url: Option<Url>,
     /// Whose connection was last checked, and when. Held during a check, so that racing turns make one.
     connection: tokio::sync::Mutex<Option<(String, Instant, Connection)>>,
     sessions: Mutex<HashMap<Id, Holder>>,
@@ -53,6 +57,9 @@ pub struct TurnRequest {
     /// Those queued up to `message_id`. A repeat need not bring them.
     #[serde(default)]
     pub messages: Vec<UserMessage>,
+    /// Whether the host shows earlier replies in this session.
+    #[serde(default)]
+    pub has_history: bool,
     #[serde(default)]
     pub preferences: Preferences,
 }
@@ -76,10 +83,11 @@ impl Chat {
         engine: Arc<Engine>,
         logins: Box<dyn Logins>,
         server: Result<McpServer, Failure>,
+        local_url: Option<Url>,
         secrets: Vec<SecretString>,
     ) -> Arc<Self> {
         let (journal, (connection, sessions, models)) = (Journal(engine.host.store.clone()), Default::default());
-        Arc::new(Self { engine, journal, logins, secrets, server, connection, sessions, models })
+        Arc::new(Self { engine, journal, logins, secrets, server, local_url, connection, sessions, models })
     }
 
     /// The models, as OpenCode's provider configuration lists them.
@@ -138,6 +146,9 @@ impl Chat {
         {
             return Ok(connection.clone());
         }
+        // Even for a connection that Notion already has: a turn makes it send the token to that URL.
+        let local_url = self.local_url.as_ref().context("This server has no port at which Notion could call it.")?;
+        proof::check(&server.public_url, local_url).await.context("Nothing was sent to Notion")?;
         let name = format!("connection {} {}", login.id, server.public_url);
         let known = self.journal.fact(name.clone()).await?;
         let connection = login.backend.ensure_connection(server, known.as_deref()).await?;

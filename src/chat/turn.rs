@@ -26,6 +26,7 @@ const AGENT: &str = "notion";
 const BUILD_AGENT: &str = "build";
 const STOPPED: &str = "This turn was stopped.";
 const SHUT_DOWN: &str = "The notioncode daemon was stopped. Send a message to pick the conversation up again.";
+const NEW_CONVERSATION: &str = "This starts a new conversation in Notion, which has not seen the messages above.";
 const UPDATE_BACKLOG: usize = 64;
 /// The session stays held meanwhile. If the stop is lost, the next turn's `prepare` makes up for it.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -142,6 +143,9 @@ impl Turn<'_> {
         let connection = chat.connection(&self.login).await?;
         if let (Connection::Manual { instructions, .. }, None) = (&connection, &self.session.ticket) {
             self.screen.parts.notice(instructions);
+        }
+        if request.has_history && self.session.ticket.is_none() {
+            self.screen.parts.notice(NEW_CONVERSATION);
         }
         let (Connection::Ready { name, .. } | Connection::Manual { name, .. }) = &connection;
         let message = Prompt { connection: name, root: &root, scope: &scope }.build(unsent)?;

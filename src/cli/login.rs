@@ -1,15 +1,12 @@
-//! `notioncode login`, and the live check of what it stored.
+//! `notioncode login`
 
 use std::io::{self, IsTerminal, Read, Write};
 
 use anyhow::{Context, Result, bail};
 
 use super::terminal::{one_line, say};
-use crate::auth::Bearer;
-use crate::chat::{McpServer, Options};
-use crate::config::Settings;
-use crate::control;
-use crate::notion::{self, Account, Check, Credential, Workspace};
+use crate::chat::Options;
+use crate::notion::{self, Account, Credential, Workspace};
 
 const MAX_INPUT_BYTES: u64 = 128 << 10;
 const PROMPT: &str = "\
@@ -88,19 +85,4 @@ fn pick<'a>(workspaces: &'a [Workspace], wanted: Option<&str>) -> Result<Option<
             return Ok(Some(picked));
         }
     }
-}
-
-/// All of `doctor --notion`. It starts the daemon if there is none, since Notion calls `/mcp`, and spends one short turn.
-pub async fn check_notion(settings: &Settings) -> Vec<Check> {
-    let server = async {
-        Account::load(&settings.notion)?;
-        let server = McpServer::of(settings, Bearer::mcp(settings)?.0)?;
-        control::join_or_start(settings).await.map(|_| server)
-    };
-    let server = server.await;
-    let mut checks = notion::diagnose(&settings.notion, server.as_ref().ok()).await;
-    if let (Err(error), true) = (server, checks.first().is_some_and(|login| login.outcome.is_ok())) {
-        checks.push(Check { name: "connection", outcome: Err(format!("{error:#}")) });
-    }
-    checks
 }

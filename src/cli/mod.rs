@@ -22,7 +22,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use login::check_notion;
 
 use crate::config::{Flags, Settings};
 

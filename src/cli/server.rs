@@ -44,7 +44,6 @@ impl Server {
         let credential = Account::load(&settings.notion).map(|account| account.credential.secret().clone());
         let (logins, public) = (Accounts::new(settings.notion.clone()), McpServer::of(&settings, mcp_bearer.0.clone()));
         let engine = Engine::new(Host::open(settings, mode, bearers.iter().cloned().chain(credential).collect())?);
-        let chat = Chat::new(engine.clone(), Box::new(logins), public, bearers);
 
         let advice = || format!("cannot listen on {wanted}; stop what uses it, or choose another OPENCODE_MCP_PORT");
         let mcp = if http { Some(TcpListener::bind(wanted).await.with_context(advice)?) } else { None };
@@ -58,6 +57,7 @@ impl Server {
             mcp_url: mcp.as_ref().map(|listener| url(listener, "mcp")).transpose()?,
             control_url: url(&control, "control")?,
         };
+        let chat = Chat::new(engine.clone(), Box::new(logins), public, address.mcp_url.clone(), bearers);
         let (mcp, listeners, closing) =
             (mcp.map(|listener| (listener, mcp_bearer)), TaskTracker::new(), CancellationToken::new());
         let server = Self { engine, address, signals, mcp, listeners, closing };

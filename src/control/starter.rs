@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::AsyncReadExt;
 use tokio::time::{sleep, timeout};
+use url::Url;
 
-use super::{Client, Identity, Rejected, Request, Status};
+use super::{Address, Client, Identity, Rejected, Request, Status};
 use crate::config::Settings;
-use crate::execution::{Id, Terms, blocking, runtime_location};
+use crate::execution::{Id, Mode, Terms, blocking, runtime_location};
 use crate::runtime;
 use crate::store::{lock_file, private_dir};
 
@@ -50,12 +51,27 @@ pub async fn join_or_start(settings: &Settings) -> Result<Client> {
     if let Some(client) = join(settings).await? {
         return Ok(client);
     }
+    ensure_no_standalone(settings)?;
     // Here, where the user's npm and cargo are on PATH and the progress can be seen.
     let location = runtime_location(settings);
     blocking(move || runtime::ensure(&location)).await?;
     timeout(START_TIMEOUT, start(settings))
         .await
         .context("the daemon did not start in time; see daemon.log in the state directory")?
+}
+
+/// Fails if a `serve --http` has the port that the daemon needs.
+pub fn ensure_no_standalone(settings: &Settings) -> Result<()> {
+    for client in Client::all(&settings.paths.state)? {
+        let Address { mode, pid, mcp_url, .. } = &client.address;
+        let port = settings.port;
+        ensure!(
+            *mode == Mode::Shared || mcp_url.as_ref().and_then(Url::port_or_known_default) != Some(port),
+            "a standalone `notioncode serve --http` (pid {pid}) has port {port}, which the daemon needs; stop that \
+             server with Ctrl-C or `kill {pid}`, or give it another --port"
+        );
+    }
+    Ok(())
 }
 
 async fn start(settings: &Settings) -> Result<Client> {

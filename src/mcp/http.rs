@@ -20,14 +20,10 @@ use super::reader::Reader;
 use super::site::Site;
 use super::{Toolbox, batch, oauth, protocol_error, too_large};
 use crate::auth::oauth::Scope;
+pub use crate::auth::proof::{CHALLENGE_HEADER, PROOF_HEADER};
 use crate::auth::{Bearer, hash, new_secret};
 use crate::config::VERSION;
 use crate::execution::Host;
-
-/// A 401 answers the first header with the second, in a way that only this process can. If two URLs give one answer to
-/// a fresh challenge, they reach one process, and no token had to be sent to learn it.
-pub const CHALLENGE_HEADER: &str = "notioncode-challenge";
-pub const PROOF_HEADER: &str = "notioncode-proof";
 
 /// Marks a request whose client cannot take an event stream, and so gets no progress.
 #[derive(Clone, Copy, Debug)]

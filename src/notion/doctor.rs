@@ -25,23 +25,34 @@ pub async fn diagnose(settings: &Settings, server: Option<&McpServer>) -> Vec<Ch
     };
     let (login, backend) = match login.await {
         Ok(found) => found,
-        Err(failure) => return vec![Check { name: "login", outcome: Err(failure.to_string()) }],
+        Err(failure) => return vec![Check { name: "login", outcome: Err(explain(failure)) }],
     };
     let mut checks = vec![Check { name: "login", outcome: Ok(login.user_name) }];
     let models = backend.models(false).await;
     let found = format!("{} to choose from; the default is {}", models.models.len(), models.default_name);
-    checks
-        .push(Check { name: "models", outcome: models.fallback.map_or(Ok(found), |failure| Err(failure.to_string())) });
+    checks.push(Check { name: "models", outcome: models.fallback.map_or(Ok(found), |failure| Err(explain(failure))) });
     if let Some(server) = server {
         let outcome = match backend.ensure_connection(server, None).await {
             Ok(Connection::Ready { name, .. }) => Ok(name),
             Ok(Connection::Manual { instructions, .. }) => Err(instructions),
-            Err(failure) => Err(failure.to_string()),
+            Err(failure) => Err(explain(failure)),
         };
         checks.push(Check { name: "connection", outcome });
     }
-    checks.push(Check { name: "chat", outcome: test_turn(&*backend).await.map_err(|failure| failure.to_string()) });
+    checks.push(Check { name: "chat", outcome: test_turn(&*backend).await.map_err(explain) });
     checks
+}
+
+/// Elsewhere these two failures send the user to this very check.
+fn explain(failure: Failure) -> String {
+    let cause = match failure {
+        Failure::Rejected { status, detail } => format!("Notion rejected the request with HTTP {status}: {detail}"),
+        Failure::Inference { detail } => format!("Notion ended the turn with an error: {detail}"),
+        failure => return failure.to_string(),
+    };
+    format!(
+        "{cause}. Notion may have changed its API, or refuse this client: upgrade notioncode, or log in with the other kind of token."
+    )
 }
 
 async fn test_turn(backend: &dyn Backend) -> Result<String, Failure> {

@@ -1,10 +1,12 @@
 // Chat on /control, as the plugin calls it: the journal, the connection, logins and failures.
 import assert from "node:assert/strict"
 import { test } from "node:test"
+import { freePort } from "../clients/support.js"
 import { FakeAgents } from "../notion/fake-agents.js"
 import { OTHER_MODULE } from "../notion/fake-web.js"
 import { eventually } from "../support/place.js"
 import { Daemon } from "../support/servers.js"
+import { website } from "../support/web.js"
 import { measureChatLatency } from "./latency.js"
 import { counting, Owner, setUp, stopDaemon } from "./setting.js"
 
@@ -145,11 +147,22 @@ test("chat through the web API", async (t) => {
     },
   )
 
-  await t.test("a public URL that Notion cannot use is named", async () => {
-    await stopDaemon(place)
-    const url = place.env.OPENCODE_NOTION_MCP_URL.replace("/mcp", "/wrong")
-    owner = await Owner.start(setting, { env: { OPENCODE_NOTION_MCP_URL: url } })
-    assert.match((await owner.say("unreachable", "Hi")).text, /could not use .*\/wrong.*Check that your tunnel/)
+  await t.test("Notion is told nothing unless the public URL proves to be this daemon", async (t) => {
+    const stranger = await website(t, {})
+    for (const [url, words] of [
+      [stranger.url, /Nothing was sent to Notion.*answers 404.*correct the public URL/],
+      [`http://127.0.0.1:${await freePort()}/mcp`, /Nothing was sent to Notion.*cannot reach.*start the tunnel/],
+    ]) {
+      await stopDaemon(place)
+      owner = await Owner.start(setting, { env: { OPENCODE_NOTION_MCP_URL: url } })
+      const requests = counting(notion)
+      assert.match((await owner.say("unproven", "Hi")).text, words)
+      assert.deepEqual(requests(), {})
+    }
+    assert.deepEqual(
+      stranger.requests.map(({ headers }) => headers.authorization),
+      [undefined],
+    )
   })
 })
 

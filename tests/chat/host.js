@@ -47,12 +47,13 @@ export async function prepareHost({ place, run }, config = {}) {
   return { env: { ...switches, HTTP_PROXY: url, HTTPS_PROXY: url }, proxied }
 }
 
-/** `opencode serve`. */
+/** `opencode serve`. It reaches the `direct` URLs without the proxy. */
 export class Host {
-  static async start(place, env) {
+  static async start(place, env, ...direct) {
     const port = await freePort()
     // The host reaches its own server through the proxy, unless it is told not to.
-    const options = { program: opencode(), env: { ...env, NO_PROXY: `127.0.0.1:${port}` } }
+    const NO_PROXY = [`127.0.0.1:${port}`, ...direct.map((url) => new URL(url).host)].join()
+    const options = { program: opencode(), env: { ...env, NO_PROXY } }
     const child = place.start(["serve", "--port", port], options)
     const host = Object.assign(new Host(), { place, child })
     place.defer(() => host.kill())
@@ -72,6 +73,17 @@ export class Host {
     const text = await response.text()
     assert.ok(response.ok, `${route}: ${text}`)
     return text && JSON.parse(text)
+  }
+
+  /** The host answers first and closes the project afterwards, so this waits for its word. */
+  async dispose(directory) {
+    const events = (await fetch(`${this.url}/global/event`)).body.pipeThrough(new TextDecoderStream())
+    let [seen, asked] = ["", undefined]
+    for await (const chunk of events) {
+      asked ??= await this.call("/instance/dispose", {}, directory)
+      seen += chunk
+      if (seen.includes("server.instance.disposed")) return
+    }
   }
 
   async session(directory) {

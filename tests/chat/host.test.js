@@ -5,13 +5,14 @@ import path from "node:path"
 import { test } from "node:test"
 import { eventually, gone, isAlive } from "../support/place.js"
 import { Daemon } from "../support/servers.js"
-import { PNG } from "../support/web.js"
+import { PNG, website } from "../support/web.js"
 import { Host, prepareHost, Session } from "./host.js"
 import { counting, setUp, stopDaemon } from "./setting.js"
 
 const FIRST_TURN = { runInferenceTranscript: 1 }
 /** A later turn reads its thread first. */
 const LATER_TURN = { syncRecordValuesMain: 1, runInferenceTranscript: 1 }
+const RIVAL_REPLY = 'data: {"choices":[{"delta":{"content":"Other"},"finish_reason":"stop"}]}\n\n'
 const bash = (command) => ({ tool: "bash", arguments: { command } })
 const said = (turn) => turn.text.split("The user says:\n\n")[1]
 const model = (modelID) => ({ providerID: "notion-ai", modelID })
@@ -22,8 +23,15 @@ const file = (filename, mime, content) => {
 test("chat in OpenCode", async (t) => {
   const setting = await setUp(t, { files: { "a.txt": "old\n" } })
   const { place, notion } = setting
+  const rival = await website(t, { "/chat/completions": ["text/event-stream", RIVAL_REPLY] })
+  const options = { baseURL: new URL(rival.url).origin, apiKey: "key" }
+  const provider = { other: { npm: "@ai-sdk/openai-compatible", options, models: { model: {} } } }
   const { env, proxied } = await prepareHost(setting)
-  let host = await Host.start(place, env)
+  const project = (name, config) => {
+    place.write(`${place.folder(name)}/opencode.json`, JSON.stringify({ provider, ...config }))
+    return place.folder(name)
+  }
+  let host = await Host.start(place, env, rival.url)
   const kept = await host.session()
   const providers = async () => (await host.call("/config/providers")).providers
   const models = async () => (await providers()).find(({ id }) => id === "notion-ai").models
@@ -40,8 +48,7 @@ test("chat in OpenCode", async (t) => {
   })
 
   await t.test("a default model of the user's own stays, and so does the stock agent", async () => {
-    const own = place.folder("own")
-    place.write(`${own}/opencode.json`, '{"model": "other/model"}')
+    const own = project("own", { model: "other/model", permission: "allow" })
     const config = await host.call("/config", undefined, own)
     assert.deepEqual([config.model, config.default_agent], ["other/model", undefined])
     assert.ok(config.provider["notion-ai"].models.chat)
@@ -160,6 +167,66 @@ test("chat in OpenCode", async (t) => {
     await session.call("/summarize", model("chat"))
     assert.match((await session.last()).text, /compacts it itself/)
     assert.deepEqual(requests(), { ...LATER_TURN, runInferenceTranscript: 2 })
+  })
+
+  await t.test("a message queued behind a stopped turn outlasts a restart, unless it is undone", async () => {
+    const [session, before] = [await host.session(place.folder("own")), notion.turns.length]
+    const fields = { agent: "notion" }
+    notion.script({ steps: [{ wait: "undo" }] })
+    const reply = session.say("Start", fields)
+    await eventually("the turn", () => notion.turns.length > before)
+    for (const text of ["Kept", "Undone"]) {
+      await session.call("/prompt_async", { parts: [{ type: "text", text }], ...fields })
+      await eventually("the queued message", async () => (await session.last()).text === text)
+    }
+    await session.call("/abort", {})
+    await session.call("/revert", { messageID: (await reply).info.id })
+    notion.open("undo")
+    await host.dispose(session.directory)
+    notion.script({ steps: [{ text: "Fine" }] })
+    assert.equal((await session.say("Next", fields)).text, "Fine")
+    assert.deepEqual(notion.turns.slice(before).map(said), ["Start", "Kept\n\nNext"])
+  })
+
+  await t.test("what is meant for Notion reaches no other provider, even for a title or a summary", async () => {
+    const other = { providerID: "other", modelID: "model" }
+    const directory = project("small", { small_model: "other/model", agent: { compaction: { model: "other/model" } } })
+    const [session, misled] = [await host.session(directory), await host.session(directory)]
+    notion.script({ steps: [{ text: "Noted" }] })
+    assert.equal((await session.say("Private words")).text, "Noted")
+    await eventually("the title", async () => (await session.call("")).title === "Private words")
+    await session.call("/summarize", model("chat"))
+    assert.match((await session.last()).info.error.data.message, /not sent to the other provider/)
+    notion.script({ steps: [{ text: "Going on" }] })
+    assert.equal((await session.say("More")).text, "Going on")
+    assert.match((await misled.say("Private", { model: other })).info.error.data.message, /Notion AI only/)
+    assert.equal(rival.requests.length, 0)
+  })
+
+  await t.test("another provider still works under another agent, which is denied our tool", async () => {
+    const directory = place.folder("own")
+    assert.equal((await (await host.session(directory)).say("Hello")).text, "Other")
+    const { permission } = (await host.call("/agent", undefined, directory)).find(({ name }) => name === "build")
+    const rule = (tool) => permission.findLast((rule) => ["*", tool].includes(rule.permission)).action
+    assert.deepEqual([rule("notion_ask"), rule("doom_loop")], ["deny", "allow"])
+  })
+
+  await t.test("/review ends with an answer, in a conversation that has seen the review", async () => {
+    const session = await host.session()
+    for (const text of ["Two faults", "In short, two"]) notion.script({ steps: [{ text }] })
+    await session.call("/command", { command: "review", arguments: "" })
+    const { text, info } = await session.last()
+    assert.deepEqual([text, info.error], ["In short, two", undefined])
+    assert.match(said(notion.turns.at(-1)), /Two faults.*Summarize/s)
+  })
+
+  await t.test("a fork says that its conversation is new, and !command stays local", async () => {
+    const fork = new Session(host, (await kept.call("/fork", {})).id)
+    for (const text of ["New", "Same"]) notion.script({ steps: [{ text }] })
+    assert.match((await fork.say("Forked")).text, /starts a new conversation in Notion.*\nNew$/)
+    await fork.call("/shell", { agent: "notion", command: "echo local" })
+    assert.equal((await fork.say("Explain")).text, "Same")
+    assert.deepEqual(notion.turns.slice(-2).map(said), ["Forked", "Explain"])
   })
 
   await t.test("two projects work at once, and Esc stops one turn's inference and jobs alone", async () => {

@@ -94,13 +94,29 @@ test("the plugin, the Notion login and the live check", async (t) => {
   assert.deepEqual([misdirected.failed, notion.connection, stranger.requests.length], [["public-url"], undefined, 1])
   await output(place, ["stop"])
 
+  const unstarted = await doctor(place, { OPENCODE_NOTION_MCP_URL: "" }, "--notion")
+  assert.deepEqual([unstarted.failed, notion.turns.length], [["notion-connection"], 0])
+
   notion.script({ steps: [{ text: "ready" }] })
   const { failed, stdout, ...checks } = await doctor(place, {}, "--notion")
   for (const { status } of Object.values(checks)) assert.equal(status, "ok", stdout)
   assert.deepEqual([failed, "notion-connection" in checks, notion.turns.length], [[], true, 1])
   for (const secret of [notion.token, place.token()]) assert.ok(!stdout.includes(secret))
 
+  notion.fail("runInferenceTranscript", { status: 400 })
+  const { detail } = (await doctor(place, {}, "--notion"))["notion-chat"]
+  assert.ok(/HTTP 400.*upgrade notioncode/.test(detail) && !detail.includes("doctor"), detail)
+
+  await output(place, ["stop"])
+  await serve(t, { transport: "http", place, env })
+  assert.deepEqual((await doctor(place, {}, "--notion")).failed, ["port"])
+  await fails(place, {}, "port", /standalone.*stop that server/)
+  assert.match((await place.run(["plugin", "start", "owner", place.root])).stderr, /standalone.*stop that server/)
+  await output(place, ["plugin", "uninstall"])
+  assert.deepEqual((await doctor(place)).failed, [])
+  await output(place, ["plugin", "install"])
+
   fs.appendFileSync(path.join(place.home, ".config/opencode/notioncode.ts"), "// An older version.")
-  await fails(place, {}, "plugin", /notioncode plugin install/)
+  await fails(place, { OPENCODE_MCP_PORT: "0" }, "plugin", /notioncode plugin install/)
   assert.equal(notion.turns.length, 1)
 })

@@ -3,9 +3,9 @@
 use anyhow::{Result, anyhow, bail};
 
 use super::{Check, Finding};
-use crate::chat::Failure;
+use crate::auth::Bearer;
 use crate::chat::plugin::{self, State};
-use crate::cli::check_notion;
+use crate::chat::{Failure, McpServer};
 use crate::config::Settings;
 use crate::control;
 use crate::notion::{self, Account};
@@ -28,16 +28,19 @@ pub async fn login(settings: &Settings) -> Result<Finding> {
     Ok(Finding::Ok(format!("logged in as {}", login.user_name)))
 }
 
-/// Starts the daemon that [`live`] would, so that the way to it can be checked first. `live` reports a failure to start.
-pub async fn start_daemon(settings: &Settings) {
-    if settings.public_url.is_some() && Account::load(&settings.notion).is_ok() {
-        control::join_or_start(settings).await.ok();
-    }
+/// Starts the daemon that Notion will call, so that the way to it can be checked before [`live`].
+pub async fn start_daemon(settings: &Settings) -> Result<McpServer, Check> {
+    Account::load(&settings.notion).map_err(|failure| Check::new("notion-login", Err(failure.into())))?;
+    let start = async {
+        let server = McpServer::of(settings, Bearer::mcp(settings)?.0)?;
+        control::join_or_start(settings).await.map(|_| server)
+    };
+    start.await.map_err(|error| Check::new("notion-connection", Err(error)))
 }
 
 /// The login, the models, the connection and one turn.
-pub async fn live(settings: &Settings) -> impl Iterator<Item = Check> {
-    check_notion(settings).await.into_iter().map(|notion::Check { name, outcome }| {
+pub async fn live(settings: &Settings, server: &McpServer) -> impl Iterator<Item = Check> {
+    notion::diagnose(&settings.notion, Some(server)).await.into_iter().map(|notion::Check { name, outcome }| {
         Check::new(&format!("notion-{name}"), outcome.map(Finding::Ok).map_err(|failure| anyhow!(failure)))
     })
 }

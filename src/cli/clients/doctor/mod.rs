@@ -86,18 +86,18 @@ impl Doctor {
             Err(error) => return vec![Check::new("settings", Err(error))],
         };
         let mut checks = machine::examine(&settings);
-        checks.push(Check::new("plugin", chat::plugin()));
-        if self.notion {
-            chat::start_daemon(&settings).await;
-        }
-        let servers = servers::examine(&settings).await;
+        let plugin = Check::new("plugin", chat::plugin());
+        let needs_daemon = self.notion || plugin.status != Status::Skipped;
+        checks.push(plugin);
+        let started = if self.notion { Some(chat::start_daemon(&settings).await) } else { None };
+        let servers = servers::examine(&settings, needs_daemon).await;
         // The live check gives Notion our token, to send to the public URL. That must not be a stranger's.
         let is_safe = servers.iter().all(|check| check.status != Status::Failed);
         checks.extend(servers);
-        if self.notion && is_safe {
-            checks.extend(chat::live(&settings).await);
-        } else {
-            checks.push(Check::new("notion-login", chat::login(&settings).await));
+        match started.filter(|_| is_safe) {
+            Some(Ok(server)) => checks.extend(chat::live(&settings, &server).await),
+            Some(Err(failed)) => checks.push(failed),
+            None => checks.push(Check::new("notion-login", chat::login(&settings).await)),
         }
         checks
     }

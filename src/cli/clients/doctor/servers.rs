@@ -4,26 +4,24 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::{Response, StatusCode, redirect};
 use url::Url;
 
 use super::{Check, Finding};
-use crate::auth::new_secret;
+use crate::auth::proof;
 use crate::config::{Settings, VERSION};
-use crate::control::{Client, Request, Status};
+use crate::control::{Client, Request, Status, ensure_no_standalone};
 use crate::execution::Mode;
-use crate::mcp::{CHALLENGE_HEADER, PROOF_HEADER};
 
-/// A suspended server, or a tunnel that swallows requests, would otherwise hang the check.
+/// A suspended server would otherwise hang the check.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub async fn examine(settings: &Settings) -> Vec<Check> {
+pub async fn examine(settings: &Settings, needs_daemon: bool) -> Vec<Check> {
     let servers = match http_servers(settings).await {
         Ok(servers) => servers,
         Err(error) => return vec![Check::new("daemon", Err(error))],
     };
     vec![
-        Check::new("port", port(settings, &servers)),
+        Check::new("port", port(settings, &servers, needs_daemon)),
         Check::new("daemon", daemon(&servers)),
         Check::new("public-url", public_url(settings, &servers).await),
     ]
@@ -42,9 +40,12 @@ async fn http_servers(settings: &Settings) -> Result<Vec<Status>> {
     Ok(servers)
 }
 
-fn port(settings: &Settings, servers: &[Status]) -> Result<Finding> {
+fn port(settings: &Settings, servers: &[Status], needs_daemon: bool) -> Result<Finding> {
     if settings.port == 0 {
         return Ok(Finding::Skipped("any free one is taken at each start"));
+    }
+    if needs_daemon {
+        ensure_no_standalone(settings)?;
     }
     let wanted = SocketAddr::new(settings.host, settings.port);
     let port = |status: &Status| status.address.mcp_url.as_ref().and_then(Url::port_or_known_default);
@@ -85,29 +86,6 @@ async fn public_url(settings: &Settings, servers: &[Status]) -> Result<Finding> 
     if let Some(wanted) = settings.public_url.as_ref().filter(|wanted| *wanted != url) {
         bail!("the server (pid {pid}) was started with {url}, not {wanted}; stop it, and start it again");
     }
-    let (challenge, target) = (new_secret(), local.origin().ascii_serialization());
-    let ours = ask(reqwest::Client::builder().no_proxy().tls_certs_only([]), local, &challenge).await?;
-    let theirs = match ask(reqwest::Client::builder(), url, &challenge).await {
-        Ok(response) => response,
-        Err(error) => bail!("cannot reach {url}: {}; start the tunnel or proxy to {target}", error.root_cause()),
-    };
-    match (theirs.headers().get(PROOF_HEADER), theirs.status()) {
-        (Some(proof), _) if Some(proof) == ours.headers().get(PROOF_HEADER) => {
-            Ok(Finding::Ok(format!("{url} reaches this server (pid {pid})")))
-        }
-        (Some(_), _) => bail!("{url} reaches another notioncode; point the tunnel or proxy at {target}"),
-        (None, StatusCode::FORBIDDEN) => {
-            bail!("{url} answers 403; have the tunnel or proxy pass Host on, add no Origin, and ask for no login")
-        }
-        (None, status) => {
-            bail!("{url} answers {status}, and not as this server would; point the tunnel or proxy at {target}")
-        }
-    }
-}
-
-/// Sends no token, since it is not known yet who will answer.
-async fn ask(builder: reqwest::ClientBuilder, url: &Url, challenge: &str) -> Result<Response> {
-    let client =
-        builder.redirect(redirect::Policy::none()).timeout(PATIENCE).user_agent("notioncode-doctor").build()?;
-    Ok(client.get(url.clone()).header(CHALLENGE_HEADER, challenge).send().await?)
+    proof::check(url, local).await?;
+    Ok(Finding::Ok(format!("{url} reaches this server (pid {pid})")))
 }

@@ -1,0 +1,52 @@
+//! Whether a public URL leads to our server, which must be known before anyone is told to send the token there.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use reqwest::{Client, Response, StatusCode, redirect};
+use url::Url;
+
+use super::new_secret;
+use crate::config::VERSION;
+
+/// A 401 answers the first header with the second, in a way that only this process can. If two URLs give one answer to
+/// a fresh challenge, they reach one process, and no token had to be sent to learn it.
+pub const CHALLENGE_HEADER: &str = "notioncode-challenge";
+pub const PROOF_HEADER: &str = "notioncode-proof";
+
+/// A tunnel that swallows requests would otherwise hang the check.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Fails, with the remedy, unless `public` reaches the server at `local`. No answer is no proof: a mistyped or lapsed
+/// name may be a stranger's by the time that the token goes there.
+pub async fn check(public: &Url, local: &Url) -> Result<()> {
+    let (challenge, target) = (new_secret(), local.origin().ascii_serialization());
+    let ours = ask(local, true, &challenge).await?;
+    // The settings allow plain HTTP on loopback only.
+    let theirs = match ask(public, public.scheme() == "http", &challenge).await {
+        Ok(response) => response,
+        Err(error) => bail!(
+            "cannot reach {public}: {}; start the tunnel or proxy to {target}, and let this machine reach it too",
+            error.root_cause()
+        ),
+    };
+    match (theirs.headers().get(PROOF_HEADER), theirs.status()) {
+        (Some(proof), _) if Some(proof) == ours.headers().get(PROOF_HEADER) => Ok(()),
+        (Some(_), _) => bail!("{public} reaches another notioncode; point the tunnel or proxy at {target}"),
+        (None, StatusCode::FORBIDDEN) => {
+            bail!("{public} answers 403; have the tunnel or proxy pass Host on, add no Origin, and ask for no login")
+        }
+        (None, status) => bail!(
+            "{public} answers {status}, and not as this server would; correct the public URL, or point the tunnel or \
+             proxy at {target}"
+        ),
+    }
+}
+
+/// Sends no token, since it is not known yet who will answer.
+async fn ask(url: &Url, is_local: bool, challenge: &str) -> Result<Response> {
+    let builder = if is_local { Client::builder().no_proxy().tls_certs_only([]) } else { Client::builder() };
+    let builder = builder.redirect(redirect::Policy::none()).timeout(PATIENCE);
+    let client = builder.user_agent(format!("notioncode/{VERSION}")).build()?;
+    Ok(client.get(url.clone()).header(CHALLENGE_HEADER, challenge).send().await?)
+}
