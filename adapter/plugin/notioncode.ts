@@ -24,7 +24,7 @@ type Part = Fields & { type: string; id?: string; toolCallId?: string }
 type Request = { url: string; body?: unknown; headers?: Record<string, string> }
 type Host = {
   directory: string
-  client: { _client: Record<"get" | "post" | "patch", (request: Request) => Promise<{ data?: unknown }>> }
+  client: { _client: Record<"get" | "post" | "patch" | "delete", (request: Request) => Promise<{ data?: unknown }>> }
 }
 type Config = Fields & { provider?: Record<string, Fields>; agent?: Record<string, Fields>; permission?: Fields }
 type Call = {
@@ -164,9 +164,12 @@ class Turn {
 
   /** A card that cannot be redrawn is no reason to stop the turn. */
   #patch(part: HostPart): Promise<unknown> {
-    const url = `/session/${part.sessionID}/message/${part.messageID}/part/${part.id}`
-    return write(this.host, "patch", url, part).catch(() => {})
+    return write(this.host, "patch", partUrl(part), part).catch(() => {})
   }
+}
+
+function partUrl({ sessionID, messageID, id }: HostPart): string {
+  return `/session/${sessionID}/message/${messageID}/part/${id}`
 }
 
 function write(host: Host, method: "post" | "patch", url: string, body: unknown): Promise<unknown> {
@@ -319,6 +322,11 @@ async function server(host: Host) {
         // What was meant for Notion is about to go elsewhere, by `small_model` for one. Only a throw stops the call.
         if (agent === "title") {
           await write(host, "patch", `/session/${sessionID}`, { title: await title(host, sessionID, message.id) })
+        } else if (agent === "compaction") {
+          // The host would try a failed compaction again in place of every later message.
+          const { all } = await stored(host, sessionID, message.id)
+          const request = all.flatMap(({ parts }) => parts).findLast(({ type }) => type === "compaction")
+          if (request) await host.client._client.delete({ url: partUrl(request) })
         }
         throw new Error(HOUSEKEEPERS.includes(agent) ? KEPT_FROM_PROVIDER : WRONG_PROVIDER)
       }

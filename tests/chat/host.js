@@ -78,9 +78,9 @@ export class Host {
   /** The host answers first and closes the project afterwards, so this waits for its word. */
   async dispose(directory) {
     const events = (await fetch(`${this.url}/global/event`)).body.pipeThrough(new TextDecoderStream())
-    let [seen, asked] = ["", undefined]
+    let seen = ""
     for await (const chunk of events) {
-      asked ??= await this.call("/instance/dispose", {}, directory)
+      if (!seen) await this.call("/instance/dispose", {}, directory)
       seen += chunk
       if (seen.includes("server.instance.disposed")) return
     }
