@@ -10,16 +10,28 @@ use subtle::ConstantTimeEq;
 use crate::config::{self, Settings};
 use crate::store::{lock_file, private_dir, write_private};
 
+const MCP_FILE: &str = "mcp-token";
+const CONTROL_FILE: &str = "control-token";
+
 #[derive(Clone, Debug)]
 pub struct Bearer(pub SecretString);
 
 impl Bearer {
     pub fn mcp(settings: &Settings) -> Result<Self> {
-        settings.token.clone().map_or_else(|| Self::stored(&settings.paths.state, "mcp-token"), |token| Ok(Self(token)))
+        settings.token.clone().map_or_else(|| Self::stored(&settings.paths.state, MCP_FILE), |token| Ok(Self(token)))
     }
 
     pub fn control(state_dir: &Path) -> Result<Self> {
-        Self::stored(state_dir, "control-token")
+        Self::stored(state_dir, CONTROL_FILE)
+    }
+
+    /// Those that exist already. It makes none.
+    pub fn existing(settings: &Settings) -> Result<Vec<SecretString>> {
+        let mut tokens = Vec::from_iter(settings.token.clone());
+        for name in [MCP_FILE, CONTROL_FILE] {
+            tokens.extend(config::read_text(&settings.paths.state.join(name))?.map(|text| text.trim().into()));
+        }
+        Ok(tokens)
     }
 
     /// Compares digests, so that neither the content nor the length shows in the time taken.

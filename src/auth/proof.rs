@@ -17,19 +17,20 @@ pub const PROOF_HEADER: &str = "notioncode-proof";
 /// A tunnel that swallows requests would otherwise hang the check.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Fails, with the remedy, unless `public` reaches the server at `local`. No answer is no proof: a mistyped or lapsed
-/// name may be a stranger's by the time that the token goes there.
+/// The public URL gave this machine no answer. Others may still reach it: many routers cannot loop back to their own
+/// address, and a new tunnel's name takes a while to resolve everywhere.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoAnswer(String);
+
+/// Fails, with the remedy, unless `public` reaches the server at `local`.
 pub async fn check(public: &Url, local: &Url) -> Result<()> {
     let (challenge, target) = (new_secret(), local.origin().ascii_serialization());
     let ours = ask(local, true, &challenge).await?;
     // The settings allow plain HTTP on loopback only.
-    let theirs = match ask(public, public.scheme() == "http", &challenge).await {
-        Ok(response) => response,
-        Err(error) => bail!(
-            "cannot reach {public}: {}; start the tunnel or proxy to {target}, and let this machine reach it too",
-            error.root_cause()
-        ),
-    };
+    let theirs = ask(public, public.scheme() == "http", &challenge).await.map_err(|error| {
+        NoAnswer(format!("cannot reach {public}: {}; start the tunnel or proxy to {target}", error.root_cause()))
+    })?;
     match (theirs.headers().get(PROOF_HEADER), theirs.status()) {
         (Some(proof), _) if Some(proof) == ours.headers().get(PROOF_HEADER) => Ok(()),
         (Some(_), _) => bail!("{public} reaches another notioncode; point the tunnel or proxy at {target}"),

@@ -148,7 +148,10 @@ impl Chat {
         }
         // Even for a connection that Notion already has: a turn makes it send the token to that URL.
         let local_url = self.local_url.as_ref().context("This server has no port at which Notion could call it.")?;
-        proof::check(&server.public_url, local_url).await.context("Nothing was sent to Notion")?;
+        match proof::check(&server.public_url, local_url).await {
+            Err(error) if error.is::<proof::NoAnswer>() => tracing::warn!("{error}; Notion will try it all the same"),
+            outcome => outcome.context("Nothing was sent to Notion")?,
+        }
         let name = format!("connection {} {}", login.id, server.public_url);
         let known = self.journal.fact(name.clone()).await?;
         let connection = login.backend.ensure_connection(server, known.as_deref()).await?;

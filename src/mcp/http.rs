@@ -20,7 +20,7 @@ use super::reader::Reader;
 use super::site::Site;
 use super::{Toolbox, batch, oauth, protocol_error, too_large};
 use crate::auth::oauth::Scope;
-pub use crate::auth::proof::{CHALLENGE_HEADER, PROOF_HEADER};
+use crate::auth::proof::{CHALLENGE_HEADER, PROOF_HEADER};
 use crate::auth::{Bearer, hash, new_secret};
 use crate::config::VERSION;
 use crate::execution::Host;

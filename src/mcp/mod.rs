@@ -12,7 +12,7 @@ mod tools;
 
 use std::sync::Arc;
 
-pub use http::{CHALLENGE_HEADER, PROOF_HEADER, router};
+pub use http::router;
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, ErrorCode, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig,

@@ -147,18 +147,24 @@ test("chat through the web API", async (t) => {
     },
   )
 
-  await t.test("Notion is told nothing unless the public URL proves to be this daemon", async (t) => {
+  await t.test("a public URL that nobody can reach is reported as Notion found it", async () => {
+    await stopDaemon(place)
+    owner = await Owner.start(setting, { env: { OPENCODE_NOTION_MCP_URL: `http://127.0.0.1:${await freePort()}/mcp` } })
+    const requests = counting(notion)
+    assert.match((await owner.say("unreachable", "Hi")).text, /Notion could not use.*tunnel is running/)
+    assert.equal(requests().runInferenceTranscript, undefined)
+  })
+
+  await t.test("Notion is told nothing if something else answers at the public URL", async (t) => {
     const stranger = await website(t, {})
-    for (const [url, words] of [
-      [stranger.url, /Nothing was sent to Notion.*answers 404.*correct the public URL/],
-      [`http://127.0.0.1:${await freePort()}/mcp`, /Nothing was sent to Notion.*cannot reach.*start the tunnel/],
-    ]) {
-      await stopDaemon(place)
-      owner = await Owner.start(setting, { env: { OPENCODE_NOTION_MCP_URL: url } })
-      const requests = counting(notion)
-      assert.match((await owner.say("unproven", "Hi")).text, words)
-      assert.deepEqual(requests(), {})
-    }
+    await stopDaemon(place)
+    owner = await Owner.start(setting, { env: { OPENCODE_NOTION_MCP_URL: stranger.url } })
+    const requests = counting(notion)
+    assert.match(
+      (await owner.say("unproven", "Hi")).text,
+      /Nothing was sent to Notion.*answers 404.*correct the public URL/,
+    )
+    assert.deepEqual(requests(), {})
     assert.deepEqual(
       stranger.requests.map(({ headers }) => headers.authorization),
       [undefined],

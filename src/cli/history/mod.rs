@@ -13,7 +13,7 @@ use secrecy::ExposeSecret;
 pub use undo::Undo;
 
 use super::terminal::{diff, one_line, say};
-use crate::config::read_text;
+use crate::auth::Bearer;
 use crate::execution::Host;
 use crate::notion::Account;
 use crate::store::Store;
@@ -57,11 +57,7 @@ fn redact(diffs: &mut [FileDiff]) -> Result<()> {
     }
     let settings = super::settings()?;
     let credential = Account::load(&settings.notion).map(|account| account.credential.secret().clone());
-    let mut secrets: Vec<_> = settings.token.iter().cloned().chain(credential).collect();
-    // Read as plain files, because `Bearer` would create those that are missing.
-    for name in ["mcp-token", "control-token"] {
-        secrets.extend(read_text(&settings.paths.state.join(name))?.map(|text| text.trim().into()));
-    }
+    let secrets: Vec<_> = Bearer::existing(&settings)?.into_iter().chain(credential).collect();
     for secret in secrets.iter().map(ExposeSecret::<str>::expose_secret).filter(|secret| !secret.is_empty()) {
         diffs.iter_mut().for_each(|file| file.patch = file.patch.replace(secret, "[secret]"));
     }
