@@ -77,6 +77,8 @@ function fail(error: unknown): never {
   process.exit(1)
 }
 
+for (const name of Object.keys(process.env)) if (name.startsWith("BUN_JSC_")) delete process.env[name]
+
 const [mode, file] = process.argv.slice(2)
 if (mode === "catalog" && file) {
   writeCatalog(file).catch(fail)

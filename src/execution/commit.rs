@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::driver::Driver;
-use super::{Host, blocking, clip, lock};
+use super::{Host, Mode, blocking, clip, lock};
 use crate::worker::Home;
 use crate::worker::frames::{ChangedFile, Commit};
 use crate::workspace::{Change, CommitError, FileChange, Lock};
 
 /// Under the lock only a program outside notioncode can move a base, and one that keeps doing so always will.
 const MAX_COMPUTATIONS: u32 = 4;
+const SMALL_CHANGE_BYTES: usize = 64 << 10;
 const MAX_VERSIONS: usize = 20_000;
 
 /// A job's commits so far.
@@ -24,6 +25,8 @@ const MAX_VERSIONS: usize = 20_000;
 pub(super) struct Commits {
     pub saved: bool,
     computations: u32,
+    /// Whether the change is committed on the server's own OS thread.
+    in_place: bool,
     /// Held while the tool computes again.
     lock: Option<Lock>,
 }
@@ -40,6 +43,10 @@ struct Reads {
 }
 
 impl Commits {
+    async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        if self.in_place { work() } else { blocking(work).await }
+    }
+
     pub fn release(&mut self) {
         self.lock = None;
     }
@@ -82,6 +89,9 @@ impl Driver {
         if let Some(path) = paths.iter().find(is_ours) {
             bail!("{} is one of notioncode's own files, which no grant covers.", path.display());
         }
+        // Two hops to the blocking pool take a sixth of a small edit, and a standalone server has nobody else to serve.
+        let is_small = paths.len() == 1 && contents.len() <= SMALL_CHANGE_BYTES;
+        self.commits.in_place = is_small && self.thread.host.mode == Mode::Standalone;
         let written = split(&commit.files, contents)?;
         let change = match self.prepare(commit.files, &written).await {
             Err(CommitError::Moved(path)) => return self.compute_again(&paths, path).await,
@@ -149,7 +159,7 @@ impl Driver {
         });
         let (changes, claim) = (changes.collect(), self.claim.clone());
         let writable = writable_beside_root(&self.thread.host, &self.thread.home);
-        blocking(move || claim.workspace.prepare(changes, &writable)).await
+        self.commits.run(move || claim.workspace.prepare(changes, &writable)).await
     }
 
     async fn compute_again(&mut self, paths: &[PathBuf], moved: PathBuf) -> Result<Value> {
@@ -174,15 +184,17 @@ impl Driver {
         self.unless_stopped(async {}).await?;
         let held = self.commits.lock.take().context("the files are not locked")?;
         let (claim, change, job) = (self.claim.clone(), change.clone(), self.job.reference());
-        let (outcome, held) = blocking(move || {
-            // Announced first, so that a command which ends meanwhile does not put the old version back.
-            let accept = || change.protected().then(|| claim.shield.accept(&change.paths()));
-            accept();
-            let outcome = claim.workspace.commit(&change, &held, &job);
-            accept();
-            (outcome, held)
-        })
-        .await;
+        let (outcome, held) = self
+            .commits
+            .run(move || {
+                // Announced first, so that a command which ends meanwhile does not put the old version back.
+                let accept = || change.protected().then(|| claim.shield.accept(&change.paths()));
+                accept();
+                let outcome = claim.workspace.commit(&change, &held, &job);
+                accept();
+                (outcome, held)
+            })
+            .await;
         self.commits.lock = Some(held);
         Ok(outcome)
     }

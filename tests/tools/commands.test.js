@@ -89,7 +89,7 @@ test("commands", async (t) => {
 
   await t.test("a command gets no input, no channel and none of our variables", async () => {
     assert.equal(await server.sh("cat; ls /proc/$$/fd; true"), "0\n1\n2\n")
-    assert.doesNotMatch(await server.sh("env"), /OPENCODE_MCP_|NOTIONCODE_/)
+    assert.doesNotMatch(await server.sh("env"), /OPENCODE_MCP_|NOTIONCODE_|BUN_JSC_/)
   })
 
   await t.test("input that cannot be run is refused", async () => {

@@ -12,9 +12,7 @@ import { stat } from "./read.ts"
 
 export const RIPGREP = "@opencode/v2/Ripgrep"
 
-/** With as few threads as cores, ripgrep leaves a small machine idle while it waits for the disk or for work. */
-const THREADS = `--threads=${Math.min(Math.max(navigator.hardwareConcurrency, 4), 12)}`
-const COMMON = [THREADS, "--no-config", "--no-messages", "--no-ignore-messages", "--null", "--color=never"]
+const COMMON = ["--no-config", "--no-messages", "--no-ignore-messages", "--null", "--color=never"]
 const NOT_GIT = "--glob=!.git/"
 const MATCH_FORMAT = ["--with-filename", "--line-number", "--no-heading", "--max-columns=2000", "--max-columns-preview"]
 /** Ripgrep's remarks on binary files are the only lines without a NUL. */

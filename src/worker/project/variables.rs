@@ -46,7 +46,15 @@ const IN_CACHE: [(&str, &str); 11] = [
     ("GRADLE_USER_HOME", "gradle"),
 ];
 
-const FIXED: [(&str, &str); 5] = [
+const FIXED: [(&str, &str); 11] = [
+    // A worker makes hundreds of calls, not millions. Compiling sooner and less takes a fifth off the small ones.
+    // The worker removes these once its engine has read them, so that no command sees them.
+    ("BUN_JSC_thresholdForJITAfterWarmUp", "100"),
+    ("BUN_JSC_thresholdForOptimizeAfterWarmUp", "300"),
+    ("BUN_JSC_maximumInliningDepth", "2"),
+    ("BUN_JSC_useFTLJIT", "0"),
+    ("BUN_JSC_useOMGJIT", "0"),
+    ("BUN_JSC_numberOfGCMarkers", "1"),
     ("OPENCODE_DISABLE_LSP_DOWNLOAD", "1"),
     // The cache would lie in the home, where a command could leave code for the next worker.
     ("BUN_RUNTIME_TRANSPILER_CACHE_PATH", "0"),
