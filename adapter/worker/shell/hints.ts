@@ -4,7 +4,8 @@ const DENIED = /Permission denied|Read-only file system|Operation not permitted|
 /** Where the command as a whole succeeded, only a program's own complaint counts, not text that it printed. */
 const COMPLAINT = /^[\w./-]+: .*: (Permission denied|Read-only file system)$/m
 const OFFLINE = /connect|resolve|network|socket|ENOTFOUND|EAI_AGAIN/i
-const PROTECTED = /^(error|fatal|[\w./-]+): .*(config|hooks|opencode).*(resource busy|Read-only file system)$/m
+const PROTECTED =
+  /^[\w./-]+: .*(\.git\/(\S+\/)?(config|hooks)|\.opencode|opencode\.json).*(resource busy|Read-only file system)$/m
 const UNIX_SOCKET = /listen EACCES.* \/|AF_UNIX|multiprocessing\/connection\.py|[Uu]nix.?(domain )?socket|\.sock\b/
 
 export function sandboxHint(output: string, succeeded: boolean, network: boolean): string | undefined {
