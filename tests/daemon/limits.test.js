@@ -117,11 +117,7 @@ describe("limits", { concurrency: 2 }, () => {
     await daemon.must("release", strict)
 
     const owner = await daemon.claim()
-    const spare = await eventually("only the new spare", () => {
-      const workers = descendants(daemon.pid).filter(({ name }) => name === "bun")
-      return workers.length === 1 && workers[0].pid
-    })
-    assert.ok(isAlive(spare))
+    assert.equal((await counts(daemon)).spares, 1)
     await eventually("no spare", async () => {
       for (const { name, pid } of descendants(daemon.pid))
         if (name === "bun" && isAlive(pid)) process.kill(pid, "SIGKILL")
