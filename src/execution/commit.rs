@@ -8,9 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio_util::sync::CancellationToken;
 
-use super::driver::Driver;
-use super::{Host, Mode, blocking, clip, lock};
+use super::claim::Claim;
+use super::driver::{Driver, stopped};
+use super::{Host, Job, Mode, Thread, blocking, clip, lock};
 use crate::worker::Home;
 use crate::worker::frames::{ChangedFile, Commit};
 use crate::workspace::{Change, CommitError, FileChange, Lock};
@@ -31,6 +33,15 @@ pub(super) struct Commits {
     lock: Option<Lock>,
 }
 
+/// What the blocking part of a commit works with.
+struct Disk {
+    thread: Arc<Thread>,
+    claim: Arc<Claim>,
+    job: Arc<Job>,
+    worker_gone: CancellationToken,
+    lock: Option<Lock>,
+}
+
 /// The version of each file that a thread has read. It outlives the thread's workers.
 #[derive(Debug, Default)]
 pub(super) struct Versions(Mutex<Reads>);
@@ -43,10 +54,6 @@ struct Reads {
 }
 
 impl Commits {
-    async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        if self.in_place { work() } else { blocking(work).await }
-    }
-
     pub fn release(&mut self) {
         self.lock = None;
     }
@@ -89,31 +96,28 @@ impl Driver {
         if let Some(path) = paths.iter().find(is_ours) {
             bail!("{} is one of notioncode's own files, which no grant covers.", path.display());
         }
-        // Two hops to the blocking pool take a sixth of a small edit, and a standalone server has nobody else to serve.
+        // A hop to the blocking pool takes a tenth of a small edit, and a standalone server has nobody else to serve.
         let is_small = paths.len() == 1 && contents.len() <= SMALL_CHANGE_BYTES;
         self.commits.in_place = is_small && self.thread.host.mode == Mode::Standalone;
         let written = split(&commit.files, contents)?;
-        let change = match self.prepare(commit.files, &written).await {
-            Err(CommitError::Moved(path)) => return self.compute_again(&paths, path).await,
-            change => Arc::new(change?),
-        };
-        let current: Vec<_> = paths.iter().map(|path| self.thread.versions.is_current(&change, path)).collect();
-        if let Some(index) = current.iter().position(|current| commit.overwrite && *current == Some(false)) {
-            bail!("Refused as stale: {} has changed since you read it. Read it again first.", paths[index].display());
+        let changes = commit.files.into_iter().zip(&written).map(file_change).collect();
+        if !commit.ask {
+            self.take_lock(&paths).await?;
         }
-
-        let asks = commit.ask || change.protected();
-        if asks {
-            self.commits.release();
-            self.ask("edit".to_owned(), commit.patterns, request_metadata(&change)).await?;
-        }
-        self.take_lock(&paths).await?;
-        match self.write(&change).await? {
-            Err(CommitError::Moved(path)) if asks => {
-                bail!("Refused as stale: {} changed while this awaited approval. Read it again first.", path.display())
+        let attempt = self.on_disk(move |disk| {
+            let (change, current) = disk.check(changes, commit.overwrite)?;
+            let asks = commit.ask || change.protected();
+            if !asks {
+                disk.write(&change)?;
             }
+            Ok((Arc::new(change), current, asks))
+        });
+        let (change, current, asks) = match attempt.await {
             Err(CommitError::Moved(path)) => return self.compute_again(&paths, path).await,
             outcome => outcome?,
+        };
+        if asks {
+            self.write_if_approved(change.clone(), commit.patterns).await?;
         }
         self.commits.saved = true;
         // A formatter rewrites the whole file, so no other change may land until it has finished.
@@ -152,14 +156,16 @@ impl Driver {
         .await
     }
 
-    async fn prepare(&self, files: Vec<ChangedFile>, written: &[Option<Bytes>]) -> Result<Change, CommitError> {
-        let changes = files.into_iter().zip(written).map(|(file, bytes)| {
-            let ChangedFile { path, base, mode, moved_from, .. } = file;
-            FileChange { path, base, bytes: bytes.as_deref().map(<[u8]>::to_vec), mode, moved_from }
-        });
-        let (changes, claim) = (changes.collect(), self.claim.clone());
-        let writable = writable_beside_root(&self.thread.host, &self.thread.home);
-        self.commits.run(move || claim.workspace.prepare(changes, &writable)).await
+    async fn write_if_approved(&mut self, change: Arc<Change>, patterns: Vec<String>) -> Result<()> {
+        self.commits.release();
+        self.ask("edit".to_owned(), patterns, request_metadata(&change)).await?;
+        self.take_lock(&change.paths()).await?;
+        match self.on_disk(move |disk| disk.write(&change)).await {
+            Err(CommitError::Moved(path)) => {
+                bail!("Refused as stale: {} changed while this awaited approval. Read it again first.", path.display())
+            }
+            outcome => Ok(outcome?),
+        }
     }
 
     async fn compute_again(&mut self, paths: &[PathBuf], moved: PathBuf) -> Result<Value> {
@@ -179,25 +185,50 @@ impl Driver {
         Ok(())
     }
 
-    /// The last moment at which a cancel leaves the files untouched.
-    async fn write(&mut self, change: &Arc<Change>) -> Result<Result<(), CommitError>> {
-        self.unless_stopped(async {}).await?;
-        let held = self.commits.lock.take().context("the files are not locked")?;
-        let (claim, change, job) = (self.claim.clone(), change.clone(), self.job.reference());
-        let (outcome, held) = self
-            .commits
-            .run(move || {
-                // Announced first, so that a command which ends meanwhile does not put the old version back.
-                let accept = || change.protected().then(|| claim.shield.accept(&change.paths()));
-                accept();
-                let outcome = claim.workspace.commit(&change, &held, &job);
-                accept();
-                (outcome, held)
-            })
-            .await;
-        self.commits.lock = Some(held);
-        Ok(outcome)
+    async fn on_disk<T: Send + 'static>(&mut self, work: impl FnOnce(&Disk) -> T + Send + 'static) -> T {
+        let (thread, claim, job) = (self.thread.clone(), self.claim.clone(), self.job.clone());
+        let disk =
+            Disk { thread, claim, job, worker_gone: self.route.link.gone.clone(), lock: self.commits.lock.take() };
+        let work = move || (work(&disk), disk.lock);
+        let outcome;
+        (outcome, self.commits.lock) = if self.commits.in_place { work() } else { blocking(work).await };
+        outcome
     }
+}
+
+impl Disk {
+    /// Also says of each file whether the thread read the version that the change starts from.
+    fn check(&self, changes: Vec<FileChange>, overwrite: bool) -> Result<(Change, Vec<Option<bool>>), CommitError> {
+        let change =
+            self.claim.workspace.prepare(changes, &writable_beside_root(&self.thread.host, &self.thread.home))?;
+        let paths = change.paths();
+        let current: Vec<_> = paths.iter().map(|path| self.thread.versions.is_current(&change, path)).collect();
+        if let Some(index) = current.iter().position(|current| overwrite && *current == Some(false)) {
+            let path = paths[index].display();
+            let reason = format!("Refused as stale: {path} has changed since you read it. Read it again first.");
+            return Err(CommitError::Refused(reason));
+        }
+        Ok((change, current))
+    }
+
+    /// The last moment at which a cancel leaves the files untouched.
+    fn write(&self, change: &Change) -> Result<(), CommitError> {
+        if self.job.cancelled.is_cancelled() || self.worker_gone.is_cancelled() {
+            return Err(CommitError::Refused(stopped().to_string()));
+        }
+        let held = self.lock.as_ref().ok_or_else(|| CommitError::Refused("the files are not locked".to_owned()))?;
+        // Announced first, so that a command which ends meanwhile does not put the old version back.
+        let accept = || change.protected().then(|| self.claim.shield.accept(&change.paths()));
+        accept();
+        let outcome = self.claim.workspace.commit(change, held, &self.job.reference());
+        accept();
+        outcome
+    }
+}
+
+fn file_change((file, bytes): (ChangedFile, &Option<Bytes>)) -> FileChange {
+    let ChangedFile { path, base, mode, moved_from, .. } = file;
+    FileChange { path, base, bytes: bytes.as_deref().map(<[u8]>::to_vec), mode, moved_from }
 }
 
 /// Each file's share of a frame's contents.

@@ -270,6 +270,6 @@ impl Driver {
     }
 }
 
-fn stopped() -> anyhow::Error {
+pub(super) fn stopped() -> anyhow::Error {
     anyhow::anyhow!("The job was stopped.")
 }
