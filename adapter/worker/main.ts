@@ -5,11 +5,15 @@ import { connect, type Send } from "./channel.ts"
 import { describe, FailedWithResult, Job } from "./job.ts"
 import { Policy } from "./policy.ts"
 import { type Incoming, type Input, type Settings, VERSION } from "./protocol.ts"
+import { rehearse } from "./rehearsal.ts"
 import { openToolbox, type Toolbox } from "./toolbox.ts"
 
 /** Left alone, Bun keeps the garbage of a burst of calls, which is half of a worker's memory. */
 const COLLECT_AFTER_IDLE_MS = 500
+/** Time for a call that was waiting to arrive. */
+const REHEARSE_AFTER_MS = 20
 
+let isUnused = true
 let collector: Timer | undefined
 const jobs = new Map<string, Job>()
 let started: { settings: Settings; policy: Policy; toolbox: Promise<Toolbox> } | undefined
@@ -20,9 +24,13 @@ function receive(message: Incoming, send: Send): void {
     const { settings } = message
     const toolbox = openToolbox(settings, (processes) => send({ type: "processes", processes }))
     started = { settings, policy: new Policy(settings.rules), toolbox }
-    toolbox.then(() => send({ type: "ready", version: VERSION, bun: Bun.version }), fail)
+    toolbox.then(({ handlers }) => {
+      send({ type: "ready", version: VERSION, bun: Bun.version })
+      setTimeout(() => isUnused && rehearse(handlers, settings), REHEARSE_AFTER_MS)
+    }, fail)
   } else if (message.type === "call") {
     if (!started) fail("A call came before the settings.")
+    isUnused = false
     void run(new Job(message.job, started.settings, started.policy, send), message.tool, message.input, started.toolbox)
   } else if (message.type === "cancel") {
     jobs.get(message.job)?.cancel()

@@ -81,6 +81,9 @@ export const FSUtil: { mimeType(path: string): string }
 /** The base class of the `diff` library. */
 export const Diff: { prototype: { diff(): unknown[] } }
 
+/** `Language` in the parser library. */
+export const Grammar: { load(path: string): Promise<unknown> }
+
 interface Provider<Service> {
   readonly node: Node
   readonly Service: Context.Key<never, Service>

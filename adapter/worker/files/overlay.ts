@@ -1,6 +1,6 @@
 /** The files of one change, in memory. Upstream's tools read and write only this; the daemon makes the change real. */
-import { readFileSync, statSync } from "node:fs"
-import { linkTarget, requireRegular } from "../paths.ts"
+import { lstatSync, readFileSync, readlinkSync } from "node:fs"
+import { requireRegular } from "../paths.ts"
 import type { FileChange } from "../protocol.ts"
 import { Effect } from "../upstream.js"
 import { MAX_FILE_BYTES } from "./text.ts"
@@ -30,10 +30,10 @@ export class Overlay {
       throw new Error(`The patch names ${path} twice. Give each file one section, and move a file only to a new name.`)
     }
     const entry: Entry = { view: "", store: (text) => Buffer.from(text) }
-    const link = linkTarget(path)
-    const stats = link === undefined ? statSync(path, { throwIfNoEntry: false }) : undefined
-    if (link !== undefined) entry.base = Buffer.from(link)
-    if (stats) {
+    const stats = lstatSync(path, { throwIfNoEntry: false })
+    if (stats?.isSymbolicLink()) {
+      entry.base = readlinkSync(path, "buffer")
+    } else if (stats) {
       requireRegular(path, stats)
       if (stats.isDirectory()) throw new Error(`Path is a directory, not a file: ${path}`)
       this.bytes = counted(path, stats.size, this.bytes)

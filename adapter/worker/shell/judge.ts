@@ -1,10 +1,11 @@
 /** Runs upstream's `bash` tool up to the point where it would start a process, with every command judged. */
 import { statSync } from "node:fs"
+import { basename } from "node:path"
 import type { Job } from "../job.ts"
 import { FILE_SYSTEM, type NativeTool, type Services } from "../native.ts"
 import { absolute, contains, outside, realPath } from "../paths.ts"
 import type { Input, Result } from "../protocol.ts"
-import { type Ask, Effect } from "../upstream.js"
+import { type Ask, Effect, Grammar } from "../upstream.js"
 import { type Invocation, SPAWNER } from "./command.ts"
 import { judgement, longestCommand } from "./syntax.ts"
 
@@ -12,6 +13,14 @@ import { judgement, longestCommand } from "./syntax.ts"
 const MAX_COMMAND_BYTES = 128 * 1024 - 1
 /** Upstream takes time quadratic in a command's words. */
 const MAX_WORDS = 5000
+
+// The tool also loads PowerShell's grammar, which takes a sixth of the first command. Our shell is never PowerShell.
+const loadGrammar = Grammar.load
+let bashGrammar: Promise<unknown> | undefined
+Grammar.load = (path) => {
+  if (!basename(path).includes("powershell")) bashGrammar = loadGrammar(path)
+  return bashGrammar ?? loadGrammar(path)
+}
 
 export interface Judged {
   /** Called once the command may run. Returns upstream's kind of process handle. */

@@ -62,6 +62,7 @@ pub const PIECES: &[(&str, Mark)] = &[
     ("lspTool", Mark::Tool("\"lsp\"")),
     ("FSUtil", Mark::Code(&["(\"@opencode/FileSystem\")", ".mimeType="])),
     ("Diff", Mark::Code(&["}extractCommon(", "}addToPath("])),
+    ("Grammar", Mark::Code(&["._ts_language_symbol_count(", "\"Language\")"])),
 ];
 
 /// A top-level name in a module.

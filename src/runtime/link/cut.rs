@@ -1,6 +1,7 @@
 //! The few places where the link departs from the release. None is in a tool.
 
 use anyhow::{Context, Result, bail};
+use regex::Regex;
 
 use super::bind::{Mark, Place, find};
 use super::graph::Graph;
@@ -79,21 +80,38 @@ pub fn make_folders_at_once(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
-/// Makes `Effect.fn` skip the span and the stack trace that it takes at each call. Nothing reads them, and they cost a
-/// fifth of a small `read`.
-pub fn drop_tracing(graph: &mut Graph) -> Result<()> {
+/// Quicker forms of three members of `Effect`. `{name}` stands for the release's own member of that name.
+const LEAN_EFFECT: [(&str, &str); 3] = [
+    // Nothing reads the span and the stack trace that these two take at each call, which cost a fifth of a small `read`.
+    // Only the usual form of `fn`, a name and then a generator, has an untraced twin.
+    (
+        "fn",
+        "(name,...rest)=>typeof name!='string'?{fn}(name,...rest):(body,...steps)=>\
+         body?.[Symbol.toStringTag]=='GeneratorFunction'?{fnUntraced}(body,...steps):{fn}(name,...rest)(body,...steps)",
+    ),
+    ("withSpan", "(first)=>typeof first=='string'?(effect)=>effect:first"),
+    // The engine makes a new prototype, and so a new shape, for each generator closure. `read` has one for every line.
+    (
+        "gen",
+        "(...given)=>{let body=given.at(-1);body.prototype=Object.getPrototypeOf(body).prototype;return {gen}(...given)}",
+    ),
+];
+
+pub fn lighten_effect(graph: &mut Graph) -> Result<()> {
     let Place { module, name } = find(graph, "Effect", &Mark::Members(&["fnUntraced", "runFork"]))?;
     let module = graph.module_mut(&module)?;
-    let member = |member| module.member(&name, member).with_context(|| format!("`Effect` has no `{member}`"));
-    let (traced, untraced) = (member("fn")?.to_owned(), member("fnUntraced")?.to_owned());
-    let unit = &mut module.units[module.namespaces[&name]["fn"]];
-    // Only the usual form, a name and then a generator, has an untraced twin.
-    let getter = format!(
-        "fn:()=>(name,...rest)=>typeof name!=\"string\"?{traced}(name,...rest):(body,...steps)=>\
-         body?.[Symbol.toStringTag]==\"GeneratorFunction\"?{untraced}(body,...steps):{traced}(name,...rest)(body,...steps)"
-    );
-    (unit.edits, unit.is_alias) = (vec![(unit.span, getter)], false);
-    unit.uses = vec![Use::whole(&traced), Use::whole(&untraced)];
+    let placeholder = Regex::new(r"\{(\w+)\}")?;
+    for (member, form) in LEAN_EFFECT {
+        let (mut getter, mut uses) = (format!("{member}:()=>{form}"), Vec::new());
+        for (text, [wanted]) in placeholder.captures_iter(form).map(|found| found.extract()) {
+            let own = module.member(&name, wanted).with_context(|| format!("`Effect` has no `{wanted}`"))?;
+            getter = getter.replace(text, own);
+            uses.push(Use::whole(own));
+        }
+        let index = *module.namespaces[&name].get(member).with_context(|| format!("`Effect` has no `{member}`"))?;
+        let unit = &mut module.units[index];
+        (unit.edits, unit.is_alias, unit.uses) = (vec![(unit.span, getter)], false, uses);
+    }
     Ok(())
 }
 

@@ -55,7 +55,7 @@ impl Linker<'_> {
         if self.link == Link::Sliced {
             cut::unbind_replaced_services(&mut graph)?;
             cut::make_folders_at_once(&mut graph)?;
-            cut::drop_tracing(&mut graph)?;
+            cut::lighten_effect(&mut graph)?;
         }
 
         // The bundler obeys the nearest of each, which would otherwise be a stranger's in some parent folder.
