@@ -26,7 +26,7 @@ async function assertDenied(server, command) {
 
 const LEVELS = [
   ["the kernel's own level", {}],
-  ...[2, 3, 4, 5, 6].map((abi) => [`ABI ${abi}`, { abi }]),
+  ...[2, 3, 4, 5, 6, 8].map((abi) => [`ABI ${abi}`, { abi }]),
   ["no namespaces", { bare: true }],
   ["ABI 2 and no namespaces", { abi: 2, bare: true }],
   ["an ordinary user", { ordinary: true }],
@@ -81,6 +81,9 @@ for (const [name, { abi, bare, ordinary }] of LEVELS) {
     const signal = await server.ok("bash", { command: `kill -0 ${server.pid}` })
     assert.equal(signal.result.metadata.exit !== 0, sandbox.abi >= 6)
     assert.ok(isAlive(server.pid))
+    const own =
+      'import socket; s = socket.socket(socket.AF_UNIX); s.bind("own"); s.listen(); socket.socket(socket.AF_UNIX).connect("own")'
+    assert.equal((await server.ok("bash", { command: python(own) })).result.metadata.exit === 0, sandbox.abi >= 9)
 
     await server.sh('cat /etc/os-release; cp /dev/null a; mkdir d; mv a d; echo a > ~/a; echo a > "$TMPDIR/opencode/a"')
     assert.match((await server.ok("read", { filePath: "$TMPDIR/opencode/a" })).text, /1: a/)
