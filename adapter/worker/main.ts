@@ -10,8 +10,6 @@ import { openToolbox, type Toolbox } from "./toolbox.ts"
 
 /** Left alone, Bun keeps the garbage of a burst of calls, which is half of a worker's memory. */
 const COLLECT_AFTER_IDLE_MS = 500
-/** Time for a call that was waiting to arrive. */
-const REHEARSE_AFTER_MS = 20
 
 let isUnused = true
 let collector: Timer | undefined
@@ -24,9 +22,10 @@ function receive(message: Incoming, send: Send): void {
     const { settings } = message
     const toolbox = openToolbox(settings, (processes) => send({ type: "processes", processes }))
     started = { settings, policy: new Policy(settings.rules), toolbox }
-    toolbox.then(({ handlers }) => {
+    toolbox.then((tools) => {
       send({ type: "ready", version: VERSION, bun: Bun.version })
-      setTimeout(() => isUnused && rehearse(handlers, settings), REHEARSE_AFTER_MS)
+      // A failure costs only the gain.
+      rehearse(tools, settings, () => isUnused).then(collectLater, () => {})
     }, fail)
   } else if (message.type === "call") {
     if (!started) fail("A call came before the settings.")
@@ -49,9 +48,13 @@ async function run(job: Job, tool: string, input: Input, toolbox: Promise<Toolbo
     job.finish({ error: describe(error), result: error instanceof FailedWithResult ? error.result : undefined })
   } finally {
     jobs.delete(job.id)
-    clearTimeout(collector)
-    collector = setTimeout(() => jobs.size || Bun.gc(true), COLLECT_AFTER_IDLE_MS)
+    collectLater()
   }
+}
+
+function collectLater(): void {
+  clearTimeout(collector)
+  collector = setTimeout(() => jobs.size || Bun.gc(true), COLLECT_AFTER_IDLE_MS)
 }
 
 async function writeCatalog(file: string): Promise<void> {

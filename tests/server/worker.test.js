@@ -1,8 +1,10 @@
 // A worker that dies or misbehaves costs its own jobs only, and nothing outlives the server.
 import assert from "node:assert/strict"
+import { execFileSync } from "node:child_process"
 import fs from "node:fs"
 import path from "node:path"
 import { describe, test } from "node:test"
+import { setTimeout as sleep } from "node:timers/promises"
 import { ALLOW_ALL, descendants, eventually, gone, Place, repository } from "../support/place.js"
 import { serve, TRANSPORTS } from "../support/servers.js"
 
@@ -87,4 +89,20 @@ describe("workers", { concurrency: 8 }, () => {
       })
     }
   }
+})
+
+test("an unused worker's rehearsal starts no command and leaves no trace", async (t) => {
+  const place = new Place(t, { env: ALLOW_ALL })
+  for (const name of ["rg", "bash"]) {
+    const real = execFileSync("sh", ["-c", `command -v ${name}`], { encoding: "utf8" }).trim()
+    const script = `#!/bin/sh\necho ${name} >> ${place.path("started")}\nexec ${real} "$@"\n`
+    place.write(`../spies/bin/${name}`, script, { mode: 0o755 })
+  }
+  const server = await serve(t, { place, env: { PATH: `${place.path("../spies/bin")}:${process.env.PATH}` } })
+  await eventually("the rehearsal's search", () => place.exists("started"))
+  // Its last step shows nothing, so it is only given time.
+  await sleep(1000)
+  assert.deepEqual((await server.call("opencode_job_list")).jobs, [])
+  assert.equal(await server.sh("ls -A $TMPDIR"), "opencode\n")
+  assert.equal(place.read("started"), "rg\nbash\n")
 })
