@@ -28,10 +28,9 @@ use crate::worker::linux::{self, Reaper};
 const CHUNK: usize = 64 << 10;
 /// The most that a pipe holds, and so the most that a program can have left unread when it exits.
 const PIPE_BYTES: usize = 1 << 20;
-/// A flood rests after each pipeful, which leaves the CPU to other threads: briefly at first, then for longer.
-const SHORT_REST: Duration = Duration::from_millis(1);
-const LONG_REST: Duration = Duration::from_millis(10);
-const LONG_REST_AFTER: usize = 256 << 20;
+/// A lasting flood rests after each pipeful, which leaves the CPU to other threads.
+const REST: Duration = Duration::from_millis(10);
+const REST_AFTER: usize = 256 << 20;
 /// Lets a child forked at the last moment reach its exec, or its end, before it is named as left behind.
 const SETTLE: Duration = Duration::from_millis(20);
 const BACKGROUND_COUNT: usize = 16;
@@ -200,7 +199,9 @@ impl Output {
             if pipefuls == 0 {
                 linux::widen_pipe(&self.source, PIPE_BYTES);
             }
-            std::thread::sleep(if self.total < LONG_REST_AFTER { SHORT_REST } else { LONG_REST });
+            if self.total >= REST_AFTER {
+                std::thread::sleep(REST);
+            }
         }
     }
 
