@@ -37,7 +37,8 @@ impl Restore {
         for checkpoint in &checkpoints {
             let (id, time, files) = (checkpoint.id, local_time(checkpoint.time), checkpoint.files);
             let before = one_line(checkpoint.summary.as_ref().unwrap_or(&checkpoint.job.job_id));
-            say(format!("{id:>4}  {time}  {files} files, before: {before}"))?;
+            let plural = if files == 1 { "" } else { "s" };
+            say(format!("{id:>4}  {time}  {files} file{plural}, before: {before}"))?;
         }
         let next = if checkpoints.is_empty() {
             "There is no checkpoint yet."

@@ -117,14 +117,12 @@ impl<'a> Restorer<'a> {
             names.extend(
                 (self.restored.len() > MOST_NAMED).then(|| format!("{} more", self.restored.len() - MOST_NAMED)),
             );
-            sentences
-                .push(format!("Put back {}: commands may not change these, so use a file tool.", names.join(", ")));
+            sentences.push(format!("Put back {}: only file tools may change these.", names.join(", ")));
         }
         let failures = self.failures.iter().take(MOST_NAMED);
         sentences
             .extend(failures.map(|(path, error)| format!("Could not put back {} ({error}): check it.", name(path))));
-        sentences
-            .extend(self.quarantine.finish().map(|batch| format!("What was displaced is in {}.", batch.display())));
+        sentences.extend(self.quarantine.finish().map(|batch| format!("Displaced to {}.", batch.display())));
         (!sentences.is_empty()).then(|| sentences.join(" "))
     }
 
