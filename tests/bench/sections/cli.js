@@ -2,7 +2,7 @@
 import assert from "node:assert/strict"
 import { once } from "node:events"
 import fs from "node:fs"
-import { binary, Place } from "../../support/place.js"
+import { binary, Place, runtime } from "../../support/place.js"
 import { commitAll, KIB, TextFile, textOf, tree } from "../inputs.js"
 import * as jobs from "../jobs.js"
 import { launch, nextPort } from "../launch.js"
@@ -47,6 +47,12 @@ export async function run(scope) {
     lost.checkOnDisk()
     return sample
   }
+  function rehash() {
+    const stamps = fs.readdirSync(runtime).filter((name) => name.endsWith(".stamps"))
+    assert.ok(stamps.length, "the runtime has no stamps")
+    for (const name of stamps) fs.rmSync(`${runtime}/${name}`)
+    return command("setup", /are verified/)
+  }
   async function attachAlone() {
     try {
       return await attach(unserved)
@@ -62,6 +68,7 @@ export async function run(scope) {
     "`restore` of one file": restore,
     "`approve --json`, with nothing waiting": () => command("approve --json", /"requests": ?\[\]/),
     "`setup`, with nothing to do": () => command("setup", /are verified/),
+    "`setup`, hashing the runtime again, as a start does once its files have been touched": rehash,
     "`attach`, to its printed scope": () => attach(place),
     "`attach`, starting the daemon": attachAlone,
   }

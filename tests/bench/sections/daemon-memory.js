@@ -59,7 +59,7 @@ export async function workerMemory() {
   paragraph(
     "MiB for each worker, from `smaps_rollup`: Bun and the launcher processes above it. Private memory is `Private_Dirty`",
     "plus `Private_Clean`. A lone worker's `Private_Clean` holds the pages of Bun and the runtime, which further workers",
-    `share, so the target is judged on ${SEVERAL}. "Ready" is a spare that has gone quiet and has had no call. The workload is`,
+    `share. The target is judged on both. "Ready" is a spare that has gone quiet and has had no call. The workload is`,
     `${WORKLOAD_ROUNDS} each of read, edit, grep and bash.`,
   )
   const moments = { ready: "at ready", worked: "a second after the workload" }
@@ -68,8 +68,9 @@ export async function workerMemory() {
   )
   table(["Worker", "`Private_Dirty`", "`Private_Clean`", "Private", "PSS"], rows)
   for (const [moment, most] of Object.entries({ ready: 60, worked: 100 })) {
-    const { total } = several[moment]
-    judge(moment, `${number(total)} MiB for each of ${SEVERAL}; ${number(one[moment].total)} MiB alone`, total <= most)
+    const [each, alone] = [several[moment].total, one[moment].total]
+    const figures = `${number(each)} MiB for each of ${SEVERAL}; ${number(alone)} MiB alone`
+    judge(moment, figures, Math.max(each, alone) <= most)
   }
 }
 

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict"
 import { eventually, Place } from "../../support/place.js"
 import { everyTool } from "../every-tool.js"
-import { KIB, TextFile } from "../inputs.js"
+import { KIB, TextFile, tree } from "../inputs.js"
 import * as jobs from "../jobs.js"
 import { heading, number, paragraph, spread, table, times } from "../markdown.js"
 import { scaled } from "../options.js"
@@ -30,29 +30,49 @@ async function claimed(scope, env) {
 
 async function newThreads(scope) {
   const [withSpare, without] = [await claimed(scope), await claimed(scope, NO_SPARES)]
-  const begin = ({ owner, file }) => timed(async () => jobs.read(await owner.begin(), file))
-  const coldStart = () =>
-    within((scope) => {
-      const { place, file } = without
-      return timed(async () => jobs.read((await stdio.start(scope, place, place.root)).open(), file))
+  const calls = {
+    read: (tools, { file }) => jobs.read(tools, file),
+    edit: (tools, { file }) => jobs.edit(tools, file),
+    search: (tools, { folder }) => jobs.search(tools, folder),
+    shell: (tools) => jobs.shell(tools),
+  }
+  for (const side of [withSpare, without]) side.folder = tree(side.place, "tree", 100)
+  async function begin(side, call) {
+    let turn
+    const { ms } = await timed(async () => {
+      turn = await side.owner.begin()
+      await call(turn, side)
+    })
+    await turn.end()
+    return ms
+  }
+  const coldStart = (call) =>
+    within(async (scope) => {
+      const { place } = without
+      return (await timed(async () => call((await stdio.start(scope, place, place.root)).open(), without))).ms
     })
   const ways = Object.entries({
-    "`begin` and a read, with a spare": () => begin(withSpare),
-    "`begin` and a read, with `OPENCODE_MCP_MAX_SPARES=0`": () => begin(without),
-    "Cold start: spawn `serve`, and a read": coldStart,
+    "`begin`, with a spare": (call) => begin(withSpare, call),
+    "`begin`, with no spare": (call) => begin(without, call),
+    "Cold start: spawn `serve`": coldStart,
   })
   const samples = new Samples()
   for (const [name, way] of interleaved(ways, scaled(5, 1))) {
-    await eventually("a spare", async () => (await withSpare.daemon.counts()).spares)
-    await quiet(withSpare.daemon.child.pid)
-    samples.add(name, "", (await way()).ms)
+    for (const [verb, call] of Object.entries(calls)) {
+      await eventually("a spare", async () => (await withSpare.daemon.counts()).spares)
+      await quiet(withSpare.daemon.child.pid)
+      samples.add(name, verb, await way(call))
+    }
   }
-  const share = ([name]) => samples.p50(name, "") / samples.p50(ways.at(-1)[0], "")
+  const verbs = Object.keys(calls)
+  const share = (verb) => samples.p50(ways[0][0], verb) / samples.p50(ways.at(-1)[0], verb)
+  paragraph("A new thread and its first call, in a project of 100 files. Milliseconds, p50 / p99.")
   table(
-    ["A new thread", "Milliseconds, p50 / p99", "Of a cold start"],
-    ways.map((way) => [way[0], spread(samples, way[0], ""), times(share(way))]),
+    ["First call", ...ways.map(([name]) => name), "With a spare, of a cold start"],
+    verbs.map((verb) => [verb, ...ways.map(([name]) => spread(samples, name, verb)), times(share(verb))]),
   )
-  judge("spare", `${times(share(ways[0]))} a cold start`, share(ways[0]) <= 0.1)
+  const figures = verbs.map((verb) => `${verb} ${times(share(verb))}`).join(", ")
+  judge("spare", `${figures} a cold start`, Math.max(...verbs.map(share)) <= 0.1)
 }
 
 async function control(scope) {
@@ -119,6 +139,8 @@ async function replyText(scope) {
     ...(await everyTool(scope, place)).filter(({ env }) => !env),
     command("bash, exit status 3", "exit 3", /status 3/),
     command("bash, truncated output", "seq 100000", /^100000$/m),
+    command("bash, denied by the sandbox", "echo a > ../outside", /ALLOW_READ/),
+    command("bash, a protected file put back", "echo a > opencode.json", /Put back/),
     command("bash, a background child", "sleep 60 &", /process_id/),
   ]
   const tools = await owner.begin()
@@ -127,7 +149,10 @@ async function replyText(scope) {
     const { text, result, output = result.output } = (await run(tools)).reply
     extras.push([name, Buffer.byteLength(text) - Buffer.byteLength(output)])
   }
-  paragraph(`Of ${extras.length} kinds of reply, these have more text than the tool's own output.`)
+  paragraph(
+    `Of ${extras.length} kinds of reply, these have more text than the tool's own output. The note on a protected file`,
+    "holds a path in the state directory. A reply that needs several notes has them all.",
+  )
   table(
     ["Reply", "Bytes added"],
     extras.filter(([, bytes]) => bytes > 0),

@@ -16,7 +16,8 @@ const CONTENDERS = [...OURS, ...PEERS]
 const FILE_MB = scaled(10, 1)
 const FILES = scaled(50_000, 2000)
 const OUTPUT_MB = scaled(200, 10)
-const CALLS = scaled(3, 1)
+const ROUNDS = scaled(3, 1)
+const CALLS = scaled(2, 1)
 const LINES_READ = 100
 
 export async function run(scope) {
@@ -30,7 +31,7 @@ export async function run(scope) {
   const end = ({ lines }) => ({ first: lines.length - LINES_READ + 1, count: LINES_READ, atEnd: true })
   const flood = `yes ${"0123456789".repeat(8).slice(1)} | head -c ${OUTPUT_MB * 1e6}; echo the end`
   const [file, files] = [`${FILE_MB} MB file`, `${number(FILES)} files`]
-  // Each case names the verb that it needs. Cases of one group share a process.
+  // Each case names the verb that it needs. Cases of one group share an input.
   const groups = [
     [
       small,
@@ -46,7 +47,9 @@ export async function run(scope) {
 
   const results = { first: new Samples(), warm: new Samples(), failures: new Map() }
   for (const [project, inputOf, ...cases] of groups) {
-    for (const contender of CONTENDERS) await measure(contender, project, inputOf(), cases, results)
+    for (const contender of interleaved(CONTENDERS, ROUNDS)) {
+      await measure(contender, project, inputOf(), cases, results)
+    }
   }
   const measures = groups.flatMap(([, , ...cases]) => cases.map(([name]) => name))
   print(measures, results)
@@ -54,29 +57,30 @@ export async function run(scope) {
 }
 
 /** A peer's failure is a result; ours breaks the section. */
-function measure(contender, project, input, cases, { first, warm, failures }) {
-  return within(async (scope) => {
-    const { child, open } = await contender.start(scope, new Place(scope), project.root)
-    const verbs = await open()
-    await jobs.read(verbs, new TextFile(project, "small.js", 64))
-    await quiet(child.pid)
-    for (const [name, , job] of cases.filter(([, verb]) => verbs[verb])) {
+async function measure(contender, project, input, cases, { first, warm, failures }) {
+  for (const [name, verb, job] of cases) {
+    await within(async (scope) => {
+      const { child, open } = await contender.start(scope, new Place(scope), project.root)
+      const verbs = await open()
+      if (!verbs[verb]) return
       try {
-        const [once, ...again] = await repeat(1 + CALLS, () => job(verbs, input))
-        first.add(name, contender.name, once)
-        warm.add(name, contender.name, again)
+        const started = performance.now() - child.began
+        first.add(name, contender.name, started + (await job(verbs, input)).ms)
+        await quiet(child.pid)
+        warm.add(name, contender.name, await repeat(CALLS, () => job(verbs, input)))
       } catch (error) {
         if (OURS.includes(contender)) throw error
         failures.set(`${contender.name}, ${name}`, error.message.replace(/\s+/g, " ").slice(0, 160))
       }
-    }
-  })
+    })
+  }
 }
 
 function print(measures, { first, warm, failures }) {
   heading("Large inputs")
   paragraph(
-    `Milliseconds: a started server's first such call, then p50 / p99 of ${CALLS} more. The tree is a git repository.`,
+    `Milliseconds, from ${ROUNDS} fresh processes of each contender for each row, interleaved: from the spawn to the first`,
+    `such result, then p50 / the slowest of ${CALLS} more calls in each. The tree is a git repository.`,
     "The ratio is the fastest peer's p50 divided by ours on stdio: above 1, we are faster.",
   )
   const row = (measure) => {
@@ -92,8 +96,6 @@ function print(measures, { first, warm, failures }) {
 }
 
 async function checkpoints(project) {
-  git(project, "add", ".")
-  git(project, "commit", "--quiet", "--message=All")
   const samples = new Samples()
   await within(async (scope) => {
     const home = new Place(scope)
