@@ -1,14 +1,46 @@
 //! OpenCode's real tools as an MCP toolbox. `docs/architecture.md` has the code map.
 
-pub mod auth;
+mod auth;
 pub mod chat;
-pub mod cli;
-pub mod config;
-pub mod control;
-pub mod execution;
-pub mod mcp;
+mod cli;
+mod config;
+mod control;
+mod engine;
+mod history;
+mod linux;
+mod mcp;
 pub mod notion;
-pub mod runtime;
-pub mod store;
-pub mod worker;
-pub mod workspace;
+mod process;
+mod refusal;
+mod runtime;
+mod sandbox;
+mod scope;
+mod server;
+mod store;
+mod tasks;
+mod thread;
+mod tools;
+mod worker;
+
+use std::process::ExitCode;
+
+/// Call it first in `main`, while there is one OS thread: the hidden modes fork.
+pub fn run() -> ExitCode {
+    let mode = std::env::args_os().nth(1).unwrap_or_default();
+    let outcome = match mode.to_str() {
+        Some("__command") => process::supervise(),
+        Some(linux::LAUNCH_MODE) => linux::launch(),
+        Some(linux::PROBE_MODE) => linux::probe(),
+        _ => {
+            linux::tune_allocator();
+            return cli::run();
+        }
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

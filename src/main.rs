@@ -1,8 +1,3 @@
-use std::process::ExitCode;
-
-fn main() -> ExitCode {
-    notioncode::worker::run_internal().unwrap_or_else(|| {
-        notioncode::worker::tune_allocator();
-        notioncode::cli::run()
-    })
+fn main() -> std::process::ExitCode {
+    notioncode::run()
 }

@@ -3,7 +3,8 @@ import * as noDownloads from "./no-downloads.js"
 
 Bun.plugin({
   name: "no-downloads",
-  setup: (build) => build.module("@npmcli/arborist", () => ({ loader: "object", exports: { ...noDownloads } })),
+  setup: (build) =>
+    build.module("@npmcli/arborist", () => ({ loader: "object", exports: { ...noDownloads } })),
 })
 
 export { Database } from "@opencode-ai/core/database/database"

@@ -10,13 +10,16 @@ const CONTROL_TIMEOUT_MILLISECONDS = 30_000
 const FAILED = "The turn did not complete. The reason is shown above."
 const WRONG_PROVIDER =
   "The `notion` agent works with Notion AI only, so nothing was sent. Switch the model or the agent."
-const KEPT_FROM_PROVIDER = "Notion compacts this conversation itself, so it was not sent to the other provider."
+const KEPT_FROM_PROVIDER =
+  "Notion compacts this conversation itself, so it was not sent to the other provider."
 const HOUSEKEEPERS = ["title", "summary", "compaction"]
 /** The daemon decides what needs a permission. These rules make the host put each such request to the user. */
 const PERMISSIONS = {
   "*": "deny",
   ...Object.fromEntries(["doom_loop", "notion_ask", "todowrite"].map((name) => [name, "allow"])),
-  ...Object.fromEntries(["bash", "edit", "webfetch", "read", "glob", "grep", "lsp"].map((name) => [name, "ask"])),
+  ...Object.fromEntries(
+    ["bash", "edit", "webfetch", "read", "glob", "grep", "lsp"].map((name) => [name, "ask"]),
+  ),
 }
 
 type Fields = Record<string, unknown>
@@ -24,16 +27,31 @@ type Part = Fields & { type: string; id?: string; toolCallId?: string }
 type Request = { url: string; body?: unknown; headers?: Record<string, string> }
 type Host = {
   directory: string
-  client: { _client: Record<"get" | "post" | "patch" | "delete", (request: Request) => Promise<{ data?: unknown }>> }
+  client: {
+    _client: Record<
+      "get" | "post" | "patch" | "delete",
+      (request: Request) => Promise<{ data?: unknown }>
+    >
+  }
 }
-type Config = Fields & { provider?: Record<string, Fields>; agent?: Record<string, Fields>; permission?: Fields }
+type Config = Fields & {
+  provider?: Record<string, Fields>
+  agent?: Record<string, Fields>
+  permission?: Fields
+}
 type Call = {
   headers?: Record<string, string>
   providerOptions?: Record<string, { effort?: string }>
   abortSignal?: AbortSignal
 }
 type Stream = (model: string, call: Call) => AsyncGenerator<Part>
-type HostPart = Fields & { id: string; sessionID: string; messageID: string; callID?: string; state?: Fields }
+type HostPart = Fields & {
+  id: string
+  sessionID: string
+  messageID: string
+  callID?: string
+  state?: Fields
+}
 type Info = {
   id: string
   role: string
@@ -44,10 +62,23 @@ type Info = {
 }
 type Stored = { info: Info; parts: HostPart[] }
 type Text = { final?: string; part?: HostPart }
-type Question = { request: { id: string; permission: string; patterns: string[]; metadata: Fields } }
-type ToolContext = { sessionID: string; callID: string; abort: AbortSignal; ask(request: Fields): Promise<void> }
+type Question = {
+  request: { id: string; permission: string; patterns: string[]; metadata: Fields }
+}
+type ToolContext = {
+  sessionID: string
+  callID: string
+  abort: AbortSignal
+  ask(request: Fields): Promise<void>
+}
 /** What `notioncode plugin start` prints. It reads the plugin's options itself, from the user's own config only. */
-type Attachment = { control_url: string; token: string; claim: Fields; common: Fields; renew_milliseconds: number }
+type Attachment = {
+  control_url: string
+  token: string
+  claim: Fields
+  common: Fields
+  renew_milliseconds: number
+}
 
 /** The claim on this project. After a failure, the next call starts or joins the daemon again. */
 class Daemon {
@@ -60,13 +91,17 @@ class Daemon {
   async send(op: string, fields: Fields, signal?: AbortSignal): Promise<Response> {
     const wasAttached = this.#attachment !== undefined
     // Claiming is safe to repeat, and finds out that the daemon has gone before a turn is sent to it.
-    const attachment = await this.#claim().catch((error) => (wasAttached ? this.#claim() : Promise.reject(error)))
+    const attachment = await this.#claim().catch((error) =>
+      wasAttached ? this.#claim() : Promise.reject(error),
+    )
     return this.#post(attachment, { op, ...fields }, signal)
   }
 
   async release(): Promise<void> {
     clearInterval(this.#renewal)
-    await this.#attachment?.then((attachment) => this.#post(attachment, { op: "release" })).catch(() => {})
+    await this.#attachment
+      ?.then((attachment) => this.#post(attachment, { op: "release" }))
+      .catch(() => {})
   }
 
   async #claim(): Promise<Attachment> {
@@ -82,10 +117,15 @@ class Daemon {
   }
 
   async #start(): Promise<Attachment> {
-    if (!Bun.which(BINARY)) throw new Error(`${BINARY} is gone. Run \`notioncode plugin install\` again.`)
+    if (!Bun.which(BINARY))
+      throw new Error(`${BINARY} is gone. Run \`notioncode plugin install\` again.`)
     const command = [BINARY, "plugin", "start", this.#owner_id, this.directory]
     const child = Bun.spawn(command, { stdin: "ignore", stderr: "pipe" })
-    const [output, errors, status] = await Promise.all([child.stdout.text(), child.stderr.text(), child.exited])
+    const [output, errors, status] = await Promise.all([
+      child.stdout.text(),
+      child.stderr.text(),
+      child.exited,
+    ])
     if (status !== 0) throw new Error(errors.trim())
     const attachment: Attachment = JSON.parse(output)
     const renew = () => this.#attachment && this.#claim().catch(() => {})
@@ -94,7 +134,11 @@ class Daemon {
     return attachment
   }
 
-  async #post({ control_url, token, common }: Attachment, fields: Fields, signal?: AbortSignal): Promise<Response> {
+  async #post(
+    { control_url, token, common }: Attachment,
+    fields: Fields,
+    signal?: AbortSignal,
+  ): Promise<Response> {
     const request = {
       method: "POST",
       headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
@@ -137,7 +181,8 @@ class Turn {
       }
       case "tool-progress": {
         // A command's first output can overtake the host's making of its card.
-        for (let tries = 0; tries < 100 && !this.runningCards.has(part.toolCallId); tries++) await Bun.sleep(20)
+        for (let tries = 0; tries < 100 && !this.runningCards.has(part.toolCallId); tries++)
+          await Bun.sleep(20)
         const card = this.runningCards.get(part.toolCallId)
         if (card) await this.#patch({ ...card, state: { ...card.state, metadata: part.metadata } })
         return false
@@ -147,7 +192,11 @@ class Turn {
         return false
       case "tool-call":
         // Any other call without this flag would really run on the host, outside the sandbox.
-        return part.providerExecuted === true || part.toolName === "notion_ask" || part.toolName === "todowrite"
+        return (
+          part.providerExecuted === true ||
+          part.toolName === "notion_ask" ||
+          part.toolName === "todowrite"
+        )
       default:
         return true
     }
@@ -158,7 +207,8 @@ class Turn {
     this.withdrawn.add(callID)
     const { data } = await this.host.client._client.get({ url: "/permission" })
     for (const { id, tool } of (data ?? []) as { id: string; tool?: { callID: string } }[]) {
-      if (tool?.callID === callID) await write(this.host, "post", `/permission/${id}/reply`, { reply: "reject" })
+      if (tool?.callID === callID)
+        await write(this.host, "post", `/permission/${id}/reply`, { reply: "reject" })
     }
   }
 
@@ -193,16 +243,26 @@ function* say(text: string): Generator<Part> {
 }
 
 /** The session as the host has stored it, and this message's place. So it follows an undo, and outlasts a restart. */
-async function stored(host: Host, session: string, message: string): Promise<{ all: Stored[]; index: number }> {
-  const all = (await host.client._client.get({ url: `/session/${session}/message` })).data as Stored[] | undefined
+async function stored(
+  host: Host,
+  session: string,
+  message: string,
+): Promise<{ all: Stored[]; index: number }> {
+  const all = (await host.client._client.get({ url: `/session/${session}/message` })).data as
+    | Stored[]
+    | undefined
   const index = all?.findIndex(({ info }) => info.id === message) ?? -1
-  if (!all || index < 0) throw new Error("OpenCode did not hand this message over, so it was not sent. Send it again.")
+  if (!all || index < 0)
+    throw new Error("OpenCode did not hand this message over, so it was not sent. Send it again.")
   return { all, index }
 }
 
 /** The host also files `!command`, `/compact` and the steps of a subtask as the user's messages. */
 function isTyped({ info, parts }: Stored): boolean {
-  return info.role === "user" && parts.some(({ type, synthetic }) => type === "file" || (type === "text" && !synthetic))
+  return (
+    info.role === "user" &&
+    parts.some(({ type, synthetic }) => type === "file" || (type === "text" && !synthetic))
+  )
 }
 
 /** The message, after those that were queued before it. The daemon's journal drops any that it has sent. */
@@ -213,13 +273,20 @@ async function unanswered(host: Host, session: string, message: string): Promise
   const typed = before.filter(isTyped)
   const queued = typed.slice(typed.findLastIndex(({ info }) => replies.has(info.id)) + 1)
   // After a subtask such as `/review`, the host's own message speaks of "the output above", which Notion has not seen.
-  const above = isTyped(current) ? [] : (before.findLast(({ info }) => info.role === "assistant")?.parts ?? [])
-  const outputs = above.filter(({ tool }) => tool === "task").map(({ state }) => state?.output ?? state?.error ?? "")
+  const above = isTyped(current)
+    ? []
+    : (before.findLast(({ info }) => info.role === "assistant")?.parts ?? [])
+  const outputs = above
+    .filter(({ tool }) => tool === "task")
+    .map(({ state }) => state?.output ?? state?.error ?? "")
   const ours = queued.filter(({ info }) => info.model?.providerID === PROVIDER)
   return {
     messages: [
       ...ours.map(({ info, parts }) => ({ id: info.id, parts })),
-      { id: message, parts: [...outputs.map((text) => ({ type: "text", text })), ...current.parts] },
+      {
+        id: message,
+        parts: [...outputs.map((text) => ({ type: "text", text })), ...current.parts],
+      },
     ],
     has_history: typed.some(({ info }) => replies.has(info.id) && !replies.get(info.id)?.error),
   }
@@ -227,14 +294,24 @@ async function unanswered(host: Host, session: string, message: string): Promise
 
 async function title(host: Host, session: string, message: string): Promise<string> {
   const { all, index } = await stored(host, session, message)
-  const said = all[index]?.parts.map((part) => (part.synthetic ? "" : (part.text ?? part.description ?? ""))) ?? []
-  return [...said.join(" ").trim().slice(0, 200).replace(/\s+/g, " ")].slice(0, 60).join("") || "Notion AI"
+  const said =
+    all[index]?.parts.map((part) =>
+      part.synthetic ? "" : (part.text ?? part.description ?? ""),
+    ) ?? []
+  return (
+    [...said.join(" ").trim().slice(0, 200).replace(/\s+/g, " ")].slice(0, 60).join("") ||
+    "Notion AI"
+  )
 }
 
 /** Titles and summaries are made here, so that they cost no Notion turn. */
 function* housekeeping(title?: string): Generator<Part> {
   yield* say(title ?? "Notion keeps this conversation's history and compacts it itself.")
-  yield { type: "finish", finishReason: { unified: "stop" }, usage: { inputTokens: {}, outputTokens: {} } }
+  yield {
+    type: "finish",
+    finishReason: { unified: "stop" },
+    usage: { inputTokens: {}, outputTokens: {} },
+  }
 }
 
 /** Neither this nor `config` may throw: the host would carry on and offer the prompt to another provider. */
@@ -253,9 +330,16 @@ async function server(host: Host) {
     const turn = new Turn(host)
     turns.set(session_id, turn)
     let openText: string | undefined
-    let reason = "The notioncode daemon stopped during this turn. Send a message to pick the conversation up again."
+    let reason =
+      "The notioncode daemon stopped during this turn. Send a message to pick the conversation up again."
     try {
-      const fields = { session_id, message_id, agent, model, effort: call.providerOptions?.[PROVIDER]?.effort }
+      const fields = {
+        session_id,
+        message_id,
+        agent,
+        model,
+        effort: call.providerOptions?.[PROVIDER]?.effort,
+      }
       const signal = call.abortSignal ?? new AbortController().signal
       const response = await unanswered(host, session_id, message_id)
         .then((input) => daemon.send("chat_turn", { ...fields, ...input }, signal))
@@ -282,7 +366,10 @@ async function server(host: Host) {
 
   return {
     async config(config: Config) {
-      const { enabled_providers = [PROVIDER], disabled_providers = [] } = config as Record<string, string[] | undefined>
+      const { enabled_providers = [PROVIDER], disabled_providers = [] } = config as Record<
+        string,
+        string[] | undefined
+      >
       // The host would put another provider's model under our agent.
       if (!enabled_providers.includes(PROVIDER) || disabled_providers.includes(PROVIDER)) return
       config.model ??= `${PROVIDER}/chat`
@@ -292,7 +379,9 @@ async function server(host: Host) {
         chat: { name: "Notion AI" },
         ...(provider === PROVIDER && { [chosen]: { name: "Notion AI" } }),
       }
-      const listing = daemon.send("chat_models", {}).then((response) => response.json() as Promise<Fields>)
+      const listing = daemon
+        .send("chat_models", {})
+        .then((response) => response.json() as Promise<Fields>)
       const { models } = await listing.catch(() => ({ models: fallback }))
       config.provider = {
         ...config.provider,
@@ -300,7 +389,13 @@ async function server(host: Host) {
       }
       const description = "Notion AI, working on this project through notioncode"
       const model = provider === PROVIDER ? undefined : `${PROVIDER}/chat`
-      const agent = { mode: "primary", description, model, ...config.agent?.[AGENT], permission: PERMISSIONS }
+      const agent = {
+        mode: "primary",
+        description,
+        model,
+        ...config.agent?.[AGENT],
+        permission: PERMISSIONS,
+      }
       config.agent = { ...config.agent, [AGENT]: agent }
       // Hides the tool from other agents' models. Our agent's own rules come later, and win.
       config.permission = { ...config.permission, notion_ask: "deny" }
@@ -321,11 +416,15 @@ async function server(host: Host) {
       } else if (message.agent === AGENT || message.model?.providerID === PROVIDER) {
         // What was meant for Notion is about to go elsewhere, by `small_model` for one. Only a throw stops the call.
         if (agent === "title") {
-          await write(host, "patch", `/session/${sessionID}`, { title: await title(host, sessionID, message.id) })
+          await write(host, "patch", `/session/${sessionID}`, {
+            title: await title(host, sessionID, message.id),
+          })
         } else if (agent === "compaction") {
           // The host would try a failed compaction again in place of every later message.
           const { all } = await stored(host, sessionID, message.id)
-          const request = all.flatMap(({ parts }) => parts).findLast(({ type }) => type === "compaction")
+          const request = all
+            .flatMap(({ parts }) => parts)
+            .findLast(({ type }) => type === "compaction")
           if (request) await host.client._client.delete({ url: partUrl(request) })
         }
         throw new Error(HOUSEKEEPERS.includes(agent) ? KEPT_FROM_PROVIDER : WRONG_PROVIDER)
@@ -338,9 +437,19 @@ async function server(host: Host) {
       const text = turns.get(sessionID)?.endedTexts.shift()
       if (!text) return
       output.text = text.final ?? output.text
-      text.part = { id: partID, sessionID, messageID, type: "text", time: { start: Date.now(), end: Date.now() } }
+      text.part = {
+        id: partID,
+        sessionID,
+        messageID,
+        type: "text",
+        time: { start: Date.now(), end: Date.now() },
+      }
     },
-    async event({ event }: { event: { type: string; properties: { part?: HostPart; sessionID?: string } } }) {
+    async event({
+      event,
+    }: {
+      event: { type: string; properties: { part?: HostPart; sessionID?: string } }
+    }) {
       const { part, sessionID = "" } = event.properties
       if (event.type === "session.idle") turns.delete(sessionID)
       if (event.type !== "message.part.updated" || !part?.callID) return
@@ -350,12 +459,15 @@ async function server(host: Host) {
     },
     tool: {
       notion_ask: {
-        description: "Used by notioncode to ask the user for a permission. Models must not call it.",
+        description:
+          "Used by notioncode to ask the user for a permission. Models must not call it.",
         args: {},
         async execute({ request }: Question, context: ToolContext): Promise<string> {
           const turn = turns.get(context.sessionID)
           if (!turn || turn.withdrawn.has(context.callID)) return "No longer needed."
-          context.abort.addEventListener("abort", () => turn.withdraw(context.callID).catch(() => {}))
+          context.abort.addEventListener("abort", () =>
+            turn.withdraw(context.callID).catch(() => {}),
+          )
           const { id: permission_id, permission, patterns, metadata } = request
           // The host would read a star in a command as a wildcard, and allow far more than the user saw.
           const always = patterns.filter((pattern) => !/[*?]/.test(pattern))
@@ -388,7 +500,9 @@ export function createNotion({ stream }: { stream: Stream }) {
           if (next.done) controller.close()
           else controller.enqueue(next.value)
         }
-        return { stream: new ReadableStream<Part>({ pull, cancel: () => void parts.return(undefined) }) }
+        return {
+          stream: new ReadableStream<Part>({ pull, cancel: () => void parts.return(undefined) }),
+        }
       },
     }),
   }

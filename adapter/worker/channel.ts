@@ -52,7 +52,9 @@ function head(message: Outgoing, contents: Uint8Array[]): Buffer {
   let json = JSON.stringify(message)
   // Upstream cuts long lines by UTF-16 units, which can leave half a character that no UTF-8 reader accepts.
   if (LONE_SURROGATE.test(json)) {
-    json = JSON.stringify(message, (_key, value) => (typeof value === "string" ? value.toWellFormed() : value))
+    json = JSON.stringify(message, (_key, value) =>
+      typeof value === "string" ? value.toWellFormed() : value,
+    )
   }
   const length = Buffer.byteLength(json)
   const frame = Buffer.allocUnsafe(8 + length)

@@ -53,7 +53,10 @@ export class Job {
   }
 
   /** Returns a promise only if someone must be asked, so that an allowed call never leaves the current tick. */
-  judge({ permission, patterns, metadata }: Ask, finer?: Omit<Judgement, "patterns">): Promise<null> | undefined {
+  judge(
+    { permission, patterns, metadata }: Ask,
+    finer?: Omit<Judgement, "patterns">,
+  ): Promise<null> | undefined {
     if (!this.policy.asks(permission, { ...finer, patterns })) return undefined
     return this.request("ask", { permission, patterns, metadata })
   }

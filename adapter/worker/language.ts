@@ -26,7 +26,10 @@ const NPM_PROGRAMS = {
 export async function start(settings: Settings): Promise<Language> {
   offerInstalledPrograms(settings.root)
   const { available, missing } = checkServers(settings.lsp)
-  const files = { ...outputFiles, existsSafe: (path: string) => Effect.sync(() => existsSync(path)) }
+  const files = {
+    ...outputFiles,
+    existsSafe: (path: string) => Effect.sync(() => existsSync(path)),
+  }
   const upstream = await Upstream.start({ ...settings, lsp: available }, [LSP.node, Format.node], {
     ...noEvents,
     [FILE_SYSTEM]: files,
@@ -37,7 +40,11 @@ export async function start(settings: Settings): Promise<Language> {
   const tool = await upstream.tool(lspTool)
 
   /** Whether the effect finished. */
-  async function within(milliseconds: number, effect: Effect.Effect<unknown>, job: Job): Promise<boolean> {
+  async function within(
+    milliseconds: number,
+    effect: Effect.Effect<unknown>,
+    job: Job,
+  ): Promise<boolean> {
     const signal = AbortSignal.any([job.signal, AbortSignal.timeout(milliseconds)])
     if (signal.aborted) return false
     return upstream.run(effect, signal).then(
@@ -62,13 +69,17 @@ export async function start(settings: Settings): Promise<Language> {
     },
     async format(paths, job) {
       const all = Effect.forEach(paths, (path) => formatter.file(path))
-      if (!(await within(FORMAT_MS, all, job))) job.notes.push("The change is saved, but its formatter did not finish.")
+      if (!(await within(FORMAT_MS, all, job)))
+        job.notes.push("The change is saved, but its formatter did not finish.")
     },
     async check(path, job) {
       const absent = missing(path)
       if (absent) job.notes.push(absent)
       // One silent server must not cost every file of a patch its own wait.
-      if (performance.now() < silentUntil || (await within(DIAGNOSTICS_MS, servers.touchFile(path, "document"), job)))
+      if (
+        performance.now() < silentUntil ||
+        (await within(DIAGNOSTICS_MS, servers.touchFile(path, "document"), job))
+      )
         return
       silentUntil = performance.now() + DIAGNOSTICS_MS
       job.notes.push("The change is saved, but its language server did not answer in time.")
@@ -94,13 +105,19 @@ function spawnFormatter(invocation: Invocation) {
 /** Turns off configured servers whose program is missing, and can say so for a file. */
 function checkServers(configured: boolean | Servers) {
   const entries = typeof configured === "boolean" ? [] : Object.entries(configured)
-  const absent = entries.filter(([, { command, disabled }]) => !disabled && command?.[0] && !Bun.which(command[0]))
+  const absent = entries.filter(
+    ([, { command, disabled }]) => !disabled && command?.[0] && !Bun.which(command[0]),
+  )
   const disabled = Object.fromEntries(absent.map(([name]) => [name, { disabled: true }]))
   return {
     available: typeof configured === "boolean" ? configured : { ...configured, ...disabled },
     missing(path: string): string | undefined {
-      const [name, server] = absent.find(([, { extensions }]) => extensions?.includes(extname(path)) ?? true) ?? []
-      return server && `The language server ${name} was not found: ${server.command?.[0]}. Check OPENCODE_MCP_LSP.`
+      const [name, server] =
+        absent.find(([, { extensions }]) => extensions?.includes(extname(path)) ?? true) ?? []
+      return (
+        server &&
+        `The language server ${name} was not found: ${server.command?.[0]}. Check OPENCODE_MCP_LSP.`
+      )
     },
   }
 }
@@ -109,7 +126,10 @@ function checkServers(configured: boolean | Servers) {
 function offerInstalledPrograms(root: string): void {
   process.env.npm_config_offline = "true"
   const PATH = `${join(root, "node_modules/.bin")}:${process.env.PATH}`
-  const packages = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "opencode/packages")
+  const packages = join(
+    process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"),
+    "opencode/packages",
+  )
   for (const [name, program] of Object.entries(NPM_PROGRAMS)) {
     const installed = Bun.which(program, { PATH })
     if (!installed) continue

@@ -18,7 +18,8 @@ let started: { settings: Settings; policy: Policy; toolbox: Promise<Toolbox> } |
 
 function receive(message: Incoming, send: Send): void {
   if (message.type === "start") {
-    if (message.version !== VERSION) fail(`The daemon speaks frame version ${message.version}, not ${VERSION}.`)
+    if (message.version !== VERSION)
+      fail(`The daemon speaks frame version ${message.version}, not ${VERSION}.`)
     const { settings } = message
     const toolbox = openToolbox(settings, (processes) => send({ type: "processes", processes }))
     started = { settings, policy: new Policy(settings.rules), toolbox }
@@ -30,7 +31,12 @@ function receive(message: Incoming, send: Send): void {
   } else if (message.type === "call") {
     if (!started) fail("A call came before the settings.")
     isUnused = false
-    void run(new Job(message.job, started.settings, started.policy, send), message.tool, message.input, started.toolbox)
+    void run(
+      new Job(message.job, started.settings, started.policy, send),
+      message.tool,
+      message.input,
+      started.toolbox,
+    )
   } else if (message.type === "cancel") {
     jobs.get(message.job)?.cancel()
   } else {
@@ -45,7 +51,10 @@ async function run(job: Job, tool: string, input: Input, toolbox: Promise<Toolbo
     if (!handler) throw new Error(`The worker has no tool named ${tool}.`)
     job.finish({ result: await handler(input, job) })
   } catch (error) {
-    job.finish({ error: describe(error), result: error instanceof FailedWithResult ? error.result : undefined })
+    job.finish({
+      error: describe(error),
+      result: error instanceof FailedWithResult ? error.result : undefined,
+    })
   } finally {
     jobs.delete(job.id)
     collectLater()
@@ -78,7 +87,10 @@ async function writeCatalog(file: string): Promise<void> {
   // Each thread has a temp folder of its own, so the description of `bash` cannot name one.
   const catalog = tools
     .map((tool) => tool.describe())
-    .map((tool) => ({ ...tool, description: tool.description.replaceAll(`${tmpdir()}/`, () => "$TMPDIR/") }))
+    .map((tool) => ({
+      ...tool,
+      description: tool.description.replaceAll(`${tmpdir()}/`, () => "$TMPDIR/"),
+    }))
   writeFileSync(file, JSON.stringify(catalog))
   process.exit(0)
 }
@@ -88,7 +100,8 @@ function fail(error: unknown): never {
   process.exit(1)
 }
 
-for (const name of Object.keys(process.env)) if (name.startsWith("BUN_JSC_")) delete process.env[name]
+for (const name of Object.keys(process.env))
+  if (name.startsWith("BUN_JSC_")) delete process.env[name]
 
 const [mode, file] = process.argv.slice(2)
 if (mode === "catalog" && file) {

@@ -19,10 +19,14 @@ import {
   Truncate,
 } from "./upstream.js"
 
-const INFERENCE = /^@opencode\/(v2\/)?(LLM\w*|SessionPrompt|Provider\w*|ModelsDev|Auth|Account\w*|MCP)$/
+const INFERENCE =
+  /^@opencode\/(v2\/)?(LLM\w*|SessionPrompt|Provider\w*|ModelsDev|Auth|Account\w*|MCP)$/
 const UPSTREAM_OUTPUT_BYTES = 50 * 1024
 const CALL = "notioncode/Call"
-const AGENT = { name: "toolbox", permission: [{ permission: "task", pattern: "*", action: "deny" }] }
+const AGENT = {
+  name: "toolbox",
+  permission: [{ permission: "task", pattern: "*", action: "deny" }],
+}
 
 export const FILE_SYSTEM = "@opencode/FileSystem"
 export const PROJECT_ID = "global"
@@ -61,10 +65,18 @@ export function perCall<Name extends string>(key: string, methods: Name[]): Reco
     (method: string) =>
     (...input: unknown[]) =>
       Effect.withFiber((fiber) => {
-        const services = fiber.context.mapUnsafe.get(CALL) as Record<string, Methods | undefined> | undefined
-        return services?.[key]?.[method]?.(...input) ?? Effect.die(new Error(`This tool may not use ${key}.${method}.`))
+        const services = fiber.context.mapUnsafe.get(CALL) as
+          | Record<string, Methods | undefined>
+          | undefined
+        return (
+          services?.[key]?.[method]?.(...input) ??
+          Effect.die(new Error(`This tool may not use ${key}.${method}.`))
+        )
       })
-  return Object.fromEntries(methods.map((method) => [method, forward(method)])) as Record<Name, Method>
+  return Object.fromEntries(methods.map((method) => [method, forward(method)])) as Record<
+    Name,
+    Method
+  >
 }
 
 export class Upstream {
@@ -75,7 +87,11 @@ export class Upstream {
     const services = { ...fixedServices(settings), ...supplied }
     const root = LayerNode.group([Truncate.node, RuntimeFlags.node, ...nodes])
     const scope = Scope.makeUnsafe()
-    const base = Context.add(Context.makeUnsafe(new Map(Object.entries(services))), Scope.Scope, scope)
+    const base = Context.add(
+      Context.makeUnsafe(new Map(Object.entries(services))),
+      Scope.Scope,
+      scope,
+    )
     const layer = LayerNode.compile(root, replacements(root, services))
     const built = await Effect.runPromiseWith(base)(Layer.buildWithScope(layer, scope))
     return new Upstream(Context.merge(built, base))
@@ -86,7 +102,9 @@ export class Upstream {
   }
 
   with(services: Services): Upstream {
-    return new Upstream(Context.makeUnsafe(new Map([...this.context.mapUnsafe, ...Object.entries(services)])))
+    return new Upstream(
+      Context.makeUnsafe(new Map([...this.context.mapUnsafe, ...Object.entries(services)])),
+    )
   }
 
   async run<Value>(effect: Effect.Effect<Value, unknown>, signal?: AbortSignal): Promise<Value> {
@@ -99,7 +117,11 @@ export class Upstream {
     const tool = await this.run(Effect.flatMap(definition, initTool))
     return {
       run: (input, job, call = {}) => this.execute(tool, input, job, call),
-      describe: () => ({ name: tool.id, description: tool.description, inputSchema: ToolJsonSchema.fromTool(tool) }),
+      describe: () => ({
+        name: tool.id,
+        description: tool.description,
+        inputSchema: ToolJsonSchema.fromTool(tool),
+      }),
     }
   }
 
@@ -113,7 +135,9 @@ export class Upstream {
       abort: job.signal,
       messages: [],
       metadata: ({ metadata }) =>
-        Effect.sync(() => job.progress(typeof metadata?.output === "string" ? metadata.output : "")),
+        Effect.sync(() =>
+          job.progress(typeof metadata?.output === "string" ? metadata.output : ""),
+        ),
       ask: (request) =>
         Effect.suspend(() => {
           const answer = call.ask ? call.ask(request) : job.judge(request)
@@ -139,8 +163,10 @@ function replacements(root: Node, services: Services): [Node, Layer.Layer<unknow
   const found: [Node, Layer.Layer<unknown>][] = []
   const reachable = new Set([root])
   for (const node of reachable) {
-    if (INFERENCE.test(node.name)) throw new Error(`The inference service ${node.name} is in the worker's graph.`)
-    if (node.service && node.name in services) found.push([node, Layer.succeed(node.service, services[node.name])])
+    if (INFERENCE.test(node.name))
+      throw new Error(`The inference service ${node.name} is in the worker's graph.`)
+    if (node.service && node.name in services)
+      found.push([node, Layer.succeed(node.service, services[node.name])])
     else for (const dependency of node.dependencies) reachable.add(dependency)
   }
   return found
@@ -149,14 +175,26 @@ function replacements(root: Node, services: Services): [Node, Layer.Layer<unknow
 /** What stands in for the parts of OpenCode that read a project's configuration, load plugins or talk to models. */
 function fixedServices({ root, lsp, formatter, replyBytes }: Settings): Services {
   // Under a small budget upstream must cut earlier, so that it also saves what it cuts.
-  const tool_output = { max_bytes: Math.min(UPSTREAM_OUTPUT_BYTES, Math.floor((replyBytes - 2048) * 0.85)) }
+  const tool_output = {
+    max_bytes: Math.min(UPSTREAM_OUTPUT_BYTES, Math.floor((replyBytes - 2048) * 0.85)),
+  }
   const config = { shell: Bun.which("bash") ?? "/bin/sh", lsp, formatter, tool_output }
-  const project = { id: PROJECT_ID, worktree: root, sandboxes: [], time: { created: 0, updated: 0 } }
+  const project = {
+    id: PROJECT_ID,
+    worktree: root,
+    sandboxes: [],
+    time: { created: 0, updated: 0 },
+  }
   return {
     "~opencode/InstanceRef": { directory: root, worktree: root, project },
-    "@opencode/Config": { get: () => Effect.succeed(config), directories: () => Effect.succeed([]) },
+    "@opencode/Config": {
+      get: () => Effect.succeed(config),
+      directories: () => Effect.succeed([]),
+    },
     "@opencode/Agent": { get: () => Effect.succeed(AGENT) },
-    "@opencode/Plugin": { trigger: (_hook: string, _input: unknown, output: unknown) => Effect.succeed(output) },
+    "@opencode/Plugin": {
+      trigger: (_hook: string, _input: unknown, output: unknown) => Effect.succeed(output),
+    },
     "effect/References/MinimumLogLevel": "None",
     "effect/References/TracerEnabled": false,
     [FILE_SYSTEM]: outputFiles,

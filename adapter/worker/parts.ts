@@ -20,7 +20,9 @@ export interface Language extends Part {
 function lazily<Loaded extends Part>(name: string): (settings: Settings) => Promise<Loaded> {
   let loading: Promise<Loaded> | undefined
   return (settings) => {
-    loading ??= import(join(dirname(Bun.main), name + extname(Bun.main))).then((part): Loaded => part.start(settings))
+    loading ??= import(join(dirname(Bun.main), name + extname(Bun.main))).then(
+      (part): Loaded => part.start(settings),
+    )
     // A full disk, say, must not end the tool for good.
     loading.catch(() => {
       loading = undefined

@@ -49,17 +49,27 @@ export function linkTarget(path: string): string | undefined {
 }
 
 /** With `unlink`, a symlink at the end is itself the target. */
-export function locate(settings: Settings, given: string, use: "read" | "write" | "unlink"): Target {
+export function locate(
+  settings: Settings,
+  given: string,
+  use: "read" | "write" | "unlink",
+): Target {
   const { root, files } = settings
   const named = absolute(root, given)
   const real = use === "unlink" ? join(realPath(dirname(named)), basename(named)) : realPath(named)
   const folders = use === "read" ? [root, ...files.write, ...files.read] : [root, ...files.write]
   const savedOutput = use === "read" && dirname(real) === Truncate.DIR
   if (!savedOutput && !folders.some((folder) => contains(folder, real))) {
-    throw outside(root, real === named ? real : `${named} leads to ${real}, which`, use === "read" ? "READ" : "WRITE")
+    throw outside(
+      root,
+      real === named ? real : `${named} leads to ${real}, which`,
+      use === "read" ? "READ" : "WRITE",
+    )
   }
   if (!savedOutput && isPrivate(settings, real)) {
-    throw new Error(`Permission denied: ${real} is one of notioncode's own files, which no grant covers.`)
+    throw new Error(
+      `Permission denied: ${real} is one of notioncode's own files, which no grant covers.`,
+    )
   }
   return { real, patterns: [...new Set([relative(root, real), relative(root, named)])] }
 }
@@ -78,13 +88,19 @@ export function outside(root: string, subject: string, grant: string): Error {
 /** Opening a FIFO would hang, and a device is never source code. */
 export function requireRegular(path: string, stats: Pick<Stats, "isFile" | "isDirectory">): void {
   if (!stats.isFile() && !stats.isDirectory()) {
-    throw new Error(`${path} is not a regular file (it is a FIFO, socket or device). Use bash for it.`)
+    throw new Error(
+      `${path} is not a regular file (it is a FIFO, socket or device). Use bash for it.`,
+    )
   }
 }
 
 /** Applies the `read` rule, which covers every tool that could show a file's content. */
 export function judgeReading(job: Job, targets: Target[]): Promise<null> | undefined {
-  return job.judge({ permission: "read", patterns: targets.flatMap((target) => target.patterns), metadata: {} })
+  return job.judge({
+    permission: "read",
+    patterns: targets.flatMap((target) => target.patterns),
+    metadata: {},
+  })
 }
 
 /** Judges a tool's requests, except the one for a folder that `locate` has already accepted. */

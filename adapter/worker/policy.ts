@@ -21,7 +21,9 @@ export class Policy {
   private readonly byPermission = new Map<string, Rule[]>()
 
   constructor(rules: Rules[]) {
-    this.rules = Permission.merge(...[DEFAULTS, ...rules, PERMANENT].map((layer) => Permission.fromConfig(layer)))
+    this.rules = Permission.merge(
+      ...[DEFAULTS, ...rules, PERMANENT].map((layer) => Permission.fromConfig(layer)),
+    )
   }
 
   /** Whether someone must be asked. Throws if any pattern is denied. */
@@ -30,10 +32,14 @@ export class Policy {
     const verdicts = patterns.map((pattern) => Permission.evaluate(permission, pattern, rules))
     const respelled = spellings.filter((text) => !patterns.includes(text))
     verdicts.push(
-      ...respelled.map((text) => Permission.evaluate(permission, text, rules)).filter(({ pattern }) => pattern !== "*"),
+      ...respelled
+        .map((text) => Permission.evaluate(permission, text, rules))
+        .filter(({ pattern }) => pattern !== "*"),
     )
     if (opaque !== undefined) {
-      const strict = rules.filter(({ action, pattern }) => action !== "allow" || [opaque, "*"].includes(pattern))
+      const strict = rules.filter(
+        ({ action, pattern }) => action !== "allow" || [opaque, "*"].includes(pattern),
+      )
       verdicts.push(Permission.evaluate(permission, opaque, strict))
     }
     const denial = verdicts.find((rule) => rule.action === "deny")
@@ -53,7 +59,8 @@ export class Policy {
   /** Upstream compiles a regular expression for each rule that it tries, so it is given only those that can match. */
   private concerning(permission: string): Rule[] {
     const names = (rule: Rule) =>
-      Permission.evaluate(permission, "", [{ ...rule, pattern: "*", action: "deny" }]).action === "deny"
+      Permission.evaluate(permission, "", [{ ...rule, pattern: "*", action: "deny" }]).action ===
+      "deny"
     const rules = this.byPermission.get(permission) ?? this.rules.filter(names)
     this.byPermission.set(permission, rules)
     return rules

@@ -5,7 +5,10 @@ export const VERSION = 1
 export type Input = Record<string, unknown>
 export type Action = "allow" | "ask" | "deny"
 export type Rules = Record<string, Action | Record<string, Action>>
-export type Servers = Record<string, { command?: string[]; extensions?: string[]; disabled?: boolean }>
+export type Servers = Record<
+  string,
+  { command?: string[]; extensions?: string[]; disabled?: boolean }
+>
 
 export interface Result {
   title: string

@@ -14,7 +14,11 @@ const PAUSE_MS = 20
  * Goes on while `isUnused`. The daemon hears nothing of it, and each request for the daemon is refused here, so no change
  * is committed and no command starts.
  */
-export async function rehearse({ handlers }: Toolbox, settings: Settings, isUnused: () => boolean): Promise<void> {
+export async function rehearse(
+  { handlers }: Toolbox,
+  settings: Settings,
+  isUnused: () => boolean,
+): Promise<void> {
   const path = join(tmpdir(), `.rehearsal-${process.pid}`)
   const calls: Record<string, Input> = {
     read: { filePath: path },
@@ -22,7 +26,9 @@ export async function rehearse({ handlers }: Toolbox, settings: Settings, isUnus
     edit: { filePath: path, oldString: "line", newString: "word" },
     bash: { command: "true" },
   }
-  const job: Job = new Job("rehearsal", { ...settings, lsp: false }, new Policy([]), () => job.answer(null, "Refused."))
+  const job: Job = new Job("rehearsal", { ...settings, lsp: false }, new Policy([]), () =>
+    job.answer(null, "Refused."),
+  )
   for (const [tool, input] of Object.entries(calls)) {
     await Bun.sleep(PAUSE_MS)
     if (!isUnused()) return

@@ -29,6 +29,7 @@ export function enforceQuota(folder: string): void {
   let bytes = 0
   for (const [index, file] of files.sort((a, b) => b.time - a.time).entries()) {
     bytes += file.size
-    if (bytes > QUOTA_BYTES || index >= QUOTA_FILES) rmSync(join(folder, file.name), { force: true })
+    if (bytes > QUOTA_BYTES || index >= QUOTA_FILES)
+      rmSync(join(folder, file.name), { force: true })
   }
 }

@@ -5,7 +5,14 @@ import { planEdit, planPatch, planWrite } from "./files/plans.ts"
 import { guardRead } from "./files/read.ts"
 import { guardSearch, RIPGREP } from "./files/search.ts"
 import type { Handler } from "./job.ts"
-import { FILE_SYSTEM, type NativeTool, noEvents, perCall, type Services, Upstream } from "./native.ts"
+import {
+  FILE_SYSTEM,
+  type NativeTool,
+  noEvents,
+  perCall,
+  type Services,
+  Upstream,
+} from "./native.ts"
 import { language, type Part, todo, web } from "./parts.ts"
 import type { ProcessSummary, Settings } from "./protocol.ts"
 import { guardBash, TRUNCATE } from "./shell/bash.ts"
@@ -30,10 +37,15 @@ export interface Toolbox {
   allTools(): Promise<NativeTool[]>
 }
 
-export async function openToolbox(settings: Settings, publish: (list: ProcessSummary[]) => void): Promise<Toolbox> {
+export async function openToolbox(
+  settings: Settings,
+  publish: (list: ProcessSummary[]) => void,
+): Promise<Toolbox> {
   const base = await Upstream.start(settings, [], {})
   const upstream = base.with(guardedServices())
-  const shell = upstream.with({ [TRUNCATE]: { ...base.service(Truncate.Service), ...perCall(TRUNCATE, ["write"]) } })
+  const shell = upstream.with({
+    [TRUNCATE]: { ...base.service(Truncate.Service), ...perCall(TRUNCATE, ["write"]) },
+  })
   const [read, write, edit, patch, glob, grep, bash] = await Promise.all([
     upstream.tool(readTool),
     upstream.tool(writeTool),
@@ -87,7 +99,10 @@ function guardedServices(): Services {
   ])
   return {
     ...noEvents,
-    [FILE_SYSTEM]: { ...files, stream: () => Stream.unwrap(chunks() as Effect.Effect<Stream.Stream<Uint8Array>>) },
+    [FILE_SYSTEM]: {
+      ...files,
+      stream: () => Stream.unwrap(chunks() as Effect.Effect<Stream.Stream<Uint8Array>>),
+    },
     [LANGUAGE_SERVERS]: perCall(LANGUAGE_SERVERS, ["touchFile", "diagnostics"]),
     [INSTRUCTIONS]: perCall(INSTRUCTIONS, ["resolve"]),
     [RIPGREP]: perCall(RIPGREP, ["glob", "grep"]),

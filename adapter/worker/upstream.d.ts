@@ -64,7 +64,10 @@ export const lspTool: ToolDefinition
 
 export const LayerNode: {
   group(nodes: readonly Node[]): Node
-  compile(root: Node, replacements: readonly (readonly [Node, Layer.Layer<unknown>])[]): Layer.Layer<never>
+  compile(
+    root: Node,
+    replacements: readonly (readonly [Node, Layer.Layer<unknown>])[],
+  ): Layer.Layer<never>
 }
 
 export const Permission: {
@@ -89,7 +92,9 @@ interface Provider<Service> {
   readonly Service: Context.Key<never, Service>
 }
 
-export const Truncate: Provider<{ write(text: string): Effect.Effect<string> }> & { readonly DIR: string }
+export const Truncate: Provider<{ write(text: string): Effect.Effect<string> }> & {
+  readonly DIR: string
+}
 
 export const LSP: Provider<{
   touchFile(file: string, diagnostics?: string): Effect.Effect<void>

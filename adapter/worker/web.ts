@@ -43,7 +43,10 @@ function withPreview(result: Result): Result {
   const { outputPath } = result.metadata
   const notice = result.output.lastIndexOf("\n\n...")
   if (typeof outputPath !== "string" || notice >= PREVIEW_BYTES / 2) return result
-  return { ...result, output: beginning(outputPath, PREVIEW_BYTES).text + result.output.slice(notice) }
+  return {
+    ...result,
+    output: beginning(outputPath, PREVIEW_BYTES).text + result.output.slice(notice),
+  }
 }
 
 /** One download, which the tool may convert twice. */
@@ -59,19 +62,35 @@ class Fetching {
   async convert(format: unknown, ask: Job["judge"]): Promise<Result> {
     // `download` keeps the deadline, body included; upstream's would also run during a redirect's approval.
     const valid = this.input.timeout === undefined || typeof this.input.timeout === "number"
-    const input = { ...this.input, ...(format ? { format } : {}), ...(valid ? { timeout: MAX_TIMEOUT_SECONDS } : {}) }
-    const fetch = (url: URL, init: RequestInit) => this.respond(url, init, (format ?? "markdown") === "markdown")
-    const result = await this.tool.run(input, this.job, { ask, references: { [FetchHttpClient.Fetch.key]: fetch } })
+    const input = {
+      ...this.input,
+      ...(format ? { format } : {}),
+      ...(valid ? { timeout: MAX_TIMEOUT_SECONDS } : {}),
+    }
+    const fetch = (url: URL, init: RequestInit) =>
+      this.respond(url, init, (format ?? "markdown") === "markdown")
+    const result = await this.tool.run(input, this.job, {
+      ask,
+      references: { [FetchHttpClient.Fetch.key]: fetch },
+    })
     if (this.content?.kind !== "pdf") return withPreview(result)
     const url = `data:application/pdf;base64,${this.content.bytes.toString("base64")}`
-    return { ...result, output: "PDF fetched successfully", attachments: [{ mime: "application/pdf", url }] }
+    return {
+      ...result,
+      output: "PDF fetched successfully",
+      attachments: [{ mime: "application/pdf", url }],
+    }
   }
 
   private async respond(url: URL, init: RequestInit, markdown: boolean): Promise<Response> {
-    const seconds = Math.min(Number(this.input.timeout ?? DEFAULT_TIMEOUT_SECONDS), MAX_TIMEOUT_SECONDS)
+    const seconds = Math.min(
+      Number(this.input.timeout ?? DEFAULT_TIMEOUT_SECONDS),
+      MAX_TIMEOUT_SECONDS,
+    )
     if (!this.content) {
       const downloaded = await download(url, new Headers(init.headers), seconds * 1000, this.job)
-      if (downloaded.status >= 300) throw new Error(`Could not fetch ${url}: HTTP status ${downloaded.status}`)
+      if (downloaded.status >= 300)
+        throw new Error(`Could not fetch ${url}: HTTP status ${downloaded.status}`)
       this.content = await contentOf(downloaded, this.job)
     }
     const { content } = this

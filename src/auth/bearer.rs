@@ -18,7 +18,10 @@ pub struct Bearer(pub SecretString);
 
 impl Bearer {
     pub fn mcp(settings: &Settings) -> Result<Self> {
-        settings.token.clone().map_or_else(|| Self::stored(&settings.paths.state, MCP_FILE), |token| Ok(Self(token)))
+        settings
+            .token
+            .clone()
+            .map_or_else(|| Self::stored(&settings.paths.state, MCP_FILE), |token| Ok(Self(token)))
     }
 
     pub fn control(state_dir: &Path) -> Result<Self> {
@@ -29,14 +32,19 @@ impl Bearer {
     pub fn existing(settings: &Settings) -> Result<Vec<SecretString>> {
         let mut tokens = Vec::from_iter(settings.token.clone());
         for name in [MCP_FILE, CONTROL_FILE] {
-            tokens.extend(config::read_text(&settings.paths.state.join(name))?.map(|text| text.trim().into()));
+            tokens.extend(
+                config::read_text(&settings.paths.state.join(name))?.map(|text| text.trim().into()),
+            );
         }
         Ok(tokens)
     }
 
     /// Compares digests, so that neither the content nor the length shows in the time taken.
     pub fn accepts(&self, offered: &[u8]) -> bool {
-        Sha256::digest(offered.trim_ascii()).as_slice().ct_eq(&Sha256::digest(self.0.expose_secret())).into()
+        Sha256::digest(offered.trim_ascii())
+            .as_slice()
+            .ct_eq(&Sha256::digest(self.0.expose_secret()))
+            .into()
     }
 
     /// The token in the value of an `Authorization` header.
@@ -56,8 +64,8 @@ impl Bearer {
             }
         }
         let token = config::token(config::read_text(&path)?.unwrap_or_default().trim());
-        token
-            .map(Self)
-            .map_err(|error| anyhow!("the token in {} {error}; delete the file to get a new one", path.display()))
+        token.map(Self).map_err(|error| {
+            anyhow!("the token in {} {error}; delete the file to get a new one", path.display())
+        })
     }
 }

@@ -29,13 +29,20 @@ pub async fn check(public: &Url, local: &Url) -> Result<()> {
     let ours = ask(local, true, &challenge).await?;
     // The settings allow plain HTTP on loopback only.
     let theirs = ask(public, public.scheme() == "http", &challenge).await.map_err(|error| {
-        NoAnswer(format!("cannot reach {public}: {}; start the tunnel or proxy to {target}", error.root_cause()))
+        NoAnswer(format!(
+            "cannot reach {public}: {}; start the tunnel or proxy to {target}",
+            error.root_cause()
+        ))
     })?;
     match (theirs.headers().get(PROOF_HEADER), theirs.status()) {
         (Some(proof), _) if Some(proof) == ours.headers().get(PROOF_HEADER) => Ok(()),
-        (Some(_), _) => bail!("{public} reaches another notioncode; point the tunnel or proxy at {target}"),
+        (Some(_), _) => {
+            bail!("{public} reaches another notioncode; point the tunnel or proxy at {target}")
+        }
         (None, StatusCode::FORBIDDEN) => {
-            bail!("{public} answers 403; have the tunnel or proxy pass Host on, add no Origin, and ask for no login")
+            bail!(
+                "{public} answers 403; have the tunnel or proxy pass Host on, add no Origin, and ask for no login"
+            )
         }
         (None, status) => bail!(
             "{public} answers {status}, and not as this server would; correct the public URL, or point the tunnel or \
@@ -46,7 +53,8 @@ pub async fn check(public: &Url, local: &Url) -> Result<()> {
 
 /// Sends no token, since it is not known yet who will answer.
 async fn ask(url: &Url, is_local: bool, challenge: &str) -> Result<Response> {
-    let builder = if is_local { Client::builder().no_proxy().tls_certs_only([]) } else { Client::builder() };
+    let builder =
+        if is_local { Client::builder().no_proxy().tls_certs_only([]) } else { Client::builder() };
     let builder = builder.redirect(redirect::Policy::none()).timeout(PATIENCE);
     let client = builder.user_agent(format!("notioncode/{VERSION}")).build()?;
     Ok(client.get(url.clone()).header(CHALLENGE_HEADER, challenge).send().await?)

@@ -23,7 +23,11 @@ pub trait Backend: Send + Sync {
     /// Mints the ids of the turn after `previous`, or of a new conversation. Sends no message.
     ///
     /// The caller must be done with the previous turn: if it still holds the conversation, it is stopped.
-    async fn prepare(&self, previous: Option<&Ticket>, choice: &ModelChoice) -> Result<Ticket, Failure>;
+    async fn prepare(
+        &self,
+        previous: Option<&Ticket>,
+        choice: &ModelChoice,
+    ) -> Result<Ticket, Failure>;
 
     /// Sends the message once and follows the turn to its end, reading it back if the stream is lost.
     async fn send(&self, ticket: &Ticket, message: &Message, updates: &Updates) -> Ending;
@@ -38,7 +42,11 @@ pub trait Backend: Send + Sync {
     async fn models(&self, include_unlisted: bool) -> Models;
 
     /// Makes our MCP server callable. `fingerprint` is the one last returned in [`Connection::Ready`].
-    async fn ensure_connection(&self, server: &McpServer, fingerprint: Option<&str>) -> Result<Connection, Failure>;
+    async fn ensure_connection(
+        &self,
+        server: &McpServer,
+        fingerprint: Option<&str>,
+    ) -> Result<Connection, Failure>;
 }
 
 /// Finds the back end of whoever is logged in now, so that a new login needs no restart.
@@ -124,7 +132,9 @@ pub struct TextEdit {
 impl TextEdit {
     /// The edit that turns `old` into `new`, if they differ.
     pub fn between(block: usize, old: &str, new: &str) -> Option<Self> {
-        let keep = new.floor_char_boundary(old.bytes().zip(new.bytes()).take_while(|(old, new)| old == new).count());
+        let keep = new.floor_char_boundary(
+            old.bytes().zip(new.bytes()).take_while(|(old, new)| old == new).count(),
+        );
         (old != new).then(|| Self { block, keep, append: new[keep..].to_owned() })
     }
 
@@ -199,7 +209,8 @@ impl McpServer {
     /// The daemon that these settings start.
     pub fn of(settings: &Settings, bearer: SecretString) -> Result<Self, Failure> {
         let public_url = settings.public_url.clone().ok_or(Failure::NoPublicUrl)?;
-        let tools_digest = json!([VERSION, pin(), settings.lsp != false, settings.approver]).to_string();
+        let tools_digest =
+            json!([VERSION, pin(), settings.lsp != false, settings.approver]).to_string();
         Ok(Self { public_url, bearer, tools_digest })
     }
 }

@@ -40,18 +40,24 @@ fn copy(value: &Value, secrets: &[SecretString], budget: &mut usize) -> Value {
     match value {
         Value::String(text) => {
             // Secrets go first: a cut through one would leave a piece that no longer matches.
-            let mut text =
-                secrets.iter().fold(text.clone(), |text, secret| text.replace(secret.expose_secret(), "[secret]"));
-            let (length, kept) = (text.len(), text.floor_char_boundary(MAX_TEXT_BYTES.min(*budget)));
+            let mut text = secrets.iter().fold(text.clone(), |text, secret| {
+                text.replace(secret.expose_secret(), "[secret]")
+            });
+            let (length, kept) =
+                (text.len(), text.floor_char_boundary(MAX_TEXT_BYTES.min(*budget)));
             *budget -= kept;
             if kept < length {
-                text.replace_range(kept.., &format!("\n[{} more bytes are not shown]", length - kept));
+                text.replace_range(
+                    kept..,
+                    &format!("\n[{} more bytes are not shown]", length - kept),
+                );
             }
             text.into()
         }
-        Value::Array(items) => {
-            items.iter().map_while(|item| (*budget > 0).then(|| copy(item, secrets, budget))).collect()
-        }
+        Value::Array(items) => items
+            .iter()
+            .map_while(|item| (*budget > 0).then(|| copy(item, secrets, budget)))
+            .collect(),
         Value::Object(fields) => {
             let fields = fields.iter().map_while(|(name, field)| {
                 *budget = budget.checked_sub(name.len().max(1))?;

@@ -24,7 +24,9 @@ pub enum Failure {
          must enable them under Settings, Notion AI, AI connectors."
     )]
     CustomMcpDisabled,
-    #[error("Notion could not use {url}: {detail}. Check that your tunnel is running and forwards to `/mcp`.")]
+    #[error(
+        "Notion could not use {url}: {detail}. Check that your tunnel is running and forwards to `/mcp`."
+    )]
     PublicUrlUnreachable { url: String, detail: String },
     #[error(
         "Notion refuses this client, network or account ({detail}). notioncode does not pose as a browser. To use the \
@@ -48,13 +50,17 @@ pub enum Failure {
     StoppedEarly,
     #[error("Notion did not receive the message, and nothing ran. Send it again.")]
     NotReceived,
-    #[error("This conversation was deleted in Notion, or can take no more messages. Start a new session.")]
+    #[error(
+        "This conversation was deleted in Notion, or can take no more messages. Start a new session."
+    )]
     ConversationGone,
     #[error(
         "This session belongs to another Notion workspace or kind of login. Start a new session, or log in as before."
     )]
     OtherAccount,
-    #[error("Notion does not let this account read its {record}. Run `notioncode login` and pick the right workspace.")]
+    #[error(
+        "Notion does not let this account read its {record}. Run `notioncode login` and pick the right workspace."
+    )]
     Unreadable { record: String },
     #[error("Cannot use the model `{model}`: {reason}. `notioncode models` lists your choices.")]
     Model { model: String, reason: String },
@@ -67,13 +73,17 @@ pub enum Failure {
     Offline { detail: String },
     #[error("Notion gave no usable answer: {detail}. Wait a moment and repeat the request.")]
     Unavailable { detail: String },
-    #[error("Notion rejected the request with HTTP {status}: {detail}. Run `notioncode doctor --notion`.")]
+    #[error(
+        "Notion rejected the request with HTTP {status}: {detail}. Run `notioncode doctor --notion`."
+    )]
     Rejected { status: u16, detail: String },
     #[error(
         "Notion ended the turn with an error: {detail}. If every turn ends so, Notion may be refusing this client: run \
          `notioncode doctor --notion`."
     )]
     Inference { detail: String },
-    #[error("Notion's reply is over the limit of {limit}. Read it in Notion, or ask for less at once.")]
+    #[error(
+        "Notion's reply is over the limit of {limit}. Read it in Notion, or ask for less at once."
+    )]
     TooLarge { limit: &'static str },
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Card, CardState};
-use crate::execution::{Events, Id, JobStatus, JobView, PROCESS_IO, PROCESS_START, PROCESS_STOP, Scope, Thread};
+use crate::scope::{Id, Scope};
+use crate::thread::{Events, JobStatus, JobView, PROCESS_IO, PROCESS_START, PROCESS_STOP, Thread};
 
 pub struct Jobs {
     thread: Arc<Thread>,
@@ -45,7 +46,11 @@ impl Jobs {
     /// Processes have no stock card, so each call shows as a command.
     fn shown_input(&self, tool: &str, input: &Value) -> Value {
         let process = || {
-            let known = self.thread.processes().into_iter().find(|process| input["process_id"] == *process.process_id);
+            let known = self
+                .thread
+                .processes()
+                .into_iter()
+                .find(|process| input["process_id"] == *process.process_id);
             known.map_or("an unknown process".to_owned(), |process| process.command)
         };
         match (tool, input["input"].as_str().filter(|typed| !typed.is_empty())) {
@@ -63,8 +68,11 @@ impl Jobs {
 
     fn card(&mut self, job: &JobView) -> Card {
         let is_process = [PROCESS_START, PROCESS_IO, PROCESS_STOP].contains(&&*job.tool);
-        let input =
-            if job.status.is_final() { self.inputs.remove(&job.job_id) } else { self.inputs.get(&job.job_id).cloned() };
+        let input = if job.status.is_final() {
+            self.inputs.remove(&job.job_id)
+        } else {
+            self.inputs.get(&job.job_id).cloned()
+        };
         let mut input = input.unwrap_or(json!({}));
         let state = match (job.status, &job.permission, &job.result) {
             (JobStatus::AwaitingPermission, Some(request), _) => {
@@ -72,7 +80,8 @@ impl Jobs {
                 if request.permission == "bash" {
                     input["command"] = json!(request.detail());
                     // The host asks only about patterns that it has not allowed for good, and those omit part of a command.
-                    shown["patterns"] = request.patterns.iter().cloned().chain([request.detail()]).collect();
+                    shown["patterns"] =
+                        request.patterns.iter().cloned().chain([request.detail()]).collect();
                 }
                 CardState::AwaitingPermission { request: shown }
             }
@@ -83,9 +92,18 @@ impl Jobs {
                 }
                 CardState::Completed { result }
             }
-            (status, ..) if status.is_final() => CardState::Failed { message: job.error.clone().unwrap_or_default() },
-            _ => CardState::Running { metadata: job.progress.as_ref().map(|progress| json!(progress)) },
+            (status, ..) if status.is_final() => {
+                CardState::Failed { message: job.error.clone().unwrap_or_default() }
+            }
+            _ => CardState::Running {
+                metadata: job.progress.as_ref().map(|progress| json!(progress)),
+            },
         };
-        Card { job_id: job.job_id.to_string(), tool: if is_process { "bash" } else { &job.tool }.into(), input, state }
+        Card {
+            job_id: job.job_id.to_string(),
+            tool: if is_process { "bash" } else { &job.tool }.into(),
+            input,
+            state,
+        }
     }
 }

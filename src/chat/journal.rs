@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Ticket, Usage};
-use crate::execution::{Id, blocking, clip};
+use crate::scope::Id;
 use crate::store::Store;
+use crate::tasks::blocking;
+use crate::tools::clip;
 
 /// The oldest go first. A session that is forgotten starts a new conversation.
 const SESSIONS: i64 = 5_000;
@@ -40,14 +42,19 @@ pub struct Outcome {
 impl Journal {
     /// A new session is written only with its first turn.
     pub async fn session(&self, id: &Id) -> Result<Session> {
-        let query = "SELECT thread_id, ticket, open_message, open_ticket FROM chat_sessions WHERE id = ?";
+        let query =
+            "SELECT thread_id, ticket, open_message, open_ticket FROM chat_sessions WHERE id = ?";
         let key = id.to_string();
-        let row = self.with(move |database| database.query_row(query, [key], |row| row.try_into()).optional()).await?;
+        let row = self
+            .with(move |database| database.query_row(query, [key], |row| row.try_into()).optional())
+            .await?;
         let row: (String, Option<String>, Option<String>, Option<String>) =
             row.unwrap_or_else(|| (Id::mint("thread").to_string(), None, None, None));
         let to_id = |text| Id::try_from(text).map_err(anyhow::Error::msg);
-        let open =
-            row.2.zip(row.3).map(|(message, ticket)| anyhow::Ok((to_id(message)?, serde_json::from_str(&ticket)?)));
+        let open = row
+            .2
+            .zip(row.3)
+            .map(|(message, ticket)| anyhow::Ok((to_id(message)?, serde_json::from_str(&ticket)?)));
         let ticket = row.1.map(|ticket| serde_json::from_str(&ticket)).transpose()?;
         Ok(Session { id: id.clone(), thread_id: to_id(row.0)?, ticket, open: open.transpose()? })
     }
@@ -56,30 +63,47 @@ impl Journal {
     pub async fn outcome(&self, session_id: &str, message_id: &str) -> Result<Option<Outcome>> {
         let query = "SELECT outcome FROM chat_turns WHERE session_id = ? AND message_id = ?";
         let key = [session_id, message_id].map(str::to_owned);
-        let row = self.with(move |database| database.query_row(query, key, |row| row.get(0)).optional()).await?;
-        let failure = Some("This message was sent before, and its reply is no longer kept. Read it in Notion.".into());
+        let row = self
+            .with(move |database| database.query_row(query, key, |row| row.get(0)).optional())
+            .await?;
+        let failure = Some(
+            "This message was sent before, and its reply is no longer kept. Read it in Notion."
+                .into(),
+        );
         let read = |saved: Option<String>| {
-            saved.map_or(Ok(Outcome { failure, ..Outcome::default() }), |saved| serde_json::from_str(&saved))
+            saved.map_or(Ok(Outcome { failure, ..Outcome::default() }), |saved| {
+                serde_json::from_str(&saved)
+            })
         };
         Ok(row.map(read).transpose()?)
     }
 
     /// Records a turn that is about to be sent, or a better ticket for it.
-    pub async fn open(&self, session: &mut Session, message_id: &Id, ticket: &Ticket) -> Result<()> {
-        let [id, thread, message] = [&session.id, &session.thread_id, message_id].map(Id::to_string);
+    pub async fn open(
+        &self,
+        session: &mut Session,
+        message_id: &Id,
+        ticket: &Ticket,
+    ) -> Result<()> {
+        let [id, thread, message] =
+            [&session.id, &session.thread_id, message_id].map(Id::to_string);
         let stored = json!(ticket).to_string();
         let write = move |database: &mut Connection| {
             let change = database.transaction()?;
-            change
-                .execute("INSERT OR IGNORE INTO chat_turns (session_id, message_id) VALUES (?, ?)", [&id, &message])?;
-            let latest: i64 = change.query_row("SELECT max(number) FROM chat_turns", [], |row| row.get(0))?;
+            change.execute(
+                "INSERT OR IGNORE INTO chat_turns (session_id, message_id) VALUES (?, ?)",
+                [&id, &message],
+            )?;
+            let latest: i64 =
+                change.query_row("SELECT max(number) FROM chat_turns", [], |row| row.get(0))?;
             change.execute(
                 "INSERT INTO chat_sessions (id, last_turn, thread_id, open_message, open_ticket) VALUES (?1, ?2, ?3, ?4, ?5)
                  ON CONFLICT DO UPDATE SET last_turn = ?2, open_message = ?4, open_ticket = ?5",
                 params![id, latest, thread, message, stored],
             )?;
             change.execute("DELETE FROM chat_turns WHERE number <= ?", [latest - MESSAGES])?;
-            let forget = "UPDATE chat_turns SET outcome = NULL WHERE outcome IS NOT NULL AND number <= ?";
+            let forget =
+                "UPDATE chat_turns SET outcome = NULL WHERE outcome IS NOT NULL AND number <= ?";
             change.execute(forget, [latest - REPLIES])?;
             change.execute(
                 "DELETE FROM chat_sessions
@@ -96,7 +120,8 @@ impl Journal {
     /// Settles the open turn. Without an outcome it was not sent, and leaves no trace.
     pub async fn close(&self, session: &mut Session, outcome: Option<Outcome>) -> Result<()> {
         let Some((message_id, ticket)) = session.open.take() else { return Ok(()) };
-        let saved = outcome.map(|outcome| json!(Outcome { reply: clip(&outcome.reply, REPLY_BYTES), ..outcome }));
+        let saved = outcome
+            .map(|outcome| json!(Outcome { reply: clip(&outcome.reply, REPLY_BYTES), ..outcome }));
         session.ticket = saved.as_ref().map(|_| ticket).or(session.ticket.take());
         let ticket = session.ticket.as_ref().map(|ticket| json!(ticket).to_string());
         let [id, message] = [&session.id, &message_id].map(Id::to_string);
@@ -109,7 +134,10 @@ impl Journal {
                     "UPDATE chat_turns SET outcome = ? WHERE session_id = ? AND message_id = ?",
                     [saved.to_string(), id, message],
                 ),
-                None => change.execute("DELETE FROM chat_turns WHERE session_id = ? AND message_id = ?", [id, message]),
+                None => change.execute(
+                    "DELETE FROM chat_turns WHERE session_id = ? AND message_id = ?",
+                    [id, message],
+                ),
             }?;
             change.commit()
         };
@@ -118,14 +146,17 @@ impl Journal {
 
     pub async fn fact(&self, name: String) -> Result<Option<String>> {
         let query = "SELECT value FROM chat_facts WHERE name = ?";
-        self.with(move |database| database.query_row(query, [name], |row| row.get(0)).optional()).await
+        self.with(move |database| database.query_row(query, [name], |row| row.get(0)).optional())
+            .await
     }
 
     pub async fn learn(&self, name: String, value: String) -> Result<()> {
-        let forget =
-            "DELETE FROM chat_facts WHERE number IN (SELECT number FROM chat_facts ORDER BY 1 DESC LIMIT -1 OFFSET ?)";
+        let forget = "DELETE FROM chat_facts WHERE number IN (SELECT number FROM chat_facts ORDER BY 1 DESC LIMIT -1 OFFSET ?)";
         self.with(move |database| {
-            database.execute("INSERT OR REPLACE INTO chat_facts (name, value) VALUES (?, ?)", [name, value])?;
+            database.execute(
+                "INSERT OR REPLACE INTO chat_facts (name, value) VALUES (?, ?)",
+                [name, value],
+            )?;
             database.execute(forget, [FACTS]).map(drop)
         })
         .await
@@ -154,7 +185,11 @@ mod tests {
     fn run(test: impl AsyncFnOnce(Journal) -> Result<()>) {
         let state = tempfile::tempdir().unwrap();
         let journal = Journal(Store::open(state.path()).unwrap());
-        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(test(journal)).unwrap();
+        tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap()
+            .block_on(test(journal))
+            .unwrap();
     }
 
     proptest! {
@@ -196,7 +231,12 @@ mod tests {
             let counts: (i64, i64, i64) =
                 journal.0.with(|database| database.query_row(query, [], |row| row.try_into()))?;
             assert_eq!(counts, (SESSIONS, REPLIES, FACTS));
-            assert!(journal.outcome("0", "message").await?.is_some_and(|outcome| outcome.failure.is_some()));
+            assert!(
+                journal
+                    .outcome("0", "message")
+                    .await?
+                    .is_some_and(|outcome| outcome.failure.is_some())
+            );
             Ok(())
         });
     }

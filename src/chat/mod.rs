@@ -17,10 +17,11 @@ mod service;
 mod turn;
 
 pub use backend::{
-    Attachment, Backend, Connection, Counters, Ending, LoggedIn, Logins, McpServer, Message, Model, ModelChoice,
-    Models, Preferences, TextEdit, Ticket, Update, Updates, Usage,
+    Attachment, Backend, Connection, Counters, Ending, LoggedIn, Logins, McpServer, Message, Model,
+    ModelChoice, Models, Preferences, TextEdit, Ticket, Update, Updates, Usage,
 };
 use card::{Card, CardState};
+
 pub use failure::Failure;
 pub use options::Options;
 pub use picker::DEFAULT_MODEL_KEY;

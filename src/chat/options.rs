@@ -33,20 +33,26 @@ impl Options {
         let Value::Object(options) = plugin::options(&folder)? else {
             bail!("the options of the notioncode plugin {place} must be an object");
         };
-        let (mut flags, mut auto_setup, mut preferences) = (Flags::new(), true, Preferences::default());
+        let (mut flags, mut auto_setup, mut preferences) =
+            (Flags::new(), true, Preferences::default());
         for (name, value) in options.iter().filter(|(_, value)| !value.is_null() && *value != "") {
-            let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+            let text =
+                value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
             let wrong = |wanted| format!("the plugin option `{name}` {place} must be {wanted}");
             let is = |known: &str| known.eq_ignore_ascii_case(name);
             if let Some(&(_, variable, is_path)) = SETTINGS.iter().find(|(known, ..)| is(known)) {
                 // Relative to the configuration: the current directory is a project.
-                let text =
-                    if is_path && !text.starts_with('~') { folder.join(text).display().to_string() } else { text };
+                let text = if is_path && !text.starts_with('~') {
+                    folder.join(text).display().to_string()
+                } else {
+                    text
+                };
                 flags.push((variable, Some(text)));
             } else if is("autoSetup") {
                 auto_setup = switch(&text).with_context(|| wrong("true or false"))?;
             } else if is("includeUnlistedModels") {
-                preferences.include_unlisted = switch(&text).with_context(|| wrong("true or false"))?;
+                preferences.include_unlisted =
+                    switch(&text).with_context(|| wrong("true or false"))?;
             } else if is("approval") {
                 preferences.ask = match text.to_lowercase().as_str() {
                     "ask" => true,
@@ -59,7 +65,12 @@ impl Options {
         }
         let settings = Settings::load(flags)?;
         let notion = settings.notion.clone();
-        let (login, space_id, default_model) = (notion.own_login, notion.space_id, notion.default_model);
-        Ok(Self { settings, auto_setup, preferences: Preferences { login, space_id, default_model, ..preferences } })
+        let (login, space_id, default_model) =
+            (notion.own_login, notion.space_id, notion.default_model);
+        Ok(Self {
+            settings,
+            auto_setup,
+            preferences: Preferences { login, space_id, default_model, ..preferences },
+        })
     }
 }

@@ -57,8 +57,12 @@ impl Parts {
 
     /// The reply as it stands, for the journal.
     pub fn reply(&self) -> String {
-        let texts: Vec<_> =
-            self.blocks.values().map(|block| block.text.as_str()).filter(|text| !text.is_empty()).collect();
+        let texts: Vec<_> = self
+            .blocks
+            .values()
+            .map(|block| block.text.as_str())
+            .filter(|text| !text.is_empty())
+            .collect();
         texts.join("\n\n")
     }
 
@@ -85,7 +89,11 @@ impl Parts {
         }
         if self.open_block != Some(edit.block) {
             let id = self.start_text();
-            self.blocks.entry(edit.block).or_default().pieces.push(Piece { id, start: edit.keep, is_stale: false });
+            self.blocks.entry(edit.block).or_default().pieces.push(Piece {
+                id,
+                start: edit.keep,
+                is_stale: false,
+            });
             self.open_block = Some(edit.block);
         }
         let id = self.blocks[&edit.block].pieces.last().map(|piece| &piece.id);
@@ -95,8 +103,10 @@ impl Parts {
     /// Our own words, such as that Notion ran another model. They are no part of the reply.
     pub fn notice(&mut self, text: &str) {
         let id = self.start_text();
-        self.ready
-            .extend([json!({"type": "text-delta", "id": id, "delta": text}), json!({"type": "text-end", "id": id})]);
+        self.ready.extend([
+            json!({"type": "text-delta", "id": id, "delta": text}),
+            json!({"type": "text-end", "id": id}),
+        ]);
     }
 
     /// Takes a job's latest state. States may be skipped or repeated.
@@ -105,7 +115,9 @@ impl Parts {
         let asked = match self.cards.get(job_id) {
             Some(Shown::Closed) => return,
             Some(Shown::Open { question, .. }) => question.clone(),
-            None if tool == "todowrite" && !matches!(state, CardState::Failed { .. }) => return self.todos(card),
+            None if tool == "todowrite" && !matches!(state, CardState::Failed { .. }) => {
+                return self.todos(card);
+            }
             None => {
                 let call = json!({"providerExecuted": true, "dynamic": true});
                 self.call(job_id, tool, &card.input, call);
@@ -121,7 +133,8 @@ impl Parts {
         if asked != question {
             self.withdraw(asked.as_deref());
         }
-        self.cards.insert(job_id.clone(), Shown::Open { tool: tool.clone(), question: question.clone() });
+        self.cards
+            .insert(job_id.clone(), Shown::Open { tool: tool.clone(), question: question.clone() });
         match (state, question.filter(|question| asked.as_ref() != Some(question))) {
             (CardState::AwaitingPermission { request }, Some(call_id)) => {
                 // The stock prompt for a command shows the `command` field of the call that raised it.
@@ -130,7 +143,9 @@ impl Parts {
             }
             (CardState::Running { metadata: Some(metadata) }, _) => {
                 let metadata = for_display(metadata, &self.secrets);
-                self.ready.push(json!({"type": "tool-progress", "toolCallId": job_id, "metadata": metadata}));
+                self.ready.push(
+                    json!({"type": "tool-progress", "toolCallId": job_id, "metadata": metadata}),
+                );
             }
             (CardState::Completed { result }, _) => self.result(job_id, tool, result, false),
             (CardState::Failed { message }, _) => self.result(job_id, tool, &json!(message), true),
@@ -142,7 +157,8 @@ impl Parts {
     pub fn start_over(&mut self) {
         self.close_text();
         for block in std::mem::take(&mut self.blocks).values() {
-            let ends = block.pieces.iter().skip(1).map(|piece| piece.start).chain([block.text.len()]);
+            let ends =
+                block.pieces.iter().skip(1).map(|piece| piece.start).chain([block.text.len()]);
             for (piece, end) in block.pieces.iter().zip(ends).filter(|(piece, _)| piece.is_stale) {
                 self.ready
                     .push(json!({"type": "text-correction", "id": piece.id, "text": block.text[piece.start..end]}));
@@ -185,7 +201,10 @@ impl Parts {
     }
 
     fn close_text(&mut self) {
-        let Some(block) = self.open_block.take().and_then(|block| self.blocks.get_mut(&block)) else { return };
+        let Some(block) = self.open_block.take().and_then(|block| self.blocks.get_mut(&block))
+        else {
+            return;
+        };
         let Some(piece) = block.pieces.last_mut() else { return };
         let mut end = json!({"type": "text-end", "id": piece.id});
         if std::mem::take(&mut piece.is_stale) {
@@ -226,7 +245,8 @@ impl Parts {
 
     /// The host would wait for ever on a prompt whose job has moved on.
     fn withdraw(&mut self, question: Option<&str>) {
-        self.ready.extend(question.map(|id| json!({"type": "permission-withdrawn", "toolCallId": id})));
+        self.ready
+            .extend(question.map(|id| json!({"type": "permission-withdrawn", "toolCallId": id})));
     }
 }
 

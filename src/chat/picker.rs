@@ -10,7 +10,8 @@ pub const DEFAULT_MODEL_KEY: &str = "chat";
 /// `context_limit` gives the limit last reported for a picker key. Without one, none is made up.
 pub fn picker(models: &Models, context_limit: impl Fn(&str) -> Option<u64>) -> Value {
     let entry = |key: &str, name: &str, efforts: &[String]| {
-        let variants: Map<_, _> = efforts.iter().map(|effort| (effort.clone(), json!({"effort": effort}))).collect();
+        let variants: Map<_, _> =
+            efforts.iter().map(|effort| (effort.clone(), json!({"effort": effort}))).collect();
         let entry = json!({
             "name": name, "attachment": true, "reasoning": !efforts.is_empty(), "variants": variants,
             // Every kind is let through, because the host would replace one that is not with a text, and we refuse it openly.

@@ -30,7 +30,10 @@ pub enum State {
 
 /// OpenCode's config folder for this user.
 pub fn folder() -> Result<PathBuf> {
-    Ok(directories::BaseDirs::new().context("cannot find the home directory; set HOME")?.config_dir().join("opencode"))
+    Ok(directories::BaseDirs::new()
+        .context("cannot find the home directory; set HOME")?
+        .config_dir()
+        .join("opencode"))
 }
 
 pub fn state(folder: &Path, binary: &Path) -> Result<State> {
@@ -43,7 +46,8 @@ pub fn state(folder: &Path, binary: &Path) -> Result<State> {
 }
 
 fn source(binary: &Path) -> Result<String> {
-    let binary = binary.to_str().context("the path of notioncode is not UTF-8; move it to one that is")?;
+    let binary =
+        binary.to_str().context("the path of notioncode is not UTF-8; move it to one that is")?;
     Ok(SOURCE.replacen(BINARY_LINE, &format!("const BINARY = {}", json!(binary)), 1))
 }
 
@@ -51,9 +55,13 @@ fn source(binary: &Path) -> Result<String> {
 pub fn install(folder: &Path, binary: &Path) -> Result<PathBuf> {
     let source = source(binary)?;
     let config = ConfigFile::in_force(folder)?;
-    let list = config.root.object_value_or_create().and_then(|settings| settings.array_value_or_create("plugin"));
-    let list = list
-        .with_context(|| format!("{} must be an object whose `plugin` is a list; correct it", config.path.display()))?;
+    let list = config
+        .root
+        .object_value_or_create()
+        .and_then(|settings| settings.array_value_or_create("plugin"));
+    let list = list.with_context(|| {
+        format!("{} must be an object whose `plugin` is a list; correct it", config.path.display())
+    })?;
     fs_err::create_dir_all(folder)?;
     replace(&folder.join(ENTRY), &source)?;
     if config.our_entries().is_empty() {
@@ -71,8 +79,9 @@ pub fn uninstall(folder: &Path) -> Result<bool> {
         if !entries.is_empty() {
             entries.into_iter().for_each(CstNode::remove);
             let property = config.root.object_value().and_then(|settings| settings.get("plugin"));
-            let is_bare =
-                |list: CstArray| list.elements().is_empty() && !list.children().iter().any(CstNode::is_comment);
+            let is_bare = |list: CstArray| {
+                list.elements().is_empty() && !list.children().iter().any(CstNode::is_comment)
+            };
             if let Some(property) = property.filter(|_| config.list().is_some_and(is_bare)) {
                 property.remove();
             }
@@ -116,8 +125,14 @@ impl ConfigFile {
     }
 
     fn parse(text: &str, path: PathBuf) -> Result<Self> {
-        let root = CstRootNode::parse(text.trim_start_matches(BYTE_ORDER_MARK), &ParseOptions::default())
-            .with_context(|| format!("{} is not valid JSON, so it was left alone; correct it first", path.display()))?;
+        let root =
+            CstRootNode::parse(text.trim_start_matches(BYTE_ORDER_MARK), &ParseOptions::default())
+                .with_context(|| {
+                    format!(
+                        "{} is not valid JSON, so it was left alone; correct it first",
+                        path.display()
+                    )
+                })?;
         Ok(Self { path, root, has_byte_order_mark: text.starts_with(BYTE_ORDER_MARK) })
     }
 
@@ -126,12 +141,26 @@ impl ConfigFile {
     }
 
     fn our_entries(&self) -> Vec<CstNode> {
-        let is_ours = |node: &CstNode| value_of(node).is_some_and(|entry| entry == ENTRY || entry[0] == ENTRY);
-        self.list().map(|list| list.elements()).unwrap_or_default().into_iter().filter(is_ours).collect()
+        let is_ours = |node: &CstNode| {
+            value_of(node).is_some_and(|entry| entry == ENTRY || entry[0] == ENTRY)
+        };
+        self.list()
+            .map(|list| list.elements())
+            .unwrap_or_default()
+            .into_iter()
+            .filter(is_ours)
+            .collect()
     }
 
     fn save(&self) -> Result<()> {
-        replace(&self.path, &format!("{}{}", if self.has_byte_order_mark { BYTE_ORDER_MARK } else { "" }, self.root))
+        replace(
+            &self.path,
+            &format!(
+                "{}{}",
+                if self.has_byte_order_mark { BYTE_ORDER_MARK } else { "" },
+                self.root
+            ),
+        )
     }
 }
 
@@ -169,7 +198,11 @@ mod tests {
             std::os::unix::fs::symlink(&real, folder.join("opencode.json")).unwrap();
             (0..2).for_each(|_| drop(install(folder, Path::new(BINARY)).unwrap()));
             assert_eq!(fs_err::read_to_string(&real).unwrap().matches(ENTRY).count(), 1);
-            assert!(fs_err::read_to_string(folder.join(ENTRY)).unwrap().contains(&json!(BINARY).to_string()));
+            assert!(
+                fs_err::read_to_string(folder.join(ENTRY))
+                    .unwrap()
+                    .contains(&json!(BINARY).to_string())
+            );
             assert_eq!([uninstall(folder).unwrap(), uninstall(folder).unwrap()], [true, false]);
             assert_eq!(fs_err::read_to_string(&real).unwrap(), before);
         }
@@ -184,7 +217,8 @@ mod tests {
         let states = [(&*folder, BINARY), (&folder, "/moved"), (&folder.join("none"), BINARY)];
         let states = states.map(|(folder, binary)| state(folder, Path::new(binary)).unwrap());
         assert_eq!(states, [State::Current, State::Stale, State::Missing]);
-        fs_err::write(&listing, json!({"plugin": [[ENTRY, {"approval": "ask"}]]}).to_string()).unwrap();
+        fs_err::write(&listing, json!({"plugin": [[ENTRY, {"approval": "ask"}]]}).to_string())
+            .unwrap();
         fs_err::write(folder.join("opencode.jsonc"), "{}").unwrap();
         assert_eq!(install(&folder, Path::new(BINARY)).unwrap(), listing);
         assert_eq!(options(&folder).unwrap(), json!({"approval": "ask"}));
@@ -196,9 +230,17 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("opencode.json");
             fs_err::write(&path, before).unwrap();
-            assert!(install(folder.path(), Path::new(BINARY)).unwrap_err().to_string().contains("correct it"));
+            assert!(
+                install(folder.path(), Path::new(BINARY))
+                    .unwrap_err()
+                    .to_string()
+                    .contains("correct it")
+            );
             assert_eq!(
-                (fs_err::read_to_string(&path).unwrap().as_str(), folder.path().join(ENTRY).exists()),
+                (
+                    fs_err::read_to_string(&path).unwrap().as_str(),
+                    folder.path().join(ENTRY).exists()
+                ),
                 (before, false)
             );
         }

@@ -17,9 +17,13 @@ use url::Url;
 use super::journal::Journal;
 use super::picker::picker;
 use super::prompt::UserMessage;
-use super::{Connection, DEFAULT_MODEL_KEY, Failure, LoggedIn, Logins, McpServer, Model, Preferences, turn};
+use super::{
+    Connection, DEFAULT_MODEL_KEY, Failure, LoggedIn, Logins, McpServer, Model, Preferences, turn,
+};
 use crate::auth::proof;
-use crate::execution::{Engine, Id, Refusal};
+use crate::engine::Engine;
+use crate::refusal::Refusal;
+use crate::scope::Id;
 
 /// Writes that a slow host may fall behind by, before it slows the read from Notion.
 const BACKLOG: usize = 32;
@@ -86,13 +90,25 @@ impl Chat {
         local_url: Option<Url>,
         secrets: Vec<SecretString>,
     ) -> Arc<Self> {
-        let (journal, (connection, sessions, models)) = (Journal(engine.host.store.clone()), Default::default());
-        Arc::new(Self { engine, journal, logins, secrets, server, local_url, connection, sessions, models })
+        let (journal, (connection, sessions, models)) =
+            (Journal(engine.services.store.clone()), Default::default());
+        Arc::new(Self {
+            engine,
+            journal,
+            logins,
+            secrets,
+            server,
+            local_url,
+            connection,
+            sessions,
+            models,
+        })
     }
 
     /// The models, as OpenCode's provider configuration lists them.
     pub async fn models(&self, preferences: &Preferences) -> Result<Value> {
-        let models = self.logins.current(preferences)?.backend.models(preferences.include_unlisted).await;
+        let models =
+            self.logins.current(preferences)?.backend.models(preferences.include_unlisted).await;
         if let Some(failure) = &models.fallback {
             tracing::warn!("listing the shipped models: {failure}");
         }
@@ -106,7 +122,10 @@ impl Chat {
     }
 
     /// Starts a turn, and gives its stream parts as lines of JSON. Dropping the stream stops the turn.
-    pub fn turn(self: &Arc<Self>, request: TurnRequest) -> Result<impl Stream<Item = Bytes> + use<>, Refusal> {
+    pub fn turn(
+        self: &Arc<Self>,
+        request: TurnRequest,
+    ) -> Result<impl Stream<Item = Bytes> + use<>, Refusal> {
         let lease = self.engine.lease(&request.owner_id)?;
         let ((lines, mut reader), left) = (mpsc::channel(BACKLOG), CancellationToken::new());
         let (chat, listening) = (self.clone(), left.clone().drop_guard());
@@ -124,9 +143,16 @@ impl Chat {
     pub(super) async fn hold(&self, session_id: &Id, left: &CancellationToken) -> Result<Hold<'_>> {
         let ours = Holder { left: left.clone(), done: CancellationToken::new() };
         loop {
-            let holder = lock(&self.sessions).entry(session_id.clone()).or_insert_with(|| ours.clone()).clone();
+            let holder = lock(&self.sessions)
+                .entry(session_id.clone())
+                .or_insert_with(|| ours.clone())
+                .clone();
             if holder.done == ours.done {
-                return Ok(Hold { chat: self, session_id: session_id.clone(), _done: ours.done.drop_guard() });
+                return Ok(Hold {
+                    chat: self,
+                    session_id: session_id.clone(),
+                    _done: ours.done.drop_guard(),
+                });
             }
             ensure!(
                 tokio::time::timeout(CLOSE_DELAY, holder.left.cancelled()).await.is_ok(),
@@ -147,9 +173,14 @@ impl Chat {
             return Ok(connection.clone());
         }
         // Even for a connection that Notion already has: a turn makes it send the token to that URL.
-        let local_url = self.local_url.as_ref().context("This server has no port at which Notion could call it.")?;
+        let local_url = self
+            .local_url
+            .as_ref()
+            .context("This server has no port at which Notion could call it.")?;
         match proof::check(&server.public_url, local_url).await {
-            Err(error) if error.is::<proof::NoAnswer>() => tracing::warn!("{error}; Notion will try it all the same"),
+            Err(error) if error.is::<proof::NoAnswer>() => {
+                tracing::warn!("{error}; Notion will try it all the same")
+            }
             outcome => outcome.context("Nothing was sent to Notion")?,
         }
         let name = format!("connection {} {}", login.id, server.public_url);
@@ -163,11 +194,17 @@ impl Chat {
     }
 
     pub(super) async fn learn_limit(&self, request: &TurnRequest, limit: u64) -> Result<()> {
-        self.journal.learn(limit_name(&request.model, &request.preferences), limit.to_string()).await
+        self.journal
+            .learn(limit_name(&request.model, &request.preferences), limit.to_string())
+            .await
     }
 
     pub(super) fn model_name(&self, id: &str) -> String {
-        lock(&self.models).iter().find(|model| model.id == id).map_or(id, |model| &model.name).to_owned()
+        lock(&self.models)
+            .iter()
+            .find(|model| model.id == id)
+            .map_or(id, |model| &model.name)
+            .to_owned()
     }
 }
 
@@ -178,7 +215,10 @@ impl Drop for Hold<'_> {
 }
 
 fn limit_name(key: &str, preferences: &Preferences) -> String {
-    format!("limit {}", preferences.default_model.as_deref().filter(|_| key == DEFAULT_MODEL_KEY).unwrap_or(key))
+    format!(
+        "limit {}",
+        preferences.default_model.as_deref().filter(|_| key == DEFAULT_MODEL_KEY).unwrap_or(key)
+    )
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -15,18 +15,21 @@ use super::journal::{Outcome, Session};
 use super::parts::Parts;
 use super::prompt::Prompt;
 use super::{
-    Card, CardState, Chat, Connection, DEFAULT_MODEL_KEY, Ending, Failure, LoggedIn, Message, ModelChoice, TextEdit,
-    Ticket, TurnRequest, Update, Usage,
+    Card, CardState, Chat, Connection, DEFAULT_MODEL_KEY, Ending, Failure, LoggedIn, Message,
+    ModelChoice, TextEdit, Ticket, TurnRequest, Update, Usage,
 };
-use crate::execution::{Events, Id, Scope};
+use crate::scope::{Id, Scope};
+use crate::thread::Events;
 
 /// The plugin's agent. Only its rules make the host really ask the user for a permission.
 const AGENT: &str = "notion";
 /// The stock agent that promises no restraint.
 const BUILD_AGENT: &str = "build";
 const STOPPED: &str = "This turn was stopped.";
-const SHUT_DOWN: &str = "The notioncode daemon was stopped. Send a message to pick the conversation up again.";
-const NEW_CONVERSATION: &str = "This starts a new conversation in Notion, which has not seen the messages above.";
+const SHUT_DOWN: &str =
+    "The notioncode daemon was stopped. Send a message to pick the conversation up again.";
+const NEW_CONVERSATION: &str =
+    "This starts a new conversation in Notion, which has not seen the messages above.";
 const UPDATE_BACKLOG: usize = 64;
 /// The session stays held meanwhile. If the stop is lost, the next turn's `prepare` makes up for it.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -49,14 +52,25 @@ struct Screen {
     lines: mpsc::Sender<Bytes>,
 }
 
-pub async fn run(chat: &Chat, request: &TurnRequest, lines: mpsc::Sender<Bytes>, left: CancellationToken) {
+pub async fn run(
+    chat: &Chat,
+    request: &TurnRequest,
+    lines: mpsc::Sender<Bytes>,
+    left: CancellationToken,
+) {
     let mut screen = Screen { parts: Parts::default(), usage: Usage::default(), lines };
-    let failure = drive(chat, request, &mut screen, &left).await.err().map(|error| format!("{error:#}"));
+    let failure =
+        drive(chat, request, &mut screen, &left).await.err().map(|error| format!("{error:#}"));
     tracing::info!(session = %request.session_id, "chat turn ended: {}", failure.as_deref().unwrap_or("completed"));
     write(&screen.lines, screen.parts.finish(screen.usage, failure.as_deref())).await;
 }
 
-async fn drive(chat: &Chat, request: &TurnRequest, screen: &mut Screen, left: &CancellationToken) -> Result<()> {
+async fn drive(
+    chat: &Chat,
+    request: &TurnRequest,
+    screen: &mut Screen,
+    left: &CancellationToken,
+) -> Result<()> {
     ensure!(
         request.agent == AGENT || (request.agent == BUILD_AGENT && !request.preferences.ask),
         "Notion AI cannot keep to the rules of the `{}` agent, so nothing was sent. Press Tab to switch to `{AGENT}`.",
@@ -83,7 +97,8 @@ async fn drive(chat: &Chat, request: &TurnRequest, screen: &mut Screen, left: &C
 
 impl Turn<'_> {
     async fn converse(&mut self) -> Result<()> {
-        let (journal, TurnRequest { session_id, message_id, .. }) = (&self.chat.journal, self.request);
+        let (journal, TurnRequest { session_id, message_id, .. }) =
+            (&self.chat.journal, self.request);
         if let Some((open, ticket)) = self.session.open.clone() {
             if open == *message_id {
                 let ending = self.follow(&ticket, None).await?;
@@ -91,7 +106,9 @@ impl Turn<'_> {
             }
             self.catch_up(&ticket).await?;
         }
-        if let Some(Outcome { reply, usage, failure }) = journal.outcome(session_id, message_id).await? {
+        if let Some(Outcome { reply, usage, failure }) =
+            journal.outcome(session_id, message_id).await?
+        {
             TextEdit::between(0, "", &reply).inspect(|edit| self.screen.parts.text(edit));
             self.screen.usage = usage;
             return failure.map_or(Ok(()), |failure| bail!(failure));
@@ -128,11 +145,14 @@ impl Turn<'_> {
                 unsent.push(message);
             }
         }
-        ensure!(!unsent.is_empty(), "This message did not reach Notion, and nothing ran. Send it again.");
+        ensure!(
+            !unsent.is_empty(),
+            "This message did not reach Notion, and nothing ran. Send it again."
+        );
 
         let (env_id, thread_id) = (request.env_id.clone(), self.session.thread_id.clone());
         let scope = Scope { env_id, thread_id, turn_id: Id::mint("turn") };
-        let events = Events::new(&chat.engine.host.settings.limits);
+        let events = Events::new(&chat.engine.services.settings.limits);
         // First, so that the worker starts while Notion is being asked.
         chat.engine.begin(&request.owner_id, scope.clone(), Some(events.clone()))?;
         self.scope = Some(scope.clone());
@@ -141,7 +161,8 @@ impl Turn<'_> {
         self.jobs = Some(Jobs::new(thread, scope.clone(), events));
 
         let connection = chat.connection(&self.login).await?;
-        if let (Connection::Manual { instructions, .. }, None) = (&connection, &self.session.ticket) {
+        if let (Connection::Manual { instructions, .. }, None) = (&connection, &self.session.ticket)
+        {
             self.screen.parts.notice(instructions);
         }
         if request.has_history && self.session.ticket.is_none() {
@@ -156,7 +177,8 @@ impl Turn<'_> {
 
     /// Sends `message`, or without one reads the turn back, and shows text and jobs as they come.
     async fn follow(&mut self, ticket: &Ticket, message: Option<&Message>) -> Result<Ending> {
-        let (backend, (updates, mut inbox)) = (self.login.backend.clone(), mpsc::channel(UPDATE_BACKLOG));
+        let (backend, (updates, mut inbox)) =
+            (self.login.backend.clone(), mpsc::channel(UPDATE_BACKLOG));
         let mut call = pin!(match message {
             Some(message) => backend.send(ticket, message, &updates),
             None => backend.recover(ticket, &updates),
@@ -194,7 +216,9 @@ impl Turn<'_> {
                 let (ran, asked) = (chat.model_name(&ran), chat.model_name(&asked));
                 self.screen.parts.notice(&format!("Notion ran {ran} in place of {asked}."));
             }
-            Update::ContextLimit(limit) if *is_chosen_model => chat.learn_limit(self.request, limit).await?,
+            Update::ContextLimit(limit) if *is_chosen_model => {
+                chat.learn_limit(self.request, limit).await?
+            }
             Update::ContextLimit(_) | Update::Model { .. } => {}
         }
         Ok(())
@@ -202,7 +226,9 @@ impl Turn<'_> {
 
     fn show(&mut self, cards: Vec<Card>) {
         for card in cards {
-            if matches!(card.state, CardState::AwaitingPermission { .. }) && self.request.agent != AGENT {
+            if matches!(card.state, CardState::AwaitingPermission { .. })
+                && self.request.agent != AGENT
+            {
                 let advice = "This agent cannot ask you for a permission. Answer it with `notioncode approve`.";
                 self.screen.parts.notice(advice);
             } else {
@@ -220,7 +246,9 @@ impl Turn<'_> {
                 self.chat.journal.close(&mut self.session, None).await?;
                 bail!(failure);
             }
-            Ending::Unknown(failure) => bail!("{failure} Your next message will first read this turn back."),
+            Ending::Unknown(failure) => {
+                bail!("{failure} Your next message will first read this turn back.")
+            }
         };
         if let Some(Failure::TooLarge { .. }) = failure {
             self.stop_inference().await;
@@ -235,7 +263,11 @@ impl Turn<'_> {
     }
 
     async fn close(&mut self, failure: Option<String>) -> Result<()> {
-        let outcome = Outcome { reply: self.screen.parts.reply(), usage: self.screen.usage, failure: failure.clone() };
+        let outcome = Outcome {
+            reply: self.screen.parts.reply(),
+            usage: self.screen.usage,
+            failure: failure.clone(),
+        };
         self.chat.journal.close(&mut self.session, Some(outcome)).await?;
         failure.map_or(Ok(()), |failure| bail!(failure))
     }
@@ -251,7 +283,8 @@ impl Turn<'_> {
     async fn end_jobs(&mut self) {
         let Some(Scope { env_id, thread_id, turn_id }) = self.scope.take() else { return };
         // It fails only if the claim has gone, and that has ended the turn too.
-        let _ = self.chat.engine.end(&self.request.owner_id, &env_id, &thread_id, Some(&turn_id)).await;
+        let _ =
+            self.chat.engine.end(&self.request.owner_id, &env_id, &thread_id, Some(&turn_id)).await;
         if let Some(mut jobs) = self.jobs.take() {
             self.show(jobs.next(Duration::ZERO).await);
         }
@@ -267,6 +300,8 @@ impl Screen {
 async fn write(lines: &mpsc::Sender<Bytes>, parts: Vec<Value>) {
     if !parts.is_empty() {
         // A host that has left is noticed through the turn's token.
-        let _ = lines.send(parts.iter().map(|part| format!("{part}\n")).collect::<String>().into()).await;
+        let _ = lines
+            .send(parts.iter().map(|part| format!("{part}\n")).collect::<String>().into())
+            .await;
     }
 }

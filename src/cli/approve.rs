@@ -14,8 +14,9 @@ use super::clients::sign_ins;
 use super::terminal::{diff, one_line, plain, say, say_json};
 use crate::auth::oauth::{self, Authority, Scope};
 use crate::control::{Client, Request};
-use crate::execution::{Pending, Reply};
+use crate::engine::Pending;
 use crate::store::Store;
+use crate::thread::Reply;
 
 const POLL: Duration = Duration::from_millis(250);
 /// A server that is suspended must not hide the others' requests.
@@ -24,8 +25,10 @@ const REMEMBERED: usize = 4096;
 
 /// Show the permission requests of every running server and the OAuth sign-ins, and answer them
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  notioncode approve --watch\n  notioncode approve per_0123 --reject\n  \
-                        notioncode approve BCDF-GHJK --read-only")]
+#[command(
+    after_help = "Examples:\n  notioncode approve --watch\n  notioncode approve per_0123 --reject\n  \
+                        notioncode approve BCDF-GHJK --read-only"
+)]
 pub struct Approve {
     /// Answer this one instead of asking: a request's id, its job's, or the code on a sign-in's page
     id: Option<String>,
@@ -48,7 +51,8 @@ impl Approve {
         let state = super::settings()?.paths.state;
         let store = Store::open(&state)?;
         let authority = || Authority::new(store.clone());
-        let limit = (!self.reject).then_some(if self.read_only { Scope::Read } else { Scope::Execute });
+        let limit =
+            (!self.reject).then_some(if self.read_only { Scope::Read } else { Scope::Execute });
         let (mut waiting, mut signing_in) = (find(&state).await?, authority().waiting()?);
         if self.json {
             let requests: Vec<_> = waiting.iter().map(|(_, pending)| pending).collect();
@@ -56,14 +60,26 @@ impl Approve {
             return Ok(say_json(&serde_json::json!({"requests": requests, "sign_ins": sign_ins}))?);
         }
         if let Some(id) = self.id.as_deref().map(str::trim) {
-            let found = waiting.iter().find(|(_, pending)| *pending.request.id == *id || *pending.job_id == *id);
-            let Some((client, pending)) = found else { return sign_ins::answer(&authority(), id, limit) };
-            ensure!(!self.read_only, "--read-only is for a sign-in's code; leave it out, or use --reject");
+            let found = waiting
+                .iter()
+                .find(|(_, pending)| *pending.request.id == *id || *pending.job_id == *id);
+            let Some((client, pending)) = found else {
+                return sign_ins::answer(&authority(), id, limit);
+            };
+            ensure!(
+                !self.read_only,
+                "--read-only is for a sign-in's code; leave it out, or use --reject"
+            );
             show(pending)?;
-            return answer(client, pending, if self.reject { Reply::Reject } else { Reply::Once }).await;
+            return answer(client, pending, if self.reject { Reply::Reject } else { Reply::Once })
+                .await;
         }
         if waiting.is_empty() && signing_in.is_empty() {
-            say(if self.watch { "Waiting for requests. Press Ctrl-C to stop." } else { "No request is waiting." })?;
+            say(if self.watch {
+                "Waiting for requests. Press Ctrl-C to stop."
+            } else {
+                "No request is waiting."
+            })?;
         }
         let mut desk = Desk::open();
         loop {
@@ -75,8 +91,11 @@ impl Approve {
                 return Ok(());
             }
             if let Some(line) = desk.pause(wants_code).await {
-                let answered =
-                    if line.trim().is_empty() { Ok(()) } else { sign_ins::answer(&authority(), &line, limit) };
+                let answered = if line.trim().is_empty() {
+                    Ok(())
+                } else {
+                    sign_ins::answer(&authority(), &line, limit)
+                };
                 if !self.watch {
                     return answered;
                 }
@@ -90,11 +109,19 @@ impl Approve {
 async fn find(state: &Path) -> Result<Vec<(Client, Pending)>> {
     let mut waiting = Vec::new();
     for client in Client::all(state)? {
-        match tokio::time::timeout(PATIENCE, client.approvals()).await.context("it does not answer").flatten() {
-            Ok(requests) => waiting.extend(requests.into_iter().map(|pending| (client.clone(), pending))),
-            Err(error) => {
-                writeln!(io::stderr(), "notioncode: skipping the server with pid {}: {error}", client.address.pid)?
+        match tokio::time::timeout(PATIENCE, client.approvals())
+            .await
+            .context("it does not answer")
+            .flatten()
+        {
+            Ok(requests) => {
+                waiting.extend(requests.into_iter().map(|pending| (client.clone(), pending)))
             }
+            Err(error) => writeln!(
+                io::stderr(),
+                "notioncode: skipping the server with pid {}: {error}",
+                client.address.pid
+            )?,
         }
     }
     Ok(waiting)
@@ -113,7 +140,10 @@ impl Desk {
         let typed = (io::stdin().is_terminal() && io::stdout().is_terminal()).then(|| {
             let (sender, typed) = mpsc::channel(64);
             std::thread::spawn(move || {
-                io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
+                io::stdin()
+                    .lines()
+                    .map_while(Result::ok)
+                    .try_for_each(|line| sender.blocking_send(line))
             });
             typed
         });
@@ -132,7 +162,11 @@ impl Desk {
         // What was typed before this request showed is no answer to it.
         while typed.try_recv().is_ok() {}
         let withdrawn = async {
-            while client.approvals().await.is_ok_and(|open| open.iter().any(|open| open.request.id == *id)) {
+            while client
+                .approvals()
+                .await
+                .is_ok_and(|open| open.iter().any(|open| open.request.id == *id))
+            {
                 sleep(POLL).await;
             }
         };
@@ -156,7 +190,8 @@ impl Desk {
         unseen.into_iter().try_for_each(sign_ins::show)?;
         if !requests.is_empty() && !self.is_prompting {
             match self.typed {
-                Some(_) => write!(io::stdout(), "{}", sign_ins::PROMPT).and_then(|()| io::stdout().flush())?,
+                Some(_) => write!(io::stdout(), "{}", sign_ins::PROMPT)
+                    .and_then(|()| io::stdout().flush())?,
                 None => say(sign_ins::ADVICE)?,
             }
         }
@@ -191,9 +226,18 @@ impl Desk {
 /// Every line of the request is set off by a bar, so that none can pass for ours.
 fn show(pending: &Pending) -> io::Result<()> {
     let request = &pending.request;
-    let title = format!("{} wants {} permission in {}", pending.tool, request.permission, pending.root.display());
+    let title = format!(
+        "{} wants {} permission in {}",
+        pending.tool,
+        request.permission,
+        pending.root.display()
+    );
     say(format!("\n{}  {}", style(&request.id).bold(), one_line(title)))?;
-    let detail = if request.metadata["diff"].is_string() { diff(&request.detail()) } else { plain(&request.detail()) };
+    let detail = if request.metadata["diff"].is_string() {
+        diff(&request.detail())
+    } else {
+        plain(&request.detail())
+    };
     detail.lines().try_for_each(|line| say(format!("  | {line}")))?;
     if request.metadata["protected"] == true {
         say(style("Git or OpenCode will obey this file, outside the sandbox.").yellow())?;

@@ -10,12 +10,13 @@ use tokio::time::{sleep, timeout};
 
 use super::Listen;
 use super::approve::Desk;
-use super::server::Signals;
 use super::terminal::{one_line, say};
 use crate::config::Settings;
 use crate::control::{self, ADDRESS_FILE, Client, Request};
-use crate::execution::{Id, JobStatus, Scope, Terms};
-use crate::worker::toolchain_variables;
+use crate::sandbox::toolchain_variables;
+use crate::scope::{Id, Scope};
+use crate::server::Signals;
+use crate::thread::{JobStatus, Terms};
 
 const POLL_SECONDS: f64 = 25.0;
 const RETRY: Duration = Duration::from_millis(250);
@@ -71,7 +72,11 @@ impl Attach {
         let mut signals = Signals::new()?;
         let outcome = tokio::select! { outcome = owner.stay_attached() => outcome, () = signals.next() => Ok(()) };
         if let Some(client) = Client::daemon(&owner.settings.paths.state)? {
-            let _ = timeout(RELEASE_TIMEOUT, client.send(&Request::Release { owner_id: owner.owner_id })).await;
+            let _ = timeout(
+                RELEASE_TIMEOUT,
+                client.send(&Request::Release { owner_id: owner.owner_id }),
+            )
+            .await;
         }
         outcome
     }
@@ -86,7 +91,11 @@ impl Owner {
             let (asked, mut requests) = mpsc::channel(1);
             let review = async {
                 while requests.recv().await.is_some() {
-                    let own = client.approvals().await?.into_iter().filter(|pending| pending.scope == scope);
+                    let own = client
+                        .approvals()
+                        .await?
+                        .into_iter()
+                        .filter(|pending| pending.scope == scope);
                     for pending in own.collect::<Vec<_>>() {
                         desk.review(&client, &pending).await?;
                     }
@@ -94,7 +103,9 @@ impl Owner {
                 anyhow::Ok(())
             };
             tokio::select! { _ = self.follow(&client, asked) => {}, _ = review => {} }
-            say("\nThe daemon or the claim has gone. Attaching again as soon as that is possible.")?;
+            say(
+                "\nThe daemon or the claim has gone. Attaching again as soon as that is possible.",
+            )?;
             self.wait_if_stopped(&self.settings.paths.state).await;
             (client, scope) = self.attach().await?;
         }
@@ -103,11 +114,22 @@ impl Owner {
     /// A turn cannot be reopened, so each attachment has a new one.
     async fn attach(&self) -> Result<(Client, Scope)> {
         let (owner_id, env_id, thread_id) = (&self.owner_id, &self.env_id, &self.thread_id);
-        let terms = Terms { env: Some(toolchain_variables(&self.settings.access.variables)), ..Terms::default() };
+        let terms = Terms {
+            env: Some(toolchain_variables(&self.settings.access.variables)),
+            ..Terms::default()
+        };
         let client = control::claim(&self.settings, owner_id, env_id, &self.root, terms).await?;
-        let scope = Scope { env_id: env_id.clone(), thread_id: thread_id.clone(), turn_id: Id::mint("turn") };
+        let scope = Scope {
+            env_id: env_id.clone(),
+            thread_id: thread_id.clone(),
+            turn_id: Id::mint("turn"),
+        };
         client
-            .send(&Request::Fence { owner_id: owner_id.clone(), env_id: env_id.clone(), thread_id: thread_id.clone() })
+            .send(&Request::Fence {
+                owner_id: owner_id.clone(),
+                env_id: env_id.clone(),
+                thread_id: thread_id.clone(),
+            })
             .await?;
         client.send(&Request::Begin { owner_id: owner_id.clone(), scope: scope.clone() }).await?;
         Ok((client, scope))
@@ -126,10 +148,19 @@ impl Owner {
     async fn follow(&self, client: &Client, asked: mpsc::Sender<()>) -> Result<()> {
         let mut cursor = 0;
         loop {
-            let request = Request::Events { owner_id: self.owner_id.clone(), cursor, wait_seconds: Some(POLL_SECONDS) };
+            let request = Request::Events {
+                owner_id: self.owner_id.clone(),
+                cursor,
+                wait_seconds: Some(POLL_SECONDS),
+            };
             let batch: Batch = client.call(&request).await?;
             cursor = batch.cursor;
-            if batch.gap || batch.events.iter().any(|entry| entry.event.job.status == JobStatus::AwaitingPermission) {
+            if batch.gap
+                || batch
+                    .events
+                    .iter()
+                    .any(|entry| entry.event.job.status == JobStatus::AwaitingPermission)
+            {
                 let _ = asked.try_send(());
             }
         }

@@ -9,11 +9,11 @@ use futures_util::FutureExt;
 use sd_notify::NotifyState;
 use tracing::Level;
 
-use super::server::Server;
 use super::{Listen, logging};
 use crate::control::{ADDRESS_FILE, Client, LOCK_FILE};
-use crate::execution::Mode;
+use crate::server::Server;
 use crate::store::{private_dir, private_file, write_private};
+use crate::thread::Mode;
 
 /// How long another daemon may take to become ready or to finish leaving.
 const HANDOVER: Duration = Duration::from_secs(25);
@@ -52,13 +52,13 @@ impl Daemon {
 
         let mut server = Server::open(settings, Mode::Shared, true).await?;
         let engine = server.engine.clone();
-        engine.host.runtime().await?;
+        engine.services.runtime().await?;
         server.announce(None)?;
         let address_file = state.join(ADDRESS_FILE);
         write_private(&address_file, serde_json::to_vec(&server.address)?)?;
         sd_notify::notify(&[NotifyState::Ready])?;
         if let Some(url) = &server.address.mcp_url {
-            tracing::info!("serving {url}; sandbox: {}", engine.host.level);
+            tracing::info!("serving {url}; sandbox: {}", engine.services.level);
         }
         let outcome = server.run(engine.keep_house(self.idle_exit.0).map(Ok)).await;
         fs_err::remove_file(address_file).ok();
@@ -74,7 +74,8 @@ async fn take_place(state: &Path) -> Result<File> {
     while place.try_lock().is_err() {
         let running = Client::daemon(state)?;
         if running.is_some() || started.elapsed() > HANDOVER {
-            let pid = running.map(|client| format!(" (pid {})", client.address.pid)).unwrap_or_default();
+            let pid =
+                running.map(|client| format!(" (pid {})", client.address.pid)).unwrap_or_default();
             bail!(
                 "a daemon{pid} is already running for the state directory {}; see `notioncode status`, run `notioncode \
                  stop`, or set another OPENCODE_MCP_STATE_DIR and OPENCODE_MCP_PORT",

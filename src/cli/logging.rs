@@ -26,7 +26,8 @@ pub fn start(level: Level, state_dir: Option<&Path>) -> Result<()> {
             private_dir(folder)?;
             let mut options = OpenOptions::new();
             options.read(true).append(true).create(true).mode(0o600);
-            let (path, limit) = (folder.join("daemon.log"), ContentLimit::BytesSurpassed(FILE_BYTES));
+            let (path, limit) =
+                (folder.join("daemon.log"), ContentLimit::BytesSurpassed(FILE_BYTES));
             BoxMakeWriter::new(Mutex::new(FileRotate::new(
                 path,
                 AppendCount::new(1),
@@ -38,6 +39,13 @@ pub fn start(level: Level, state_dir: Option<&Path>) -> Result<()> {
     };
     // Libraries log whole requests, so only our own lines are kept.
     let filter = Targets::new().with_target("notioncode", level);
-    let format = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(format).with(filter).try_init().context("cannot start logging")
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(writer)
+        .with_target(false)
+        .log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(format)
+        .with(filter)
+        .try_init()
+        .context("cannot start logging")
 }

@@ -5,13 +5,11 @@ mod attach;
 mod clients;
 mod daemon;
 mod history;
-mod listener;
 mod logging;
 mod login;
 mod models;
 mod plugin;
 mod serve;
-mod server;
 mod service;
 mod setup;
 mod status;
@@ -57,8 +55,11 @@ enum Command {
 pub fn run() -> ExitCode {
     let command = Cli::parse().command;
     // One OS thread: no call pays for a hop between threads, and the thread that starts workers lasts as long as we do.
-    let outcome =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
             let outcome = runtime.block_on(command.run());
             // A read of the terminal, or a setup that nobody waits for, must not hold up the exit.
             runtime.shutdown_background();
@@ -67,12 +68,15 @@ pub fn run() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error)
-            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
         {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            let _ = writeln!(io::stderr(), "notioncode: {}", terminal::plain(&format!("{error:#}")));
+            let _ =
+                writeln!(io::stderr(), "notioncode: {}", terminal::plain(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

@@ -24,7 +24,9 @@ pub struct Models {
 impl Models {
     pub async fn run(self) -> Result<()> {
         let Options { settings, preferences, .. } = Options::load()?;
-        let found = notion::backend(&settings.notion)?.models(self.all || preferences.include_unlisted).await;
+        let found = notion::backend(&settings.notion)?
+            .models(self.all || preferences.include_unlisted)
+            .await;
         if let Some(failure) = &found.fallback {
             writeln!(
                 io::stderr(),
@@ -34,13 +36,18 @@ impl Models {
         }
         if self.json {
             let live = found.fallback.is_none();
-            return Ok(say_json(&json!({"default": found.default_name, "live": live, "models": found.models}))?);
+            return Ok(say_json(
+                &json!({"default": found.default_name, "live": live, "models": found.models}),
+            )?);
         }
         let width = found.models.iter().map(|model| model.key.len()).max().unwrap_or_default();
         say(one_line(format!("{DEFAULT_MODEL_KEY:width$}  The default: {}", found.default_name)))?;
         for model in &found.models {
-            let efforts =
-                if model.efforts.is_empty() { String::new() } else { format!(" ({})", model.efforts.join(", ")) };
+            let efforts = if model.efforts.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", model.efforts.join(", "))
+            };
             let unlisted = if model.listed { "" } else { ", not offered to this account" };
             say(one_line(format!("{:width$}  {}{efforts}{unlisted}", model.key, model.name)))?;
         }

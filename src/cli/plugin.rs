@@ -11,9 +11,10 @@ use super::terminal::{one_line, say, say_json};
 use crate::auth::Bearer;
 use crate::chat::{Failure, Options, plugin};
 use crate::config::{Approver, Rules};
-use crate::execution::{Id, Terms, runtime_location};
 use crate::notion::Account;
-use crate::worker::toolchain_variables;
+use crate::sandbox::toolchain_variables;
+use crate::scope::Id;
+use crate::thread::{Terms, runtime_location};
 use crate::{control, runtime};
 
 /// Add Notion AI to OpenCode, or take it out
@@ -41,7 +42,9 @@ impl Plugin {
     pub async fn run(self) -> Result<()> {
         match self.action {
             Action::Install => install(),
-            Action::Uninstall if plugin::uninstall(&plugin::folder()?)? => Ok(say("The plugin is removed.")?),
+            Action::Uninstall if plugin::uninstall(&plugin::folder()?)? => {
+                Ok(say("The plugin is removed.")?)
+            }
             Action::Uninstall => Ok(say("The plugin was not installed.")?),
             Action::Start { owner_id, dir } => start(to_id(owner_id)?, &dir).await,
         }
@@ -53,7 +56,12 @@ fn install() -> Result<()> {
     say(one_line(format!("The plugin is installed, and listed in {}.", listing.display())))?;
     let settings = Options::load()?.settings;
     let no_url = settings.public_url.is_none().then_some(Failure::NoPublicUrl);
-    Account::load(&settings.notion).err().into_iter().chain(no_url).map(one_line).try_for_each(say)?;
+    Account::load(&settings.notion)
+        .err()
+        .into_iter()
+        .chain(no_url)
+        .map(one_line)
+        .try_for_each(say)?;
     Ok(say("Run `opencode` in a project to chat with Notion AI.")?)
 }
 
@@ -72,7 +80,11 @@ async fn start(owner_id: Id, dir: &Path) -> Result<()> {
     let digest = Sha256::digest(json!(["env_id", token, root]).to_string());
     let env_id = to_id(format!("env_{}", hex::encode(&digest[..16])))?;
     let terms = Terms {
-        permissions: Some(if preferences.ask { Rules::default() } else { json!("allow").try_into()? }),
+        permissions: Some(if preferences.ask {
+            Rules::default()
+        } else {
+            json!("allow").try_into()?
+        }),
         env: Some(toolchain_variables(&settings.access.variables)),
         approver: Some(Approver::Operator),
     };

@@ -6,14 +6,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use tracing::Level;
 
-use super::server::Server;
 use super::{Listen, logging};
-use crate::execution::Mode;
 use crate::mcp::serve_stdio;
+use crate::server::Server;
+use crate::thread::Mode;
 
 /// Serve one project's tools, on stdio or HTTP
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  notioncode serve ~/code/app\n  notioncode serve ~/code/app --http --port 9000")]
+#[command(
+    after_help = "Examples:\n  notioncode serve ~/code/app\n  notioncode serve ~/code/app --http --port 9000"
+)]
 pub struct Serve {
     /// The project's folder [default: OPENCODE_MCP_ROOT]
     root: Option<PathBuf>,
@@ -28,7 +30,9 @@ impl Serve {
     pub async fn run(self) -> Result<()> {
         let settings = self.listen.settings()?;
         let root = self.root.or(settings.root.clone());
-        let root = root.context("no project was given; run `notioncode serve DIR`, or set OPENCODE_MCP_ROOT")?;
+        let root = root.context(
+            "no project was given; run `notioncode serve DIR`, or set OPENCODE_MCP_ROOT",
+        )?;
         let root = settings.check_root(&root)?;
         logging::start(settings.log.unwrap_or(Level::WARN), None)?;
         let token = match settings.token {
@@ -39,8 +43,10 @@ impl Serve {
         let mut server = Server::open(settings, Mode::Standalone, self.http).await?;
         let scope = server.engine.serve_alone(&root)?;
         let toolbox = server.announce(Some(scope))?;
-        let Some(url) = server.address.mcp_url.clone() else { return server.run(serve_stdio(toolbox)).await };
-        let host = server.engine.host.clone();
+        let Some(url) = server.address.mcp_url.clone() else {
+            return server.run(serve_stdio(toolbox)).await;
+        };
+        let host = server.engine.services.clone();
         let _ = writeln!(
             io::stderr(),
             "Serving {} at {url}\nThe bearer token is in {token}.\nSandbox: {}.",

@@ -9,16 +9,17 @@ use anyhow::{Context, Result, ensure};
 use super::Listen;
 use super::terminal::say;
 use crate::config::{self, SECRETS, Settings};
-use crate::execution::runtime_location;
 use crate::runtime;
+use crate::thread::runtime_location;
 
 const UNIT: &str = "notioncode.service";
-const HEADER: &str =
-    "# Written by `notioncode service install`, which replaces this file. Use `systemctl --user edit`.";
+const HEADER: &str = "# Written by `notioncode service install`, which replaces this file. Use `systemctl --user edit`.";
 
 /// Install or remove the systemd user unit that keeps the daemon running
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  notioncode service install --public-url https://code.example.com/mcp")]
+#[command(
+    after_help = "Example:\n  notioncode service install --public-url https://code.example.com/mcp"
+)]
 pub struct Service {
     #[command(subcommand)]
     action: Action,
@@ -48,7 +49,11 @@ impl Service {
             "{} was not written by notioncode, so it is left alone; move it away first",
             path.display()
         );
-        if install { self::install(&settings, &folder, &path) } else { uninstall(&folder, &path, existing.is_some()) }
+        if install {
+            self::install(&settings, &folder, &path)
+        } else {
+            uninstall(&folder, &path, existing.is_some())
+        }
     }
 }
 
@@ -60,9 +65,13 @@ fn install(settings: &Settings, folder: &Path, path: &Path) -> Result<()> {
     fs_err::write(path, unit)?;
     say(format!("Wrote {}.", path.display()))?;
     for (name, _) in settings.for_daemon().filter(|(name, _)| SECRETS.contains(name)) {
-        say(format!("{name} is a secret, so it is not in the unit. Put it in config.toml if the service needs it."))?;
+        say(format!(
+            "{name} is a secret, so it is not in the unit. Put it in config.toml if the service needs it."
+        ))?;
     }
-    Ok(say("Start it with:\n  systemctl --user daemon-reload && systemctl --user enable --now notioncode")?)
+    Ok(say(
+        "Start it with:\n  systemctl --user daemon-reload && systemctl --user enable --now notioncode",
+    )?)
 }
 
 fn uninstall(folder: &Path, path: &Path, exists: bool) -> Result<()> {
@@ -80,8 +89,10 @@ fn uninstall(folder: &Path, path: &Path, exists: bool) -> Result<()> {
 fn unit(settings: &Settings) -> Result<String> {
     let folders = ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
     let folders = folders.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    let given =
-        settings.for_daemon().filter(|(name, _)| !SECRETS.contains(name)).map(|(name, value)| (name, value.clone()));
+    let given = settings
+        .for_daemon()
+        .filter(|(name, _)| !SECRETS.contains(name))
+        .map(|(name, value)| (name, value.clone()));
     let mut environment = String::new();
     for (name, value) in folders.chain(given) {
         environment += &format!("Environment=\"{name}={}\"\n", escaped(&value)?);
@@ -108,7 +119,9 @@ WantedBy=default.target
 
 /// For use between double quotes in a unit file.
 fn escaped(value: &OsStr) -> Result<String> {
-    let text = value.to_str().with_context(|| format!("{} is not UTF-8, which a unit file needs", value.display()))?;
+    let text = value
+        .to_str()
+        .with_context(|| format!("{} is not UTF-8, which a unit file needs", value.display()))?;
     let escape = |character: char| match character {
         '%' => "%%".to_owned(),
         '"' | '\\' => format!("\\{character}"),

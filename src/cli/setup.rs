@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::terminal::say;
-use crate::execution::runtime_location;
 use crate::runtime::{self, pin};
+use crate::thread::runtime_location;
 
 /// Install and verify the pinned OpenCode and Bun, or repair them
 #[derive(clap::Args)]

@@ -23,7 +23,11 @@ pub fn plain(text: &str) -> String {
     };
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if is_deceptive(character) { shown.extend(character.escape_default()) } else { shown.push(character) }
+        if is_deceptive(character) {
+            shown.extend(character.escape_default())
+        } else {
+            shown.push(character)
+        }
     }
     shown
 }

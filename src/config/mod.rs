@@ -11,15 +11,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-pub use notion::Notion;
-pub use root::real_path;
-pub use rules::Rules;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sources::Sources;
-pub use sources::{Flags, SECRETS, read_text, switch};
 use url::{Host, Url};
+
+pub use notion::Notion;
+pub use root::real_path;
+pub use rules::Rules;
+pub use sources::{Flags, SECRETS, read_text, switch};
 
 /// Tunnels and clients give up on a silent request at about a minute.
 pub const MAX_WAIT_SECONDS: u64 = 50;
@@ -102,7 +103,8 @@ pub struct Limits {
 
 impl Settings {
     pub fn load(flags: Flags) -> Result<Self> {
-        let base = directories::BaseDirs::new().context("cannot find the home directory; set HOME")?;
+        let base =
+            directories::BaseDirs::new().context("cannot find the home directory; set HOME")?;
         let config = base.config_dir().join("notioncode");
         let mut sources = Sources::read(flags, base.home_dir(), &config)?;
         let state_default = base.state_dir().unwrap_or(base.data_local_dir()).join("notioncode");
@@ -110,7 +112,9 @@ impl Settings {
             home: base.home_dir().to_owned(),
             config,
             state: sources.path("OPENCODE_MCP_STATE_DIR")?.unwrap_or(state_default),
-            runtime: sources.path("OPENCODE_MCP_RUNTIME_DIR")?.unwrap_or(base.data_dir().join("notioncode/runtime")),
+            runtime: sources
+                .path("OPENCODE_MCP_RUNTIME_DIR")?
+                .unwrap_or(base.data_dir().join("notioncode/runtime")),
         };
         let alias = sources.path("OPENCODE_MCP_DEFAULT_DIRECTORY")?;
         let settings = Self {
@@ -118,18 +122,27 @@ impl Settings {
             paths,
             root: sources.path("OPENCODE_MCP_ROOT")?.or(alias),
             bun: sources.path("OPENCODE_MCP_BUN")?,
-            plain_link: sources.choice("OPENCODE_MCP_LINK", [("sliced", false), ("plain", true)])?,
-            host: sources.parsed("OPENCODE_MCP_HOST", listen_address)?.unwrap_or(Ipv4Addr::LOCALHOST.into()),
+            plain_link: sources
+                .choice("OPENCODE_MCP_LINK", [("sliced", false), ("plain", true)])?,
+            host: sources
+                .parsed("OPENCODE_MCP_HOST", listen_address)?
+                .unwrap_or(Ipv4Addr::LOCALHOST.into()),
             port: sources.number("OPENCODE_MCP_PORT", 0..=65535, 8787)?,
             token: sources.parsed("OPENCODE_MCP_TOKEN", token)?,
             public_url: sources.parsed("OPENCODE_NOTION_MCP_URL", public_url)?,
             oauth: sources.switch("OPENCODE_MCP_OAUTH", false)?,
-            permissions: sources.json("OPENCODE_MCP_PERMISSIONS", Rules::try_from)?.unwrap_or_default(),
-            approver: sources
-                .choice("OPENCODE_MCP_APPROVER", [("client", Approver::Client), ("operator", Approver::Operator)])?,
+            permissions: sources
+                .json("OPENCODE_MCP_PERMISSIONS", Rules::try_from)?
+                .unwrap_or_default(),
+            approver: sources.choice(
+                "OPENCODE_MCP_APPROVER",
+                [("client", Approver::Client), ("operator", Approver::Operator)],
+            )?,
             access: Access::read(&mut sources)?,
             lsp: sources.json("OPENCODE_MCP_LSP", rules::servers)?.unwrap_or(false.into()),
-            formatter: sources.json("OPENCODE_MCP_FORMATTER", rules::servers)?.unwrap_or(false.into()),
+            formatter: sources
+                .json("OPENCODE_MCP_FORMATTER", rules::servers)?
+                .unwrap_or(false.into()),
             limits: Limits::read(&mut sources)?,
             log: sources.parsed("OPENCODE_MCP_LOG", log_level)?,
             sources,
@@ -140,7 +153,9 @@ impl Settings {
 
     /// The settings that came from flags or the environment, as variables, less those that name a project.
     pub fn for_daemon(&self) -> impl Iterator<Item = (&'static str, &OsString)> {
-        self.sources.given().filter(|(name, _)| !["OPENCODE_MCP_ROOT", "OPENCODE_MCP_DEFAULT_DIRECTORY"].contains(name))
+        self.sources.given().filter(|(name, _)| {
+            !["OPENCODE_MCP_ROOT", "OPENCODE_MCP_DEFAULT_DIRECTORY"].contains(name)
+        })
     }
 }
 
@@ -148,7 +163,11 @@ impl Access {
     fn read(sources: &mut Sources) -> Result<Self> {
         let access = Self {
             sandbox: sources.switch("OPENCODE_MCP_SANDBOX", true)?,
-            max_landlock_abi: Some(sources.number("OPENCODE_MCP_MAX_LANDLOCK_ABI", 0..=255, 255)?),
+            max_landlock_abi: Some(sources.number(
+                "OPENCODE_MCP_MAX_LANDLOCK_ABI",
+                0..=255,
+                255,
+            )?),
             network: sources.switch("OPENCODE_MCP_NETWORK", true)?,
             read: sources.folders("OPENCODE_MCP_ALLOW_READ")?,
             write: sources.folders("OPENCODE_MCP_ALLOW_WRITE")?,
@@ -167,7 +186,8 @@ impl Access {
 
 impl Limits {
     fn read(sources: &mut Sources) -> Result<Self> {
-        let mut seconds = |name, range, default| sources.number(name, range, default).map(Duration::from_secs);
+        let mut seconds =
+            |name, range, default| sources.number(name, range, default).map(Duration::from_secs);
         let wait = seconds("OPENCODE_MCP_WAIT_MAX_SECONDS", 0..=MAX_WAIT_SECONDS, 45)?;
         let job_timeout = seconds("OPENCODE_MCP_JOB_TIMEOUT_SECONDS", 5..=3600, 600)?;
         let lease = seconds("OPENCODE_MCP_LEASE_SECONDS", 1..=3600, 60)?;
@@ -186,14 +206,26 @@ impl Limits {
             jobs_per_thread,
             running_jobs: sources.number("OPENCODE_MCP_MAX_RUNNING_JOBS", 1..=1024, 32)?,
             reply_bytes: sources.number("OPENCODE_MCP_REPLY_BYTES", 4096..=16 << 20, 64 << 10)?,
-            attachment_bytes: sources.number("OPENCODE_MCP_ATTACHMENT_BYTES", 1024..=32 << 20, 5 << 20)?,
-            request_bytes: sources.number("OPENCODE_MCP_REQUEST_BYTES", 4096..=48 << 20, 16 << 20)?,
+            attachment_bytes: sources.number(
+                "OPENCODE_MCP_ATTACHMENT_BYTES",
+                1024..=32 << 20,
+                5 << 20,
+            )?,
+            request_bytes: sources.number(
+                "OPENCODE_MCP_REQUEST_BYTES",
+                4096..=48 << 20,
+                16 << 20,
+            )?,
             workers: sources.number("OPENCODE_MCP_MAX_THREADS", 1..=256, 32)?,
             spares: sources.number("OPENCODE_MCP_MAX_SPARES", 0..=32, 2)?,
             environments: sources.number("OPENCODE_MCP_MAX_ENVIRONMENTS", 1..=4096, 128)?,
             owners: sources.number("OPENCODE_MCP_MAX_OWNERS", 1..=4096, 128)?,
             events: sources.number("OPENCODE_MCP_MAX_EVENTS", 8..=65536, 2048)?,
-            event_bytes: sources.number("OPENCODE_MCP_MAX_EVENT_BYTES", 64 << 10..=256 << 20, 8 << 20)?,
+            event_bytes: sources.number(
+                "OPENCODE_MCP_MAX_EVENT_BYTES",
+                64 << 10..=256 << 20,
+                8 << 20,
+            )?,
             lease,
             worker_idle,
             thread_idle,
@@ -209,7 +241,10 @@ fn listen_address(text: &str) -> Result<IpAddr> {
     if text.eq_ignore_ascii_case("localhost") {
         return Ok(Ipv4Addr::LOCALHOST.into());
     }
-    text.trim_matches(['[', ']']).parse().ok().context("must be an IP address, such as 127.0.0.1, or localhost")
+    text.trim_matches(['[', ']'])
+        .parse()
+        .ok()
+        .context("must be an IP address, such as 127.0.0.1, or localhost")
 }
 
 pub fn token(text: &str) -> Result<SecretString> {
@@ -222,13 +257,18 @@ pub fn token(text: &str) -> Result<SecretString> {
 
 /// The errors never repeat the URL, which may hold a password.
 fn public_url(text: &str) -> Result<Url> {
-    let mut url = Url::parse(text).ok().context("must be a URL, such as https://example.com/mcp")?;
+    let mut url =
+        Url::parse(text).ok().context("must be a URL, such as https://example.com/mcp")?;
     ensure!(
-        url.scheme() == "https" || (url.scheme() == "http" && url.host().is_some_and(|host| is_loopback(&host))),
+        url.scheme() == "https"
+            || (url.scheme() == "http" && url.host().is_some_and(|host| is_loopback(&host))),
         "must start with https:// (or http:// for a loopback address)"
     );
     ensure!(
-        url.username().is_empty() && url.password().is_none() && url.query().is_none() && url.fragment().is_none(),
+        url.username().is_empty()
+            && url.password().is_none()
+            && url.query().is_none()
+            && url.fragment().is_none(),
         "must have no credentials, query or fragment"
     );
     // Tunnels print their address without a path.

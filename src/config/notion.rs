@@ -37,7 +37,9 @@ impl Notion {
         let account_file = sources.path("NOTION_ACCOUNT_FILE")?;
         let own_login = match (&token, &account_file) {
             (Some(token), _) => Some(Sha256::digest(token.expose_secret())),
-            (None, file) => file.as_ref().map(|file| Sha256::digest(real_path(file).as_os_str().as_encoded_bytes())),
+            (None, file) => file
+                .as_ref()
+                .map(|file| Sha256::digest(real_path(file).as_os_str().as_encoded_bytes())),
         };
         Ok(Self {
             token,
@@ -48,14 +50,19 @@ impl Notion {
             api_base,
             client_version: sources.parsed("NOTION_CLIENT_VERSION", client_version)?,
             enable_computer: sources.switch("NOTION_ENABLE_COMPUTER", false)?,
-            arrival: Duration::from_secs(sources.number("NOTION_ARRIVAL_SECONDS", 1..=600, ARRIVAL_SECONDS)?),
+            arrival: Duration::from_secs(sources.number(
+                "NOTION_ARRIVAL_SECONDS",
+                1..=600,
+                ARRIVAL_SECONDS,
+            )?),
         })
     }
 }
 
 impl Default for Notion {
     fn default() -> Self {
-        let (token, account_file, own_login, space_id, default_model, api_base, client_version) = Default::default();
+        let (token, account_file, own_login, space_id, default_model, api_base, client_version) =
+            Default::default();
         let (enable_computer, arrival) = (false, Duration::from_secs(ARRIVAL_SECONDS));
         Self {
             token,
@@ -72,6 +79,9 @@ impl Default for Notion {
 }
 
 fn client_version(text: &str) -> Result<String> {
-    ensure!(text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'), "must be digits and dots, not `{text}`");
+    ensure!(
+        text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'),
+        "must be digits and dots, not `{text}`"
+    );
     Ok(text.to_owned())
 }

@@ -4,8 +4,19 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-const PERMISSIONS: [&str; 11] =
-    ["read", "edit", "glob", "grep", "bash", "webfetch", "todowrite", "lsp", "external_directory", "task", "question"];
+const PERMISSIONS: [&str; 11] = [
+    "read",
+    "edit",
+    "glob",
+    "grep",
+    "bash",
+    "webfetch",
+    "todowrite",
+    "lsp",
+    "external_directory",
+    "task",
+    "question",
+];
 
 /// Permission rules. The last match wins, so their order is kept.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,7 +30,9 @@ impl TryFrom<Value> for Rules {
         let entries = match value {
             Value::Object(entries) => entries,
             Value::String(_) => Map::from_iter([("*".to_owned(), value)]),
-            _ => bail!(r#"must be an object such as {{"edit":"allow","bash":{{"git *":"allow"}}}}"#),
+            _ => {
+                bail!(r#"must be an object such as {{"edit":"allow","bash":{{"git *":"allow"}}}}"#)
+            }
         };
         let mut rules = Map::new();
         for (name, mut rule) in entries {
@@ -31,10 +44,15 @@ impl TryFrom<Value> for Rules {
                 PERMISSIONS[..8].join(", ")
             );
             match &mut rule {
-                Value::Object(patterns) => patterns.values_mut().try_for_each(|action| check_action(&name, action))?,
+                Value::Object(patterns) => {
+                    patterns.values_mut().try_for_each(|action| check_action(&name, action))?
+                }
                 action => check_action(&name, action)?,
             }
-            ensure!(rules.insert(name.clone(), rule).is_none(), "names `{name}` twice; merge the two");
+            ensure!(
+                rules.insert(name.clone(), rule).is_none(),
+                "names `{name}` twice; merge the two"
+            );
         }
         Ok(Self(rules))
     }
@@ -50,19 +68,24 @@ impl PartialEq for Rules {
 fn check_action(name: &str, action: &mut Value) -> Result<()> {
     let word = action.as_str().map(|word| word.trim().to_lowercase());
     let word = word.filter(|word| ["allow", "ask", "deny"].contains(&word.as_str()));
-    *action = word.with_context(|| format!("must give `{name}` allow, ask or deny, not {action}"))?.into();
+    *action = word
+        .with_context(|| format!("must give `{name}` allow, ask or deny, not {action}"))?
+        .into();
     Ok(())
 }
 
 /// A switch, or language servers or formatters by name.
 pub fn servers(value: Value) -> Result<Value> {
-    let is_texts =
-        |list: &Value| list.as_array().is_some_and(|list| !list.is_empty() && list.iter().all(Value::is_string));
+    let is_texts = |list: &Value| {
+        list.as_array().is_some_and(|list| !list.is_empty() && list.iter().all(Value::is_string))
+    };
     let is_server = |server: &Value| {
-        server.is_object() && ["command", "extensions"].iter().all(|field| server.get(field).is_none_or(is_texts))
+        server.is_object()
+            && ["command", "extensions"].iter().all(|field| server.get(field).is_none_or(is_texts))
     };
     ensure!(
-        value.is_boolean() || value.as_object().is_some_and(|servers| servers.values().all(is_server)),
+        value.is_boolean()
+            || value.as_object().is_some_and(|servers| servers.values().all(is_server)),
         r#"must be true, false, or an object such as {{"name":{{"command":["program"],"extensions":[".py"]}}}}"#
     );
     Ok(value)

@@ -17,8 +17,12 @@ pub type Flags = Vec<(&'static str, Option<String>)>;
 pub const SECRETS: [&str; 2] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2"];
 
 /// These would mean handing work to another model. Never refuse by prefix: a stdio server inherits its host's variables.
-const DELEGATION: [&str; 4] =
-    ["OPENCODE_BASE_URL", "OPENCODE_MCP_DEFAULT_MODEL", "OPENCODE_MCP_DEFAULT_AGENT", "OPENCODE_MCP_SHELL_BACKEND"];
+const DELEGATION: [&str; 4] = [
+    "OPENCODE_BASE_URL",
+    "OPENCODE_MCP_DEFAULT_MODEL",
+    "OPENCODE_MCP_DEFAULT_AGENT",
+    "OPENCODE_MCP_SHELL_BACKEND",
+];
 
 #[derive(Clone)]
 pub struct Sources {
@@ -60,16 +64,27 @@ impl Sources {
         let file = config_dir.join("config.toml");
         let text = read_text(&file)?.unwrap_or_default();
         // The parser's own report quotes the line, which may hold a token.
-        let table: serde_json::Map<String, Value> = toml::from_str(&text).map_err(|error: toml::de::Error| {
-            let line =
-                error.span().map_or(0, |span| text.as_bytes()[..span.start].split(|&byte| byte == b'\n').count());
-            anyhow!("{} line {line} is not valid TOML: {}; text values need quotes", file.display(), error.message())
-        })?;
+        let table: serde_json::Map<String, Value> =
+            toml::from_str(&text).map_err(|error: toml::de::Error| {
+                let line = error.span().map_or(0, |span| {
+                    text.as_bytes()[..span.start].split(|&byte| byte == b'\n').count()
+                });
+                anyhow!(
+                    "{} line {line} is not valid TOML: {}; text values need quotes",
+                    file.display(),
+                    error.message()
+                )
+            })?;
         let mut unread = BTreeMap::new();
         for (name, value) in table {
-            ensure!(unread.insert(key(&name), value).is_none(), "{} sets {name} twice; remove one", file.display());
+            ensure!(
+                unread.insert(key(&name), value).is_none(),
+                "{} sets {name} twice; remove one",
+                file.display()
+            );
         }
-        let mut sources = Self { flags, home: home.to_owned(), file, unread, given: BTreeMap::new() };
+        let mut sources =
+            Self { flags, home: home.to_owned(), file, unread, given: BTreeMap::new() };
         for name in DELEGATION {
             if let Some(Found { label, .. }) = sources.find(name)? {
                 bail!(
@@ -82,7 +97,10 @@ impl Sources {
 
     pub(super) fn refuse_unknown(&self) -> Result<()> {
         let Some(name) = self.unread.keys().next() else { return Ok(()) };
-        bail!("{} has the unknown setting `{name}`; docs/settings.md lists them", self.file.display())
+        bail!(
+            "{} has the unknown setting `{name}`; docs/settings.md lists them",
+            self.file.display()
+        )
     }
 
     /// The settings that came from flags or the environment, as variables, with paths made absolute.
@@ -92,55 +110,86 @@ impl Sources {
 
     fn find(&mut self, name: &'static str) -> Result<Option<Found>> {
         let in_file = self.unread.remove(&key(name));
-        let flag = self.flags.iter().find(|(flag, _)| *flag == name).and_then(|(_, value)| value.clone());
+        let flag =
+            self.flags.iter().find(|(flag, _)| *flag == name).and_then(|(_, value)| value.clone());
         let variable = || std::env::var_os(name).map(OsString::into_string).transpose();
-        let given = flag.map_or_else(variable, |flag| Ok(Some(flag))).map_err(|_| anyhow!("{name} is not UTF-8"))?;
+        let given = flag
+            .map_or_else(variable, |flag| Ok(Some(flag)))
+            .map_err(|_| anyhow!("{name} is not UTF-8"))?;
         if let Some(text) = given.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
             self.given.insert(name, text.into());
             return Ok(Some(Found { value: text.into(), label: name.to_owned(), in_file: false }));
         }
         let label = format!("{name} (`{}` in {})", key(name), self.file.display());
-        let value = in_file.map(|value| value.as_str().map(|text| text.trim().into()).unwrap_or(value));
+        let value =
+            in_file.map(|value| value.as_str().map(|text| text.trim().into()).unwrap_or(value));
         Ok(value.filter(|value| value != "").map(|value| Found { value, label, in_file: true }))
     }
 
     /// `parse`'s error continues a sentence that starts with the setting's name.
-    pub(super) fn parsed<T>(&mut self, name: &'static str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+    pub(super) fn parsed<T>(
+        &mut self,
+        name: &'static str,
+        parse: impl FnOnce(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
         let Some(Found { value, label, .. }) = self.find(name)? else { return Ok(None) };
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         parse(&text).map(Some).map_err(|error| anyhow!("{label} {error:#}"))
     }
 
-    pub(super) fn number<T>(&mut self, name: &'static str, range: RangeInclusive<T>, default: T) -> Result<T>
+    pub(super) fn number<T>(
+        &mut self,
+        name: &'static str,
+        range: RangeInclusive<T>,
+        default: T,
+    ) -> Result<T>
     where
         T: FromStr + PartialOrd + Display,
     {
         let parse = |text: &str| {
             let number = text.parse().ok().filter(|number| range.contains(number));
             number.with_context(|| {
-                format!("must be a whole number from {} to {}, not `{text}`", range.start(), range.end())
+                format!(
+                    "must be a whole number from {} to {}, not `{text}`",
+                    range.start(),
+                    range.end()
+                )
             })
         };
         Ok(self.parsed(name, parse)?.unwrap_or(default))
     }
 
     pub(super) fn switch(&mut self, name: &'static str, default: bool) -> Result<bool> {
-        let parse =
-            |text: &str| switch(text).with_context(|| format!("must be on or off (or true or false), not `{text}`"));
+        let parse = |text: &str| {
+            switch(text)
+                .with_context(|| format!("must be on or off (or true or false), not `{text}`"))
+        };
         Ok(self.parsed(name, parse)?.unwrap_or(default))
     }
 
     /// The first is the default.
-    pub(super) fn choice<T: Copy>(&mut self, name: &'static str, choices: [(&str, T); 2]) -> Result<T> {
+    pub(super) fn choice<T: Copy>(
+        &mut self,
+        name: &'static str,
+        choices: [(&str, T); 2],
+    ) -> Result<T> {
         let parse = |text: &str| {
             let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-            Ok(found.with_context(|| format!("must be {} or {}, not `{text}`", choices[0].0, choices[1].0))?.1)
+            Ok(found
+                .with_context(|| {
+                    format!("must be {} or {}, not `{text}`", choices[0].0, choices[1].0)
+                })?
+                .1)
         };
         Ok(self.parsed(name, parse)?.unwrap_or(choices[0].1))
     }
 
     /// JSON in a variable; a table, or JSON in a string, in the file. A bare word counts as a switch or a string.
-    pub(super) fn json<T>(&mut self, name: &'static str, check: impl FnOnce(Value) -> Result<T>) -> Result<Option<T>> {
+    pub(super) fn json<T>(
+        &mut self,
+        name: &'static str,
+        check: impl FnOnce(Value) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.parsed(name, |text| {
             if text.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
                 return check(switch(text).map_or_else(|| text.into(), Value::from));
@@ -151,7 +200,10 @@ impl Sources {
 
     pub(super) fn path(&mut self, name: &'static str) -> Result<Option<PathBuf>> {
         let Some(found) = self.find(name)? else { return Ok(None) };
-        let text = found.value.as_str().with_context(|| format!("{} must be a path, in quotes", found.label))?;
+        let text = found
+            .value
+            .as_str()
+            .with_context(|| format!("{} must be a path, in quotes", found.label))?;
         let path = self.absolute(text, found.in_file)?;
         self.given.entry(name).and_modify(|given| *given = path.clone().into());
         Ok(Some(path))
@@ -162,11 +214,15 @@ impl Sources {
         let Some(found) = self.find(name)? else { return Ok(Vec::new()) };
         let resolve = |text: String| {
             let path = self.absolute(&text, found.in_file)?;
-            path.canonicalize()
-                .with_context(|| format!("{} names {}, which cannot be used", found.label, path.display()))
+            path.canonicalize().with_context(|| {
+                format!("{} names {}, which cannot be used", found.label, path.display())
+            })
         };
-        let folders = found.items(&[':', ','])?.into_iter().map(resolve).collect::<Result<Vec<_>>>()?;
-        self.given.entry(name).and_modify(|given| *given = serde_json::json!(folders).to_string().into());
+        let folders =
+            found.items(&[':', ','])?.into_iter().map(resolve).collect::<Result<Vec<_>>>()?;
+        self.given
+            .entry(name)
+            .and_modify(|given| *given = serde_json::json!(folders).to_string().into());
         Ok(folders)
     }
 
@@ -192,7 +248,8 @@ impl Found {
             Some(text) => Ok(text.split(separators).map(|item| item.trim().to_owned()).collect()),
             None => serde_json::from_value(self.value.clone()),
         };
-        let items: Vec<String> = items.ok().with_context(|| format!("{} must be a list of texts", self.label))?;
+        let items: Vec<String> =
+            items.ok().with_context(|| format!("{} must be a list of texts", self.label))?;
         Ok(items.into_iter().filter(|item| !item.is_empty()).collect())
     }
 }

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use super::{Address, PROTOCOL, Request};
 use crate::auth::Bearer;
 use crate::config::MAX_WAIT_SECONDS;
-use crate::execution::{Mode, Pending};
+use crate::engine::Pending;
 use crate::store::live_instances;
+use crate::thread::Mode;
 
 /// Longer than any call is held. Without it, a suspended server would hang its caller.
 const TIMEOUT: Duration = Duration::from_secs(MAX_WAIT_SECONDS + 10);
@@ -39,9 +40,13 @@ impl Client {
         if addresses.is_empty() {
             return Ok(Vec::new());
         }
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(TIMEOUT).build()?;
+        let http =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(TIMEOUT).build()?;
         let bearer = Bearer::control(state_dir)?;
-        Ok(addresses.into_iter().map(|address| Self { address, bearer: bearer.clone(), http: http.clone() }).collect())
+        Ok(addresses
+            .into_iter()
+            .map(|address| Self { address, bearer: bearer.clone(), http: http.clone() })
+            .collect())
     }
 
     pub fn daemon(state_dir: &Path) -> Result<Option<Self>> {
@@ -51,14 +56,21 @@ impl Client {
     pub async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         let mut body = json!(request);
         body["protocol"] = PROTOCOL.into();
-        let sent =
-            self.http.post(self.address.control_url.clone()).bearer_auth(self.bearer.0.expose_secret()).json(&body);
+        let sent = self
+            .http
+            .post(self.address.control_url.clone())
+            .bearer_auth(self.bearer.0.expose_secret())
+            .json(&body);
         let pid = self.address.pid;
-        let response = sent.send().await.with_context(|| format!("the server (pid {pid}) does not answer"))?;
+        let response =
+            sent.send().await.with_context(|| format!("the server (pid {pid}) does not answer"))?;
         if response.status().is_client_error() {
             return Err(response.json::<Rejected>().await?.into());
         }
-        response.json().await.with_context(|| format!("the server (pid {pid}) gave an answer that cannot be read"))
+        response
+            .json()
+            .await
+            .with_context(|| format!("the server (pid {pid}) gave an answer that cannot be read"))
     }
 
     pub async fn send(&self, request: &Request) -> Result<()> {
@@ -66,6 +78,8 @@ impl Client {
     }
 
     pub async fn approvals(&self) -> Result<Vec<Pending>> {
-        Ok(serde_json::from_value(self.call::<Value>(&Request::Approvals).await?["requests"].take())?)
+        Ok(serde_json::from_value(
+            self.call::<Value>(&Request::Approvals).await?["requests"].take(),
+        )?)
     }
 }

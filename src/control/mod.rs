@@ -8,4 +8,6 @@ mod starter;
 pub use client::{Client, Rejected};
 pub use protocol::{Address, Identity, PROTOCOL, Request, Status};
 pub use server::router;
-pub use starter::{ADDRESS_FILE, LOCK_FILE, claim, daemon_holds_place, ensure_no_standalone, join_or_start};
+pub use starter::{
+    ADDRESS_FILE, LOCK_FILE, claim, daemon_holds_place, ensure_no_standalone, join_or_start,
+};

@@ -7,8 +7,10 @@ use url::Url;
 
 use crate::chat::{Preferences, TurnRequest};
 use crate::config::{Settings, real_path};
-use crate::execution::{Id, Mode, Reply, Report, Scope, Terms};
-use crate::worker::Level;
+use crate::engine::Report;
+use crate::linux::Level;
+use crate::scope::{Id, Scope};
+use crate::thread::{Mode, Reply, Terms};
 
 /// Raised whenever an owner of the old version would misunderstand a daemon of the new.
 pub const PROTOCOL: u32 = 1;

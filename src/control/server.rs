@@ -17,7 +17,10 @@ use super::{Address, Identity, PROTOCOL, Request, Status};
 use crate::auth::Bearer;
 use crate::chat::{Chat, MAX_ATTACHMENT_MIB};
 use crate::config::{Approver, MAX_WAIT_SECONDS};
-use crate::execution::{Engine, Id, Refusal, Scope, clip};
+use crate::engine::Engine;
+use crate::refusal::Refusal;
+use crate::scope::{Id, Scope};
+use crate::tools::clip;
 
 struct Control {
     engine: Arc<Engine>,
@@ -27,18 +30,29 @@ struct Control {
 }
 
 pub fn router(engine: Arc<Engine>, bearer: Bearer, address: Address, chat: Arc<Chat>) -> Router {
-    Router::new().route("/control", post(serve)).with_state(Arc::new(Control { engine, bearer, address, chat }))
+    Router::new().route("/control", post(serve)).with_state(Arc::new(Control {
+        engine,
+        bearer,
+        address,
+        chat,
+    }))
 }
 
 async fn serve(State(control): State<Arc<Control>>, request: axum::extract::Request) -> Response {
-    let token = request.headers().get(header::AUTHORIZATION).and_then(|value| Bearer::offered(value.as_bytes()));
+    let token = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| Bearer::offered(value.as_bytes()));
     if !token.is_some_and(|token| control.bearer.accepts(token)) {
-        return refuse(StatusCode::UNAUTHORIZED, "send the token in <state>/control-token as a bearer");
+        return refuse(
+            StatusCode::UNAUTHORIZED,
+            "send the token in <state>/control-token as a bearer",
+        );
     }
     if request.headers().contains_key(header::ORIGIN) {
         return refuse(StatusCode::FORBIDDEN, "requests with an Origin header are refused");
     }
-    let limit = control.engine.host.settings.limits.request_bytes;
+    let limit = control.engine.services.settings.limits.request_bytes;
     let Ok(body) = to_bytes(request.into_body(), limit).await else {
         let error = format!(
             "the request is past the limit of {limit} bytes; a message takes at most {MAX_ATTACHMENT_MIB} MiB of attachments"
@@ -61,8 +75,9 @@ async fn serve(State(control): State<Arc<Control>>, request: axum::extract::Requ
 }
 
 fn parse(body: &[u8]) -> Result<Request, Refusal> {
-    let invalid =
-        |error: serde_json::Error| Refusal::Invalid(format!("bad request: {}", clip(&error.to_string(), 400)));
+    let invalid = |error: serde_json::Error| {
+        Refusal::Invalid(format!("bad request: {}", clip(&error.to_string(), 400)))
+    };
     let mut body: Value = serde_json::from_slice(body).map_err(invalid)?;
     if let Some(fields) = body.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
@@ -82,13 +97,13 @@ fn refuse(status: StatusCode, error: &str) -> Response {
 
 impl Control {
     async fn carry_out(&self, request: Request) -> Result<Response, Refusal> {
-        let (engine, settings) = (&self.engine, &self.engine.host.settings);
+        let (engine, settings) = (&self.engine, &self.engine.services.settings);
         let answer = match request {
             Request::Status { memory } => json!(Status {
                 protocol: PROTOCOL,
                 address: self.address.clone(),
                 identity: Identity::of(settings),
-                sandbox: engine.host.level,
+                sandbox: engine.services.level,
                 report: engine.report(memory).await,
             }),
             Request::Claim { owner_id, env_id, root, terms } => {
@@ -96,25 +111,40 @@ impl Control {
                 let operator_only = settings.approver == Approver::Operator;
                 json!({"ok": true, "lease_seconds": settings.limits.lease.as_secs(), "operator_only": operator_only})
             }
-            Request::Begin { owner_id, scope } => engine.begin(&owner_id, scope, None).map(|()| json!({"ok": true}))?,
+            Request::Begin { owner_id, scope } => {
+                engine.begin(&owner_id, scope, None).map(|()| json!({"ok": true}))?
+            }
             Request::End { owner_id, scope: Scope { env_id, thread_id, turn_id } } => {
                 self.end(&owner_id, &env_id, &thread_id, Some(&turn_id)).await?
             }
-            Request::Fence { owner_id, env_id, thread_id } => self.end(&owner_id, &env_id, &thread_id, None).await?,
+            Request::Fence { owner_id, env_id, thread_id } => {
+                self.end(&owner_id, &env_id, &thread_id, None).await?
+            }
             Request::Events { owner_id, cursor, wait_seconds } => {
                 let seconds = wait_seconds.unwrap_or_default();
                 if !(0.0..=MAX_WAIT_SECONDS as f64).contains(&seconds) {
-                    return Err(Refusal::Invalid(format!("wait_seconds must be from 0 to {MAX_WAIT_SECONDS}")));
+                    return Err(Refusal::Invalid(format!(
+                        "wait_seconds must be from 0 to {MAX_WAIT_SECONDS}"
+                    )));
                 }
                 let lease = engine.lease(&owner_id)?;
-                return Ok(Json(lease.events.after(cursor, Duration::from_secs_f64(seconds)).await).into_response());
+                return Ok(Json(
+                    lease.events.after(cursor, Duration::from_secs_f64(seconds)).await,
+                )
+                .into_response());
             }
-            Request::Release { owner_id } => engine.release(&owner_id).await.map(|()| json!({"ok": true}))?,
+            Request::Release { owner_id } => {
+                engine.release(&owner_id).await.map(|()| json!({"ok": true}))?
+            }
             Request::Shutdown { force } => engine.shut_down(force).map(|()| json!({"ok": true}))?,
-            Request::ChatModels { preferences } => json!({"models": self.chat.models(&preferences).await?}),
+            Request::ChatModels { preferences } => {
+                json!({"models": self.chat.models(&preferences).await?})
+            }
             Request::ChatTurn(request) => {
                 let lines = Body::from_stream(self.chat.turn(request)?.map(Ok::<_, Infallible>));
-                return Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], lines).into_response());
+                return Ok(
+                    ([(header::CONTENT_TYPE, "application/x-ndjson")], lines).into_response()
+                );
             }
             Request::Approvals => json!({"requests": engine.pending()}),
             Request::Approve { permission_id, reply } => {
@@ -124,8 +154,16 @@ impl Control {
         Ok(Json(answer).into_response())
     }
 
-    async fn end(&self, owner_id: &Id, env_id: &Id, thread_id: &Id, turn_id: Option<&Id>) -> Result<Value, Refusal> {
+    async fn end(
+        &self,
+        owner_id: &Id,
+        env_id: &Id,
+        thread_id: &Id,
+        turn_id: Option<&Id>,
+    ) -> Result<Value, Refusal> {
         let _held = self.engine.lease(owner_id)?;
-        Ok(json!({"ok": true, "ended": self.engine.end(owner_id, env_id, thread_id, turn_id).await?}))
+        Ok(
+            json!({"ok": true, "ended": self.engine.end(owner_id, env_id, thread_id, turn_id).await?}),
+        )
     }
 }

@@ -12,9 +12,11 @@ use url::Url;
 
 use super::{Address, Client, Identity, Rejected, Request, Status};
 use crate::config::Settings;
-use crate::execution::{Id, Mode, Terms, blocking, runtime_location};
 use crate::runtime;
+use crate::scope::Id;
 use crate::store::{lock_file, private_dir};
+use crate::tasks::blocking;
+use crate::thread::{Mode, Terms, runtime_location};
 
 pub const ADDRESS_FILE: &str = "daemon.json";
 pub const LOCK_FILE: &str = "daemon.lock";
@@ -66,7 +68,8 @@ pub fn ensure_no_standalone(settings: &Settings) -> Result<()> {
         let Address { mode, pid, mcp_url, .. } = &client.address;
         let port = settings.port;
         ensure!(
-            *mode == Mode::Shared || mcp_url.as_ref().and_then(Url::port_or_known_default) != Some(port),
+            *mode == Mode::Shared
+                || mcp_url.as_ref().and_then(Url::port_or_known_default) != Some(port),
             "a standalone `notioncode serve --http` (pid {pid}) has port {port}, which the daemon needs; stop that \
              server with Ctrl-C or `kill {pid}`, or give it another --port"
         );
@@ -75,8 +78,9 @@ pub fn ensure_no_standalone(settings: &Settings) -> Result<()> {
 }
 
 async fn start(settings: &Settings) -> Result<Client> {
-    let mut child =
-        tokio::process::Command::from(daemon_command(settings)?).spawn().context("cannot start the daemon")?;
+    let mut child = tokio::process::Command::from(daemon_command(settings)?)
+        .spawn()
+        .context("cannot start the daemon")?;
     loop {
         let exited = child.try_wait()?;
         // It may have lost the lock to one that was started by hand, which does as well.
@@ -85,8 +89,16 @@ async fn start(settings: &Settings) -> Result<Client> {
         }
         if let Some(status) = exited {
             let mut said = String::new();
-            child.stderr.take().context("the daemon has no stderr")?.read_to_string(&mut said).await?;
-            bail!("the daemon did not start ({status}): {}", said.trim().trim_start_matches("notioncode: "));
+            child
+                .stderr
+                .take()
+                .context("the daemon has no stderr")?
+                .read_to_string(&mut said)
+                .await?;
+            bail!(
+                "the daemon did not start ({status}): {}",
+                said.trim().trim_start_matches("notioncode: ")
+            );
         }
         sleep(POLL).await;
     }
@@ -123,12 +135,25 @@ fn daemon_command(settings: &Settings) -> Result<Command> {
 }
 
 /// Claims a project on the daemon, starting one if need be, and again if that one was just leaving.
-pub async fn claim(settings: &Settings, owner_id: &Id, env_id: &Id, root: &Path, terms: Terms) -> Result<Client> {
-    let request = Request::Claim { owner_id: owner_id.clone(), env_id: env_id.clone(), root: root.to_owned(), terms };
+pub async fn claim(
+    settings: &Settings,
+    owner_id: &Id,
+    env_id: &Id,
+    root: &Path,
+    terms: Terms,
+) -> Result<Client> {
+    let request = Request::Claim {
+        owner_id: owner_id.clone(),
+        env_id: env_id.clone(),
+        root: root.to_owned(),
+        terms,
+    };
     let client = join_or_start(settings).await?;
     let Err(error) = client.send(&request).await else { return Ok(client) };
     sleep(POLL).await;
-    if Client::daemon(&settings.paths.state)?.is_some_and(|daemon| daemon.address.pid == client.address.pid) {
+    if Client::daemon(&settings.paths.state)?
+        .is_some_and(|daemon| daemon.address.pid == client.address.pid)
+    {
         return Err(error);
     }
     let client = join_or_start(settings).await?;
@@ -137,5 +162,6 @@ pub async fn claim(settings: &Settings, owner_id: &Id, env_id: &Id, root: &Path,
 
 /// Whether a daemon exists, even one that is not ready yet or is going away.
 pub fn daemon_holds_place(state_dir: &Path) -> bool {
-    std::fs::File::open(state_dir.join(LOCK_FILE)).is_ok_and(|place| place.try_lock_shared().is_err())
+    std::fs::File::open(state_dir.join(LOCK_FILE))
+        .is_ok_and(|place| place.try_lock_shared().is_err())
 }

@@ -3,7 +3,8 @@
 use std::collections::{HashSet, VecDeque};
 
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientNotification, ErrorCode, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
+    ClientJsonRpcMessage, ClientNotification, ErrorCode, JsonRpcMessage, RequestId,
+    ServerJsonRpcMessage,
 };
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -33,7 +34,11 @@ struct Batch {
 }
 
 impl Batches {
-    pub fn open(&mut self, messages: &VecDeque<ClientJsonRpcMessage>, errors: Vec<Value>) -> Option<Value> {
+    pub fn open(
+        &mut self,
+        messages: &VecDeque<ClientJsonRpcMessage>,
+        errors: Vec<Value>,
+    ) -> Option<Value> {
         let id = |message: &ClientJsonRpcMessage| match message {
             JsonRpcMessage::Request(request) => Some(request.id.clone()),
             _ => None,
@@ -56,7 +61,9 @@ impl Batches {
     /// A request that the client cancels gets no reply.
     pub fn withdraw(&mut self, message: &ClientJsonRpcMessage) -> Option<Value> {
         let JsonRpcMessage::Notification(message) = message else { return None };
-        let ClientNotification::CancelledNotification(cancelled) = &message.notification else { return None };
+        let ClientNotification::CancelledNotification(cancelled) = &message.notification else {
+            return None;
+        };
         let index = self.settle(cancelled.params.request_id.as_ref()?)?;
         self.finish(index)
     }

@@ -16,8 +16,11 @@ use super::reader::{Reader, ReaderJobs};
 use super::tools::{IDS, INFO, JOB_CANCEL, JOB_LIST, JOB_RESULT, PENDING, REPLY};
 use super::{Toolbox, reply};
 use crate::config::{Approver, Limits, MAX_WAIT_SECONDS};
-use crate::execution::{Id, Job, JobStatus, PROCESS_IO, PROCESS_START, PROCESS_STOP, Refusal, Scope, Thread, clip};
+use crate::refusal::Refusal;
 use crate::runtime::pin;
+use crate::scope::{Id, Scope};
+use crate::thread::{Job, JobStatus, PROCESS_IO, PROCESS_START, PROCESS_STOP, Thread};
+use crate::tools::clip;
 
 /// Some clients restart their timeout on each progress notification, so one is sent even when nothing has happened.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -61,14 +64,20 @@ pub async fn call(
     }
     let mut arguments = Arguments::new(arguments);
     let scope = toolbox.fixed.clone().map_or_else(|| arguments.scope(), Ok)?;
-    let limits = &toolbox.engine.host.settings.limits;
-    let mut call =
-        Call { thread: toolbox.engine.thread(&scope)?, scope, arguments, limits, reader, reader_jobs, context };
+    let limits = &toolbox.engine.services.settings.limits;
+    let mut call = Call {
+        thread: toolbox.engine.thread(&scope)?,
+        scope,
+        arguments,
+        limits,
+        reader,
+        reader_jobs,
+        context,
+    };
     match name {
         INFO => {
             let directory = call.thread.root();
-            let info =
-                json!({"upstream": pin(), "directory": directory, "tools": catalog.native, "llm_delegation": false});
+            let info = json!({"upstream": pin(), "directory": directory, "tools": catalog.native, "llm_delegation": false});
             Ok(reply::data(info, limits.reply_bytes))
         }
         JOB_LIST => Ok(call.job_list()),
@@ -113,10 +122,13 @@ impl Call<'_> {
 
     async fn permission_reply(&mut self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
-        let (id, answer): (String, _) = (self.arguments.required("permission_id")?, self.arguments.required("reply")?);
+        let (id, answer): (String, _) =
+            (self.arguments.required("permission_id")?, self.arguments.required("reply")?);
         let mut changes = job.watch();
         job.reply(&id, answer, Approver::Client)?;
-        let _ = changes.wait_for(|view| view.permission.as_ref().is_none_or(|request| *request.id != id)).await;
+        let _ = changes
+            .wait_for(|view| view.permission.as_ref().is_none_or(|request| *request.id != id))
+            .await;
         self.wait(&job, self.limits.wait, false).await;
         Ok(self.reply(&job))
     }
@@ -134,9 +146,14 @@ impl Call<'_> {
             let (id, input): (String, Option<String>) =
                 (arguments.required("process_id")?, arguments.optional("input")?);
             // The wait is part of the job, and must end before the job's deadline does.
-            let wait =
-                arguments.wait()?.unwrap_or(DEFAULT_PROCESS_WAIT).min(self.limits.job_timeout - Duration::from_secs(1));
-            (json!({"process_id": id, "input": input, "wait_seconds": wait.as_secs_f64()}), wait + STOP_WAIT)
+            let wait = arguments
+                .wait()?
+                .unwrap_or(DEFAULT_PROCESS_WAIT)
+                .min(self.limits.job_timeout - Duration::from_secs(1));
+            (
+                json!({"process_id": id, "input": input, "wait_seconds": wait.as_secs_f64()}),
+                wait + STOP_WAIT,
+            )
         };
         let Value::Object(input) = input else { unreachable!("both are objects") };
         let job = self.run(name, Arguments::new(input).0, limit).await?;
@@ -144,9 +161,15 @@ impl Call<'_> {
         Ok(reply(&job, self.approver(&job), self.limits.reply_bytes))
     }
 
-    async fn run(&self, tool: &str, input: JsonObject, limit: Duration) -> Result<Arc<Job>, Refusal> {
+    async fn run(
+        &self,
+        tool: &str,
+        input: JsonObject,
+        limit: Duration,
+    ) -> Result<Arc<Job>, Refusal> {
         // Over HTTP the token also fires when a connection drops, which must not touch the job.
-        let is_withdrawn = || self.context.ct.is_cancelled() && self.context.extensions.get::<Parts>().is_none();
+        let is_withdrawn =
+            || self.context.ct.is_cancelled() && self.context.extensions.get::<Parts>().is_none();
         let job = self.thread.start(&self.scope, tool, input).await?;
         if let Some(reader) = self.reader {
             self.reader_jobs.add(reader, &job);
@@ -161,8 +184,9 @@ impl Call<'_> {
     /// Waits until the caller has something to do, or for `limit`. With `patient`, a request for the user is not that.
     async fn wait(&self, job: &Job, limit: Duration, patient: bool) {
         let mut changes = job.watch();
-        let ready = changes
-            .wait_for(|view| view.status.is_final() || (view.status == JobStatus::AwaitingPermission && !patient));
+        let ready = changes.wait_for(|view| {
+            view.status.is_final() || (view.status == JobStatus::AwaitingPermission && !patient)
+        });
         tokio::select! {
             biased;
             _ = ready => {}
@@ -174,8 +198,11 @@ impl Call<'_> {
 
     /// Never returns.
     async fn report_progress(&self, job: &Job) {
-        let json_only =
-            self.context.extensions.get::<Parts>().is_some_and(|parts| parts.extensions.get::<JsonOnly>().is_some());
+        let json_only = self
+            .context
+            .extensions
+            .get::<Parts>()
+            .is_some_and(|parts| parts.extensions.get::<JsonOnly>().is_some());
         let Some(token) = self.context.meta.get_progress_token().filter(|_| !json_only) else {
             return std::future::pending().await;
         };
@@ -202,7 +229,8 @@ impl Call<'_> {
 
     /// A reader cannot answer, so its requests are always for the user.
     fn approver(&self, job: &Job) -> Option<Approver> {
-        job.approver().map(|approver| if self.reader.is_some() { Approver::Operator } else { approver })
+        job.approver()
+            .map(|approver| if self.reader.is_some() { Approver::Operator } else { approver })
     }
 
     fn reply(&self, job: &Job) -> CallToolResult {
@@ -219,11 +247,14 @@ impl Arguments {
 
     fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, Refusal> {
         let value = self.0.swap_remove(name).map(serde_json::from_value).transpose();
-        value.map_err(|error| Refusal::Invalid(format!("Invalid {name}: {}.", clip(&error.to_string(), 200))))
+        value.map_err(|error| {
+            Refusal::Invalid(format!("Invalid {name}: {}.", clip(&error.to_string(), 200)))
+        })
     }
 
     fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T, Refusal> {
-        self.optional(name)?.ok_or_else(|| Refusal::Invalid(format!("The argument {name} is required.")))
+        self.optional(name)?
+            .ok_or_else(|| Refusal::Invalid(format!("The argument {name} is required.")))
     }
 
     fn wait(&mut self) -> Result<Option<Duration>, Refusal> {
@@ -250,7 +281,8 @@ impl Arguments {
         match self.0.swap_remove("arguments") {
             Some(Value::Object(input)) => Ok(Self::new(input).0),
             _ => Err(Refusal::Invalid(
-                "Put the tool's own input under `arguments`, as an object, beside the three ids.".to_owned(),
+                "Put the tool's own input under `arguments`, as an object, beside the three ids."
+                    .to_owned(),
             )),
         }
     }

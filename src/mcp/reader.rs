@@ -7,7 +7,7 @@ use rmcp::RoleServer;
 use rmcp::service::RequestContext;
 
 use super::tools::{INFO, JOB_LIST, JOB_RESULT};
-use crate::execution::Job;
+use crate::thread::Job;
 
 /// Not `webfetch`, which could carry what was read to anywhere.
 const TOOLS: [&str; 7] = ["read", "glob", "grep", "lsp", INFO, JOB_LIST, JOB_RESULT];
@@ -40,6 +40,7 @@ impl ReaderJobs {
 
     pub fn has(&self, reader: &Reader, job: &Arc<Job>) -> bool {
         let jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        jobs.iter().any(|(starter, started)| started.as_ptr() == Arc::as_ptr(job) && starter == reader)
+        jobs.iter()
+            .any(|(starter, started)| started.as_ptr() == Arc::as_ptr(job) && starter == reader)
     }
 }

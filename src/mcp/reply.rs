@@ -7,7 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::tools::{JOB_CANCEL, JOB_RESULT, REPLY};
 use crate::config::Approver;
-use crate::execution::{Job, JobStatus, JobView, PROCESS_IO, PROCESS_STOP, Refusal, clip, fit};
+use crate::refusal::Refusal;
+use crate::thread::{Job, JobStatus, JobView, PROCESS_IO, PROCESS_STOP};
+use crate::tools::{clip, fit};
 use crate::worker::frames::{Attachment, Process, ToolResult};
 
 const PROGRESS_BYTES: usize = 200;
@@ -36,7 +38,9 @@ pub fn job(job: &Job, approver: Option<Approver>, budget: usize) -> CallToolResu
     let is_error = matches!(view.status, JobStatus::Failed | JobStatus::Cancelled);
     let mut reply = result(text(&view, approver, budget), json!(view), is_error, budget);
     let attachments = view.result.iter().flat_map(|result| &result.attachments).enumerate();
-    reply.content.extend(attachments.filter_map(|(index, attachment)| content(attachment, &view.job_id, index)));
+    reply.content.extend(
+        attachments.filter_map(|(index, attachment)| content(attachment, &view.job_id, index)),
+    );
     reply
 }
 
@@ -56,14 +60,21 @@ pub fn process(process_job: &Job, approver: Option<Approver>, budget: usize) -> 
 pub fn jobs(jobs: &[Arc<Job>], processes: &[Process], budget: usize) -> CallToolResult {
     let summary = |job: &Arc<Job>| {
         let view = job.view();
-        let mut summary =
-            json!(JobView { result: None, progress: None, permission: None, scope: None, notes: vec![], ..view });
+        let mut summary = json!(JobView {
+            result: None,
+            progress: None,
+            permission: None,
+            scope: None,
+            notes: vec![],
+            ..view
+        });
         if let Some(request) = &job.view().permission {
             summary["permission"] = json!({"id": request.id, "permission": request.permission});
         }
         summary
     };
-    let mut list = json!({"jobs": jobs.iter().rev().map(summary).collect::<Vec<_>>(), "processes": processes});
+    let mut list =
+        json!({"jobs": jobs.iter().rev().map(summary).collect::<Vec<_>>(), "processes": processes});
     fit(&mut list, budget * 3 / 4);
     list["jobs"].as_array_mut().into_iter().for_each(|jobs| jobs.reverse());
     data(list, budget)
@@ -73,8 +84,10 @@ pub fn requests(jobs: &[Arc<Job>], budget: usize) -> CallToolResult {
     let request = |job: &Arc<Job>| {
         let view = job.view();
         let request = view.permission.filter(|_| job.approver().is_some())?;
-        let mut fields =
-            Map::from_iter([("job_id".to_owned(), json!(view.job_id)), ("tool".to_owned(), json!(view.tool))]);
+        let mut fields = Map::from_iter([
+            ("job_id".to_owned(), json!(view.job_id)),
+            ("tool".to_owned(), json!(view.tool)),
+        ]);
         fields.insert("permission_id".to_owned(), json!(request.id));
         fields.extend(json!(request).as_object()?.clone());
         Some(fields)
@@ -84,7 +97,8 @@ pub fn requests(jobs: &[Arc<Job>], budget: usize) -> CallToolResult {
 
 /// One line for a progress notification.
 pub fn progress(view: &JobView) -> String {
-    let last_line = view.progress.as_ref().and_then(|progress| progress.output.trim_end().lines().next_back());
+    let last_line =
+        view.progress.as_ref().and_then(|progress| progress.output.trim_end().lines().next_back());
     let state = format!("{} is {}", view.job_id, view.status.name());
     last_line.map_or(state.clone(), |line| format!("{state}: {}", clip(line, PROGRESS_BYTES)))
 }
@@ -93,7 +107,9 @@ fn text(view: &JobView, approver: Option<Approver>, budget: usize) -> String {
     let id = &view.job_id;
     let mut lines: Vec<String> = Vec::new();
     match (&view.result, &view.permission, &view.progress) {
-        (Some(result), ..) if [PROCESS_IO, PROCESS_STOP].contains(&&*view.tool) => lines.extend(process_lines(result)),
+        (Some(result), ..) if [PROCESS_IO, PROCESS_STOP].contains(&&*view.tool) => {
+            lines.extend(process_lines(result))
+        }
         (Some(result), ..) => lines.push(result.output.clone()),
         (_, Some(request), _) => lines.push(clip(&request.detail(), budget / 2)),
         (.., Some(progress)) => lines.push(progress.output.to_string()),
@@ -110,29 +126,40 @@ fn text(view: &JobView, approver: Option<Approver>, budget: usize) -> String {
             "Needs {} permission from the user ({}). Wait with {JOB_RESULT}: job_id {id}.",
             request.permission, request.id
         )),
-        _ => Some(format!("Still {}. Wait with {JOB_RESULT}, or use {JOB_CANCEL}: job_id {id}.", view.status.name())),
+        _ => Some(format!(
+            "Still {}. Wait with {JOB_RESULT}, or use {JOB_CANCEL}: job_id {id}.",
+            view.status.name()
+        )),
     });
     let mut lines = lines.into_iter();
     let first = lines.next().unwrap_or_default();
-    lines.fold(first, |text, line| if text.ends_with('\n') { text + &line } else { format!("{text}\n{line}") })
+    lines.fold(
+        first,
+        |text, line| if text.ends_with('\n') { text + &line } else { format!("{text}\n{line}") },
+    )
 }
 
 fn process_lines(report: &ToolResult) -> impl Iterator<Item = String> {
     let metadata = &report.metadata;
-    let gap = metadata["gap"].as_u64().map(|bytes| format!("[{bytes} bytes of older output were dropped]"));
+    let gap = metadata["gap"]
+        .as_u64()
+        .map(|bytes| format!("[{bytes} bytes of older output were dropped]"));
     let state = match (metadata["running"] == true, metadata["signal"].as_str()) {
         (true, _) if report.output.is_empty() => "[No new output. Still running.]".to_owned(),
         (true, _) => "[Still running.]".to_owned(),
         (false, Some(signal)) => format!("[Ended by {signal}.]"),
-        (false, None) => {
-            metadata["exit"].as_i64().map_or("[Ended.]".to_owned(), |exit| format!("[Ended with exit status {exit}.]"))
-        }
+        (false, None) => metadata["exit"]
+            .as_i64()
+            .map_or("[Ended.]".to_owned(), |exit| format!("[Ended with exit status {exit}.]")),
     };
-    gap.into_iter().chain(Some(report.output.clone()).filter(|output| !output.is_empty())).chain([state])
+    gap.into_iter()
+        .chain(Some(report.output.clone()).filter(|output| !output.is_empty()))
+        .chain([state])
 }
 
 fn content(attachment: &Attachment, job_id: &str, index: usize) -> Option<ContentBlock> {
-    let (Attachment { mime, .. }, (_, base64)) = (attachment, attachment.url.split_once(";base64,")?);
+    let (Attachment { mime, .. }, (_, base64)) =
+        (attachment, attachment.url.split_once(";base64,")?);
     Some(if mime.starts_with("image/") {
         ContentBlock::image(base64, mime)
     } else {

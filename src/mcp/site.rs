@@ -1,15 +1,16 @@
 //! Where a request thinks that it has arrived.
 
+use std::sync::Arc;
+
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::Response;
-use std::sync::Arc;
 use url::Url;
 
 use super::http::refuse;
 use crate::config::is_loopback;
-use crate::execution::Host;
+use crate::thread::Services;
 
 /// Only a request for one of our own names has one.
 #[derive(Debug)]
@@ -26,13 +27,15 @@ impl Site {
     }
 }
 
-impl FromRequestParts<Arc<Host>> for Site {
+impl FromRequestParts<Arc<Services>> for Site {
     type Rejection = Response;
 
-    async fn from_request_parts(parts: &mut Parts, host: &Arc<Host>) -> Result<Self, Response> {
+    async fn from_request_parts(parts: &mut Parts, host: &Arc<Services>) -> Result<Self, Response> {
         let (public_url, address) = (host.settings.public_url.as_ref(), host.settings.host);
         let asked = parts.headers.get(header::HOST).and_then(|name| name.to_str().ok());
-        let asked = asked.and_then(|name| Url::parse(&format!("http://{name}")).and_then(|url| url.join("/mcp")).ok());
+        let asked = asked.and_then(|name| {
+            Url::parse(&format!("http://{name}")).and_then(|url| url.join("/mcp")).ok()
+        });
         // A foreign name that resolves to this machine is how a web page would reach it. An address cannot be rebound.
         let is_ours = |name: url::Host<&str>| {
             is_loopback(&name)

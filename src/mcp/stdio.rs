@@ -39,7 +39,11 @@ pub async fn serve_stdio(toolbox: Toolbox) -> Result<()> {
         Some(file) => Box::pin(pipe::Sender::from_file_unchecked(file)?),
         None => Box::pin(tokio::io::stdout()),
     };
-    let lines = Lines { limit: toolbox.engine.host.settings.limits.request_bytes, searched: 0, discarded_start: None };
+    let lines = Lines {
+        limit: toolbox.engine.services.settings.limits.request_bytes,
+        searched: 0,
+        discarded_start: None,
+    };
     let (input, output) = (FramedRead::new(input, lines), Arc::new(Mutex::new(output)));
     let transport = Stdio { input, output, unread: VecDeque::new(), batches: Batches::default() };
     match toolbox.serve(transport).await {
@@ -56,7 +60,12 @@ fn pollable(stream: BorrowedFd) -> Result<Option<File>> {
     if !kind.is_fifo() && !kind.is_socket() {
         return Ok(None);
     }
-    fcntl(&file, FcntlArg::F_SETFL(OFlag::from_bits_retain(fcntl(&file, FcntlArg::F_GETFL)?) | OFlag::O_NONBLOCK))?;
+    fcntl(
+        &file,
+        FcntlArg::F_SETFL(
+            OFlag::from_bits_retain(fcntl(&file, FcntlArg::F_GETFL)?) | OFlag::O_NONBLOCK,
+        ),
+    )?;
     Ok(Some(file))
 }
 
@@ -78,8 +87,9 @@ impl Stdio {
             None => parse(line).map(|message| self.unread.extend(message)).err(),
             Some(Err(error)) => Some(error),
             Some(Ok(messages)) => {
-                let errors =
-                    messages.iter().map(|text| parse(text.as_bytes()).map(|message| self.unread.extend(message)));
+                let errors = messages
+                    .iter()
+                    .map(|text| parse(text.as_bytes()).map(|message| self.unread.extend(message)));
                 let errors = errors.filter_map(Result::err).collect();
                 self.batches.open(&self.unread, errors)
             }
@@ -93,7 +103,10 @@ impl Stdio {
         }
     }
 
-    fn write(&self, message: Option<serde_json::Result<Vec<u8>>>) -> impl Future<Output = io::Result<()>> + use<> {
+    fn write(
+        &self,
+        message: Option<serde_json::Result<Vec<u8>>>,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
         let output = self.output.clone();
         async move {
             let Some(mut line) = message.transpose()? else { return Ok(()) };
@@ -108,7 +121,10 @@ impl Stdio {
 impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
 
-    fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let line = match self.batches.collect(&message) {
             Some(replies) => replies.map(|replies| serde_json::to_vec(&replies)),
             None => Some(serde_json::to_vec(&message)),
@@ -139,21 +155,31 @@ impl Transport<RoleServer> for Stdio {
 /// Nothing for what needs no answer: a blank line, a response (we never ask), or a notification of the wrong shape.
 fn parse(line: &[u8]) -> Result<Option<ClientJsonRpcMessage>, Value> {
     match serde_json::from_slice(line) {
-        Ok(message @ (JsonRpcMessage::Request(_) | JsonRpcMessage::Notification(_))) => return Ok(Some(message)),
+        Ok(message @ (JsonRpcMessage::Request(_) | JsonRpcMessage::Notification(_))) => {
+            return Ok(Some(message));
+        }
         Ok(_) => return Ok(None),
         Err(_) if line.is_empty() => return Ok(None),
         Err(_) => {}
     }
     let value: Value = serde_json::from_slice(line).map_err(|error| {
         // Half a character in a string is JSON to a JavaScript client, which then waits for an answer to its id.
-        let id = find_id(&line[..line.len().min(END_BYTES)], &line[line.len().saturating_sub(END_BYTES)..]);
+        let id = find_id(
+            &line[..line.len().min(END_BYTES)],
+            &line[line.len().saturating_sub(END_BYTES)..],
+        );
         protocol_error(id, ErrorCode::PARSE_ERROR, &format!("The line is not JSON: {error}."))
     })?;
     if value.get("id").is_none() && value["method"].is_string() {
         return Ok(None);
     }
-    let id = Some(value["id"].clone()).filter(|id| id.is_string() || id.is_number()).unwrap_or_default();
-    Err(protocol_error(id, ErrorCode::INVALID_REQUEST, "That is not one JSON-RPC 2.0 request. Send one on each line."))
+    let id =
+        Some(value["id"].clone()).filter(|id| id.is_string() || id.is_number()).unwrap_or_default();
+    Err(protocol_error(
+        id,
+        ErrorCode::INVALID_REQUEST,
+        "That is not one JSON-RPC 2.0 request. Send one on each line.",
+    ))
 }
 
 #[derive(Debug, PartialEq)]
@@ -174,7 +200,8 @@ impl Decoder for Lines {
     type Error = io::Error;
 
     fn decode(&mut self, source: &mut BytesMut) -> io::Result<Option<Line>> {
-        let end = memchr::memchr(b'\n', &source[self.searched..]).map(|offset| self.searched + offset);
+        let end =
+            memchr::memchr(b'\n', &source[self.searched..]).map(|offset| self.searched + offset);
         if end.unwrap_or(source.len()) > self.limit {
             self.discarded_start.get_or_insert_with(|| source[..END_BYTES].to_vec());
         }
@@ -192,7 +219,9 @@ impl Decoder for Lines {
             *source = BytesMut::from(&source[..]);
         }
         Ok(Some(match self.discarded_start.take() {
-            Some(start) => Line::Oversized { id: find_id(&start, &line[line.len().saturating_sub(END_BYTES)..]) },
+            Some(start) => Line::Oversized {
+                id: find_id(&start, &line[line.len().saturating_sub(END_BYTES)..]),
+            },
             None => Line::Whole(line),
         }))
     }

@@ -27,14 +27,18 @@ impl Credential {
     /// Takes a bare or quoted token, a `Cookie` or `Authorization` header, or a row of a browser's cookie table.
     pub fn parse(pasted: &str) -> Result<Self, Failure> {
         static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(?i)(?:\b(?:notion_)?token_v2["']?\s*[=:\s]|\bbearer\s)\s*["']?([^\s;,"']*)"#)
-                .expect("a fixed pattern")
+            Regex::new(
+                r#"(?i)(?:\b(?:notion_)?token_v2["']?\s*[=:\s]|\bbearer\s)\s*["']?([^\s;,"']*)"#,
+            )
+            .expect("a fixed pattern")
         });
         let token = match LABELLED.captures(pasted).and_then(|captures| captures.get(1)) {
             Some(value) => value.as_str(),
-            None => pasted.trim_matches(|edge: char| edge.is_whitespace() || "\u{feff}\"'`;".contains(edge)),
+            None => pasted
+                .trim_matches(|edge: char| edge.is_whitespace() || "\u{feff}\"'`;".contains(edge)),
         };
-        let fits_a_header = token.bytes().all(|byte| byte.is_ascii_graphic() && !b";,\"\\".contains(&byte));
+        let fits_a_header =
+            token.bytes().all(|byte| byte.is_ascii_graphic() && !b";,\"\\".contains(&byte));
         if token.is_empty() || token.len() > MAX_BYTES || !fits_a_header {
             return Err(Failure::Settings(
                 "That is not a Notion token. Give `notioncode login` the value of the `token_v2` cookie, or a personal \
@@ -43,7 +47,11 @@ impl Credential {
             ));
         }
         let is_access_token = token.starts_with("ntn_") || token.starts_with("secret_");
-        Ok(if is_access_token { Self::AccessToken(token.into()) } else { Self::Cookie(token.into()) })
+        Ok(if is_access_token {
+            Self::AccessToken(token.into())
+        } else {
+            Self::Cookie(token.into())
+        })
     }
 
     pub fn secret(&self) -> &SecretString {
@@ -60,11 +68,18 @@ pub struct Account {
 
 impl Account {
     pub fn load(settings: &Settings) -> Result<Self, Failure> {
-        let mut account = match settings.token.as_ref().filter(|token| !token.expose_secret().trim().is_empty()) {
-            Some(token) => Self { credential: Credential::parse(token.expose_secret())?, space_id: None },
+        let mut account = match settings
+            .token
+            .as_ref()
+            .filter(|token| !token.expose_secret().trim().is_empty())
+        {
+            Some(token) => {
+                Self { credential: Credential::parse(token.expose_secret())?, space_id: None }
+            }
             None => Self::read(&settings.account_file)?,
         };
-        account.space_id = settings.space_id.clone().filter(|id| !id.trim().is_empty()).or(account.space_id);
+        account.space_id =
+            settings.space_id.clone().filter(|id| !id.trim().is_empty()).or(account.space_id);
         Ok(account)
     }
 
@@ -76,15 +91,21 @@ impl Account {
             ))
         };
         let mut text = String::new();
-        match std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64).read_to_string(&mut text)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Failure::NotLoggedIn),
+        match std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES as u64).read_to_string(&mut text))
+        {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(Failure::NotLoggedIn);
+            }
             result => result.map_err(|error| unusable(&error.to_string()))?,
         };
         // Parsed untyped, because a typed parser's errors quote the values that they reject.
-        let stored: Value =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| unusable(&error.to_string()))?;
+        let stored: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| unusable(&error.to_string()))?;
         let token = stored["token_v2"].as_str().or(stored["access_token"].as_str());
-        let credential = Credential::parse(token.ok_or_else(|| unusable("it has no `token_v2` or `access_token`"))?)?;
+        let credential = Credential::parse(
+            token.ok_or_else(|| unusable("it has no `token_v2` or `access_token`"))?,
+        )?;
         Ok(Self { credential, space_id: stored["space_id"].as_str().map(str::to_owned) })
     }
 
@@ -129,9 +150,16 @@ mod tests {
             "{\"token_v2\": \"v03%3Aa-b.c\"}",
             "export NOTION_TOKEN_V2='v03%3Aa-b.c'",
         ] {
-            assert_eq!(shown(&Credential::parse(pasted).unwrap()), "cookie v03%3Aa-b.c", "{pasted}");
+            assert_eq!(
+                shown(&Credential::parse(pasted).unwrap()),
+                "cookie v03%3Aa-b.c",
+                "{pasted}"
+            );
         }
-        assert_eq!(shown(&Credential::parse("Authorization: Bearer ntn_12\n").unwrap()), "token ntn_12");
+        assert_eq!(
+            shown(&Credential::parse("Authorization: Bearer ntn_12\n").unwrap()),
+            "token ntn_12"
+        );
         for pasted in ["", "token_v2=", "two words", "a\r\nx-header: 1", "a=1; b=2", "tökén"] {
             assert!(Credential::parse(pasted).is_err(), "{pasted}");
         }
@@ -140,13 +168,22 @@ mod tests {
     #[test]
     fn the_account_file_is_private_and_settings_beat_it() {
         let folder = tempfile::tempdir().unwrap();
-        let mut settings = Settings { account_file: folder.path().join("new/account.json"), ..Settings::default() };
+        let mut settings = Settings {
+            account_file: folder.path().join("new/account.json"),
+            ..Settings::default()
+        };
         assert_eq!(Account::load(&settings).unwrap_err(), Failure::NotLoggedIn);
-        let account = Account { credential: Credential::parse("stored").unwrap(), space_id: Some("space".into()) };
+        let account = Account {
+            credential: Credential::parse("stored").unwrap(),
+            space_id: Some("space".into()),
+        };
         account.save(&settings.account_file).unwrap();
         assert_eq!(settings.account_file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         let loaded = Account::load(&settings).unwrap();
-        assert_eq!((shown(&loaded.credential).as_str(), loaded.space_id.as_deref()), ("cookie stored", Some("space")));
+        assert_eq!(
+            (shown(&loaded.credential).as_str(), loaded.space_id.as_deref()),
+            ("cookie stored", Some("space"))
+        );
         assert!(!format!("{loaded:?}").contains("stored"));
         settings.token = Some("ntn_other".into());
         assert_eq!(shown(&Account::load(&settings).unwrap().credential), "token ntn_other");

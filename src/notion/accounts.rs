@@ -38,10 +38,14 @@ impl Logins for Accounts {
         settings.default_model = preferences.default_model.clone().or(settings.default_model);
         let account = Account::load(&settings)?;
         let secret = account.credential.secret().clone();
-        let id = hex::encode(connection::digest(&[secret.expose_secret(), account.space_id.as_deref().unwrap_or("")]));
+        let id = hex::encode(connection::digest(&[
+            secret.expose_secret(),
+            account.space_id.as_deref().unwrap_or(""),
+        ]));
 
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((login, _)) = known.iter().find(|(login, model)| login.id == id && *model == settings.default_model)
+        if let Some((login, _)) =
+            known.iter().find(|(login, model)| login.id == id && *model == settings.default_model)
         {
             return Ok(login.clone());
         }

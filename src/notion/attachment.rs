@@ -26,18 +26,33 @@ pub struct Upload<'a> {
 }
 
 impl<'a> Upload<'a> {
-    pub fn check_all(attachments: impl IntoIterator<Item = &'a Attachment>) -> Result<Vec<Self>, Failure> {
-        attachments.into_iter().enumerate().map(|(index, attachment)| Self::check(index, attachment)).collect()
+    pub fn check_all(
+        attachments: impl IntoIterator<Item = &'a Attachment>,
+    ) -> Result<Vec<Self>, Failure> {
+        attachments
+            .into_iter()
+            .enumerate()
+            .map(|(index, attachment)| Self::check(index, attachment))
+            .collect()
     }
 
     fn check(index: usize, attachment: &'a Attachment) -> Result<Self, Failure> {
         let essence = attachment.media_type.split(';').next().unwrap_or_default().trim();
-        let reason = match TYPES.iter().find(|(media_type, _)| media_type.eq_ignore_ascii_case(essence)) {
-            None => format!("Notion takes PNG, JPEG, GIF, WebP, HEIC, PDF and text files, and this is `{essence}`"),
+        let reason = match TYPES
+            .iter()
+            .find(|(media_type, _)| media_type.eq_ignore_ascii_case(essence))
+        {
+            None => format!(
+                "Notion takes PNG, JPEG, GIF, WebP, HEIC, PDF and text files, and this is `{essence}`"
+            ),
             Some(_) if attachment.bytes.is_empty() => "it is empty".into(),
             Some(_) if index >= MAX_FILES => format!("a message takes at most {MAX_FILES} files"),
             Some((media_type, extension)) => {
-                return Ok(Self { attachment, media_type, stored_name: format!("{}.{extension}", super::new_id()) });
+                return Ok(Self {
+                    attachment,
+                    media_type,
+                    stored_name: format!("{}.{extension}", super::new_id()),
+                });
             }
         };
         Err(Failure::Attachment { name: attachment.name.clone(), reason })
@@ -45,7 +60,8 @@ impl<'a> Upload<'a> {
 
     pub fn part(&self) -> Part {
         let bytes = &self.attachment.bytes;
-        let part = Part::stream_with_length(bytes.clone(), bytes.len() as u64).file_name(self.stored_name.clone());
+        let part = Part::stream_with_length(bytes.clone(), bytes.len() as u64)
+            .file_name(self.stored_name.clone());
         part.mime_str(self.media_type).expect("every entry of TYPES is a media type")
     }
 

@@ -9,8 +9,9 @@ use serde_json::Value;
 use super::Lenient;
 use crate::chat::{Failure, Model, ModelChoice};
 
-static REGISTRY: LazyLock<Registry> =
-    LazyLock::new(|| serde_json::from_str(include_str!("models.json")).expect("the shipped registry is valid"));
+static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("models.json")).expect("the shipped registry is valid")
+});
 
 #[derive(Deserialize)]
 struct Registry {
@@ -42,9 +43,14 @@ impl Catalog {
     /// Reads an answer of `getAvailableModels`.
     pub fn live(reply: &Value) -> Result<Self, Failure> {
         let mut catalog = Self::shipped();
-        catalog.restricted = reply["modelSelectionRestricted"] == true && reply["models"].items().is_empty();
+        catalog.restricted =
+            reply["modelSelectionRestricted"] == true && reply["models"].items().is_empty();
         catalog.models.iter_mut().for_each(|model| model.listed = false);
-        reply["models"].items().iter().filter(|entry| is_usable(entry)).for_each(|entry| catalog.list(entry));
+        reply["models"]
+            .items()
+            .iter()
+            .filter(|entry| is_usable(entry))
+            .for_each(|entry| catalog.list(entry));
         if !catalog.restricted && !catalog.models.iter().any(|model| model.listed) {
             return Err(Failure::Unavailable { detail: "it lists no usable model".into() });
         }
@@ -53,8 +59,13 @@ impl Catalog {
 
     fn list(&mut self, entry: &Value) {
         let id = entry["model"].text().to_owned();
-        let known = self.models.iter().position(|model| model.id == id).map(|index| self.models.remove(index));
-        let (key, aliases) = known.map_or((id.clone(), Vec::new()), |model| (model.key, model.aliases));
+        let known = self
+            .models
+            .iter()
+            .position(|model| model.id == id)
+            .map(|index| self.models.remove(index));
+        let (key, aliases) =
+            known.map_or((id.clone(), Vec::new()), |model| (model.key, model.aliases));
         let configuration = &entry["modelConfiguration"];
         if let Some(final_name) = entry["workflow"]["finalModelName"].as_str() {
             self.final_names.insert(id.clone(), final_name.to_owned());
@@ -76,34 +87,53 @@ impl Catalog {
 
     /// The model that a name means, or the default. Never another in its place.
     pub fn find(&self, name: Option<&str>) -> Result<Option<&Model>, Failure> {
-        let refusal = |model: &str, reason: &str| Failure::Model { model: model.into(), reason: reason.into() };
+        let refusal = |model: &str, reason: &str| Failure::Model {
+            model: model.into(),
+            reason: reason.into(),
+        };
         let name = match name.map(str::trim).filter(|name| !name.is_empty()) {
-            Some(name) if self.restricted => return Err(refusal(name, "this workspace chooses the model itself")),
+            Some(name) if self.restricted => {
+                return Err(refusal(name, "this workspace chooses the model itself"));
+            }
             None if self.restricted => return Ok(None),
             name => name.unwrap_or(&REGISTRY.default),
         };
         let name = name.strip_prefix("notion-ai/").unwrap_or(name);
         let by_id = self.models.iter().find(|model| {
-            [&model.id, &model.key].into_iter().chain(&model.aliases).any(|known| known.eq_ignore_ascii_case(name))
+            [&model.id, &model.key]
+                .into_iter()
+                .chain(&model.aliases)
+                .any(|known| known.eq_ignore_ascii_case(name))
         });
-        let by_display_name = || self.models.iter().find(|model| model.listed && model.name.eq_ignore_ascii_case(name));
-        by_id.or_else(by_display_name).map(Some).ok_or_else(|| refusal(name, "Notion has no model of that name"))
+        let by_display_name = || {
+            self.models.iter().find(|model| model.listed && model.name.eq_ignore_ascii_case(name))
+        };
+        by_id
+            .or_else(by_display_name)
+            .map(Some)
+            .ok_or_else(|| refusal(name, "Notion has no model of that name"))
     }
 
-    pub fn select(&self, choice: &ModelChoice, default_model: Option<&str>) -> Result<Selection, Failure> {
+    pub fn select(
+        &self,
+        choice: &ModelChoice,
+        default_model: Option<&str>,
+    ) -> Result<Selection, Failure> {
         let Some(model) = self.find(choice.model.as_deref().or(default_model))? else {
             return Ok(Selection::default());
         };
         let effort = match &choice.effort {
             None => model.default_effort.as_ref().filter(|effort| model.efforts.contains(effort)),
-            Some(wanted) => {
-                Some(model.efforts.iter().find(|effort| effort.eq_ignore_ascii_case(wanted.trim())).ok_or_else(
-                    || Failure::Model {
+            Some(wanted) => Some(
+                model
+                    .efforts
+                    .iter()
+                    .find(|effort| effort.eq_ignore_ascii_case(wanted.trim()))
+                    .ok_or_else(|| Failure::Model {
                         model: model.key.clone(),
                         reason: format!("it has no reasoning effort `{wanted}`"),
-                    },
-                )?)
-            }
+                    })?,
+            ),
         };
         let final_name = self.final_names.get(&model.id).cloned();
         Ok(Selection { model: Some(model.id.clone()), final_name, effort: effort.cloned() })
@@ -111,8 +141,14 @@ impl Catalog {
 }
 
 fn is_usable(entry: &Value) -> bool {
-    let barred = [&entry["isDisabled"], &entry["restrictedForPersonalAgent"], &entry["workflow"]["isDisabled"]];
-    entry["model"].is_string() && entry["workflow"].is_object() && !barred.contains(&&Value::Bool(true))
+    let barred = [
+        &entry["isDisabled"],
+        &entry["restrictedForPersonalAgent"],
+        &entry["workflow"]["isDisabled"],
+    ];
+    entry["model"].is_string()
+        && entry["workflow"].is_object()
+        && !barred.contains(&&Value::Bool(true))
 }
 
 #[cfg(test)]
@@ -125,15 +161,23 @@ mod tests {
         assert_eq!(catalog.find(None).unwrap().unwrap().id, REGISTRY.default);
         for model in &catalog.models {
             for name in [&model.id, &model.key].into_iter().chain(&model.aliases) {
-                assert_eq!(catalog.find(Some(&format!(" {} ", name.to_uppercase()))), Ok(Some(model)));
+                assert_eq!(
+                    catalog.find(Some(&format!(" {} ", name.to_uppercase()))),
+                    Ok(Some(model))
+                );
             }
         }
     }
 
     #[test]
     fn a_restricted_account_sends_no_model_and_is_told_when_it_asks_for_one() {
-        let catalog = Catalog::live(&serde_json::json!({"modelSelectionRestricted": true, "models": []})).unwrap();
+        let catalog =
+            Catalog::live(&serde_json::json!({"modelSelectionRestricted": true, "models": []}))
+                .unwrap();
         assert_eq!(catalog.select(&ModelChoice::default(), None).unwrap().model, None);
-        assert!(matches!(catalog.select(&ModelChoice::default(), Some("gpt-4o")), Err(Failure::Model { .. })));
+        assert!(matches!(
+            catalog.select(&ModelChoice::default(), Some("gpt-4o")),
+            Err(Failure::Model { .. })
+        ));
     }
 }

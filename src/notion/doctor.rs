@@ -7,7 +7,8 @@ use tokio::sync::mpsc;
 use super::{Account, Settings};
 use crate::chat::{Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Update};
 
-const TEST_MESSAGE: &str = "This is a connection test from notioncode. Use no tools. Reply with the one word: ready";
+const TEST_MESSAGE: &str =
+    "This is a connection test from notioncode. Use no tools. Reply with the one word: ready";
 const TEST_TURN_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
@@ -29,8 +30,12 @@ pub async fn diagnose(settings: &Settings, server: Option<&McpServer>) -> Vec<Ch
     };
     let mut checks = vec![Check { name: "login", outcome: Ok(login.user_name) }];
     let models = backend.models(false).await;
-    let found = format!("{} to choose from; the default is {}", models.models.len(), models.default_name);
-    checks.push(Check { name: "models", outcome: models.fallback.map_or(Ok(found), |failure| Err(explain(failure))) });
+    let found =
+        format!("{} to choose from; the default is {}", models.models.len(), models.default_name);
+    checks.push(Check {
+        name: "models",
+        outcome: models.fallback.map_or(Ok(found), |failure| Err(explain(failure))),
+    });
     if let Some(server) = server {
         let outcome = match backend.ensure_connection(server, None).await {
             Ok(Connection::Ready { name, .. }) => Ok(name),
@@ -46,7 +51,9 @@ pub async fn diagnose(settings: &Settings, server: Option<&McpServer>) -> Vec<Ch
 /// Elsewhere these two failures send the user to this very check.
 fn explain(failure: Failure) -> String {
     let cause = match failure {
-        Failure::Rejected { status, detail } => format!("Notion rejected the request with HTTP {status}: {detail}"),
+        Failure::Rejected { status, detail } => {
+            format!("Notion rejected the request with HTTP {status}: {detail}")
+        }
         Failure::Inference { detail } => format!("Notion ended the turn with an error: {detail}"),
         failure => return failure.to_string(),
     };
@@ -67,7 +74,8 @@ async fn test_turn(backend: &dyn Backend) -> Result<String, Failure> {
         let mut found = "Notion answered".to_owned();
         while let Some(update) = inbox.recv().await {
             if let Update::Model { ran, instead_of } = update {
-                let substitution = instead_of.map(|asked| format!(" in place of {asked}")).unwrap_or_default();
+                let substitution =
+                    instead_of.map(|asked| format!(" in place of {asked}")).unwrap_or_default();
                 found = format!("Notion answered with {ran}{substitution}");
             }
         }
@@ -75,7 +83,9 @@ async fn test_turn(backend: &dyn Backend) -> Result<String, Failure> {
     };
     match tokio::join!(send, listen) {
         (Ok(Ending::Completed), found) => Ok(found),
-        (Ok(Ending::Failed(failure) | Ending::NotSent(failure) | Ending::Unknown(failure)), _) => Err(failure),
+        (Ok(Ending::Failed(failure) | Ending::NotSent(failure) | Ending::Unknown(failure)), _) => {
+            Err(failure)
+        }
         (Err(_), _) => {
             backend.stop(&ticket).await?;
             Err(Failure::Unavailable { detail: "a one-word turn took over two minutes".into() })

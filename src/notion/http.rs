@@ -42,8 +42,17 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(settings: &Settings, default_base: &str, secret: SecretString) -> Result<Self, Failure> {
-        let base = settings.api_base.as_deref().map(str::trim).filter(|base| !base.is_empty()).unwrap_or(default_base);
+    pub fn new(
+        settings: &Settings,
+        default_base: &str,
+        secret: SecretString,
+    ) -> Result<Self, Failure> {
+        let base = settings
+            .api_base
+            .as_deref()
+            .map(str::trim)
+            .filter(|base| !base.is_empty())
+            .unwrap_or(default_base);
         let base =
             Url::parse(base).ok().filter(|url| url.scheme() == "https" || is_loopback(url)).ok_or_else(|| {
                 Failure::Settings(
@@ -58,7 +67,8 @@ impl Http {
             .read_timeout(SILENCE_TIMEOUT);
         // A proxy would see a plain HTTP request, credential and all.
         let builder = if is_loopback(&base) { builder.no_proxy() } else { builder };
-        let client = builder.build().map_err(|error| Failure::Offline { detail: root_cause(error) })?;
+        let client =
+            builder.build().map_err(|error| Failure::Offline { detail: root_cause(error) })?;
         Ok(Self { client, arrival: settings.arrival, base, secret, other_secret: None })
     }
 
@@ -91,7 +101,11 @@ impl Http {
     /// Sends once, and gives a successful response.
     pub async fn open(&self, request: RequestBuilder) -> Result<Response, Failure> {
         let response = request.send().await.map_err(transport_failure)?;
-        if response.status().is_success() { Ok(response) } else { Err(self.refusal(response).await) }
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(self.refusal(response).await)
+        }
     }
 
     /// A call that changes something, and so is never repeated.
@@ -103,15 +117,18 @@ impl Http {
     pub async fn read(&self, request: impl Fn() -> RequestBuilder) -> Result<Value, Failure> {
         let mut retries = 0;
         loop {
-            let result = async { json_body(self.open(request().timeout(READ_TIMEOUT)).await?).await }.await;
+            let result =
+                async { json_body(self.open(request().timeout(READ_TIMEOUT)).await?).await }.await;
             let pause = match &result {
                 _ if retries == READ_RETRIES => return result,
                 Err(Failure::RateLimited { seconds: Some(seconds @ ..=MAX_RETRY_SECONDS) }) => {
                     Duration::from_secs(*seconds)
                 }
-                Err(Failure::RateLimited { seconds: None } | Failure::Offline { .. } | Failure::Unavailable { .. }) => {
-                    Duration::from_millis(250 << retries)
-                }
+                Err(
+                    Failure::RateLimited { seconds: None }
+                    | Failure::Offline { .. }
+                    | Failure::Unavailable { .. },
+                ) => Duration::from_millis(250 << retries),
                 _ => return result,
             };
             tokio::time::sleep(pause).await;
@@ -121,15 +138,23 @@ impl Http {
 
     async fn refusal(&self, response: Response) -> Failure {
         let status = response.status();
-        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        let seconds = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.trim().parse().ok());
         let body = json_body(response).await.unwrap_or_default();
         let said = [body["debugMessage"].text(), body["message"].text()].join(" ");
-        let detail =
-            self.detail(if said.trim().is_empty() { status.canonical_reason().unwrap_or("no reason") } else { &said });
+        let detail = self.detail(if said.trim().is_empty() {
+            status.canonical_reason().unwrap_or("no reason")
+        } else {
+            &said
+        });
         match status.as_u16() {
             401 => Failure::CredentialExpired,
             403 if said.contains("MCP servers are disabled") => Failure::CustomMcpDisabled,
-            403 if body.is_null() => Failure::ClientRefused { detail: "it answered with a challenge page".into() },
+            403 if body.is_null() => {
+                Failure::ClientRefused { detail: "it answered with a challenge page".into() }
+            }
             429 if body["additional_data"]["rate_limit_reason"] == "public_api_request_blocked" => {
                 Failure::Rejected { status: 429, detail }
             }
@@ -141,10 +166,19 @@ impl Http {
 
     /// Notion's own words, fit for an error message: one short line without the credential.
     pub fn detail(&self, said: &str) -> String {
-        let said =
-            self.other_secret.iter().chain([&self.secret]).fold(said.to_owned(), |said, secret| redact(&said, secret));
-        let printable = said.chars().map(|character| if character.is_control() { ' ' } else { character });
-        printable.take(MAX_DETAIL_CHARACTERS).collect::<String>().trim().trim_end_matches('.').to_owned()
+        let said = self
+            .other_secret
+            .iter()
+            .chain([&self.secret])
+            .fold(said.to_owned(), |said, secret| redact(&said, secret));
+        let printable =
+            said.chars().map(|character| if character.is_control() { ' ' } else { character });
+        printable
+            .take(MAX_DETAIL_CHARACTERS)
+            .collect::<String>()
+            .trim()
+            .trim_end_matches('.')
+            .to_owned()
     }
 }
 
@@ -160,12 +194,18 @@ pub fn refused_send(failure: Failure) -> Option<Ending> {
 }
 
 /// Splits on `\n` alone and before decoding, so a chunk may end inside a character. The last line needs no newline.
-pub fn lines<Cause>(chunks: impl Stream<Item = Result<Bytes, Cause>>) -> impl Stream<Item = Result<Bytes, Failure>> {
-    let reader = StreamReader::new(chunks.map_err(|_| std::io::Error::from(std::io::ErrorKind::ConnectionAborted)));
+pub fn lines<Cause>(
+    chunks: impl Stream<Item = Result<Bytes, Cause>>,
+) -> impl Stream<Item = Result<Bytes, Failure>> {
+    let reader = StreamReader::new(
+        chunks.map_err(|_| std::io::Error::from(std::io::ErrorKind::ConnectionAborted)),
+    );
     let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE_BYTES);
     FramedRead::new(reader, codec).map_err(|error| match error {
         AnyDelimiterCodecError::MaxChunkLengthExceeded => LINE_TOO_LONG,
-        AnyDelimiterCodecError::Io(_) => Failure::Unavailable { detail: "the stream broke off".into() },
+        AnyDelimiterCodecError::Io(_) => {
+            Failure::Unavailable { detail: "the stream broke off".into() }
+        }
     })
 }
 
@@ -184,7 +224,10 @@ impl Poll {
     }
 
     pub async fn pause(&self) {
-        tokio::time::sleep(self.since.elapsed().clamp(Duration::from_millis(200), Duration::from_secs(3))).await;
+        tokio::time::sleep(
+            self.since.elapsed().clamp(Duration::from_millis(200), Duration::from_secs(3)),
+        )
+        .await;
     }
 }
 
@@ -200,7 +243,8 @@ async fn json_body(response: Response) -> Result<Value, Failure> {
     if body.is_empty() {
         return Ok(Value::Null);
     }
-    serde_json::from_slice(&body).map_err(|_| Failure::Unavailable { detail: "its reply is not JSON".into() })
+    serde_json::from_slice(&body)
+        .map_err(|_| Failure::Unavailable { detail: "its reply is not JSON".into() })
 }
 
 fn transport_failure(error: reqwest::Error) -> Failure {

@@ -13,15 +13,17 @@ mod web;
 
 use std::sync::Arc;
 
-pub use account::{Account, Credential};
-pub use accounts::Accounts;
-pub use doctor::{Check, diagnose};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-pub use web::Workspace;
 
 use crate::chat::{Backend, Failure, Ticket, Update, Updates};
+
+pub use account::{Account, Credential};
+pub use accounts::Accounts;
+pub use doctor::{Check, diagnose};
+pub use web::Workspace;
+
 pub use crate::config::Notion as Settings;
 
 /// The back end that the stored credential selects. Makes no request.
@@ -48,7 +50,9 @@ pub struct Login {
 pub async fn check_login(settings: &Settings, credential: &Credential) -> Result<Login, Failure> {
     match credential {
         Credential::Cookie(cookie) => web::Web::new(settings, cookie.clone(), None)?.login().await,
-        Credential::AccessToken(token) => agents::Agents::new(settings, token.clone())?.login().await,
+        Credential::AccessToken(token) => {
+            agents::Agents::new(settings, token.clone())?.login().await
+        }
     }
 }
 

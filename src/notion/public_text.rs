@@ -41,8 +41,9 @@ impl PublicText {
     }
 
     pub fn push(&mut self, fragment: &str) {
-        static TAG: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#"^<lang(\s+[\w-]+="[^"]*")+\s*/?>$"#).expect("a fixed pattern"));
+        static TAG: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"^<lang(\s+[\w-]+="[^"]*")+\s*/?>$"#).expect("a fixed pattern")
+        });
         for character in fragment.chars() {
             if self.tag.is_empty() && character != '<' {
                 self.show(character);
@@ -62,10 +63,12 @@ impl PublicText {
     }
 
     fn may_become_a_tag(&self) -> bool {
-        let in_attributes = |rest: &str| rest.starts_with(char::is_whitespace) && !rest.contains(['<', '>']);
+        let in_attributes =
+            |rest: &str| rest.starts_with(char::is_whitespace) && !rest.contains(['<', '>']);
         "<lang".starts_with(&self.tag)
             || (self.tag_is_open && "</lang>".starts_with(&self.tag))
-            || (self.tag.len() < MAX_TAG_BYTES && self.tag.strip_prefix("<lang").is_some_and(in_attributes))
+            || (self.tag.len() < MAX_TAG_BYTES
+                && self.tag.strip_prefix("<lang").is_some_and(in_attributes))
     }
 
     /// The held text was no tag, but one may start inside it.

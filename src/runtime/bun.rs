@@ -34,12 +34,20 @@ pub fn run(command: Command) -> Result<String> {
 /// The absolute path of the operator's own Bun, if it has the pinned version.
 pub fn check(bun: &Path) -> Result<PathBuf> {
     let remedy = || format!("point OPENCODE_MCP_BUN at Bun {}, or unset it", pin().bun);
-    let bun = which::which(bun).with_context(|| format!("{} is not an executable; {}", bun.display(), remedy()))?;
+    let bun = which::which(bun)
+        .with_context(|| format!("{} is not an executable; {}", bun.display(), remedy()))?;
     let bun = std::path::absolute(bun)?;
     let mut version = command(&bun, Path::new("/"));
     version.arg("--version");
-    let found = run_within(version, VERSION_TIMEOUT).with_context(|| format!("Bun does not work; {}", remedy()))?;
-    ensure!(found.trim() == pin().bun, "{} has version {:.40}; {}", bun.display(), found.trim(), remedy());
+    let found = run_within(version, VERSION_TIMEOUT)
+        .with_context(|| format!("Bun does not work; {}", remedy()))?;
+    ensure!(
+        found.trim() == pin().bun,
+        "{} has version {:.40}; {}",
+        bun.display(),
+        found.trim(),
+        remedy()
+    );
     Ok(bun)
 }
 
@@ -56,6 +64,11 @@ fn run_within(mut command: Command, timeout: Duration) -> Result<String> {
     };
     let output = output?;
     let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{program} failed ({}): {:.4000}", output.status, complaint.trim());
+    ensure!(
+        output.status.success(),
+        "{program} failed ({}): {:.4000}",
+        output.status,
+        complaint.trim()
+    );
     Ok(String::from_utf8(output.stdout)?)
 }

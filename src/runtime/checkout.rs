@@ -22,18 +22,27 @@ pub fn store(checkout: &Path) -> PathBuf {
 
 pub fn check(checkout: &Path, commit: &str) -> Result<()> {
     let place = checkout.display();
-    let unusable = || format!("{place} is not a git checkout of OpenCode; check OPENCODE_MCP_RUNTIME_DIR");
+    let unusable =
+        || format!("{place} is not a git checkout of OpenCode; check OPENCODE_MCP_RUNTIME_DIR");
     let repository = Repository::open(checkout).with_context(unusable)?;
-    let head = repository.head().and_then(|head| head.peel_to_commit()).with_context(unusable)?.id().to_string();
+    let head = repository
+        .head()
+        .and_then(|head| head.peel_to_commit())
+        .with_context(unusable)?
+        .id()
+        .to_string();
     ensure!(
         head == commit,
         "the checkout {place} is at commit {head}, not OpenCode's pinned one; run `git checkout {commit}` there, or \
          unset OPENCODE_MCP_RUNTIME_DIR"
     );
-    let changes = repository.statuses(Some(StatusOptions::new().include_untracked(false).include_ignored(false)))?;
+    let changes = repository
+        .statuses(Some(StatusOptions::new().include_untracked(false).include_ignored(false)))?;
     if let Some(change) = changes.iter().next() {
         let file = String::from_utf8_lossy(change.path_bytes());
-        bail!("the checkout {place} has modified tracked files, such as `{file}`; run `git stash` there");
+        bail!(
+            "the checkout {place} has modified tracked files, such as `{file}`; run `git stash` there"
+        );
     }
     Ok(())
 }
@@ -64,8 +73,14 @@ mod tests {
         let repository = Repository::init(folder.path()).unwrap();
         let author = Signature::now("Test", "test@example.com").unwrap();
         let tree = stage(&repository, "tool.ts", "one");
-        let commit =
-            repository.commit(Some("HEAD"), &author, &author, "Start", &repository.find_tree(tree).unwrap(), &[]);
+        let commit = repository.commit(
+            Some("HEAD"),
+            &author,
+            &author,
+            "Start",
+            &repository.find_tree(tree).unwrap(),
+            &[],
+        );
         (folder, repository, commit.unwrap().to_string())
     }
 

@@ -15,7 +15,9 @@ static LINKER: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/runtime/link");
 
 pub fn extract(sources: &Dir, folder: &Path) -> Result<()> {
     fs_err::create_dir_all(folder)?;
-    sources.extract(folder).with_context(|| format!("cannot write the adapter to {}", folder.display()))
+    sources
+        .extract(folder)
+        .with_context(|| format!("cannot write the adapter to {}", folder.display()))
 }
 
 pub fn digest(link: Link) -> String {

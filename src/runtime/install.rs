@@ -10,7 +10,9 @@ use fs_err as fs;
 use super::link::Linker;
 use super::packages::Package;
 use super::shelf::{self, Shelf};
-use super::{BUN, Link, Location, Runtime, ToolSpec, bun, checkout, embedded, pin, progress, ripgrep, seal};
+use super::{
+    BUN, Link, Location, Runtime, ToolSpec, bun, checkout, embedded, pin, progress, ripgrep, seal,
+};
 
 const WORKER: &str = "worker";
 const CATALOG: &str = "catalog.json";
@@ -27,7 +29,8 @@ pub struct Installation {
 impl Installation {
     /// Checks what the operator supplied, which no setup could repair.
     pub fn at(location: &Location) -> Result<Self> {
-        let dir = std::path::absolute(&location.dir).context("OPENCODE_MCP_RUNTIME_DIR is not a usable path")?;
+        let dir = std::path::absolute(&location.dir)
+            .context("OPENCODE_MCP_RUNTIME_DIR is not a usable path")?;
         let checkout = checkout::is_checkout(&dir).then(|| dir.clone());
         if let Some(checkout) = &checkout {
             checkout::check(checkout, &pin().commit)?;
@@ -42,9 +45,16 @@ impl Installation {
         let Some(folder) = self.intact()? else { return Ok(None) };
         let Some(ripgrep) = ripgrep::find(&self.store) else { return Ok(None) };
         let bun = self.bun(&folder);
-        let readable = [self.checkout.as_ref().unwrap_or(&folder), &bun, &ripgrep].map(fs::canonicalize);
+        let readable =
+            [self.checkout.as_ref().unwrap_or(&folder), &bun, &ripgrep].map(fs::canonicalize);
         let readable = readable.into_iter().collect::<Result<_, _>>()?;
-        Ok(Some(Runtime { args: self.args(&folder), catalog: read_catalog(&folder)?, bun, readable, ripgrep }))
+        Ok(Some(Runtime {
+            args: self.args(&folder),
+            catalog: read_catalog(&folder)?,
+            bun,
+            readable,
+            ripgrep,
+        }))
     }
 
     pub fn setup(&self, from: Option<&Path>) -> Result<Runtime> {
@@ -60,7 +70,8 @@ impl Installation {
             seal::seal(&staged, &self.name)?;
             shelf.publish(&staged, &self.name)?;
         }
-        self.verify()?.context("the runtime vanished after it was installed; run `notioncode setup` again")
+        self.verify()?
+            .context("the runtime vanished after it was installed; run `notioncode setup` again")
     }
 
     /// The runtime's folder, if it is installed.
@@ -71,7 +82,9 @@ impl Installation {
         }
         seal::check(&folder, &self.name).map_err(|cause| {
             let place = folder.display();
-            anyhow::anyhow!("the runtime in {place} is damaged: {cause:#}; run `notioncode setup` to repair it")
+            anyhow::anyhow!(
+                "the runtime in {place} is damaged: {cause:#}; run `notioncode setup` to repair it"
+            )
         })?;
         // A checkout that was set up with another Bun has none of its own.
         Ok(self.bun(&folder).exists().then_some(folder))
@@ -81,7 +94,12 @@ impl Installation {
         let [scratch, home] = ["scratch", "home"].map(|name| staging.join(name));
         [staged, &scratch, &home].into_iter().try_for_each(fs::create_dir)?;
         let (own_bun, worker) = (staged.join(BUN), staged.join(WORKER));
-        progress(&format!("installing OpenCode {} and Bun {} in {}", pin().version, pin().bun, self.store.display()));
+        progress(&format!(
+            "installing OpenCode {} and Bun {} in {}",
+            pin().version,
+            pin().bun,
+            self.store.display()
+        ));
         if self.checkout.is_none() || self.other_bun.is_none() {
             fs::write(&own_bun, Package::bun().executable(from, &scratch)?)?;
             fs::set_permissions(&own_bun, std::fs::Permissions::from_mode(0o755))?;
@@ -93,7 +111,8 @@ impl Installation {
         } else {
             let release = Package::opencode().executable(from, &scratch)?;
             progress("linking the tools");
-            Linker { bun: &own_bun, link: self.link, scratch: &scratch, output: &worker }.link(&release)?;
+            Linker { bun: &own_bun, link: self.link, scratch: &scratch, output: &worker }
+                .link(&release)?;
             own_bun
         };
 
@@ -112,11 +131,13 @@ impl Installation {
     }
 
     fn args(&self, folder: &Path) -> Vec<OsString> {
-        let main = folder.join(WORKER).join(if self.checkout.is_some() { "main.ts" } else { "main.js" });
+        let main =
+            folder.join(WORKER).join(if self.checkout.is_some() { "main.ts" } else { "main.js" });
         bun::FLAGS.iter().map(OsString::from).chain([main.into()]).collect()
     }
 }
 
 fn read_catalog(folder: &Path) -> Result<Vec<ToolSpec>> {
-    serde_json::from_slice(&fs::read(folder.join(CATALOG))?).context("the tool catalog is malformed")
+    serde_json::from_slice(&fs::read(folder.join(CATALOG))?)
+        .context("the tool catalog is malformed")
 }

@@ -22,7 +22,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use self::install::Installation;
-pub use self::pin::{Pin, pin};
+
+pub use self::pin::pin;
 
 /// The name of Bun's executable in a runtime.
 const BUN: &str = "bun";

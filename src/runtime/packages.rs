@@ -29,11 +29,19 @@ pub fn variant() -> &'static str {
 
 impl Package {
     pub fn opencode() -> Self {
-        Self { name: format!("opencode-{}", variant()), version: &pin().version, executable: "package/bin/opencode" }
+        Self {
+            name: format!("opencode-{}", variant()),
+            version: &pin().version,
+            executable: "package/bin/opencode",
+        }
     }
 
     pub fn bun() -> Self {
-        Self { name: format!("@oven/bun-{}", variant()), version: &pin().bun, executable: "package/bin/bun" }
+        Self {
+            name: format!("@oven/bun-{}", variant()),
+            version: &pin().bun,
+            executable: "package/bin/bun",
+        }
     }
 
     /// The package's executable, from a tarball in `from` or else from one downloaded into `scratch`.
@@ -49,8 +57,8 @@ impl Package {
             None => self.download(scratch)?,
         };
         let spec = self.spec();
-        let tarball =
-            fs_err::read(&path).with_context(|| format!("no tarball of {spec}; `npm pack {spec}` makes it"))?;
+        let tarball = fs_err::read(&path)
+            .with_context(|| format!("no tarball of {spec}; `npm pack {spec}` makes it"))?;
         let integrity = format!("sha512-{}", BASE64_STANDARD.encode(Sha512::digest(&tarball)));
         ensure!(
             LOCK.integrity.get(&self.name) == Some(&integrity),
@@ -78,7 +86,9 @@ impl Package {
             .current_dir(scratch)
             .stdin(Stdio::null())
             .output()
-            .with_context(|| format!("cannot run `npm` to download {spec}; install npm, {OFFLINE}"))?;
+            .with_context(|| {
+                format!("cannot run `npm` to download {spec}; install npm, {OFFLINE}")
+            })?;
         ensure!(
             output.status.success(),
             "`npm pack {spec}` failed; check the network and npm's registry, {OFFLINE}\n{}",
@@ -105,7 +115,8 @@ mod tests {
     fn a_missing_or_altered_tarball_is_refused_with_the_remedy() {
         let folder = tempfile::tempdir().unwrap();
         let package = Package::bun();
-        let error = || package.executable(Some(folder.path()), folder.path()).unwrap_err().to_string();
+        let error =
+            || package.executable(Some(folder.path()), folder.path()).unwrap_err().to_string();
         assert!(error().contains("no tarball of @oven/bun-linux-x64"), "{}", error());
         fs_err::write(folder.path().join(package.file_name()), "altered").unwrap();
         assert!(error().contains("integrity hash") && error().contains("npm pack"), "{}", error());

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 pub const SOURCE: &str = include_str!("../../runtime-lock.toml");
 
-pub static LOCK: LazyLock<Lock> = LazyLock::new(|| toml::from_str(SOURCE).expect("runtime-lock.toml is valid"));
+pub static LOCK: LazyLock<Lock> =
+    LazyLock::new(|| toml::from_str(SOURCE).expect("runtime-lock.toml is valid"));
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Pin {

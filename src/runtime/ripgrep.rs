@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use super::pin::LOCK;
 use super::progress;
 
-const SYSTEM_PACKAGE: &str = "install your system's `ripgrep` package, for example with `apt install ripgrep`";
+const SYSTEM_PACKAGE: &str =
+    "install your system's `ripgrep` package, for example with `apt install ripgrep`";
 
 fn root(store: &Path) -> PathBuf {
     store.join("ripgrep")

@@ -34,20 +34,29 @@ pub fn seal(folder: &Path, name: &str) -> Result<()> {
 }
 
 pub fn check(folder: &Path, name: &str) -> Result<()> {
-    let record = fs::read_to_string(folder.join(RECORD)).with_context(|| format!("`{RECORD}` cannot be read"))?;
+    let record = fs::read_to_string(folder.join(RECORD))
+        .with_context(|| format!("`{RECORD}` cannot be read"))?;
     let cache = stamps_path(folder);
-    let known = fs::read(&cache).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+    let known = fs::read(&cache)
+        .ok()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .unwrap_or_default();
     let (listing, stamps) = list(folder, &known)?;
 
-    let recorded: BTreeMap<&str, &str> = record.lines().filter_map(|line| line.rsplit_once('\t')).collect();
+    let recorded: BTreeMap<&str, &str> =
+        record.lines().filter_map(|line| line.rsplit_once('\t')).collect();
     for (file, state) in &listing {
-        let expected = recorded.get(file.as_str()).with_context(|| format!("`{file}` was added"))?;
+        let expected =
+            recorded.get(file.as_str()).with_context(|| format!("`{file}` was added"))?;
         ensure!(expected == state, "`{file}` was changed");
     }
     if let Some(file) = recorded.keys().find(|file| !listing.contains_key(**file)) {
         bail!("`{file}` is missing");
     }
-    ensure!(record == render(name, &listing), "`{RECORD}` was changed, or belongs to another runtime");
+    ensure!(
+        record == render(name, &listing),
+        "`{RECORD}` was changed, or belongs to another runtime"
+    );
 
     if stamps != known {
         // Only a cache: a read-only runtime, or a torn write, costs the next start the time to hash again.
@@ -62,7 +71,9 @@ pub fn stamps_path(folder: &Path) -> PathBuf {
 }
 
 fn render(name: &str, listing: &Listing) -> String {
-    listing.iter().fold(format!("{name}\n"), |record, (file, state)| format!("{record}{file}\t{state}\n"))
+    listing
+        .iter()
+        .fold(format!("{name}\n"), |record, (file, state)| format!("{record}{file}\t{state}\n"))
 }
 
 fn list(folder: &Path, known: &Stamps) -> Result<(Listing, Stamps)> {
@@ -79,10 +90,16 @@ fn list(folder: &Path, known: &Stamps) -> Result<(Listing, Stamps)> {
             } else if !metadata.is_file() {
                 bail!("`{file}` is not a regular file");
             } else if file != RECORD {
-                let changed = Duration::new(metadata.ctime().try_into()?, metadata.ctime_nsec().try_into()?);
-                let stamp = format!("{} {} {} {changed:?}", metadata.dev(), metadata.ino(), metadata.len());
+                let changed =
+                    Duration::new(metadata.ctime().try_into()?, metadata.ctime_nsec().try_into()?);
+                let stamp =
+                    format!("{} {} {} {changed:?}", metadata.dev(), metadata.ino(), metadata.len());
                 let hash = known.get(&stamp).cloned().map_or_else(|| hash_file(&path), Ok)?;
-                let suffix = if metadata.mode() & 0o100 == 0 || file != super::BUN { "" } else { " executable" };
+                let suffix = if metadata.mode() & 0o100 == 0 || file != super::BUN {
+                    ""
+                } else {
+                    " executable"
+                };
                 listing.insert(file, format!("{hash}{suffix}"));
                 if changed < settled {
                     stamps.insert(stamp, hash);
@@ -123,7 +140,10 @@ mod tests {
         fs::write(folder.join("bun"), "bun").unwrap();
         set_mode(folder.join("bun"), 0o755).unwrap();
         seal(&folder, "runtime").unwrap();
-        while fs::read(stamps_path(&folder)).map_or(0, |it| serde_json::from_slice::<Stamps>(&it).unwrap().len()) < 2 {
+        while fs::read(stamps_path(&folder))
+            .map_or(0, |it| serde_json::from_slice::<Stamps>(&it).unwrap().len())
+            < 2
+        {
             check(&folder, "runtime").unwrap();
             std::thread::sleep(SETTLING_TIME);
         }
@@ -146,10 +166,22 @@ mod tests {
     fn each_kind_of_damage_is_named() {
         assert_eq!(verdict(|folder| fs::remove_file(folder.join("bun"))), "`bun` is missing");
         assert_eq!(verdict(|folder| set_mode(folder.join("bun"), 0o644)), "`bun` was changed");
-        assert_eq!(verdict(|folder| fs::write(folder.join("worker/extra"), "")), "`worker/extra` was added");
-        assert_eq!(verdict(|folder| fs::remove_file(folder.join(RECORD))), "`hashes.txt` cannot be read");
-        assert_eq!(verdict(|folder| std::os::unix::fs::symlink("bun", folder.join("a"))), "`a` is not a regular file");
-        assert!(verdict(|folder| seal(folder, "older").map_err(std::io::Error::other)).contains("another runtime"));
+        assert_eq!(
+            verdict(|folder| fs::write(folder.join("worker/extra"), "")),
+            "`worker/extra` was added"
+        );
+        assert_eq!(
+            verdict(|folder| fs::remove_file(folder.join(RECORD))),
+            "`hashes.txt` cannot be read"
+        );
+        assert_eq!(
+            verdict(|folder| std::os::unix::fs::symlink("bun", folder.join("a"))),
+            "`a` is not a regular file"
+        );
+        assert!(
+            verdict(|folder| seal(folder, "older").map_err(std::io::Error::other))
+                .contains("another runtime")
+        );
     }
 
     #[test]

@@ -48,14 +48,21 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn lock(store: &Path) -> Result<Self> {
-        let unwritable = || format!("cannot write to {}; set OPENCODE_MCP_RUNTIME_DIR elsewhere", store.display());
+        let unwritable = || {
+            format!("cannot write to {}; set OPENCODE_MCP_RUNTIME_DIR elsewhere", store.display())
+        };
         fs::create_dir_all(store).with_context(unwritable)?;
-        let lock = fs::File::create(store.join(".setup-lock")).with_context(unwritable)?.into_file();
+        let lock =
+            fs::File::create(store.join(".setup-lock")).with_context(unwritable)?.into_file();
         if !try_lock(&lock)? {
             progress("waiting for another setup to finish");
             let deadline = Instant::now() + LOCK_TIMEOUT;
             while !try_lock(&lock)? {
-                ensure!(Instant::now() < deadline, "another setup still holds {}; end it and retry", store.display());
+                ensure!(
+                    Instant::now() < deadline,
+                    "another setup still holds {}; end it and retry",
+                    store.display()
+                );
                 std::thread::sleep(Duration::from_millis(100));
             }
         }
@@ -81,8 +88,9 @@ impl Shelf {
         for entry in fs::read_dir(&self.store)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            let is_ours =
-                name.strip_prefix(PREFIX).is_some_and(|digest| digest.len() == 16 && hex::decode(digest).is_ok());
+            let is_ours = name
+                .strip_prefix(PREFIX)
+                .is_some_and(|digest| digest.len() == 16 && hex::decode(digest).is_ok());
             if is_ours && name != current {
                 old.push((entry.metadata()?.modified()?, name));
             }
@@ -136,9 +144,13 @@ mod tests {
             shelf.publish(&shelf.staging.join("new"), &name(number)).unwrap();
             assert!(hold(&store.path().join(name(0))).unwrap());
         }
-        let mut left: Vec<_> = fs::read_dir(store.path()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        let mut left: Vec<_> =
+            fs::read_dir(store.path()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
         left.sort();
-        assert_eq!(left, [".setup-lock", &name(0), &name(3), &name(4), &name(5), &name(6), "runtime-notes"]);
+        assert_eq!(
+            left,
+            [".setup-lock", &name(0), &name(3), &name(4), &name(5), &name(6), "runtime-notes"]
+        );
         assert!(!hold(&store.path().join(name(1))).unwrap());
     }
 }

@@ -39,7 +39,8 @@ impl Store {
         // SQLite does not wait for a rival while it switches to WAL mode, so the lock covers more than migrations.
         let _opening = lock_file(&dir.join("state.lock"))?;
         let path: PathBuf = dir.join(FILE_NAME);
-        let connection = connect(&path).with_context(|| format!("cannot open the database {}", path.display()))?;
+        let connection = connect(&path)
+            .with_context(|| format!("cannot open the database {}", path.display()))?;
         Ok(Self { dir: dir.into(), connection: Arc::new(Mutex::new(connection)) })
     }
 
@@ -47,7 +48,9 @@ impl Store {
     pub fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
         // A transaction rolls back as a panic unwinds, so a poisoned connection is still sound.
         let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
-        work(&mut connection).with_context(|| format!("cannot use the database {}", self.dir.join(FILE_NAME).display()))
+        work(&mut connection).with_context(|| {
+            format!("cannot use the database {}", self.dir.join(FILE_NAME).display())
+        })
     }
 
     pub fn dir(&self) -> &Path {
@@ -65,7 +68,8 @@ fn connect(path: &Path) -> Result<Connection> {
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_transaction_behavior(TransactionBehavior::Immediate);
     connection.set_prepared_statement_cache_capacity(64);
-    let version = connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
+    let version =
+        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
     ensure!(
         version <= MIGRATIONS.len(),
         "a newer notioncode wrote it (schema {version}; this one knows {}); upgrade, or set OPENCODE_MCP_STATE_DIR to \
@@ -78,7 +82,9 @@ fn connect(path: &Path) -> Result<Connection> {
     )?;
     if version < MIGRATIONS.len() {
         let transaction = connection.transaction()?;
-        MIGRATIONS[version..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
+        MIGRATIONS[version..]
+            .iter()
+            .try_for_each(|migration| transaction.execute_batch(migration))?;
         transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
         transaction.commit()?;
     }
@@ -97,10 +103,13 @@ mod tests {
         let state = parent.path().join("state");
         let open_and_write = |number: u32| {
             let store = Store::open(&state)?;
-            store.with(|database| database.execute_batch(&format!("CREATE TABLE opener_{number} (value)")))
+            store.with(|database| {
+                database.execute_batch(&format!("CREATE TABLE opener_{number} (value)"))
+            })
         };
         std::thread::scope(|scope| {
-            let openers: Vec<_> = (0..20).map(|number| scope.spawn(move || open_and_write(number))).collect();
+            let openers: Vec<_> =
+                (0..20).map(|number| scope.spawn(move || open_and_write(number))).collect();
             openers.into_iter().try_for_each(|opener| opener.join().unwrap())
         })?;
         let store = Store::open(&state)?;
@@ -117,7 +126,8 @@ mod tests {
     #[test]
     fn a_newer_schema_is_refused() -> Result<()> {
         let state = tempfile::tempdir()?;
-        Store::open(state.path())?.with(|database| database.pragma_update(None, "user_version", 999))?;
+        Store::open(state.path())?
+            .with(|database| database.pragma_update(None, "user_version", 999))?;
         let message = format!("{:#}", Store::open(state.path()).unwrap_err());
         assert!(message.contains("a newer notioncode wrote it (schema 999"), "{message}");
         Ok(())

@@ -34,7 +34,13 @@ pub fn write_private(path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Result<
 
 /// Opens the file for reading and writing, keeping its content. A new one gets mode 0600.
 pub fn private_file(path: &Path) -> Result<File> {
-    let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path);
+    let file = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path);
     file.with_context(|| format!("cannot open {}", path.display()))
 }
 

@@ -47,7 +47,9 @@ impl Instance {
         let _folder = lock_folder(&self.state_dir)?;
         let file = self.lock.file();
         let written = file.write_all_at(&bytes, 0).and_then(|()| file.set_len(bytes.len() as u64));
-        written.with_context(|| format!("cannot write {}", entry_path(&self.state_dir, &self.id).display()))
+        written.with_context(|| {
+            format!("cannot write {}", entry_path(&self.state_dir, &self.id).display())
+        })
     }
 }
 
@@ -73,7 +75,10 @@ pub fn live_instances<T: DeserializeOwned>(state_dir: &Path) -> Result<Vec<T>> {
 }
 
 pub fn is_alive(state_dir: &Path, id: &str) -> Result<bool> {
-    Ok(open_entry(state_dir, id)?.map(|entry| entry.is_held_elsewhere(OWNER)).transpose()?.unwrap_or(false))
+    Ok(open_entry(state_dir, id)?
+        .map(|entry| entry.is_held_elsewhere(OWNER))
+        .transpose()?
+        .unwrap_or(false))
 }
 
 /// Calls `clean` with the id of each instance that died, then forgets it. Of several callers, one gets each id.
@@ -81,7 +86,10 @@ pub fn reap_instances(state_dir: &Path, mut clean: impl FnMut(&str)) -> Result<(
     let mut dead = Vec::new();
     let folder = lock_folder(state_dir)?;
     for (id, entry) in entries(state_dir)? {
-        if !entry.is_held_elsewhere(OWNER)? && entry.try_take(REAPER)? && entry_path(state_dir, &id).exists() {
+        if !entry.is_held_elsewhere(OWNER)?
+            && entry.try_take(REAPER)?
+            && entry_path(state_dir, &id).exists()
+        {
             dead.push((id, entry));
         }
     }
@@ -157,7 +165,9 @@ mod tests {
     fn an_instance_that_comes_or_goes_is_never_reaped() -> Result<()> {
         let state = tempfile::tempdir()?;
         let store = Store::open(state.path())?;
-        let churn = std::thread::spawn(move || (0..500).try_for_each(|_| Instance::register(&store).map(drop)));
+        let churn = std::thread::spawn(move || {
+            (0..500).try_for_each(|_| Instance::register(&store).map(drop))
+        });
         while !churn.is_finished() {
             reap_instances(state.path(), |id| panic!("reaped {id}"))?;
         }

@@ -173,7 +173,8 @@ impl Decoder for FrameDecoder {
         }
         let json_bytes = frame.try_get_u32().context("a frame has no header")? as usize;
         ensure!(json_bytes <= frame.len(), "a frame is shorter than its header says");
-        let message = serde_json::from_slice(&frame.split_to(json_bytes)).context("a frame holds no message")?;
+        let message = serde_json::from_slice(&frame.split_to(json_bytes))
+            .context("a frame holds no message")?;
         Ok(Some(Frame { message, json_bytes, contents: frame.freeze() }))
     }
 }
@@ -198,8 +199,10 @@ mod tests {
     use super::*;
 
     fn progress(output: &str, contents: &[u8]) -> Vec<u8> {
-        let json = serde_json::json!({"type": "progress", "job": "j", "output": output}).to_string();
-        let lengths = [4 + json.len() + contents.len(), json.len()].map(|length| (length as u32).to_be_bytes());
+        let json =
+            serde_json::json!({"type": "progress", "job": "j", "output": output}).to_string();
+        let lengths = [4 + json.len() + contents.len(), json.len()]
+            .map(|length| (length as u32).to_be_bytes());
         [&lengths.concat(), json.as_bytes(), contents].concat()
     }
 

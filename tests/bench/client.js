@@ -14,7 +14,11 @@ export class Client {
   static async connect(wire) {
     const client = new Client(wire)
     const clientInfo = { name: "notioncode-benchmark", version: "0" }
-    const { result } = await client.#request("initialize", { protocolVersion: PROTOCOL, capabilities: {}, clientInfo })
+    const { result } = await client.#request("initialize", {
+      protocolVersion: PROTOCOL,
+      capabilities: {},
+      clientInfo,
+    })
     wire.addHeader?.("MCP-Protocol-Version", result.protocolVersion)
     await wire.send({ jsonrpc: "2.0", method: "notifications/initialized" })
     assert.ok((await client.#request("tools/list", {})).result.tools.length, "no tool is listed")
@@ -25,7 +29,11 @@ export class Client {
   async attempt(name, input) {
     const { result, error } = await this.#request("tools/call", { name, arguments: input })
     if (error) return { isError: true, text: error.message }
-    return { ...result.structuredContent, isError: result.isError, text: result.content[0]?.text ?? "" }
+    return {
+      ...result.structuredContent,
+      isError: result.isError,
+      text: result.content[0]?.text ?? "",
+    }
   }
 
   async call(name, input) {

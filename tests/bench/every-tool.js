@@ -8,7 +8,10 @@ import { commitAll, KIB, linesOf, TextFile, tree } from "./inputs.js"
 import * as jobs from "./jobs.js"
 import { timed } from "./samples.js"
 
-const pyright = { command: [path.join(programs, "pyright-langserver"), "--stdio"], extensions: [".py"] }
+const pyright = {
+  command: [path.join(programs, "pyright-langserver"), "--stdio"],
+  extensions: [".py"],
+}
 export const WITH_PYRIGHT = {
   OPENCODE_MCP_LSP: JSON.stringify({ pyright }),
   OPENCODE_MCP_ALLOW_READ: path.dirname(programs),
@@ -20,14 +23,26 @@ export function pageOf(bytes) {
 }
 
 export function todosOf(count, content = "Step") {
-  const todo = (_, index) => ({ content: `${content} ${index + 1}`, status: "pending", priority: "high" })
+  const todo = (_, index) => ({
+    content: `${content} ${index + 1}`,
+    status: "pending",
+    priority: "high",
+  })
   return { todos: Array.from({ length: count }, todo) }
 }
 
 /** Writes a Python file, and returns the input that lists its functions. */
 export function symbolsOf(place, count) {
-  const source = Array.from({ length: count }, (_, index) => `def function_${index + 1}():\n    pass\n`).join("\n")
-  return { operation: "documentSymbol", filePath: place.write(`module${count}.py`, source), line: 1, character: 1 }
+  const source = Array.from(
+    { length: count },
+    (_, index) => `def function_${index + 1}():\n    pass\n`,
+  ).join("\n")
+  return {
+    operation: "documentSymbol",
+    filePath: place.write(`module${count}.py`, source),
+    line: 1,
+    character: 1,
+  }
 }
 
 export async function startProcess(tools, command = "cat") {
@@ -67,7 +82,12 @@ export async function everyTool(scope, place) {
 
   async function exchange(tools) {
     const process = await startProcess(tools)
-    const sample = await says(tools, "opencode_process_io", { ...process, input: "hello\n", wait_seconds: 5 }, "hello")
+    const sample = await says(
+      tools,
+      "opencode_process_io",
+      { ...process, input: "hello\n", wait_seconds: 5 },
+      "hello",
+    )
     assert.equal(sample.reply.running, true)
     await stop(tools, process)
     return sample
@@ -81,7 +101,10 @@ export async function everyTool(scope, place) {
     { name: "glob, 500 files", run: (tools) => jobs.glob(tools, folder) },
     { name: "grep, 500 files", run: (tools) => jobs.search(tools, folder) },
     { name: "bash, `echo hi`", run: (tools) => jobs.shell(tools) },
-    { name: "webfetch, 16 KiB of HTML", run: (tools) => says(tools, "webfetch", { url }, "# Title") },
+    {
+      name: "webfetch, 16 KiB of HTML",
+      run: (tools) => says(tools, "webfetch", { url }, "# Title"),
+    },
     { name: "todowrite, 5 items", run: (tools) => says(tools, "todowrite", todosOf(5), "Step 5") },
     {
       name: "lsp, symbols from pyright",

@@ -16,7 +16,9 @@ const line = (words) => `// ${words} `.padEnd(LINE_BYTES - 1, "abcdefghij ").rep
 
 /** Distinct lines, of `bytes` in all, rounded up to a whole line. */
 export function linesOf(bytes, label = "text") {
-  return Array.from({ length: Math.ceil(bytes / LINE_BYTES) }, (_, index) => line(`${label} line ${index + 1}`))
+  return Array.from({ length: Math.ceil(bytes / LINE_BYTES) }, (_, index) =>
+    line(`${label} line ${index + 1}`),
+  )
 }
 
 export const textOf = (lines) => `${lines.join("\n")}\n`
@@ -38,7 +40,10 @@ export class TextFile {
   }
 
   checkOnDisk() {
-    assert.ok(fs.readFileSync(this.path, "utf8") === textOf(this.lines), `${this.name} has the wrong content`)
+    assert.ok(
+      fs.readFileSync(this.path, "utf8") === textOf(this.lines),
+      `${this.name} has the wrong content`,
+    )
   }
 }
 
@@ -57,7 +62,12 @@ export function tree(place, name, count, markedCount = MARKED_COUNT) {
 }
 
 export function git(place, ...args) {
-  const settings = ["user.name=Benchmark", "user.email=benchmark@example.com", "gc.auto=0", "maintenance.auto=false"]
+  const settings = [
+    "user.name=Benchmark",
+    "user.email=benchmark@example.com",
+    "gc.auto=0",
+    "maintenance.auto=false",
+  ]
   const options = { cwd: place.root, env: place.env, encoding: "utf8" }
   return execFileSync("git", [...settings.flatMap((setting) => ["-c", setting]), ...args], options)
 }

@@ -11,7 +11,9 @@ export function expectIn({ text }, ...wanted) {
 
 /** `lines` is `{first, count, atEnd}`; without it, the whole file. */
 export function read(verbs, file, lines) {
-  const wanted = lines ? file.lines.slice(lines.first - 1, lines.first - 1 + lines.count) : file.lines
+  const wanted = lines
+    ? file.lines.slice(lines.first - 1, lines.first - 1 + lines.count)
+    : file.lines
   // A peer that counts from the end may take the final newline for a line.
   return timed(
     () => verbs.read(file, lines),
@@ -41,7 +43,11 @@ export function write(verbs, file) {
 function findsMarked(folder) {
   return ({ text }) => {
     const found = [...new Set(text.match(/file\d+\.\w+/g))]
-    assert.deepEqual(found.sort(), folder.marked.toSorted(), `the wrong files were found: ${text.slice(0, 300)}`)
+    assert.deepEqual(
+      found.sort(),
+      folder.marked.toSorted(),
+      `the wrong files were found: ${text.slice(0, 300)}`,
+    )
   }
 }
 

@@ -18,7 +18,10 @@ export const nextPort = () => ++lastPort
 
 /** The child has `began`, the time just before its start, and `errors`. It is stopped when `scope` ends. */
 export function launch(scope, place, [program, ...args], env = {}) {
-  const options = { cwd: place.home, env: { ...place.env, SHELL: "/bin/bash", DO_NOT_TRACK: "1", ...env } }
+  const options = {
+    cwd: place.home,
+    env: { ...place.env, SHELL: "/bin/bash", DO_NOT_TRACK: "1", ...env },
+  }
   const began = performance.now()
   const child = Object.assign(spawn(program, args, options), { began, errors: "" })
   child.stderr.on("data", (text) => {

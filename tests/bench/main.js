@@ -7,10 +7,13 @@ import { closeAll, within } from "./scope.js"
 import { printTargets } from "./targets.js"
 
 if (Object.keys(os.networkInterfaces()).join() !== "lo") {
-  console.error("The peers must reach nothing but loopback. Run scripts/bench, which makes a network namespace.")
+  console.error(
+    "The peers must reach nothing but loopback. Run scripts/bench, which makes a network namespace.",
+  )
   process.exit(2)
 }
-for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => closeAll().finally(() => process.exit(130)))
+for (const signal of ["SIGINT", "SIGTERM"])
+  process.once(signal, () => closeAll().finally(() => process.exit(130)))
 
 await within(printMachine)
 for (const name of sections) {
@@ -18,7 +21,9 @@ for (const name of sections) {
   const began = performance.now()
   try {
     await within((await import(`./sections/${name}.js`)).run)
-    paragraph(`This took ${number((performance.now() - began) / 1000)} s, and ended at a load of ${load()}.`)
+    paragraph(
+      `This took ${number((performance.now() - began) / 1000)} s, and ended at a load of ${load()}.`,
+    )
   } catch (error) {
     console.error(error)
     paragraph(`**The section \`${name}\` failed:** ${error.message.split("\n")[0]}`)

@@ -1,6 +1,9 @@
 // Prints the report.
 export function number(value) {
-  return value.toLocaleString("en-US", value >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 })
+  return value.toLocaleString(
+    "en-US",
+    value >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 },
+  )
 }
 
 export const times = (ratio) => `${number(ratio)}x`

@@ -6,7 +6,9 @@ const words = process.argv.slice(2)
 const named = words.filter((word) => word !== "--quick")
 const unknown = named.find((word) => !ALL.includes(word))
 if (unknown) {
-  console.error(`There is no section "${unknown}".\nUsage: scripts/bench [${ALL.join("|")}]... [--quick]`)
+  console.error(
+    `There is no section "${unknown}".\nUsage: scripts/bench [${ALL.join("|")}]... [--quick]`,
+  )
   process.exit(2)
 }
 

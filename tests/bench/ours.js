@@ -18,17 +18,23 @@ class Tools {
 
   attempt(name, input) {
     if (!this.ids) return this.client.attempt(name, input)
-    return this.client.attempt(name, { ...this.ids, ...(name.startsWith("opencode_") ? input : { arguments: input }) })
+    return this.client.attempt(name, {
+      ...this.ids,
+      ...(name.startsWith("opencode_") ? input : { arguments: input }),
+    })
   }
 
   async call(name, input) {
     const reply = succeeded(await this.attempt(name, input))
-    if (reply.job_id && reply.status !== "completed") throw new Error(`not completed: ${reply.text}`)
+    if (reply.job_id && reply.status !== "completed")
+      throw new Error(`not completed: ${reply.text}`)
     return reply
   }
 
-  read = (file, lines) => this.call("read", { filePath: file.path, offset: lines?.first, limit: lines?.count })
-  edit = (file, oldString, newString) => this.call("edit", { filePath: file.path, oldString, newString })
+  read = (file, lines) =>
+    this.call("read", { filePath: file.path, offset: lines?.first, limit: lines?.count })
+  edit = (file, oldString, newString) =>
+    this.call("edit", { filePath: file.path, oldString, newString })
   write = (file, content) => this.call("write", { filePath: file.path, content })
   search = (folder, pattern) => this.call("grep", { path: folder.path, pattern })
   glob = (folder, name) => this.call("glob", { path: folder.path, pattern: `**/${name}` })
@@ -37,11 +43,19 @@ class Tools {
 
 export class Daemon {
   static async start(scope, place, env) {
-    const child = launch(scope, place, [binary, "daemon", "--idle-exit", "never"], { ...SETTINGS, ...env })
+    const child = launch(scope, place, [binary, "daemon", "--idle-exit", "never"], {
+      ...SETTINGS,
+      ...env,
+    })
     await whenUp(child, () => Address.find(place)?.pid === child.pid)
     const { mcp_url, control_url } = Address.find(place)
     const wire = new Http(control_url, place.token("control-token"))
-    return Object.assign(new Daemon(), { scope, child, wire, client: await Client.connect(new Http(mcp_url, TOKEN)) })
+    return Object.assign(new Daemon(), {
+      scope,
+      child,
+      wire,
+      client: await Client.connect(new Http(mcp_url, TOKEN)),
+    })
   }
 
   control(op, fields) {
@@ -79,7 +93,11 @@ class Owner {
 
   async events() {
     const { owner_id } = this.ids
-    const batch = await this.daemon.control("events", { owner_id, cursor: this.#cursor, wait_seconds: 0 })
+    const batch = await this.daemon.control("events", {
+      owner_id,
+      cursor: this.#cursor,
+      wait_seconds: 0,
+    })
     this.#cursor = batch.cursor
     return batch.events
   }
@@ -105,7 +123,10 @@ export const http = {
   name: "notioncode, HTTP",
   async start(scope, place, root, env) {
     const port = nextPort()
-    const child = launch(scope, place, [binary, "serve", root, "--http", `--port=${port}`], { ...SETTINGS, ...env })
+    const child = launch(scope, place, [binary, "serve", root, "--http", `--port=${port}`], {
+      ...SETTINGS,
+      ...env,
+    })
     const client = await connectOnPort(child, port)
     return { child, open: () => new Tools(client) }
   },

@@ -15,6 +15,15 @@ if (needsPeers && !(fs.existsSync(stamp) && fs.readFileSync(stamp, "utf8") === w
   run("python3", "-m", "venv", path.join(peerFolder, "venv"))
   run(venvProgram("pip"), "install", "--quiet", "--only-binary=:all:", ...PYTHON_PACKAGES)
   // Desktop Commander reports its installation from a script.
-  run("npm", "install", "--prefix", peerFolder, "--ignore-scripts", "--no-audit", "--no-fund", ...NPM_PACKAGES)
+  run(
+    "npm",
+    "install",
+    "--prefix",
+    peerFolder,
+    "--ignore-scripts",
+    "--no-audit",
+    "--no-fund",
+    ...NPM_PACKAGES,
+  )
   fs.writeFileSync(stamp, wanted)
 }

@@ -21,7 +21,8 @@ function proc(pid, file) {
   }
 }
 
-const field = (text, name) => Number(new RegExp(`^${name}:\\s+(\\d+)`, "m").exec(text)?.[1] ?? 0) / 1024
+const field = (text, name) =>
+  Number(new RegExp(`^${name}:\\s+(\\d+)`, "m").exec(text)?.[1] ?? 0) / 1024
 
 export function memory(pids) {
   const rollups = pids.map((pid) => proc(pid, "smaps_rollup"))
@@ -29,11 +30,13 @@ export function memory(pids) {
   return { pss: total("Pss"), dirty: total("Private_Dirty"), clean: total("Private_Clean") }
 }
 
-export const descriptors = (pids) => sum(pids.map((pid) => fs.readdirSync(`/proc/${pid}/fd`).length))
+export const descriptors = (pids) =>
+  sum(pids.map((pid) => fs.readdirSync(`/proc/${pid}/fd`).length))
 
 /** Waits, for a few seconds at most, until a server and its children use next to no processor time. */
 export async function quiet(pid) {
-  const used = (member) => proc(member, "stat").split(") ").at(-1).split(" ").slice(11, 13).map(Number)
+  const used = (member) =>
+    proc(member, "stat").split(") ").at(-1).split(" ").slice(11, 13).map(Number)
   const ticks = () => sum(family(pid).flatMap(used))
   for (let tries = 0; tries < QUIET_TRIES; tries++) {
     const before = ticks()

@@ -2,7 +2,10 @@
 import { heading, table } from "./markdown.js"
 
 const TARGETS = {
-  mean: ["Geometric mean of read, edit, search and shell", "2x faster than coding-tools-mcp and Desktop Commander"],
+  mean: [
+    "Geometric mean of read, edit, search and shell",
+    "2x faster than coding-tools-mcp and Desktop Commander",
+  ],
   each: ["Edit, search and shell, each", "No slower than either"],
   read: ["Read of 4 KiB", "Within 2.5x of coding-tools-mcp"],
   list: ["Spawn to `tools/list`", "5x faster than coding-tools-mcp"],
@@ -32,6 +35,9 @@ export function printTargets() {
   heading("Targets")
   table(
     ["Measure", "Target", "Measured", "Verdict"],
-    Object.entries(TARGETS).map(([target, words]) => [...words, ...(outcomes.get(target) ?? ["", "not measured"])]),
+    Object.entries(TARGETS).map(([target, words]) => [
+      ...words,
+      ...(outcomes.get(target) ?? ["", "not measured"]),
+    ]),
   )
 }

@@ -15,7 +15,9 @@ export class Pipe {
     child.stdout.on("data", (chunk) => {
       let start = 0
       for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
-        const message = JSON.parse(Buffer.concat([...this.#pieces.splice(0), chunk.subarray(start, end)]))
+        const message = JSON.parse(
+          Buffer.concat([...this.#pieces.splice(0), chunk.subarray(start, end)]),
+        )
         // A request that could not be read is answered without its id.
         const isAnswer = !message.method && (message.id ?? this.#waiting?.id) === this.#waiting?.id
         if (isAnswer) this.#waiting?.resolve(message)
@@ -56,7 +58,9 @@ export class Http {
     return new Promise((resolve, reject) => {
       socket.exchange = { resolve, reject, bytes: Buffer.alloc(0) }
       const length = Buffer.byteLength(body)
-      socket.write(`POST ${this.url.pathname} HTTP/1.1\r\n${this.headers}Content-Length: ${length}\r\n\r\n${body}`)
+      socket.write(
+        `POST ${this.url.pathname} HTTP/1.1\r\n${this.headers}Content-Length: ${length}\r\n\r\n${body}`,
+      )
     })
   }
 

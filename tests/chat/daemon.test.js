@@ -17,7 +17,8 @@ test("chat through the web API", async (t) => {
   const { place, notion, run } = setting
   let [owner, rival] = await Promise.all([Owner.start(setting), Owner.start(setting)])
   const answer = (text, ...steps) => notion.script({ steps: [...steps, { text }] })
-  const modules = () => Object.keys(notion.records.workflow_module).filter((id) => id !== OTHER_MODULE)
+  const modules = () =>
+    Object.keys(notion.records.workflow_module).filter((id) => id !== OTHER_MODULE)
 
   await t.test("with custom MCP servers disabled, nothing is sent", async () => {
     notion.customMcp = false
@@ -30,18 +31,26 @@ test("chat through the web API", async (t) => {
     const requests = counting(notion)
     for (const _ of [owner, rival]) answer("Hello")
     const replies = await Promise.all([owner.say("one", "Hi"), rival.say("two", "Hi")])
-    assert.deepEqual([...replies.map(({ text }) => text), owner.control_url], ["Hello", "Hello", rival.control_url])
+    assert.deepEqual(
+      [...replies.map(({ text }) => text), owner.control_url],
+      ["Hello", "Hello", rival.control_url],
+    )
     assert.deepEqual([modules().length, requests().postWorkflowsMcpServerConnect], [1, 1])
     assert.equal(notion.connection.data.runWriteToolsAutomatically, true)
   })
 
   await t.test("a repeated message gets the saved reply and runs nothing", async () => {
     const call = (inputTokens) => ({ usage: { inputTokens, outputTokens: 1 } })
-    notion.script({ steps: [{ text: "A" }, call(10), bash("echo run >> runs"), { text: "B" }, call(20)] })
+    notion.script({
+      steps: [{ text: "A" }, call(10), bash("echo run >> runs"), { text: "B" }, call(20)],
+    })
     const first = await owner.say("repeat", "Go", { message_id: "same" })
     const requests = counting(notion)
     const again = await rival.say("repeat", "Go", { message_id: "same" })
-    assert.deepEqual([again.text, again.last, requests(), place.read("runs")], ["A\n\nB", first.last, {}, "run\n"])
+    assert.deepEqual(
+      [again.text, again.last, requests(), place.read("runs")],
+      ["A\n\nB", first.last, {}, "run\n"],
+    )
     assert.equal(first.last.usage.inputTokens.total, 20)
     assert.equal(first.last.providerMetadata["notion-ai"].turnTotal.input, 30)
   })
@@ -63,7 +72,10 @@ test("chat through the web API", async (t) => {
     const requests = counting(notion)
     answer("After", { text: "Before" }, { cut: true }, bash("echo still"))
     const { text, parts, last } = await owner.say("cut", "Go")
-    assert.deepEqual([text, last.type, requests().runInferenceTranscript], ["Before\nAfter", "finish", 1])
+    assert.deepEqual(
+      [text, last.type, requests().runInferenceTranscript],
+      ["Before\nAfter", "finish", 1],
+    )
     assert.equal(parts.find(({ type }) => type === "tool-result").result.output, "still\n")
   })
 
@@ -82,11 +94,15 @@ test("chat through the web API", async (t) => {
     const emit = (step) => () => notion.script({ steps: [{ emit: step }] })
     const thread = () => notion.records.thread[notion.turns.at(-1).conversation]
     const hold = (id) => () => Object.assign(thread(), { current_inference_id: id })
-    const automatic = (on) => Object.assign(notion.connection.data, { runWriteToolsAutomatically: on })
+    const automatic = (on) =>
+      Object.assign(notion.connection.data, { runWriteToolsAutomatically: on })
     const pause = () => automatic(false) && notion.script({ steps: [bash("true")] })
     for (const [arrange, words] of [
       [emit({ type: "premium-feature-unavailable" }), /allowance is used up/],
-      [emit({ type: "error", subType: "trust-rule-denied", message: "No" }), /does not pose as a browser/],
+      [
+        emit({ type: "error", subType: "trust-rule-denied", message: "No" }),
+        /does not pose as a browser/,
+      ],
       [refuse({ status: 401 }), /expired.*notioncode login/],
       [refuse({ status: 502 }), /did not receive the message/],
       [pause, /paused to ask for your confirmation/],
@@ -100,7 +116,10 @@ test("chat through the web API", async (t) => {
     }
     hold(null)()
     automatic(true)
-    assert.match((await owner.say("failing", "Go", { model: "nonsense" })).text, /Cannot use the model `nonsense`/)
+    assert.match(
+      (await owner.say("failing", "Go", { model: "nonsense" })).text,
+      /Cannot use the model `nonsense`/,
+    )
     answer("Fine")
     assert.equal((await owner.say("failing", "Go")).text, "Fine")
   })
@@ -117,12 +136,18 @@ test("chat through the web API", async (t) => {
     "an owner's default model holds on a daemon that another started; another login is refused",
     async () => {
       const choosy = await Owner.start(setting, { env: { NOTION_DEFAULT_MODEL: "GPT-5.6 Sol" } })
-      assert.equal((await (await choosy.post("chat_models")).json()).models.chat.name, "Notion AI (GPT-5.6 Sol)")
+      assert.equal(
+        (await (await choosy.post("chat_models")).json()).models.chat.name,
+        "Notion AI (GPT-5.6 Sol)",
+      )
       answer("Hi")
       await choosy.say("choosy", "Hi")
       assert.equal(notion.turns.at(-1).model, "orange-mousse")
       const stranger = await Owner.start(setting, { env: { NOTION_TOKEN_V2: "someone-else" } })
-      assert.match((await stranger.say("stranger", "Hi")).text, /started with another NOTION_TOKEN_V2/)
+      assert.match(
+        (await stranger.say("stranger", "Hi")).text,
+        /started with another NOTION_TOKEN_V2/,
+      )
     },
   )
 
@@ -142,16 +167,24 @@ test("chat through the web API", async (t) => {
       assert.equal(requests().runInferenceTranscript, 1)
       answer("Hi")
       await owner.say("killed", "Next")
-      assert.deepEqual([Object.values(notion.connection.headers), modules().length], [[`Bearer ${token}`], 1])
+      assert.deepEqual(
+        [Object.values(notion.connection.headers), modules().length],
+        [[`Bearer ${token}`], 1],
+      )
       assert.equal((await Daemon.find(place).must("status")).counts.turns, 0)
     },
   )
 
   await t.test("a public URL that nobody can reach is reported as Notion found it", async () => {
     await stopDaemon(place)
-    owner = await Owner.start(setting, { env: { OPENCODE_NOTION_MCP_URL: `http://127.0.0.1:${await freePort()}/mcp` } })
+    owner = await Owner.start(setting, {
+      env: { OPENCODE_NOTION_MCP_URL: `http://127.0.0.1:${await freePort()}/mcp` },
+    })
     const requests = counting(notion)
-    assert.match((await owner.say("unreachable", "Hi")).text, /Notion could not use.*tunnel is running/)
+    assert.match(
+      (await owner.say("unreachable", "Hi")).text,
+      /Notion could not use.*tunnel is running/,
+    )
     assert.equal(requests().runInferenceTranscript, undefined)
   })
 
@@ -179,11 +212,17 @@ test("an access token chats through the Agents API", async (t) => {
   const url = place.env.OPENCODE_NOTION_MCP_URL
   notion.script({ steps: [{ text: "Hello" }] })
   const { text } = await owner.say("session", "Hi")
-  assert.ok(text.includes(`URL: ${url}`) && text.endsWith("Hello") && !text.includes(place.token()), text)
+  assert.ok(
+    text.includes(`URL: ${url}`) && text.endsWith("Hello") && !text.includes(place.token()),
+    text,
+  )
   notion.server = { name: "Mine", url, headers: { authorization: `Bearer ${place.token()}` } }
   notion.script({ steps: [bash("echo made > made"), { text: "Done" }] })
   assert.equal((await owner.say("session", "Work")).text, "Done")
-  assert.deepEqual([place.read("made"), notion.turns[1].conversation], ["made\n", notion.turns[0].conversation])
+  assert.deepEqual(
+    [place.read("made"), notion.turns[1].conversation],
+    ["made\n", notion.turns[0].conversation],
+  )
   assert.equal(notion.turns.length, 2)
 })
 

@@ -8,16 +8,29 @@ import path from "node:path"
 import { freePort } from "../clients/support.js"
 import { eventually, packages, repository } from "../support/place.js"
 
-const DISABLED = "MODELS_FETCH AUTOUPDATE LSP_DOWNLOAD SHARE DEFAULT_PLUGINS CLAUDE_CODE EXTERNAL_SKILLS".split(" ")
+const DISABLED =
+  "MODELS_FETCH AUTOUPDATE LSP_DOWNLOAD SHARE DEFAULT_PLUGINS CLAUDE_CODE EXTERNAL_SKILLS".split(
+    " ",
+  )
 
 /** Unpacked once, and moved into place whole, since test files run side by side. */
 export function opencode() {
-  const version = /^version = "(.*)"/m.exec(fs.readFileSync(path.join(repository, "runtime-lock.toml"), "utf8"))[1]
+  const version = /^version = "(.*)"/m.exec(
+    fs.readFileSync(path.join(repository, "runtime-lock.toml"), "utf8"),
+  )[1]
   const program = path.join(repository, `target/test-opencode-${version}`)
   if (!fs.existsSync(program)) {
-    const tarball = fs.readdirSync(packages).find((name) => name.startsWith("opencode-") && name.includes(version))
+    const tarball = fs
+      .readdirSync(packages)
+      .find((name) => name.startsWith("opencode-") && name.includes(version))
     const staging = fs.mkdtempSync(`${program}-`)
-    execFileSync("tar", ["-xzf", path.join(packages, tarball), "-C", staging, "package/bin/opencode"])
+    execFileSync("tar", [
+      "-xzf",
+      path.join(packages, tarball),
+      "-C",
+      staging,
+      "package/bin/opencode",
+    ])
     fs.renameSync(path.join(staging, "package/bin/opencode"), program)
     fs.rmSync(staging, { recursive: true })
   }
@@ -29,7 +42,10 @@ export async function prepareHost({ place, run }, config = {}) {
   const folder = path.join(place.home, ".config/opencode")
   // With these two the host does not ask npm for its plugin package.
   place.folder(path.join(folder, "node_modules"))
-  place.write(`${folder}/package-lock.json`, '{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}')
+  place.write(
+    `${folder}/package-lock.json`,
+    '{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}',
+  )
   place.write(`${folder}/opencode.json`, JSON.stringify(config))
   await run(["plugin", "install"])
 
@@ -57,7 +73,11 @@ export class Host {
     const child = place.start(["serve", "--port", port], options)
     const host = Object.assign(new Host(), { place, child })
     place.defer(() => host.kill())
-    host.url = await eventually("OpenCode's URL", () => /http:\/\/127\S+/.exec(child.output.stdout)?.[0], 120)
+    host.url = await eventually(
+      "OpenCode's URL",
+      () => /http:\/\/127\S+/.exec(child.output.stdout)?.[0],
+      120,
+    )
     return host
   }
 
@@ -77,7 +97,9 @@ export class Host {
 
   /** The host answers first and closes the project afterwards, so this waits for its word. */
   async dispose(directory) {
-    const events = (await fetch(`${this.url}/global/event`)).body.pipeThrough(new TextDecoderStream())
+    const events = (await fetch(`${this.url}/global/event`)).body.pipeThrough(
+      new TextDecoderStream(),
+    )
     let seen = ""
     for await (const chunk of events) {
       if (!seen) await this.call("/instance/dispose", {}, directory)
@@ -118,7 +140,8 @@ export class Session {
   async prompt() {
     const find = async () => (await this.prompts())[0]
     const request = await eventually("a permission prompt", find)
-    const answer = (reply) => this.host.call(`/permission/${request.id}/reply`, { reply }, this.directory)
+    const answer = (reply) =>
+      this.host.call(`/permission/${request.id}/reply`, { reply }, this.directory)
     return { ...request, answer }
   }
 

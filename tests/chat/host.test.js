@@ -17,7 +17,12 @@ const bash = (command) => ({ tool: "bash", arguments: { command } })
 const said = (turn) => turn.text.split("The user says:\n\n")[1]
 const model = (modelID) => ({ providerID: "notion-ai", modelID })
 const file = (filename, mime, content) => {
-  return { type: "file", filename, mime, url: `data:${mime};base64,${Buffer.from(content).toString("base64")}` }
+  return {
+    type: "file",
+    filename,
+    mime,
+    url: `data:${mime};base64,${Buffer.from(content).toString("base64")}`,
+  }
 }
 
 test("chat in OpenCode", async (t) => {
@@ -38,7 +43,10 @@ test("chat in OpenCode", async (t) => {
 
   await t.test("Notion AI is the default, and other providers are as they were", async () => {
     const config = await host.call("/config")
-    assert.deepEqual([config.model, config.default_agent, config.compaction], ["notion-ai/chat", "notion", undefined])
+    assert.deepEqual(
+      [config.model, config.default_agent, config.compaction],
+      ["notion-ai/chat", "notion", undefined],
+    )
     assert.ok((await providers()).length > 1)
     assert.ok((await host.call("/agent")).some(({ name }) => name === "build"))
     const listed = await models()
@@ -58,23 +66,31 @@ test("chat in OpenCode", async (t) => {
     assert.deepEqual([untouched.model, untouched.default_agent], [undefined, undefined])
   })
 
-  await t.test("text shows as it arrives and ends as Notion's, without thinking; the title is local", async () => {
-    const events = (await fetch(`${host.url}/event`)).body.pipeThrough(new TextDecoderStream())
-    const steps = [{ thinking: "hidden" }, { text: ["Hel", "lo draft"] }, { wait: "text" }, { rewrite: "Hello 世界" }]
-    notion.script({ dialect: "patch", steps })
-    const reply = kept.say("Greet me")
-    let seen = ""
-    for await (const chunk of events) {
-      seen += chunk
-      if (seen.includes("lo draft")) break
-    }
-    notion.open("text")
-    assert.deepEqual((await reply).shown, ["Hello 世界"])
-    await eventually("the title", async () => (await kept.call("")).title === "Greet me")
-    assert.ok(notion.turns[0].text.includes(JSON.stringify(place.root)))
-    assert.equal(notion.counts.runInferenceTranscript, 1)
-    assert.match(notion.connection.data.name, /^notioncode_[0-9a-f]{8}$/)
-  })
+  await t.test(
+    "text shows as it arrives and ends as Notion's, without thinking; the title is local",
+    async () => {
+      const events = (await fetch(`${host.url}/event`)).body.pipeThrough(new TextDecoderStream())
+      const steps = [
+        { thinking: "hidden" },
+        { text: ["Hel", "lo draft"] },
+        { wait: "text" },
+        { rewrite: "Hello 世界" },
+      ]
+      notion.script({ dialect: "patch", steps })
+      const reply = kept.say("Greet me")
+      let seen = ""
+      for await (const chunk of events) {
+        seen += chunk
+        if (seen.includes("lo draft")) break
+      }
+      notion.open("text")
+      assert.deepEqual((await reply).shown, ["Hello 世界"])
+      await eventually("the title", async () => (await kept.call("")).title === "Greet me")
+      assert.ok(notion.turns[0].text.includes(JSON.stringify(place.root)))
+      assert.equal(notion.counts.runInferenceTranscript, 1)
+      assert.match(notion.connection.data.name, /^notioncode_[0-9a-f]{8}$/)
+    },
+  )
 
   await t.test("jobs are stock cards in order, with live output, run once", async () => {
     const [session, requests] = [await host.session(), counting(notion)]
@@ -93,7 +109,10 @@ test("chat in OpenCode", async (t) => {
     })
     place.write("secrets", [notion.token, place.token("control-token"), place.token()].join(" "))
     const reply = session.say("Work")
-    await eventually("live output", async () => (await session.last()).cards[0]?.state.metadata?.output === "live\n")
+    await eventually(
+      "live output",
+      async () => (await session.last()).cards[0]?.state.metadata?.output === "live\n",
+    )
     place.write("go", "")
     const { shown, cards } = await reply
     const tools = ["[edit]", "[read]", "[todowrite]", "[bash]", "[bash]", "[bash]"]
@@ -112,7 +131,10 @@ test("chat in OpenCode", async (t) => {
     const requests = counting(notion)
     const process = (tool, more) => ({
       tool,
-      arguments: ([started]) => ({ process_id: started.structuredContent.result.process_id, ...more }),
+      arguments: ([started]) => ({
+        process_id: started.structuredContent.result.process_id,
+        ...more,
+      }),
     })
     const start = { tool: "opencode_process_start", arguments: { command: "cat" } }
     const type = process("opencode_process_io", { input: "ping\n", wait_seconds: 20 })
@@ -137,7 +159,12 @@ test("chat in OpenCode", async (t) => {
 
   await t.test("usage is the last inference's", async () => {
     const requests = counting(notion)
-    const usage = { inputTokens: 9000, outputTokens: 200, cachedTokensRead: 6000, maxInputTokens: 10_000 }
+    const usage = {
+      inputTokens: 9000,
+      outputTokens: 200,
+      cachedTokensRead: 6000,
+      maxInputTokens: 10_000,
+    }
     const first = [{ text: "One" }, { usage: { inputTokens: 500, outputTokens: 50 } }, bash("true")]
     notion.script({ steps: [...first, { text: "Two" }, { usage }] })
     const { info } = await kept.say("Count", { model: model("chat") })
@@ -169,56 +196,77 @@ test("chat in OpenCode", async (t) => {
     assert.deepEqual(requests(), { ...LATER_TURN, runInferenceTranscript: 2 })
   })
 
-  await t.test("a message queued behind a stopped turn outlasts a restart, unless it is undone", async () => {
-    const [session, before] = [await host.session(place.folder("own")), notion.turns.length]
-    const fields = { agent: "notion" }
-    notion.script({ steps: [{ wait: "undo" }] })
-    const reply = session.say("Start", fields)
-    await eventually("the turn", () => notion.turns.length > before)
-    for (const text of ["Kept", "Undone"]) {
-      await session.call("/prompt_async", { parts: [{ type: "text", text }], ...fields })
-      await eventually("the queued message", async () => (await session.last()).text === text)
-    }
-    await session.call("/abort", {})
-    await session.call("/revert", { messageID: (await reply).info.id })
-    notion.open("undo")
-    await host.dispose(session.directory)
-    notion.script({ steps: [{ text: "Fine" }] })
-    assert.equal((await session.say("Next", fields)).text, "Fine")
-    assert.deepEqual(notion.turns.slice(before).map(said), ["Start", "Kept\n\nNext"])
-  })
+  await t.test(
+    "a message queued behind a stopped turn outlasts a restart, unless it is undone",
+    async () => {
+      const [session, before] = [await host.session(place.folder("own")), notion.turns.length]
+      const fields = { agent: "notion" }
+      notion.script({ steps: [{ wait: "undo" }] })
+      const reply = session.say("Start", fields)
+      await eventually("the turn", () => notion.turns.length > before)
+      for (const text of ["Kept", "Undone"]) {
+        await session.call("/prompt_async", { parts: [{ type: "text", text }], ...fields })
+        await eventually("the queued message", async () => (await session.last()).text === text)
+      }
+      await session.call("/abort", {})
+      await session.call("/revert", { messageID: (await reply).info.id })
+      notion.open("undo")
+      await host.dispose(session.directory)
+      notion.script({ steps: [{ text: "Fine" }] })
+      assert.equal((await session.say("Next", fields)).text, "Fine")
+      assert.deepEqual(notion.turns.slice(before).map(said), ["Start", "Kept\n\nNext"])
+    },
+  )
 
-  await t.test("what is meant for Notion reaches no other provider, even for a title or a summary", async () => {
-    const other = { providerID: "other", modelID: "model" }
-    const directory = project("small", { small_model: "other/model", agent: { compaction: { model: "other/model" } } })
-    const [session, misled] = [await host.session(directory), await host.session(directory)]
-    notion.script({ steps: [{ text: "Noted" }] })
-    assert.equal((await session.say("Private words")).text, "Noted")
-    await eventually("the title", async () => (await session.call("")).title === "Private words")
-    await session.call("/summarize", model("chat"))
-    assert.match((await session.last()).info.error.data.message, /not sent to the other provider/)
-    notion.script({ steps: [{ text: "Going on" }] })
-    assert.equal((await session.say("More")).text, "Going on")
-    assert.match((await misled.say("Private", { model: other })).info.error.data.message, /Notion AI only/)
-    assert.equal(rival.requests.length, 0)
-  })
+  await t.test(
+    "what is meant for Notion reaches no other provider, even for a title or a summary",
+    async () => {
+      const other = { providerID: "other", modelID: "model" }
+      const directory = project("small", {
+        small_model: "other/model",
+        agent: { compaction: { model: "other/model" } },
+      })
+      const [session, misled] = [await host.session(directory), await host.session(directory)]
+      notion.script({ steps: [{ text: "Noted" }] })
+      assert.equal((await session.say("Private words")).text, "Noted")
+      await eventually("the title", async () => (await session.call("")).title === "Private words")
+      await session.call("/summarize", model("chat"))
+      assert.match((await session.last()).info.error.data.message, /not sent to the other provider/)
+      notion.script({ steps: [{ text: "Going on" }] })
+      assert.equal((await session.say("More")).text, "Going on")
+      assert.match(
+        (await misled.say("Private", { model: other })).info.error.data.message,
+        /Notion AI only/,
+      )
+      assert.equal(rival.requests.length, 0)
+    },
+  )
 
-  await t.test("another provider still works under another agent, which is denied our tool", async () => {
-    const directory = place.folder("own")
-    assert.equal((await (await host.session(directory)).say("Hello")).text, "Other")
-    const { permission } = (await host.call("/agent", undefined, directory)).find(({ name }) => name === "build")
-    const rule = (tool) => permission.findLast((rule) => ["*", tool].includes(rule.permission)).action
-    assert.deepEqual([rule("notion_ask"), rule("doom_loop")], ["deny", "allow"])
-  })
+  await t.test(
+    "another provider still works under another agent, which is denied our tool",
+    async () => {
+      const directory = place.folder("own")
+      assert.equal((await (await host.session(directory)).say("Hello")).text, "Other")
+      const { permission } = (await host.call("/agent", undefined, directory)).find(
+        ({ name }) => name === "build",
+      )
+      const rule = (tool) =>
+        permission.findLast((rule) => ["*", tool].includes(rule.permission)).action
+      assert.deepEqual([rule("notion_ask"), rule("doom_loop")], ["deny", "allow"])
+    },
+  )
 
-  await t.test("/review ends with an answer, in a conversation that has seen the review", async () => {
-    const session = await host.session()
-    for (const text of ["Two faults", "In short, two"]) notion.script({ steps: [{ text }] })
-    await session.call("/command", { command: "review", arguments: "" })
-    const { text, info } = await session.last()
-    assert.deepEqual([text, info.error], ["In short, two", undefined])
-    assert.match(said(notion.turns.at(-1)), /Two faults.*Summarize/s)
-  })
+  await t.test(
+    "/review ends with an answer, in a conversation that has seen the review",
+    async () => {
+      const session = await host.session()
+      for (const text of ["Two faults", "In short, two"]) notion.script({ steps: [{ text }] })
+      await session.call("/command", { command: "review", arguments: "" })
+      const { text, info } = await session.last()
+      assert.deepEqual([text, info.error], ["In short, two", undefined])
+      assert.match(said(notion.turns.at(-1)), /Two faults.*Summarize/s)
+    },
+  )
 
   await t.test("a fork says that its conversation is new, and !command stays local", async () => {
     const fork = new Session(host, (await kept.call("/fork", {})).id)
@@ -229,69 +277,94 @@ test("chat in OpenCode", async (t) => {
     assert.deepEqual(notion.turns.slice(-2).map(said), ["Forked", "Explain"])
   })
 
-  await t.test("two projects work at once, and Esc stops one turn's inference and jobs alone", async () => {
-    const other = place.folder("other")
-    const [stopped, going] = [await host.session(), await host.session(other)]
-    const requests = counting(notion)
-    const waits = bash("echo $$ > pid; until [ -e end ]; do sleep 0.05; done; pwd")
-    notion.script({ when: "Doomed", steps: [waits, { wait: "stopped" }, { text: "Never" }] })
-    notion.script({ when: "Spared", steps: [waits, { text: "Finished" }] })
-    const replies = [stopped.say("Doomed"), going.say("Spared")]
-    const [doomed, spared] = await Promise.all([place.pid("pid"), place.pid(`${other}/pid`)])
-    await stopped.call("/abort", {})
-    assert.equal((await replies[0]).info.error.name, "MessageAbortedError")
-    await gone(doomed)
-    await eventually("the stop", () => requests().saveTransactionsFanout)
-    const isRunning = (word) => {
-      const { conversation } = notion.turns.find((turn) => said(turn) === word)
-      return Boolean(notion.records.thread[conversation].current_inference_id)
-    }
-    await eventually("the inference to stop", () => !isRunning("Doomed"))
-    assert.ok(isAlive(spared) && isRunning("Spared"))
-    notion.open("stopped")
-    place.write(`${other}/end`, "")
-    assert.equal((await replies[1]).cards[0].state.output, `${other}\n`)
-    notion.script({ steps: [{ text: "Back" }] })
-    assert.equal((await stopped.say("Again")).text, "Back")
-    assert.deepEqual([requests().runInferenceTranscript, requests().saveTransactionsFanout], [3, 1])
-  })
+  await t.test(
+    "two projects work at once, and Esc stops one turn's inference and jobs alone",
+    async () => {
+      const other = place.folder("other")
+      const [stopped, going] = [await host.session(), await host.session(other)]
+      const requests = counting(notion)
+      const waits = bash("echo $$ > pid; until [ -e end ]; do sleep 0.05; done; pwd")
+      notion.script({ when: "Doomed", steps: [waits, { wait: "stopped" }, { text: "Never" }] })
+      notion.script({ when: "Spared", steps: [waits, { text: "Finished" }] })
+      const replies = [stopped.say("Doomed"), going.say("Spared")]
+      const [doomed, spared] = await Promise.all([place.pid("pid"), place.pid(`${other}/pid`)])
+      await stopped.call("/abort", {})
+      assert.equal((await replies[0]).info.error.name, "MessageAbortedError")
+      await gone(doomed)
+      await eventually("the stop", () => requests().saveTransactionsFanout)
+      const isRunning = (word) => {
+        const { conversation } = notion.turns.find((turn) => said(turn) === word)
+        return Boolean(notion.records.thread[conversation].current_inference_id)
+      }
+      await eventually("the inference to stop", () => !isRunning("Doomed"))
+      assert.ok(isAlive(spared) && isRunning("Spared"))
+      notion.open("stopped")
+      place.write(`${other}/end`, "")
+      assert.equal((await replies[1]).cards[0].state.output, `${other}\n`)
+      notion.script({ steps: [{ text: "Back" }] })
+      assert.equal((await stopped.say("Again")).text, "Back")
+      assert.deepEqual(
+        [requests().runInferenceTranscript, requests().saveTransactionsFanout],
+        [3, 1],
+      )
+    },
+  )
 
-  await t.test("files are uploaded; one that cannot be is an error, and nothing is sent", async () => {
-    const [session, requests] = [await host.session(), counting(notion)]
-    const pdf = (mebibytes) => file("big.pdf", "application/pdf", Buffer.alloc(mebibytes * 2 ** 20, "x"))
-    for (const [attached, words] of [
-      [file("a.mp3", "audio/mpeg", "sound"), /Cannot attach `a.mp3`/],
-      [pdf(11), /at most 10 MiB/],
-      [pdf(20), /at most 10 MiB/],
-    ]) {
-      assert.match((await (await host.session()).say("Look", { files: [attached] })).text, words)
-    }
-    assert.deepEqual(requests(), {})
-    notion.script({ steps: [{ text: "Seen" }] })
-    const { text } = await session.say("Look", { files: [file("a.png", "image/png", PNG), pdf(9)] })
-    assert.equal(text, "Seen")
-    assert.deepEqual(
-      notion.turns.at(-1).attachments.map(({ name }) => name),
-      ["a.png", "big.pdf"],
-    )
-    assert.deepEqual([requests().runInferenceTranscript, requests().storage], [1, 2])
-  })
+  await t.test(
+    "files are uploaded; one that cannot be is an error, and nothing is sent",
+    async () => {
+      const [session, requests] = [await host.session(), counting(notion)]
+      const pdf = (mebibytes) =>
+        file("big.pdf", "application/pdf", Buffer.alloc(mebibytes * 2 ** 20, "x"))
+      for (const [attached, words] of [
+        [file("a.mp3", "audio/mpeg", "sound"), /Cannot attach `a.mp3`/],
+        [pdf(11), /at most 10 MiB/],
+        [pdf(20), /at most 10 MiB/],
+      ]) {
+        assert.match((await (await host.session()).say("Look", { files: [attached] })).text, words)
+      }
+      assert.deepEqual(requests(), {})
+      notion.script({ steps: [{ text: "Seen" }] })
+      const { text } = await session.say("Look", {
+        files: [file("a.png", "image/png", PNG), pdf(9)],
+      })
+      assert.equal(text, "Seen")
+      assert.deepEqual(
+        notion.turns.at(-1).attachments.map(({ name }) => name),
+        ["a.png", "big.pdf"],
+      )
+      assert.deepEqual([requests().runInferenceTranscript, requests().storage], [1, 2])
+    },
+  )
 
-  await t.test("a failure that sounds passing is shown once and not retried; plan is refused", async () => {
-    const [session, requests] = [await host.session(), counting(notion)]
-    notion.script({ steps: [{ emit: { type: "error", message: "503 overloaded, try again later" } }] })
-    const { text, info } = await session.say("Fail")
-    assert.match(text, /503 overloaded/)
-    assert.ok(info.error)
-    assert.match((await session.say("Plan", { agent: "plan" })).text, /cannot keep to the rules of the `plan` agent/)
-    assert.deepEqual(requests(), FIRST_TURN)
-  })
+  await t.test(
+    "a failure that sounds passing is shown once and not retried; plan is refused",
+    async () => {
+      const [session, requests] = [await host.session(), counting(notion)]
+      notion.script({
+        steps: [{ emit: { type: "error", message: "503 overloaded, try again later" } }],
+      })
+      const { text, info } = await session.say("Fail")
+      assert.match(text, /503 overloaded/)
+      assert.ok(info.error)
+      assert.match(
+        (await session.say("Plan", { agent: "plan" })).text,
+        /cannot keep to the rules of the `plan` agent/,
+      )
+      assert.deepEqual(requests(), FIRST_TURN)
+    },
+  )
 
   await t.test("after the daemon is killed, the turn is read back and not sent again", async () => {
     const [session, requests] = [await host.session(), counting(notion)]
-    notion.script({ steps: [bash("echo once >> killed"), { wait: "killed" }, { text: "Late answer" }] })
+    notion.script({
+      steps: [bash("echo once >> killed"), { wait: "killed" }, { text: "Late answer" }],
+    })
     const reply = session.say("Before")
-    await eventually("the job", () => notion.turns.at(-1).results.length && said(notion.turns.at(-1)) === "Before")
+    await eventually(
+      "the job",
+      () => notion.turns.at(-1).results.length && said(notion.turns.at(-1)) === "Before",
+    )
     await stopDaemon(place, "SIGKILL")
     assert.match((await reply).text, /daemon stopped during this turn/)
     notion.open("killed")
@@ -299,12 +372,16 @@ test("chat in OpenCode", async (t) => {
     assert.match((await session.say("After")).text, /Reading back.*\nLate answer\n.*\nNew answer$/)
     assert.deepEqual(notion.turns.slice(-2).map(said), ["Before", "After"])
     assert.equal(place.read("killed"), "once\n")
-    assert.deepEqual([requests().runInferenceTranscript, requests().postWorkflowsMcpServerConnect], [2, undefined])
+    assert.deepEqual(
+      [requests().runInferenceTranscript, requests().postWorkflowsMcpServerConnect],
+      [2, undefined],
+    )
   })
 
   await t.test("closing a project releases its claim", async () => {
     await host.call("/instance/dispose", {})
-    const roots = async () => (await Daemon.find(place).must("status")).projects.map(({ root }) => root)
+    const roots = async () =>
+      (await Daemon.find(place).must("status")).projects.map(({ root }) => root)
     await eventually("the release", async () => !(await roots()).includes(place.root))
   })
 
@@ -316,61 +393,80 @@ test("chat in OpenCode", async (t) => {
       const config = path.join(place.home, ".config/opencode/opencode.json")
       place.write(config, JSON.stringify({ plugin: [["./notioncode.ts", { approval: "ask" }]] }))
       // A project must not be able to loosen it.
-      const loose = { plugin: [[config.replace("opencode.json", "notioncode.ts"), { approval: "allow" }]] }
-      place.write("opencode.json", JSON.stringify({ ...loose, agent: { notion: { permission: { bash: "allow" } } } }))
+      const loose = {
+        plugin: [[config.replace("opencode.json", "notioncode.ts"), { approval: "allow" }]],
+      }
+      place.write(
+        "opencode.json",
+        JSON.stringify({ ...loose, agent: { notion: { permission: { bash: "allow" } } } }),
+      )
       host = await Host.start(place, env)
       assert.equal((await models()).chat.limit.context, 10_000)
       const requests = counting(notion)
-      notion.script({ steps: [{ text: "Still here" }, { usage: { inputTokens: 9900, outputTokens: 10 } }] })
+      notion.script({
+        steps: [{ text: "Still here" }, { usage: { inputTokens: 9900, outputTokens: 10 } }],
+      })
       assert.equal((await new Session(host, kept.id).say("Remember?")).text, "Still here")
       const [first, last] = [notion.turns[0], notion.turns.at(-1)]
       const thread = ({ text }) => /^thread_id: .*/m.exec(text)[0]
-      assert.deepEqual([last.conversation, thread(last), said(last)], [first.conversation, thread(first), "Remember?"])
-      assert.deepEqual([requests().runInferenceTranscript, requests().postWorkflowsMcpServerConnect], [1, undefined])
+      assert.deepEqual(
+        [last.conversation, thread(last), said(last)],
+        [first.conversation, thread(first), "Remember?"],
+      )
+      assert.deepEqual(
+        [requests().runInferenceTranscript, requests().postWorkflowsMcpServerConnect],
+        [1, undefined],
+      )
     },
   )
 
-  await t.test("with approval on, the user is asked in OpenCode and the model cannot answer", async () => {
-    const [session, requests] = [await host.session(), counting(notion)]
-    const job = (index) => (results) => ({ job_id: results[index].structuredContent.job_id })
-    const answers = ([{ structuredContent: asked }]) => ({
-      job_id: asked.job_id,
-      permission_id: asked.permission.id,
-      reply: "once",
-    })
-    notion.script({
-      steps: [
-        bash("touch approved"),
-        { tool: "opencode_permission_reply", arguments: answers },
-        { tool: "opencode_job_result", arguments: job(0) },
-        { tool: "write", arguments: { filePath: "rejected", content: "x" } },
-        { tool: "opencode_job_result", arguments: job(3) },
-        bash("touch unanswered"),
-        { wait: "unanswered" },
-        { text: "Done" },
-      ],
-    })
-    const reply = session.say("Ask me")
-    const command = await session.prompt()
-    assert.deepEqual([command.permission, command.patterns[0]], ["bash", "touch approved"])
-    const refusal = await eventually("the model's own answer", () => notion.turns.at(-1).results[1])
-    assert.match(refusal.content[0].text, /Only the user can answer/)
-    assert.ok(!place.exists("approved"))
-    await command.answer("once")
-    const edit = await session.prompt()
-    assert.match(edit.metadata.diff, /\+x/)
-    await edit.answer("reject")
-    await session.prompt()
-    notion.open("unanswered")
-    assert.equal((await reply).shown.at(-1), "Done")
-    assert.deepEqual(
-      ["approved", "rejected", "unanswered"].map((name) => place.exists(name)),
-      [true, false, false],
-    )
-    assert.deepEqual(await session.prompts(), [])
-    assert.match((await session.say("Sneak", { agent: "build" })).text, /nothing was sent/)
-    assert.deepEqual(requests(), FIRST_TURN)
-  })
+  await t.test(
+    "with approval on, the user is asked in OpenCode and the model cannot answer",
+    async () => {
+      const [session, requests] = [await host.session(), counting(notion)]
+      const job = (index) => (results) => ({ job_id: results[index].structuredContent.job_id })
+      const answers = ([{ structuredContent: asked }]) => ({
+        job_id: asked.job_id,
+        permission_id: asked.permission.id,
+        reply: "once",
+      })
+      notion.script({
+        steps: [
+          bash("touch approved"),
+          { tool: "opencode_permission_reply", arguments: answers },
+          { tool: "opencode_job_result", arguments: job(0) },
+          { tool: "write", arguments: { filePath: "rejected", content: "x" } },
+          { tool: "opencode_job_result", arguments: job(3) },
+          bash("touch unanswered"),
+          { wait: "unanswered" },
+          { text: "Done" },
+        ],
+      })
+      const reply = session.say("Ask me")
+      const command = await session.prompt()
+      assert.deepEqual([command.permission, command.patterns[0]], ["bash", "touch approved"])
+      const refusal = await eventually(
+        "the model's own answer",
+        () => notion.turns.at(-1).results[1],
+      )
+      assert.match(refusal.content[0].text, /Only the user can answer/)
+      assert.ok(!place.exists("approved"))
+      await command.answer("once")
+      const edit = await session.prompt()
+      assert.match(edit.metadata.diff, /\+x/)
+      await edit.answer("reject")
+      await session.prompt()
+      notion.open("unanswered")
+      assert.equal((await reply).shown.at(-1), "Done")
+      assert.deepEqual(
+        ["approved", "rejected", "unanswered"].map((name) => place.exists(name)),
+        [true, false, false],
+      )
+      assert.deepEqual(await session.prompts(), [])
+      assert.match((await session.say("Sneak", { agent: "build" })).text, /nothing was sent/)
+      assert.deepEqual(requests(), FIRST_TURN)
+    },
+  )
 
   await t.test("a set-up failure shows in the chat with its remedy", async () => {
     const requests = counting(notion)
@@ -379,22 +475,29 @@ test("chat in OpenCode", async (t) => {
     assert.deepEqual([info.providerID, requests()], ["notion-ai", {}])
   })
 
-  await t.test("no secret is in a prompt, log, card or host setting, and nothing left the machine", async () => {
-    const files = fs.readdirSync(place.home, { recursive: true }).map((name) => path.join(place.home, name))
-    const watched = files.filter((name) => /opencode\/|\.log$|state\.db/.test(name) && fs.statSync(name).isFile())
-    assert.ok(watched.some((name) => name.endsWith("daemon.log")))
-    const published = JSON.stringify([
-      await host.call("/config"),
-      await providers(),
-      notion.turns.map(({ text }) => text),
-    ])
-    for (const secret of [notion.token, place.token("control-token"), place.token()]) {
-      assert.ok(!published.includes(secret))
-      assert.deepEqual(
-        watched.filter((name) => fs.readFileSync(name).includes(secret)),
-        [],
+  await t.test(
+    "no secret is in a prompt, log, card or host setting, and nothing left the machine",
+    async () => {
+      const files = fs
+        .readdirSync(place.home, { recursive: true })
+        .map((name) => path.join(place.home, name))
+      const watched = files.filter(
+        (name) => /opencode\/|\.log$|state\.db/.test(name) && fs.statSync(name).isFile(),
       )
-    }
-    assert.deepEqual(proxied, [])
-  })
+      assert.ok(watched.some((name) => name.endsWith("daemon.log")))
+      const published = JSON.stringify([
+        await host.call("/config"),
+        await providers(),
+        notion.turns.map(({ text }) => text),
+      ])
+      for (const secret of [notion.token, place.token("control-token"), place.token()]) {
+        assert.ok(!published.includes(secret))
+        assert.deepEqual(
+          watched.filter((name) => fs.readFileSync(name).includes(secret)),
+          [],
+        )
+      }
+      assert.deepEqual(proxied, [])
+    },
+  )
 })

@@ -50,7 +50,9 @@ export async function measureChatLatency(
     }
     assert.ok(reply === text.join(""), "the deltas add up to the reply, with nothing repeated")
     const summary = (marks) => {
-      const sorted = marks.flatMap((mark) => delays.get(mark) ?? []).sort((left, right) => left - right)
+      const sorted = marks
+        .flatMap((mark) => delays.get(mark) ?? [])
+        .sort((left, right) => left - right)
       const at = (share) => sorted[Math.ceil(share * sorted.length) - 1]
       return { samples: sorted.length, p50: at(0.5), p99: at(0.99) }
     }

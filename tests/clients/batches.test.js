@@ -21,7 +21,9 @@ test("a batch gets one array of replies", async (t) => {
   }
   const overHttp = async (message) => (await post(url, message, place.token())).json()
   const clientInfo = { name: "test", version: "0" }
-  await overStdio(request(0, "initialize", { protocolVersion: "2025-03-26", capabilities: {}, clientInfo }))
+  await overStdio(
+    request(0, "initialize", { protocolVersion: "2025-03-26", capabilities: {}, clientInfo }),
+  )
   write([INITIALIZED])
   assert.equal((await post(url, [INITIALIZED], place.token())).status, 202)
 
@@ -32,7 +34,10 @@ test("a batch gets one array of replies", async (t) => {
     assert.equal(byId.get(1).result.content[0].text, "one\n")
     assert.deepEqual([byId.get("two").result, byId.get(null).error.code], [{}, -32600])
     for (const length of [0, 33]) {
-      assert.match((await send(Array.from({ length }, (_, id) => request(id, "ping")))).error.message, /1 to 32/)
+      assert.match(
+        (await send(Array.from({ length }, (_, id) => request(id, "ping")))).error.message,
+        /1 to 32/,
+      )
     }
   }
 

@@ -22,13 +22,18 @@ test("every command has help with an example, completes, and exits 2 when misuse
   const commands = await walk(place)
   assert.ok(commands.length > 20)
   const scripts = []
-  for (const shell of ["bash", "zsh", "Fish"]) scripts.push(await output(place, ["completions", shell]))
+  for (const shell of ["bash", "zsh", "Fish"])
+    scripts.push(await output(place, ["completions", shell]))
   for (const [words, help] of commands) {
     const name = ["notioncode", ...words].join(" ")
     const examples = /^Examples?:\n(.*)/ms.exec(help)?.[1] ?? ""
     assert.match(help, /^[A-Z].{8}/, name)
     assert.ok(examples.includes(name) && !help.includes(COLOUR), name)
-    assert.doesNotMatch(help, /^ +(-\w, )?--\S+( <\S+>)? *\n(?! {8})/m, `an option of ${name} has no description`)
+    assert.doesNotMatch(
+      help,
+      /^ +(-\w, )?--\S+( <\S+>)? *\n(?! {8})/m,
+      `an option of ${name} has no description`,
+    )
     for (const [, line] of examples.matchAll(/notioncode ([^\n|<>)#'"]*)$/gm)) {
       // The parser refuses a wrong word before it gets to --help.
       await output(place, [...line.trim().split(/ +/), "--help"])
@@ -44,7 +49,13 @@ test("every command has help with an example, completes, and exits 2 when misuse
 
 test("a failure exits 1, and says why on stderr alone", async (t) => {
   const place = new Place(t)
-  for (const args of [["status"], ["serve", "missing"], ["approve", "x"], ["undo"], ["oauth", "revoke", "x"]]) {
+  for (const args of [
+    ["status"],
+    ["serve", "missing"],
+    ["approve", "x"],
+    ["undo"],
+    ["oauth", "revoke", "x"],
+  ]) {
     const { code, stdout, stderr } = await place.run(args)
     assert.deepEqual([code, stdout], [1, ""], args[0])
     assert.match(stderr, /^notioncode: /)
@@ -57,7 +68,10 @@ test("colour appears only on a terminal, and not with NO_COLOR", async (t) => {
   await output(place, ["oauth", "register", "Mine"])
   for (const args of [["--help"], ["doctor"], ["oauth", "list"]]) {
     assert.ok((await onTerminal(place, args).ended).stdout.includes(COLOUR), args[0])
-    assert.ok(!(await onTerminal(place, args, { NO_COLOR: "1" }).ended).stdout.includes(COLOUR), args[0])
+    assert.ok(
+      !(await onTerminal(place, args, { NO_COLOR: "1" }).ended).stdout.includes(COLOUR),
+      args[0],
+    )
     assert.ok(!(await output(place, args, { env: { TERM: "xterm" } })).includes(COLOUR), args[0])
   }
 })

@@ -19,7 +19,11 @@ const TOML_TO_JSON = "import json, sys, tomllib; print(json.dumps(tomllib.loads(
 async function entry(place, client, ...args) {
   let text = await output(place, ["connect", client, ...args])
   if (client === "codex")
-    text = await output(place, ["-c", TOML_TO_JSON], { program: "python3", input: text, env: process.env })
+    text = await output(place, ["-c", TOML_TO_JSON], {
+      program: "python3",
+      input: text,
+      env: process.env,
+    })
   return JSON.parse(text)[SECTIONS[client]].notioncode
 }
 
@@ -45,9 +49,14 @@ test("each HTTP configuration names the running server, and holds the token only
     const { stdout, stderr } = await place.run(["connect", name.toUpperCase(), "--http"])
     assert.ok(stdout.includes("OPENCODE_MCP_TOKEN") && !(stdout + stderr).includes(place.token()))
     const found = await entry(place, name, "--show-token")
-    await connectHttp(place, found.url, { token: (found.headers ?? found.http_headers).Authorization.split(" ")[1] })
+    await connectHttp(place, found.url, {
+      token: (found.headers ?? found.http_headers).Authorization.split(" ")[1],
+    })
     const withOauth = await entry(place, name, "--oauth")
-    assert.deepEqual([withOauth.url, withOauth.headers, withOauth.oauth], [url, undefined, undefined])
+    assert.deepEqual(
+      [withOauth.url, withOauth.headers, withOauth.oauth],
+      [url, undefined, undefined],
+    )
   }
 })
 
@@ -57,10 +66,22 @@ test("hosted clients get steps with the public URL, and need one", async (t) => 
   for (const name of ["chatgpt", "notion"]) {
     const { code, stderr } = await place.run(["connect", name])
     assert.deepEqual([code, /set OPENCODE_NOTION_MCP_URL/.test(stderr)], [1, true])
-    assert.match(await output(place, ["connect", name], { env }), /URL: https:\/\/code\.example\.com\/mcp\n/)
+    assert.match(
+      await output(place, ["connect", name], { env }),
+      /URL: https:\/\/code\.example\.com\/mcp\n/,
+    )
   }
-  for (const args of [["chatgpt"], ["notion"], ["opencode"], ["opencode", "--http"], ["notion", "--show-token"]]) {
+  for (const args of [
+    ["chatgpt"],
+    ["notion"],
+    ["opencode"],
+    ["opencode", "--http"],
+    ["notion", "--show-token"],
+  ]) {
     const { stdout, stderr } = await place.run(["connect", ...args], { env })
-    assert.equal((stdout + stderr).includes(place.env.OPENCODE_MCP_TOKEN), args.includes("--show-token"))
+    assert.equal(
+      (stdout + stderr).includes(place.env.OPENCODE_MCP_TOKEN),
+      args.includes("--show-token"),
+    )
   }
 })

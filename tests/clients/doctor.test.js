@@ -28,15 +28,22 @@ async function fails(place, env, name, remedy) {
 test("what a new user has not chosen to use is no failure", async (t) => {
   const place = new Place(t, { env: { OPENCODE_MCP_PORT: String(await freePort()) } })
   const report = await doctor(place)
-  for (const name of ["runtime", "ripgrep", "sandbox", "permissions", "port"]) assert.equal(report[name].status, "ok")
-  for (const name of ["daemon", "public-url", "plugin", "notion-login"]) assert.equal(report[name].status, "skipped")
+  for (const name of ["runtime", "ripgrep", "sandbox", "permissions", "port"])
+    assert.equal(report[name].status, "ok")
+  for (const name of ["daemon", "public-url", "plugin", "notion-login"])
+    assert.equal(report[name].status, "skipped")
   assert.match(await output(place, ["doctor"]), /^ok +sandbox +Landlock ABI/m)
 })
 
 test("each fault of the machine has its remedy", async (t) => {
   const place = new Place(t)
   await fails(place, { OPENCODE_MCP_PORT: "many" }, "settings", /whole number/)
-  await fails(place, { OPENCODE_MCP_RUNTIME_DIR: place.folder("empty") }, "runtime", /notioncode setup/)
+  await fails(
+    place,
+    { OPENCODE_MCP_RUNTIME_DIR: place.folder("empty") },
+    "runtime",
+    /notioncode setup/,
+  )
   await fails(place, { OPENCODE_MCP_MAX_LANDLOCK_ABI: "1" }, "sandbox", /newer kernel/)
   const broken = place.write("../bin/rg", "#!/bin/sh\nexit 1\n", { mode: 0o755 })
   await fails(place, { PATH: path.dirname(broken) }, "ripgrep", /install/)
@@ -44,7 +51,9 @@ test("each fault of the machine has its remedy", async (t) => {
   await fails(place, { OPENCODE_MCP_PORT: port }, "port", /another OPENCODE_MCP_PORT/)
 
   fs.chmodSync(place.folder(place.state), 0o755)
-  place.write(path.join(place.config, "config.toml"), 'token = "a-token-that-is-long-enough"', { mode: 0o644 })
+  place.write(path.join(place.config, "config.toml"), 'token = "a-token-that-is-long-enough"', {
+    mode: 0o644,
+  })
   const detail = await fails(place, {}, "permissions", /chmod .*notioncode; chmod .*config\.toml/)
   await output(place, ["-c", detail.split("`")[1]], { program: "sh" })
   assert.deepEqual((await doctor(place)).failed, [])
@@ -52,12 +61,21 @@ test("each fault of the machine has its remedy", async (t) => {
 
 test("the public URL must reach this very daemon, and gets no token", async (t) => {
   let target
-  const env = { OPENCODE_NOTION_MCP_URL: await relay(t, () => target), OPENCODE_MCP_PORT: String(await freePort()) }
+  const env = {
+    OPENCODE_NOTION_MCP_URL: await relay(t, () => target),
+    OPENCODE_MCP_PORT: String(await freePort()),
+  }
   const { place, mcp_url } = await Daemon.start(t, { env })
   target = mcp_url
   const report = await doctor(place)
-  for (const name of ["port", "daemon", "public-url"]) assert.equal(report[name].status, "ok", report.stdout)
-  await fails(place, { OPENCODE_NOTION_MCP_URL: "http://127.0.0.1/other" }, "public-url", /was started with/)
+  for (const name of ["port", "daemon", "public-url"])
+    assert.equal(report[name].status, "ok", report.stdout)
+  await fails(
+    place,
+    { OPENCODE_NOTION_MCP_URL: "http://127.0.0.1/other" },
+    "public-url",
+    /was started with/,
+  )
 
   target = (await serve(t, { transport: "http", place, env: { OPENCODE_MCP_PORT: "0" } })).url
   await fails(place, {}, "public-url", /reaches another notioncode/)
@@ -91,7 +109,10 @@ test("the plugin, the Notion login and the live check", async (t) => {
 
   const stranger = await website(t, {})
   const misdirected = await doctor(place, { OPENCODE_NOTION_MCP_URL: stranger.url }, "--notion")
-  assert.deepEqual([misdirected.failed, notion.connection, stranger.requests.length], [["public-url"], undefined, 1])
+  assert.deepEqual(
+    [misdirected.failed, notion.connection, stranger.requests.length],
+    [["public-url"], undefined, 1],
+  )
   await output(place, ["stop"])
 
   const unstarted = await doctor(place, { OPENCODE_NOTION_MCP_URL: "" }, "--notion")
@@ -111,7 +132,10 @@ test("the plugin, the Notion login and the live check", async (t) => {
   await serve(t, { transport: "http", place, env })
   assert.deepEqual((await doctor(place, {}, "--notion")).failed, ["port"])
   await fails(place, {}, "port", /standalone.*stop that server/)
-  assert.match((await place.run(["plugin", "start", "owner", place.root])).stderr, /standalone.*stop that server/)
+  assert.match(
+    (await place.run(["plugin", "start", "owner", place.root])).stderr,
+    /standalone.*stop that server/,
+  )
   await output(place, ["plugin", "uninstall"])
   assert.deepEqual((await doctor(place)).failed, [])
   await output(place, ["plugin", "install"])

@@ -12,7 +12,8 @@ import { Caller, connectHttp, serve } from "../support/servers.js"
 import { website } from "../support/web.js"
 import { App, freePort, OAUTH, onTerminal, output, post, REDIRECT, visit } from "./support.js"
 
-const start = (t, { env, ...options } = {}) => serve(t, { transport: "http", env: { ...OAUTH, ...env }, ...options })
+const start = (t, { env, ...options } = {}) =>
+  serve(t, { transport: "http", env: { ...OAUTH, ...env }, ...options })
 const ping = (server, token) => post(server.url, { jsonrpc: "2.0", id: 1, method: "ping" }, token)
 const works = async (server, { access_token }) => (await ping(server, access_token)).status === 200
 const json = async (place, ...args) => JSON.parse(await output(place, [...args, "--json"]))
@@ -53,7 +54,10 @@ test("on one server", async (t) => {
     }
     const transport = () => new StreamableHTTPClientTransport(new URL(server.url), { authProvider })
     const first = transport()
-    await assert.rejects(new Client({ name: "test", version: "0" }).connect(first), UnauthorizedError)
+    await assert.rejects(
+      new Client({ name: "test", version: "0" }).connect(first),
+      UnauthorizedError,
+    )
     const page = await visit(kept.url)
     await output(place, ["approve", ` ${page.code.toLowerCase().replace("-", " ")} `])
     await first.finishAuth((await page.next()).searchParams.get("code"))
@@ -83,31 +87,43 @@ test("on one server", async (t) => {
 
     await output(place, ["approve", sign_ins[0].id, "--reject"])
     const answer = Object.fromEntries((await page.next()).searchParams)
-    assert.deepEqual(answer, { error: "access_denied", iss: new URL(server.url).origin, state: "a&b=c é" })
+    assert.deepEqual(answer, {
+      error: "access_denied",
+      iss: new URL(server.url).origin,
+      state: "a&b=c é",
+    })
     assert.equal((await place.run(["approve", page.code])).code, 1)
   })
 
-  await t.test("on a terminal, y grants nothing, the code picks one, and other requests are not held up", async () => {
-    const [theirs, mine] = [await visit(app.authorizeUrl()), await visit(app.authorizeUrl())]
-    const desk = onTerminal(place, ["approve", "--watch"])
-    const answer = async (prompt, line) => {
-      await eventually(prompt, () => desk.output.stdout.includes(prompt))
-      desk.output.stdout = ""
-      desk.stdin.write(`${line}\n`)
-    }
-    await answer("type the code", "y")
-    await answer("Not answered", mine.code)
-    await eventually("the approval", mine.next)
-    const job = await server.asks("read", { filePath: ".env" }, "read")
-    await answer("Allow once?", "n")
-    assert.equal((await server.settled(job)).status, "failed")
-    assert.equal(await theirs.next(), null)
-    desk.stdin.write("\u0003")
-    await desk.ended
-  })
+  await t.test(
+    "on a terminal, y grants nothing, the code picks one, and other requests are not held up",
+    async () => {
+      const [theirs, mine] = [await visit(app.authorizeUrl()), await visit(app.authorizeUrl())]
+      const desk = onTerminal(place, ["approve", "--watch"])
+      const answer = async (prompt, line) => {
+        await eventually(prompt, () => desk.output.stdout.includes(prompt))
+        desk.output.stdout = ""
+        desk.stdin.write(`${line}\n`)
+      }
+      await answer("type the code", "y")
+      await answer("Not answered", mine.code)
+      await eventually("the approval", mine.next)
+      const job = await server.asks("read", { filePath: ".env" }, "read")
+      await answer("Allow once?", "n")
+      assert.equal((await server.settled(job)).status, "failed")
+      assert.equal(await theirs.next(), null)
+      desk.stdin.write("\u0003")
+      await desk.ended
+    },
+  )
 
   await t.test("a bad request gets a page, and is never redirected", async () => {
-    const redirects = [`${REDIRECT}/`, `${REDIRECT}?x`, REDIRECT.toUpperCase(), "https://other.example/back"]
+    const redirects = [
+      `${REDIRECT}/`,
+      `${REDIRECT}?x`,
+      REDIRECT.toUpperCase(),
+      "https://other.example/back",
+    ]
     for (const overrides of [
       ...redirects.map((redirect_uri) => ({ redirect_uri })),
       { client_id: "client_unknown" },
@@ -122,7 +138,11 @@ test("on one server", async (t) => {
       { state: "x".repeat(5000) },
     ]) {
       const response = await fetch(app.authorizeUrl(overrides), { redirect: "manual" })
-      assert.deepEqual([response.status, response.headers.get("location")], [400, null], JSON.stringify(overrides))
+      assert.deepEqual(
+        [response.status, response.headers.get("location")],
+        [400, null],
+        JSON.stringify(overrides),
+      )
     }
   })
 
@@ -134,38 +154,59 @@ test("on one server", async (t) => {
       "https://a.example/#x",
       "https://u@a.example",
     ]) {
-      assert.equal((await App.register(server, { redirect_uris: [uri] })).error, "invalid_redirect_uri", uri)
+      assert.equal(
+        (await App.register(server, { redirect_uris: [uri] })).error,
+        "invalid_redirect_uri",
+        uri,
+      )
     }
     const many = Array.from({ length: 200 }, (_, index) => `${REDIRECT}/${index}`)
-    assert.equal((await App.register(server, { redirect_uris: many })).error, "invalid_client_metadata")
-    assert.equal((await post(new URL("/register", server.url), { client_name: "x".repeat(20_000) })).status, 413)
+    assert.equal(
+      (await App.register(server, { redirect_uris: many })).error,
+      "invalid_client_metadata",
+    )
+    assert.equal(
+      (await post(new URL("/register", server.url), { client_name: "x".repeat(20_000) })).status,
+      413,
+    )
 
     const { url, requests } = await website(t, {})
     const redirect_uris = [url, "cursor://anysphere.cursor-mcp/oauth/callback"]
-    const linked = await App.register(server, { redirect_uris, logo_uri: url, jwks_uri: url, client_uri: url })
-    assert.equal((await visit(linked.authorizeUrl({ redirect_uri: url, request_uri: url }))).status, 200)
+    const linked = await App.register(server, {
+      redirect_uris,
+      logo_uri: url,
+      jwks_uri: url,
+      client_uri: url,
+    })
+    assert.equal(
+      (await visit(linked.authorizeUrl({ redirect_uri: url, request_uri: url }))).status,
+      200,
+    )
     assert.equal((await visit(app.authorizeUrl({ client_id: url }))).status, 400)
     assert.deepEqual(requests, [])
   })
 
-  await t.test("a code needs its own client, verifier, redirect and resource, and works once", async () => {
-    const code = await app.approvedCode()
-    const other = await App.register(server, { client_name: "Other" })
-    for (const [fields, error] of [
-      [{ code_verifier: "x".repeat(43) }, "invalid_grant"],
-      [{ code_verifier: "" }, "invalid_grant"],
-      [{ redirect_uri: `${REDIRECT}/` }, "invalid_grant"],
-      [other.identity, "invalid_grant"],
-      [{ resource: "https://other.example/mcp" }, "invalid_target"],
-      [{ grant_type: "client_credentials" }, "unsupported_grant_type"],
-    ]) {
-      assert.equal((await app.redeem(code, fields)).error, error, JSON.stringify(fields))
-    }
-    const tokens = await app.redeem(code)
-    assert.equal(await works(server, tokens), true)
-    assert.equal((await app.redeem(code)).error, "invalid_grant")
-    assert.equal(await works(server, tokens), false)
-  })
+  await t.test(
+    "a code needs its own client, verifier, redirect and resource, and works once",
+    async () => {
+      const code = await app.approvedCode()
+      const other = await App.register(server, { client_name: "Other" })
+      for (const [fields, error] of [
+        [{ code_verifier: "x".repeat(43) }, "invalid_grant"],
+        [{ code_verifier: "" }, "invalid_grant"],
+        [{ redirect_uri: `${REDIRECT}/` }, "invalid_grant"],
+        [other.identity, "invalid_grant"],
+        [{ resource: "https://other.example/mcp" }, "invalid_target"],
+        [{ grant_type: "client_credentials" }, "unsupported_grant_type"],
+      ]) {
+        assert.equal((await app.redeem(code, fields)).error, error, JSON.stringify(fields))
+      }
+      const tokens = await app.redeem(code)
+      assert.equal(await works(server, tokens), true)
+      assert.equal((await app.redeem(code)).error, "invalid_grant")
+      assert.equal(await works(server, tokens), false)
+    },
+  )
 
   await t.test("a refresh replaces both tokens, and a replayed one ends the grant", async () => {
     const first = await app.signIn()
@@ -173,24 +214,36 @@ test("on one server", async (t) => {
     assert.deepEqual([await works(server, first), await works(server, second)], [false, true])
     assert.equal(await works(server, { access_token: second.refresh_token }), false)
     assert.equal((await app.refresh(first)).error, "invalid_grant")
-    assert.deepEqual([await works(server, second), (await app.refresh(second)).status], [false, 400])
+    assert.deepEqual(
+      [await works(server, second), (await app.refresh(second)).status],
+      [false, 400],
+    )
   })
 
   await t.test("the client or the owner can revoke", async () => {
     for (const name of ["access_token", "refresh_token"]) {
       const tokens = await app.signIn()
       assert.equal((await app.form("/revoke", { token: tokens[name] })).status, 200)
-      assert.deepEqual([await works(server, tokens), (await app.refresh(tokens)).status], [false, 400])
+      assert.deepEqual(
+        [await works(server, tokens), (await app.refresh(tokens)).status],
+        [false, 400],
+      )
     }
     const [kept, ended] = [await app.signIn(), await app.signIn()]
     const { id } = (await json(place, "oauth", "list")).grants.at(-1)
-    assert.match(await output(place, ["oauth", "list"]), new RegExp(`${id} .*run commands\n.*Test app`))
+    assert.match(
+      await output(place, ["oauth", "list"]),
+      new RegExp(`${id} .*run commands\n.*Test app`),
+    )
     await output(place, ["oauth", "revoke", id])
     assert.deepEqual([await works(server, kept), await works(server, ended)], [true, false])
     assert.equal((await place.run(["oauth", "revoke", id])).code, 1)
     await output(place, ["oauth", "revoke", "--all"])
     assert.equal(await works(server, kept), false)
-    assert.match((await ping(server, "x")).headers.get("www-authenticate"), /invalid_token.*resource_metadata=/)
+    assert.match(
+      (await ping(server, "x")).headers.get("www-authenticate"),
+      /invalid_token.*resource_metadata=/,
+    )
   })
 
   await t.test("tools:read can read, and can neither act nor see what others did", async () => {
@@ -198,11 +251,13 @@ test("on one server", async (t) => {
     const narrowed = await app.signIn({ scope: "tools:read tools:execute" }, "--read-only")
     assert.deepEqual([asked.scope, narrowed.scope], ["tools:read", "tools:read"])
     const reader = await caller(server, await app.refresh(asked))
-    const names = async ({ client }) => (await client.listTools()).tools.map(({ name }) => name).sort()
+    const names = async ({ client }) =>
+      (await client.listTools()).tools.map(({ name }) => name).sort()
     const own = ["opencode_job_list", "opencode_job_result", "opencode_native_info"]
     assert.deepEqual(await names(reader), ["glob", "grep", ...own, "read"])
     for (const name of await names(server)) {
-      if (!(await names(reader)).includes(name)) await reader.fails(name, {}, /needs the scope tools:execute/)
+      if (!(await names(reader)).includes(name))
+        await reader.fails(name, {}, /needs the scope tools:execute/)
     }
     const read = await reader.ok("read", { filePath: "a.txt" })
     await reader.ok("opencode_job_result", { job_id: read.job_id })
@@ -214,37 +269,55 @@ test("on one server", async (t) => {
     await server.ok("opencode_process_start", { command: "cat" })
     const { jobs, processes } = await reader.call("opencode_job_list")
     assert.deepEqual([jobs.map(({ job_id }) => job_id), processes], [[read.job_id], []])
-    await (await caller(server, narrowed)).fails("opencode_job_result", { job_id: read.job_id }, /its own/)
-    assert.match((await reader.asks("read", { filePath: ".env" }, "read")).text, /permission from the user/)
+    await (await caller(server, narrowed)).fails(
+      "opencode_job_result",
+      { job_id: read.job_id },
+      /its own/,
+    )
+    assert.match(
+      (await reader.asks("read", { filePath: ".env" }, "read")).text,
+      /permission from the user/,
+    )
   })
 
-  await t.test("a flood is bounded, and costs no grant, sign-in or registered client its place", async () => {
-    const tokens = await app.signIn()
-    const register = ["oauth", "register", "Mine", "--redirect-uri", REDIRECT, "--read-only"]
-    const { clientId, clientSecret } = JSON.parse(await output(place, register))
-    const early = await visit(app.authorizeUrl())
-    let last
-    for (let index = 0; index < 80; index++) {
-      last = await visit((await App.register(server, { client_name: `Flood ${index}` })).authorizeUrl())
-    }
-    assert.equal(last.status, 429)
-    assert.equal((await json(place, "approve")).sign_ins.length, 64)
-    await output(place, ["approve", early.code])
-    assert.equal(await works(server, await app.refresh(tokens)), true)
+  await t.test(
+    "a flood is bounded, and costs no grant, sign-in or registered client its place",
+    async () => {
+      const tokens = await app.signIn()
+      const register = ["oauth", "register", "Mine", "--redirect-uri", REDIRECT, "--read-only"]
+      const { clientId, clientSecret } = JSON.parse(await output(place, register))
+      const early = await visit(app.authorizeUrl())
+      let last
+      for (let index = 0; index < 80; index++) {
+        last = await visit(
+          (await App.register(server, { client_name: `Flood ${index}` })).authorizeUrl(),
+        )
+      }
+      assert.equal(last.status, 429)
+      assert.equal((await json(place, "approve")).sign_ins.length, 64)
+      await output(place, ["approve", early.code])
+      assert.equal(await works(server, await app.refresh(tokens)), true)
 
-    const mine = new App(server, { client_id: clientId })
-    const code = await mine.approvedCode({ scope: "tools:execute" })
-    assert.equal((await mine.redeem(code)).status, 401)
-    assert.equal((await mine.redeem(code, { client_secret: "wrong" })).status, 401)
-    const granted = await mine.redeem(code, {}, { authorization: `Basic ${btoa(`${clientId}:${clientSecret}`)}` })
-    assert.equal(granted.scope, "tools:read")
-    await output(place, ["oauth", "revoke", clientId])
-    assert.equal(await works(server, granted), false)
-  })
+      const mine = new App(server, { client_id: clientId })
+      const code = await mine.approvedCode({ scope: "tools:execute" })
+      assert.equal((await mine.redeem(code)).status, 401)
+      assert.equal((await mine.redeem(code, { client_secret: "wrong" })).status, 401)
+      const granted = await mine.redeem(
+        code,
+        {},
+        { authorization: `Basic ${btoa(`${clientId}:${clientSecret}`)}` },
+      )
+      assert.equal(granted.scope, "tools:read")
+      await output(place, ["oauth", "revoke", clientId])
+      assert.equal(await works(server, granted), false)
+    },
+  )
 
   await t.test("a foreign Host is refused", async () => {
     const url = new URL("/.well-known/oauth-authorization-server", server.url)
-    const response = await new Promise((resolve) => http.get(url, { headers: { host: "other.example" } }, resolve))
+    const response = await new Promise((resolve) =>
+      http.get(url, { headers: { host: "other.example" } }, resolve),
+    )
     assert.equal(response.resume().statusCode, 403)
   })
 })
@@ -261,7 +334,11 @@ test("a grant is stored hashed, outlives a restart, and opens no other server", 
   const files = fs.readdirSync(place.state).filter((name) => name.startsWith("state.db"))
   const stored = files.map((name) => fs.readFileSync(path.join(place.state, name), "latin1")).join()
   assert.ok(stored.includes("Test app"))
-  for (const secret of [tokens.access_token, ...tokens.refresh_token.split("."), app.identity.client_secret]) {
+  for (const secret of [
+    tokens.access_token,
+    ...tokens.refresh_token.split("."),
+    app.identity.client_secret,
+  ]) {
     assert.ok(!stored.includes(secret))
   }
 

@@ -10,15 +10,32 @@ import { serve } from "../support/servers.js"
 import { OAUTH, output, visit } from "./support.js"
 
 if (process.argv[2] !== "isolated") {
-  const inside = ["sh", "-c", 'ip link set lo up && exec "$@"', "-", process.execPath, process.argv[1], "isolated"]
-  process.exit(spawnSync("unshare", ["--map-root-user", "--net", ...inside], { stdio: "inherit" }).status ?? 1)
+  const inside = [
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "-",
+    process.execPath,
+    process.argv[1],
+    "isolated",
+  ]
+  process.exit(
+    spawnSync("unshare", ["--map-root-user", "--net", ...inside], { stdio: "inherit" }).status ?? 1,
+  )
 }
 
 test("OpenCode", async (t) => {
   const { place } = await serve(t, { transport: "http", env: OAUTH })
   const tarball = fs.readdirSync(packages).find((name) => name.startsWith("opencode-linux"))
   execFileSync("tar", ["-xzf", path.join(packages, tarball), "-C", place.base])
-  const switches = ["MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "SHARE", "DEFAULT_PLUGINS", "CLAUDE_CODE"]
+  const switches = [
+    "MODELS_FETCH",
+    "AUTOUPDATE",
+    "LSP_DOWNLOAD",
+    "SHARE",
+    "DEFAULT_PLUGINS",
+    "CLAUDE_CODE",
+  ]
   const env = Object.fromEntries(switches.map((name) => [`OPENCODE_DISABLE_${name}`, "1"]))
   Object.assign(env, { BROWSER: "true", OPENCODE_MCP_TOKEN: place.token() })
   const options = { program: path.join(place.base, "package/bin/opencode"), env }
@@ -32,7 +49,8 @@ test("OpenCode", async (t) => {
   }
   const signIn = async (name) => {
     const child = place.start(["mcp", "auth", name], options)
-    const printed = () => /http:\S+\/authorize\?\S+(?=\s)/.exec(stripVTControlCharacters(child.output.stdout))?.[0]
+    const printed = () =>
+      /http:\S+\/authorize\?\S+(?=\s)/.exec(stripVTControlCharacters(child.output.stdout))?.[0]
     const page = await visit(await eventually("the authorization URL", printed, 180))
     await output(place, ["approve", page.code])
     assert.equal((await fetch(await page.next())).status, 200)
@@ -41,7 +59,8 @@ test("OpenCode", async (t) => {
     return JSON.parse(await output(place, ["oauth", "list", "--json"])).grants.at(-1)
   }
 
-  const entry = async (...flags) => JSON.parse(await output(place, ["connect", "opencode", ...flags])).mcp.notioncode
+  const entry = async (...flags) =>
+    JSON.parse(await output(place, ["connect", "opencode", ...flags])).mcp.notioncode
   const [header, automatic] = [await entry("--http"), await entry("--oauth")]
   const registered = JSON.parse(await output(place, ["oauth", "register", "Registered"]))
   const servers = {
@@ -55,11 +74,22 @@ test("OpenCode", async (t) => {
   place.write(path.join(config, "opencode.json"), JSON.stringify({ mcp: servers }))
   // With these two, the host does not try to install its plugin package.
   place.folder(path.join(config, "node_modules"))
-  place.write(path.join(config, "package-lock.json"), '{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}')
+  place.write(
+    path.join(config, "package-lock.json"),
+    '{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}',
+  )
   const unsigned = "needs authentication"
-  const before = { local: "connected", header: "connected", wrong: "failed", automatic: unsigned, registered: unsigned }
+  const before = {
+    local: "connected",
+    header: "connected",
+    wrong: "failed",
+    automatic: unsigned,
+    registered: unsigned,
+  }
 
-  await t.test("list connects on stdio and with a header", async () => assert.deepEqual(await states(), before))
+  await t.test("list connects on stdio and with a header", async () =>
+    assert.deepEqual(await states(), before),
+  )
 
   await t.test("debug finds OAuth", async () => {
     assert.match(await mcp("debug", "automatic"), /401.*resource_metadata=.*OAuth flow triggered/s)
@@ -74,12 +104,20 @@ test("OpenCode", async (t) => {
         ["Registered", "tools:read"],
       ],
     )
-    assert.deepEqual(await states(), { ...before, automatic: "connected", registered: "connected (OAuth)" })
+    assert.deepEqual(await states(), {
+      ...before,
+      automatic: "connected",
+      registered: "connected (OAuth)",
+    })
   })
 
   await t.test("logout, or our revocation, signs it out", async () => {
     assert.match(await mcp("logout", "automatic"), /Removed OAuth credentials/)
-    await output(place, ["oauth", "revoke", JSON.parse(await output(place, ["oauth", "list", "--json"])).grants[1].id])
+    await output(place, [
+      "oauth",
+      "revoke",
+      JSON.parse(await output(place, ["oauth", "list", "--json"])).grants[1].id,
+    ])
     assert.deepEqual(await states(), before)
   })
 })

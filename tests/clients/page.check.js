@@ -27,30 +27,43 @@ test("the sign-in page", async (t) => {
     const app = await App.register(server, { client_name, redirect_uris: [redirect_uri] })
     const page = await browser.newPage({ viewport: { width: 900, height: 620 }, ...options })
     const complaints = []
-    page.on("console", (message) => /Content.Security.Policy/.test(message.text()) && complaints.push(message.text()))
+    page.on(
+      "console",
+      (message) =>
+        /Content.Security.Policy/.test(message.text()) && complaints.push(message.text()),
+    )
     await page.goto(app.authorizeUrl({ redirect_uri }))
     return { app, page, complaints, redirect_uri }
   }
 
   for (const javaScriptEnabled of [true, false]) {
-    await t.test(`moves on once its code is approved, with scripts ${javaScriptEnabled ? "on" : "off"}`, async () => {
-      site.requests.length = 0
-      const { app, page, complaints, redirect_uri } = await open("ChatGPT", { javaScriptEnabled })
-      if (javaScriptEnabled) await page.screenshot({ path: path.join(repository, "target/sign-in.png") })
-      await output(server.place, ["approve", await page.textContent("#code")])
-      const back = await eventually("the browser", () => site.requests.find(({ url }) => url.startsWith("/back")))
-      const code = new URL(back.url, site.url).searchParams.get("code")
-      assert.equal((await app.redeem(code, { redirect_uri })).status, 200)
-      assert.deepEqual([back.headers.referer, complaints], [undefined, []])
-      await page.close()
-    })
+    await t.test(
+      `moves on once its code is approved, with scripts ${javaScriptEnabled ? "on" : "off"}`,
+      async () => {
+        site.requests.length = 0
+        const { app, page, complaints, redirect_uri } = await open("ChatGPT", { javaScriptEnabled })
+        if (javaScriptEnabled)
+          await page.screenshot({ path: path.join(repository, "target/sign-in.png") })
+        await output(server.place, ["approve", await page.textContent("#code")])
+        const back = await eventually("the browser", () =>
+          site.requests.find(({ url }) => url.startsWith("/back")),
+        )
+        const code = new URL(back.url, site.url).searchParams.get("code")
+        assert.equal((await app.redeem(code, { redirect_uri })).status, 200)
+        assert.deepEqual([back.headers.referer, complaints], [undefined, []])
+        await page.close()
+      },
+    )
   }
 
   await t.test("shows a client's words as text, within a phone's width", async () => {
     const name = `</dd><script>document.title="x"</script><img src=x>${"W".repeat(25)}`
     const uri = `${site.url}/"><b>${"x".repeat(300)}`
     const { page } = await open(name, { viewport: { width: 360, height: 700 } }, uri)
-    assert.deepEqual([await page.textContent("#client"), await page.textContent("#redirect")], [name, uri])
+    assert.deepEqual(
+      [await page.textContent("#client"), await page.textContent("#redirect")],
+      [name, uri],
+    )
     assert.equal(await page.locator("dd *").count(), 0)
     assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 360)
   })

@@ -14,18 +14,26 @@ test("behind nginx", async (t) => {
   const { place, url } = await serve(t, { transport: "http", env })
   const folder = place.folder("nginx")
   const certificate = path.join(folder, "fullchain.pem")
-  const request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout privkey.pem -out fullchain.pem"
-  const extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+  const request =
+    "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout privkey.pem -out fullchain.pem"
+  const extensions =
+    "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
   await output(place, `${request} ${extensions}`.split(" "), { program: "openssl", cwd: folder })
 
-  const recipe = /```nginx\n([^`]+)/.exec(fs.readFileSync(path.join(repository, "docs/remote.md"), "utf8"))[1]
+  const recipe = /```nginx\n([^`]+)/.exec(
+    fs.readFileSync(path.join(repository, "docs/remote.md"), "utf8"),
+  )[1]
   const site = recipe
     .replace("443", new URL(origin).host)
     .replace("127.0.0.1:8787", new URL(url).host)
     .replaceAll("/etc/letsencrypt/live/code.example.com", folder)
-  const buffers = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((name) => `${name}_temp_path ${name};`)
+  const buffers = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(
+    (name) => `${name}_temp_path ${name};`,
+  )
   const config = `daemon off; master_process off; pid pid; events {} http { access_log off; ${buffers.join(" ")} ${site} }`
-  place.start(["-p", folder, "-e", "stderr", "-c", place.write(`${folder}/nginx.conf`, config)], { program: "nginx" })
+  place.start(["-p", folder, "-e", "stderr", "-c", place.write(`${folder}/nginx.conf`, config)], {
+    program: "nginx",
+  })
 
   /** `onText` gets the body so far, as it arrives. */
   const send = (route, { body, token = place.token(), onText } = {}) =>
@@ -54,19 +62,28 @@ test("behind nginx", async (t) => {
   })
   await eventually("nginx", () => send("/healthz").catch(() => false))
 
-  await t.test("a call that outlasts its wait comes back as a job, and streams progress meanwhile", async () => {
-    const command = "echo started; until [ -e go ]; do sleep 0.1; done; echo finished"
-    const { job_id, status } = JSON.parse((await send("/mcp", { body: call("bash", { command }) })).text).result
-      .structuredContent
-    assert.equal(status, "running")
-    // The command can end only if its progress gets through before its result.
-    const onText = (text) => text.includes("notifications/progress") && place.write("go", "")
-    const { text } = await send("/mcp", { body: call("opencode_job_result", { job_id }, { progressToken: 1 }), onText })
-    assert.match(text, /started\\nfinished/)
-  })
+  await t.test(
+    "a call that outlasts its wait comes back as a job, and streams progress meanwhile",
+    async () => {
+      const command = "echo started; until [ -e go ]; do sleep 0.1; done; echo finished"
+      const { job_id, status } = JSON.parse(
+        (await send("/mcp", { body: call("bash", { command }) })).text,
+      ).result.structuredContent
+      assert.equal(status, "running")
+      // The command can end only if its progress gets through before its result.
+      const onText = (text) => text.includes("notifications/progress") && place.write("go", "")
+      const { text } = await send("/mcp", {
+        body: call("opencode_job_result", { job_id }, { progressToken: 1 }),
+        onText,
+      })
+      assert.match(text, /started\\nfinished/)
+    },
+  )
 
   await t.test("a large write passes", async () => {
-    await send("/mcp", { body: call("write", { filePath: "large.txt", content: "x".repeat(2 << 20) }) })
+    await send("/mcp", {
+      body: call("write", { filePath: "large.txt", content: "x".repeat(2 << 20) }),
+    })
     assert.equal(place.read("large.txt").length, 2 << 20)
   })
 
@@ -78,11 +95,17 @@ test("behind nginx", async (t) => {
 
   await t.test("OAuth names the public URL", async () => {
     const metadata = JSON.parse((await send("/.well-known/oauth-protected-resource/mcp")).text)
-    assert.deepEqual([metadata.resource, metadata.authorization_servers], [`${origin}/mcp`, [origin]])
+    assert.deepEqual(
+      [metadata.resource, metadata.authorization_servers],
+      [`${origin}/mcp`, [origin]],
+    )
   })
 
   await t.test("doctor proves the way, and checks the certificate", async () => {
-    assert.match(await output(place, ["doctor"], { env: { SSL_CERT_FILE: certificate } }), /reaches this server/)
+    assert.match(
+      await output(place, ["doctor"], { env: { SSL_CERT_FILE: certificate } }),
+      /reaches this server/,
+    )
     assert.match((await place.run(["doctor"])).stdout, /FAILED +public-url .*certificate/)
   })
 })

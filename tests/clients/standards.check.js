@@ -29,9 +29,14 @@ const EXPECTED_FAILURES = {
   // It wants a page on localhost to be served. We refuse every Origin.
   "dns-rebinding-protection": ["localhost-host-valid-accepted"],
   // These need a fixture tool.
-  "server-stateless": ["sep-2575-server-rejects-undeclared-capability", "sep-2575-missing-capability-http-400"],
+  "server-stateless": [
+    "sep-2575-server-rejects-undeclared-capability",
+    "sep-2575-missing-capability-http-400",
+  ],
   // We offer no prompts or resources.
-  caching: ["prompts", "resources", "resources-templates"].map((name) => `sep-2549-${name}-list-caching-hints`),
+  caching: ["prompts", "resources", "resources-templates"].map(
+    (name) => `sep-2549-${name}-list-caching-hints`,
+  ),
 }
 
 test("standards", async (t) => {
@@ -45,7 +50,9 @@ test("standards", async (t) => {
       ["auto", "2026-07-28"],
     ]) {
       for (const transport of [
-        new StreamableHTTPClientTransport(new URL(url), { requestInit: { headers: { authorization } } }),
+        new StreamableHTTPClientTransport(new URL(url), {
+          requestInit: { headers: { authorization } },
+        }),
         new StdioClientTransport({ command: binary, args: ["serve", place.root], env }),
       ]) {
         const client = new Client({ name: "test", version: "0" }, { versionNegotiation: { mode } })
@@ -54,7 +61,8 @@ test("standards", async (t) => {
         assert.equal(client.getNegotiatedProtocolVersion(), version)
         assert.ok((await client.listTools()).tools.some(({ name }) => name === "bash"))
         assert.match(
-          (await client.callTool({ name: "read", arguments: { filePath: "a.txt" } })).content[0].text,
+          (await client.callTool({ name: "read", arguments: { filePath: "a.txt" } })).content[0]
+            .text,
           /hello/,
         )
       }
@@ -64,9 +72,15 @@ test("standards", async (t) => {
   await t.test("the Python client", async () => {
     const script = path.join(repository, "tests/clients/python_client.py")
     for (const target of [[url], [binary, "serve", place.root]]) {
-      const printed = await output(place, [script, ...target], { program: PYTHON, env: { TOKEN: place.token() } })
+      const printed = await output(place, [script, ...target], {
+        program: PYTHON,
+        env: { TOKEN: place.token() },
+      })
       const { version, tools, text } = JSON.parse(printed)
-      assert.deepEqual([version, tools.includes("bash"), text.includes("hello")], ["2026-07-28", true, true])
+      assert.deepEqual(
+        [version, tools.includes("bash"), text.includes("hello")],
+        ["2026-07-28", true, true],
+      )
     }
   })
 
@@ -82,9 +96,12 @@ test("standards", async (t) => {
         "--header",
         `Authorization: ${authorization}`,
       ]
-      const { code, stdout, stderr } = await place.run([path.join(programs, "mcp-inspector"), ...args], {
-        program: NEW_NODE,
-      })
+      const { code, stdout, stderr } = await place.run(
+        [path.join(programs, "mcp-inspector"), ...args],
+        {
+          program: NEW_NODE,
+        },
+      )
       assert.deepEqual([code, stderr], [0, ""])
       assert.ok(JSON.parse(stdout).tools.length >= 18)
     }
@@ -96,9 +113,21 @@ test("standards", async (t) => {
     for (const scenario of scenarios) {
       await t.test(`conformance ${version}: ${scenario}`, async () => {
         const folder = place.folder(`${version}-${scenario}`)
-        const args = ["server", "--url", open, "--spec-version", version, "--scenario", scenario, "-o", folder]
+        const args = [
+          "server",
+          "--url",
+          open,
+          "--spec-version",
+          version,
+          "--scenario",
+          scenario,
+          "-o",
+          folder,
+        ]
         await place.run([path.join(programs, "conformance"), ...args], { program: NEW_NODE })
-        const checks = JSON.parse(fs.readFileSync(path.join(folder, fs.readdirSync(folder)[0], "checks.json")))
+        const checks = JSON.parse(
+          fs.readFileSync(path.join(folder, fs.readdirSync(folder)[0], "checks.json")),
+        )
         const failed = checks.filter(({ status }) => status === "FAILURE")
         assert.deepEqual(
           failed.map(({ id }) => id),

@@ -27,7 +27,10 @@ export async function output(place, args, options) {
 /** Starts the binary with a terminal. Its standard input is the keyboard. */
 export function onTerminal(place, args, env) {
   const line = ["exec", `'${binary}'`, ...args].join(" ")
-  return place.start(["-qec", line, "/dev/null"], { program: "script", env: { TERM: "xterm", ...env } })
+  return place.start(["-qec", line, "/dev/null"], {
+    program: "script",
+    env: { TERM: "xterm", ...env },
+  })
 }
 
 /** A loopback proxy to `target()` that adds `headers`. Returns its origin. */
@@ -45,7 +48,10 @@ export async function relay(test, target, headers = {}) {
 }
 
 export function post(url, body, token) {
-  const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) }
+  const headers = {
+    "content-type": "application/json",
+    ...(token && { authorization: `Bearer ${token}` }),
+  }
   return fetch(url, { method: "POST", headers, body: JSON.stringify(body) })
 }
 
@@ -57,7 +63,13 @@ export async function visit(url) {
     const location = (await fetch(response.url, { redirect: "manual" })).headers.get("location")
     return location && new URL(location)
   }
-  return { url: response.url, status: response.status, html, code: /id=code>([A-Z-]+)</.exec(html)?.[1], next }
+  return {
+    url: response.url,
+    status: response.status,
+    html,
+    code: /id=code>([A-Z-]+)</.exec(html)?.[1],
+    next,
+  }
 }
 
 export class App {
@@ -69,10 +81,16 @@ export class App {
   }
 
   static async register(server, metadata = {}) {
-    const defaults = { client_name: "Test app", redirect_uris: [REDIRECT], token_endpoint_auth_method: "none" }
+    const defaults = {
+      client_name: "Test app",
+      redirect_uris: [REDIRECT],
+      token_endpoint_auth_method: "none",
+    }
     const response = await post(new URL("/register", server.url), { ...defaults, ...metadata })
     const { client_id, client_secret, error } = await response.json()
-    return Object.assign(new App(server, { client_id, ...(client_secret && { client_secret }) }), { error })
+    return Object.assign(new App(server, { client_id, ...(client_secret && { client_secret }) }), {
+      error,
+    })
   }
 
   authorizeUrl(overrides = {}) {
@@ -102,7 +120,12 @@ export class App {
   }
 
   redeem(code, fields, headers) {
-    const grant = { grant_type: "authorization_code", code, code_verifier: this.verifier, redirect_uri: REDIRECT }
+    const grant = {
+      grant_type: "authorization_code",
+      code,
+      code_verifier: this.verifier,
+      redirect_uri: REDIRECT,
+    }
     return this.form("/token", { ...grant, ...fields }, headers)
   }
 

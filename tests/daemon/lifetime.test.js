@@ -25,10 +25,17 @@ const ALLOW_BASH = { OPENCODE_MCP_PERMISSIONS: '{"bash":"allow"}' }
 async function hardCases(daemon, owner, name) {
   const [calm, blocked] = [await daemon.begin(owner), await daemon.begin(owner)]
   await calm.asks("write", { filePath: `${name}.txt`, content: "" }, "edit")
-  const jobs = [await longJob(calm, daemon.place, `${name}1`), await longJob(blocked, daemon.place, `${name}2`)]
+  const jobs = [
+    await longJob(calm, daemon.place, `${name}1`),
+    await longJob(blocked, daemon.place, `${name}2`),
+  ]
   process.kill(await workerOf(daemon, blocked), "SIGSTOP")
   const pids = [...(await treeOf(daemon, calm)), ...(await treeOf(daemon, blocked))]
-  return { pids, statuses: () => Promise.all(jobs.map(async ({ reply }) => (await reply).status)), calm }
+  return {
+    pids,
+    statuses: () => Promise.all(jobs.map(async ({ reply }) => (await reply).status)),
+    calm,
+  }
 }
 
 describe("lifetime", { concurrency: 2 }, () => {
@@ -55,7 +62,9 @@ describe("lifetime", { concurrency: 2 }, () => {
     const second = await daemon.place.run(["daemon"])
     assert.equal(second.code, 1)
     assert.match(second.stderr, new RegExp(`pid ${daemon.pid}.* already running`))
-    const other = await daemon.place.run(["attach"], { env: { OPENCODE_NOTION_MCP_URL: "https://example.com/mcp" } })
+    const other = await daemon.place.run(["attach"], {
+      env: { OPENCODE_NOTION_MCP_URL: "https://example.com/mcp" },
+    })
     assert.equal(other.code, 1)
     assert.match(other.stderr, /public URL none.*public URL https:\/\/example.com\/mcp/)
     await refused(daemon, "status", { protocol: 999 }, 409, /control protocol 1, not 999/)
@@ -68,13 +77,19 @@ describe("lifetime", { concurrency: 2 }, () => {
     const [killed, survivor] = [place.start(["attach"]), place.start(["attach"])]
     const [doomed, kept] = [await attachedTurn(place, killed), await attachedTurn(place, survivor)]
     await doomed.asks("write", { filePath: "never.txt", content: "" }, "edit")
-    const [job, other] = [await longJob(doomed, place, "killed"), await longJob(kept, place, "kept")]
+    const [job, other] = [
+      await longJob(doomed, place, "killed"),
+      await longJob(kept, place, "kept"),
+    ]
     const pids = await treeOf(daemon, doomed)
     process.kill(await workerOf(daemon, doomed), "SIGSTOP")
     killed.kill("SIGKILL")
     assert.match((await job.reply).text, /lease expired/)
     await gone(...pids)
-    assert.deepEqual([isAlive(other.pid), place.read("killed.runs"), place.exists("never.txt")], [true, "run\n", false])
+    assert.deepEqual(
+      [isAlive(other.pid), place.read("killed.runs"), place.exists("never.txt")],
+      [true, "run\n", false],
+    )
     survivor.kill()
     assert.equal((await daemon.child.ended).code, 0)
     assert.deepEqual([isAlive(other.pid), Daemon.find(place)], [false, undefined])
@@ -84,14 +99,20 @@ describe("lifetime", { concurrency: 2 }, () => {
     const daemon = await startDaemon(t)
     const owner = await daemon.claim()
     const [victim, bystander] = [await daemon.begin(owner), await daemon.begin(owner)]
-    const [job, other] = [await longJob(victim, daemon.place, "one"), await longJob(bystander, daemon.place, "two")]
+    const [job, other] = [
+      await longJob(victim, daemon.place, "one"),
+      await longJob(bystander, daemon.place, "two"),
+    ]
     const pids = await treeOf(daemon, victim)
     process.kill(await workerOf(daemon, victim), "SIGKILL")
     assert.match((await job.reply).text, /did not finish.*not retried/)
     assert.deepEqual(pids.filter(isAlive), [])
     assert.equal(await victim.sh("cat one.runs"), "run\n")
     assert.ok(isAlive(other.pid))
-    assert.match(daemon.child.output.stderr, new RegExp(`turn=${victim.scope.turn_id}.*lost its worker`))
+    assert.match(
+      daemon.child.output.stderr,
+      new RegExp(`turn=${victim.scope.turn_id}.*lost its worker`),
+    )
   })
 
   test("a killed daemon leaves no process, and its successor keeps tokens, roots and used turns", async (t) => {
@@ -123,15 +144,24 @@ describe("lifetime", { concurrency: 2 }, () => {
     const daemon = await startDaemon(t)
     const claim = () => daemon.claim({ permissions: ASK_FOR_EDITS })
     const [leaving, staying] = [await claim(), await claim()]
-    const [released, signalled] = [await hardCases(daemon, leaving, "a"), await hardCases(daemon, staying, "b")]
+    const [released, signalled] = [
+      await hardCases(daemon, leaving, "a"),
+      await hardCases(daemon, staying, "b"),
+    ]
     await daemon.must("release", leaving)
-    assert.deepEqual([released.pids.filter(isAlive), await released.statuses()], [[], ["cancelled", "cancelled"]])
+    assert.deepEqual(
+      [released.pids.filter(isAlive), await released.statuses()],
+      [[], ["cancelled", "cancelled"]],
+    )
     assert.equal((await counts(daemon)).jobs, 3)
     await refused(daemon, "shutdown", {}, 409, /still held/)
 
     daemon.child.kill("SIGTERM")
     assert.equal((await daemon.child.ended).code, 0)
-    assert.deepEqual([signalled.pids.filter(isAlive), await signalled.statuses()], [[], ["cancelled", "cancelled"]])
+    assert.deepEqual(
+      [signalled.pids.filter(isAlive), await signalled.statuses()],
+      [[], ["cancelled", "cancelled"]],
+    )
     assert.deepEqual([daemon.place.exists("a.txt"), daemon.place.exists("b.txt")], [false, false])
   })
 
@@ -145,9 +175,13 @@ describe("lifetime", { concurrency: 2 }, () => {
         const reply = turn.call("write", { filePath: "a.txt", content: "new\n" })
         // Versions are saved just before the journal is written, which now waits.
         const versions = `${daemon.place.state}/history/versions`
-        const saved = () => daemon.place.run([versions, "-type", "f", "-size", "+0"], { program: "find" })
-        await eventually("the commit to begin", async () => /[0-9a-f]{62}/.test((await saved()).stdout))
-        const stopped = stop === "SIGTERM" ? daemon.child.kill() : daemon.must(stop, { ...owner, ...turn.scope })
+        const saved = () =>
+          daemon.place.run([versions, "-type", "f", "-size", "+0"], { program: "find" })
+        await eventually("the commit to begin", async () =>
+          /[0-9a-f]{62}/.test((await saved()).stdout),
+        )
+        const stopped =
+          stop === "SIGTERM" ? daemon.child.kill() : daemon.must(stop, { ...owner, ...turn.scope })
         await eventually("the turn to end", () => daemon.child.output.stderr.includes("turn ended"))
         return { reply, stopped }
       })
@@ -169,7 +203,9 @@ describe("lifetime", { concurrency: 2 }, () => {
         request.end(JSON.stringify(body), () => setTimeout(() => request.destroy(), 50))
       })
     const owner = { owner_id: "dropped", env_id: "dropped" }
-    await whileDatabaseIsBusy(daemon.place, () => abandon({ op: "claim", ...owner, root: daemon.place.root }))
+    await whileDatabaseIsBusy(daemon.place, () =>
+      abandon({ op: "claim", ...owner, root: daemon.place.root }),
+    )
     await daemon.claim({ ...owner, permissions: ASK_FOR_EDITS })
     assert.equal((await counts(daemon)).owners, 1)
     const { pids } = await hardCases(daemon, owner, "dropped")

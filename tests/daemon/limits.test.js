@@ -4,7 +4,15 @@ import { describe, test } from "node:test"
 import { descendants, eventually, gone, isAlive } from "../support/place.js"
 import { workerBelow } from "../support/servers.js"
 import { PNG } from "../support/web.js"
-import { counts, countsReach, longJob, readUntil, refused, startDaemon, workerOf } from "./support.js"
+import {
+  counts,
+  countsReach,
+  longJob,
+  readUntil,
+  refused,
+  startDaemon,
+  workerOf,
+} from "./support.js"
 
 const settings = (values) =>
   Object.fromEntries(Object.entries(values).map(([name, n]) => [`OPENCODE_MCP_${name}`, `${n}`]))
@@ -14,27 +22,55 @@ async function outlast(daemon, owner, isReclaimed) {
   const clock = await daemon.begin(owner)
   await clock.ok("glob", { pattern: "no" })
   await clock.end()
-  await eventually("a later thread to be reclaimed", async () => isReclaimed(await daemon.thread(clock)))
+  await eventually("a later thread to be reclaimed", async () =>
+    isReclaimed(await daemon.thread(clock)),
+  )
 }
 
 describe("limits", { concurrency: 2 }, () => {
   test("each limit refuses by name, and lifts when room is made", async (t) => {
-    const limits = { MAX_OWNERS: 3, MAX_ENVIRONMENTS: 2, MAX_THREADS: 2, MAX_CONCURRENT: 2, MAX_RUNNING_JOBS: 3 }
-    const daemon = await startDaemon(t, { env: settings({ ...limits, REQUEST_BYTES: 8192, MAX_JOBS: 8 }) })
+    const limits = {
+      MAX_OWNERS: 3,
+      MAX_ENVIRONMENTS: 2,
+      MAX_THREADS: 2,
+      MAX_CONCURRENT: 2,
+      MAX_RUNNING_JOBS: 3,
+    }
+    const daemon = await startDaemon(t, {
+      env: settings({ ...limits, REQUEST_BYTES: 8192, MAX_JOBS: 8 }),
+    })
     const { place } = daemon
     const [owner, second] = [await daemon.claim(), await daemon.claim({ env_id: "second" })]
     const extra = { owner_id: "extra", env_id: "third", root: place.root }
     await refused(daemon, "claim", extra, 429, /2 environments.*OPENCODE_MCP_MAX_ENVIRONMENTS/)
     await daemon.claim()
-    await refused(daemon, "claim", { ...extra, env_id: "second" }, 429, /3 owners.*OPENCODE_MCP_MAX_OWNERS/)
+    await refused(
+      daemon,
+      "claim",
+      { ...extra, env_id: "second" },
+      429,
+      /3 owners.*OPENCODE_MCP_MAX_OWNERS/,
+    )
     await daemon.must("release", second)
     await daemon.must("claim", extra)
     await refused(daemon, "status", { padding: "x".repeat(9000) }, 413, /limit of 8192 bytes/)
 
     const [one, two] = [await daemon.begin(owner), await daemon.begin(owner)]
-    await refused(daemon, "begin", { ...owner, thread_id: "t", turn_id: "u" }, 429, /OPENCODE_MCP_MAX_THREADS/)
-    const { process_id } = (await one.ok("opencode_process_start", { command: "echo hello; sleep 600" })).result
-    await Promise.all([longJob(one, place, "a"), longJob(one, place, "b"), longJob(two, place, "c")])
+    await refused(
+      daemon,
+      "begin",
+      { ...owner, thread_id: "t", turn_id: "u" },
+      429,
+      /OPENCODE_MCP_MAX_THREADS/,
+    )
+    const { process_id } = (
+      await one.ok("opencode_process_start", { command: "echo hello; sleep 600" })
+    ).result
+    await Promise.all([
+      longJob(one, place, "a"),
+      longJob(one, place, "b"),
+      longJob(two, place, "c"),
+    ])
     await Promise.all([
       one.fails("bash", { command: "touch no" }, /2 running jobs \(OPENCODE_MCP_MAX_CONCURRENT/),
       two.fails("bash", { command: "touch no" }, /3 running jobs \(OPENCODE_MCP_MAX_RUNNING_JOBS/),
@@ -71,11 +107,20 @@ describe("limits", { concurrency: 2 }, () => {
     await turn.ok("read", { filePath: "a.txt" })
     const long = await turn.ok("bash", { command: "echo kept > $TMPDIR/note; seq 100000" })
     await countsReach(daemon, { workers: 0 })
-    await refused(daemon, "begin", { ...owner, thread_id: "t", turn_id: "u" }, 429, /active threads/)
+    await refused(
+      daemon,
+      "begin",
+      { ...owner, thread_id: "t", turn_id: "u" },
+      429,
+      /active threads/,
+    )
 
     daemon.place.write("a.txt", "theirs\n")
     await turn.fails("write", { filePath: "a.txt", content: "mine\n" }, /stale/)
-    assert.match((await turn.ok("read", { filePath: long.result.metadata.outputPath, limit: 2 })).text, /2: 2/)
+    assert.match(
+      (await turn.ok("read", { filePath: long.result.metadata.outputPath, limit: 2 })).text,
+      /2: 2/,
+    )
     assert.equal((await turn.ok("bash", { command: "cat $TMPDIR/note" })).text, "kept\n")
     assert.deepEqual((await turn.ok("todowrite", { todos })).result.metadata.todos, todos)
 
@@ -86,7 +131,9 @@ describe("limits", { concurrency: 2 }, () => {
   })
 
   test("a process keeps its thread from being forgotten", async (t) => {
-    const daemon = await startDaemon(t, { env: settings({ WORKER_IDLE_SECONDS: 1, THREAD_IDLE_SECONDS: 1 }) })
+    const daemon = await startDaemon(t, {
+      env: settings({ WORKER_IDLE_SECONDS: 1, THREAD_IDLE_SECONDS: 1 }),
+    })
     const owner = await daemon.claim()
     const turn = await daemon.begin(owner)
     await turn.ok("opencode_process_start", { command: "sleep 600" })
@@ -99,7 +146,9 @@ describe("limits", { concurrency: 2 }, () => {
     const daemon = await startDaemon(t, { env: settings({ WORKER_IDLE_SECONDS: 1 }) })
     const owner = await daemon.claim()
     const turn = await daemon.begin(owner)
-    const { process_id } = (await turn.ok("opencode_process_start", { command: "echo last words; exit 3" })).result
+    const { process_id } = (
+      await turn.ok("opencode_process_start", { command: "echo last words; exit 3" })
+    ).result
     await countsReach(daemon, { processes: 0 })
     await outlast(daemon, owner, (thread) => !thread.pid)
     const last = await turn.call("opencode_process_io", { process_id })
@@ -111,7 +160,10 @@ describe("limits", { concurrency: 2 }, () => {
     const daemon = await startDaemon(t, { env: settings({ MAX_SPARES: 1 }) })
     const strict = await daemon.claim({ permissions: { bash: "deny" } })
     await daemon.claim()
-    await eventually("one spare", () => descendants(daemon.pid).filter(({ name }) => name === "bun").length === 1)
+    await eventually(
+      "one spare",
+      () => descendants(daemon.pid).filter(({ name }) => name === "bun").length === 1,
+    )
     assert.equal((await counts(daemon)).spares, 1)
     await (await daemon.begin(strict)).fails("bash", { command: "true" }, /denied/)
     await daemon.must("release", strict)
@@ -125,7 +177,10 @@ describe("limits", { concurrency: 2 }, () => {
     })
     await daemon.must("events", { ...owner, wait_seconds: 1 })
     assert.deepEqual(descendants(daemon.pid), [])
-    assert.equal((await (await daemon.begin(owner)).ok("bash", { command: "echo hello" })).text, "hello\n")
+    assert.equal(
+      (await (await daemon.begin(owner)).ok("bash", { command: "echo hello" })).text,
+      "hello\n",
+    )
     await workerBelow(daemon.pid)
   })
 
@@ -151,23 +206,27 @@ describe("limits", { concurrency: 2 }, () => {
     const daemon = await startDaemon(t, { env, files: { "a.txt": "alpha\n" } })
     const open = async (permissions) => {
       const owner = await daemon.claim({ permissions })
-      const poll = (cursor, wait_seconds) => daemon.must("events", { ...owner, cursor, wait_seconds })
+      const poll = (cursor, wait_seconds) =>
+        daemon.must("events", { ...owner, cursor, wait_seconds })
       return { owner, poll, turn: await daemon.begin(owner) }
     }
     const kinds = ({ events }) => events.map(({ event }) => `${event.type} ${event.job.status}`)
 
-    await t.test("a long poll ends at the first event, and superseded progress is no gap", async () => {
-      const { turn, poll } = await open()
-      const held = poll(0, 50)
-      const command = "for n in 1 2 3 4 5 6; do echo $n; sleep 0.15; done"
-      await turn.sh(command)
-      const { event } = (await held).events[0]
-      assert.deepEqual([event.type, event.input, event.scope], ["start", { command }, turn.scope])
-      const all = await poll(0)
-      assert.deepEqual([kinds(all), all.gap], [["start running", "update completed"], false])
-      assert.ok(all.cursor > 2)
-      assert.deepEqual((await poll(all.cursor)).events, [])
-    })
+    await t.test(
+      "a long poll ends at the first event, and superseded progress is no gap",
+      async () => {
+        const { turn, poll } = await open()
+        const held = poll(0, 50)
+        const command = "for n in 1 2 3 4 5 6; do echo $n; sleep 0.15; done"
+        await turn.sh(command)
+        const { event } = (await held).events[0]
+        assert.deepEqual([event.type, event.input, event.scope], ["start", { command }, turn.scope])
+        const all = await poll(0)
+        assert.deepEqual([kinds(all), all.gap], [["start running", "update completed"], false])
+        assert.ok(all.cursor > 2)
+        assert.deepEqual((await poll(all.cursor)).events, [])
+      },
+    )
 
     await t.test("a stalled reader slows nobody, and learns of its gap once", async () => {
       const { turn, poll } = await open()
@@ -192,7 +251,10 @@ describe("limits", { concurrency: 2 }, () => {
       const batch = await poll(0)
       assert.deepEqual([batch.gap, batch.events.length], [false, 4])
       assert.equal(batch.events[3].event.job.permission.metadata.clipped, true)
-      assert.equal((await daemon.must("approvals")).requests[0].metadata.diff.match(/^\+a line$/gm).length, 5000)
+      assert.equal(
+        (await daemon.must("approvals")).requests[0].metadata.diff.match(/^\+a line$/gm).length,
+        5000,
+      )
     })
   })
 })

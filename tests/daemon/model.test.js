@@ -56,7 +56,8 @@ class Model {
 
   release({ owner_id }) {
     this.owners.delete(owner_id)
-    for (const [key, thread] of this.threads) if (thread.owner_id === owner_id) this.threads.delete(key)
+    for (const [key, thread] of this.threads)
+      if (thread.owner_id === owner_id) this.threads.delete(key)
     return 200
   }
 
@@ -73,15 +74,21 @@ test("claim, begin, end, fence, release and expiry follow the model", async (t) 
   }
   const daemon = await Daemon.start(t, { env })
   const [model, { next, pick }, client] = [new Model(), random(4), await daemon.client()]
-  const renew = (owners) => Promise.all(owners.map((owner_id) => daemon.must("events", { owner_id })))
+  const renew = (owners) =>
+    Promise.all(owners.map((owner_id) => daemon.must("events", { owner_id })))
   const seen = new Set()
 
   for (let step = 1; step <= STEPS; step++) {
     const [owner_id, thread_id] = [pick(OWNERS), pick(THREADS)]
     const env_id = (next(6) && model.owners.get(owner_id)) || pick(ENVIRONMENTS)
-    const turn_id = (!next(3) && model.thread({ env_id, thread_id })?.open) || `turn${(step >> 3) + next(3)}`
+    const turn_id =
+      (!next(3) && model.thread({ env_id, thread_id })?.open) || `turn${(step >> 3) + next(3)}`
     const fields = { owner_id, env_id, thread_id, turn_id, root: daemon.place.folder(env_id) }
-    const op = pick([..."claim claim claim begin begin begin begin begin begin end end end fence release".split(" ")])
+    const op = pick([
+      ..."claim claim claim begin begin begin begin begin begin end end end fence release".split(
+        " ",
+      ),
+    ])
     const [expected, { code, error }] = [model[op](fields), await daemon.control(op, fields)]
     const where = `step ${step}, ${op} ${JSON.stringify(fields)}: ${error}`
     assert.equal(code, expected, where)
@@ -102,12 +109,28 @@ test("claim, begin, end, fence, release and expiry follow the model", async (t) 
     const wanted = [model.owners.size, model.threads.size, model.openTurns()]
     assert.deepEqual([counts.owners, counts.threads, counts.turns], wanted, where)
     assert.ok(counts.workers <= MAX_THREADS, where)
-    const [thread, caller] = [model.thread(fields), new Caller(client, { env_id, thread_id, turn_id })]
+    const [thread, caller] = [
+      model.thread(fields),
+      new Caller(client, { env_id, thread_id, turn_id }),
+    ]
     if (thread?.open === turn_id)
       assert.equal((await caller.call("opencode_native_info")).directory, fields.root, where)
-    else await caller.fails("glob", { pattern: "*" }, thread?.ended.includes(turn_id) ? /has ended/ : /No turn has/)
+    else
+      await caller.fails(
+        "glob",
+        { pattern: "*" },
+        thread?.ended.includes(turn_id) ? /has ended/ : /No turn has/,
+      )
   }
-  for (const outcome of ["claim 409", "begin 404", "begin 409", "begin 429", "end 409", "fence 200", "expiry true"]) {
+  for (const outcome of [
+    "claim 409",
+    "begin 404",
+    "begin 409",
+    "begin 429",
+    "end 409",
+    "fence 200",
+    "expiry true",
+  ]) {
     assert.ok(seen.has(outcome), `the run never reached ${outcome}`)
   }
 })

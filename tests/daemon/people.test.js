@@ -10,22 +10,34 @@ const TOKEN = "a-token-that-must-never-be-shown"
 
 describe("for people", { concurrency: 2 }, () => {
   test("attach starts the daemon, shows requests, and outlives a crash and a stop", async (t) => {
-    const place = new Place(t, { files: { "a.txt": "alpha\n" }, env: { OPENCODE_MCP_LOG: "debug" } })
+    const place = new Place(t, {
+      files: { "a.txt": "alpha\n" },
+      env: { OPENCODE_MCP_LOG: "debug" },
+    })
     stopDaemonAfter(place)
     const attach = place.start(["attach", place.root], { cwd: place.base })
     const turn = await attachedTurn(place, attach)
     await turn.ok("read", { filePath: "a.txt" })
     const job = await turn.asks("bash", { command: "echo hello" }, "bash")
-    await eventually("the request", () => attach.output.stdout.includes(`notioncode approve ${job.permission.id}`))
+    await eventually("the request", () =>
+      attach.output.stdout.includes(`notioncode approve ${job.permission.id}`),
+    )
     assert.match(attach.output.stdout, /\| echo hello/)
     assert.equal((await place.run(["approve", job.permission.id])).code, 0)
     assert.equal((await turn.settled(job)).result.output, "hello\n")
 
     const log = place.read(`${place.state}/daemon.log`)
     const { env_id, thread_id, turn_id } = turn.scope
-    assert.match(log, new RegExp(`env=${env_id} thread=${thread_id} turn=${turn_id}.*job completed`))
+    assert.match(
+      log,
+      new RegExp(`env=${env_id} thread=${thread_id} turn=${turn_id}.*job completed`),
+    )
     assert.equal(fs.statSync(`${place.state}/daemon.log`).mode & 0o777, 0o600)
-    const shown = log + attach.output.stdout + attach.output.stderr + (await place.run(["status", "--json"])).stdout
+    const shown =
+      log +
+      attach.output.stdout +
+      attach.output.stderr +
+      (await place.run(["status", "--json"])).stdout
     for (const name of ["mcp-token", "control-token"]) assert.ok(!shown.includes(place.token(name)))
 
     process.kill(Daemon.find(place).pid, "SIGKILL")
@@ -47,7 +59,9 @@ describe("for people", { concurrency: 2 }, () => {
 
   test("attach takes the answer on its terminal", async (t) => {
     const { place } = await startDaemon(t)
-    const terminal = place.start(["-qec", `exec '${binary}' attach`, "/dev/null"], { program: "script" })
+    const terminal = place.start(["-qec", `exec '${binary}' attach`, "/dev/null"], {
+      program: "script",
+    })
     const turn = await attachedTurn(place, terminal)
     const job = await turn.asks("write", { filePath: "a.txt", content: "hello\n" }, "edit")
     await eventually("the question", () => terminal.output.stdout.includes("Allow once?"))
@@ -63,7 +77,9 @@ describe("for people", { concurrency: 2 }, () => {
     place.write(`${place.state}/daemon.log`, "old line\n".repeat(500_000))
     place.write(`${place.state}/daemon.log.1`, "older line\n")
     await startDaemon(t, { place, args: ["--log-to-file"] })
-    await eventually("a new file", () => /^\S+ +INFO serving/.test(place.read(`${place.state}/daemon.log`)))
+    await eventually("a new file", () =>
+      /^\S+ +INFO serving/.test(place.read(`${place.state}/daemon.log`)),
+    )
     const logs = fs.readdirSync(place.state).filter((name) => name.startsWith("daemon.log"))
     assert.deepEqual(logs.sort(), ["daemon.log", "daemon.log.1"])
   })
@@ -75,19 +91,36 @@ describe("for people", { concurrency: 2 }, () => {
     const daemon = await startDaemon(t, { place })
     const owner = await daemon.claim()
     const turn = await daemon.begin(owner)
-    const { process_id } = (await turn.ok("opencode_process_start", { command: "sleep 601" })).result
+    const { process_id } = (await turn.ok("opencode_process_start", { command: "sleep 601" }))
+      .result
     const job = await longJob(turn, place, "long")
 
     const { projects, memory } = JSON.parse((await place.run(["status", "--json"])).stdout)
     const [{ root, owners, threads }] = projects
     assert.deepEqual([root, owners], [place.root, [{ owner_id: owner.owner_id }]])
-    assert.deepEqual([threads[0].jobs[0].tool, threads[0].processes[0].process_id], ["bash", process_id])
-    assert.ok(memory.server > 0 && threads[0].memory > 0 && memory.total >= memory.server + threads[0].memory)
+    assert.deepEqual(
+      [threads[0].jobs[0].tool, threads[0].processes[0].process_id],
+      ["bash", process_id],
+    )
+    assert.ok(
+      memory.server > 0 &&
+        threads[0].memory > 0 &&
+        memory.total >= memory.server + threads[0].memory,
+    )
 
     const suspended = await serve(t, { place })
     process.kill(suspended.pid, "SIGSTOP")
-    const { stdout, stderr } = await place.run(["status"]).finally(() => process.kill(suspended.pid, "SIGCONT"))
-    for (const part of [root, owner.owner_id, turn.scope.thread_id, "bash running", `${process_id} sleep 601`, "MiB"]) {
+    const { stdout, stderr } = await place
+      .run(["status"])
+      .finally(() => process.kill(suspended.pid, "SIGCONT"))
+    for (const part of [
+      root,
+      owner.owner_id,
+      turn.scope.thread_id,
+      "bash running",
+      `${process_id} sleep 601`,
+      "MiB",
+    ]) {
       assert.ok(stdout.includes(part), `${part} is not in ${stdout}`)
     }
     assert.match(stderr, new RegExp(`pid ${suspended.pid}: it does not answer`))
@@ -118,7 +151,11 @@ describe("for people", { concurrency: 2 }, () => {
     assert.ok(!(unit + installed.stdout).includes(TOKEN))
     const options = { program: "systemd-analyze", env: { XDG_RUNTIME_DIR: place.folder("run") } }
     const verified = await place.run(["--user", "verify", file], options)
-    assert.deepEqual([verified.code, verified.stderr.match(/.*notioncode\.service.*/g)], [0, null], verified.stderr)
+    assert.deepEqual(
+      [verified.code, verified.stderr.match(/.*notioncode\.service.*/g)],
+      [0, null],
+      verified.stderr,
+    )
 
     assert.equal((await place.run(["service", "uninstall"])).code, 0)
     assert.equal(place.exists(file), false)
@@ -134,10 +171,15 @@ describe("for people", { concurrency: 2 }, () => {
 listener = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 listener.bind(sys.argv[1])
 print(listener.recv(4096).decode().strip(), os.path.exists(sys.argv[2]))`
-    const systemd = place.start(["-c", script, socket, `${place.state}/daemon.json`], { program: "python3" })
+    const systemd = place.start(["-c", script, socket, `${place.state}/daemon.json`], {
+      program: "python3",
+    })
     await eventually("the socket", () => place.exists(socket))
     const daemon = await startDaemon(t, { place, env: { NOTIFY_SOCKET: socket } })
     assert.equal((await systemd.ended).stdout, "READY=1 True\n")
-    assert.equal(await (await daemon.begin(await daemon.claim())).sh("echo [$NOTIFY_SOCKET]"), "[]\n")
+    assert.equal(
+      await (await daemon.begin(await daemon.claim())).sh("echo [$NOTIFY_SOCKET]"),
+      "[]\n",
+    )
   })
 })

@@ -22,7 +22,9 @@ test("processes", async (t) => {
     const first = await daemon.begin(owner)
     const command = "python3 -u -m http.server 0 --bind 127.0.0.1"
     const process_id = await start(first, command, { workdir: "site" })
-    const url = /http:\/\/[\d.:]+\//.exec((await readUntil(first, process_id, /http:\S+\/\)/)).output)[0]
+    const url = /http:\/\/[\d.:]+\//.exec(
+      (await readUntil(first, process_id, /http:\S+\/\)/)).output,
+    )[0]
     await first.end()
     await first.fails("opencode_process_stop", { process_id }, /turn has ended/)
     await turn.fails("opencode_process_stop", { process_id }, /no such process_id/)
@@ -30,7 +32,9 @@ test("processes", async (t) => {
     const later = await daemon.begin(owner, first.scope.thread_id)
     assert.match(await later.sh(`curl -s ${url}`), /hello from the site/)
     assert.doesNotMatch((await readUntil(later, process_id, /GET \/ /)).output, /Serving HTTP/)
-    assert.deepEqual((await later.call("opencode_job_list")).processes, [{ process_id, command, running: true }])
+    assert.deepEqual((await later.call("opencode_job_list")).processes, [
+      { process_id, command, running: true },
+    ])
     assert.equal((await stop(later, process_id)).running, false)
     await assert.rejects(fetch(url))
     assert.deepEqual((await later.call("opencode_job_list")).processes, [])
@@ -39,22 +43,29 @@ test("processes", async (t) => {
 
   await t.test("a Python REPL runs on a terminal, whose escapes are stripped", async () => {
     const process_id = await start(turn, "python3 -q", { tty: true })
-    const answer = async (input, pattern) => readUntil(turn, process_id, pattern, await type(turn, process_id, input))
+    const answer = async (input, pattern) =>
+      readUntil(turn, process_id, pattern, await type(turn, process_id, input))
     await readUntil(turn, process_id, />>> /)
     await answer("import sys, time; print(sys.stdin.isatty(), 6 * 7)\n", /True 42\n/)
-    const { output } = await answer("print(chr(27) + '[31m' + 'r' + 'ed' + chr(27) + '[0m!')\n", /red!\n/)
+    const { output } = await answer(
+      "print(chr(27) + '[31m' + 'r' + 'ed' + chr(27) + '[0m!')\n",
+      /red!\n/,
+    )
     assert.ok(!output.includes("\x1b") && !output.includes("\r"))
     await answer("print('a' + 'sleep'); time.sleep(600)\n", /asleep/)
     await answer("\x03", /KeyboardInterrupt/)
     await type(turn, process_id, "exit(4)\n")
-    const last = await eventually("the exit", () => type(turn, process_id).then((reply) => !reply.running && reply))
+    const last = await eventually("the exit", () =>
+      type(turn, process_id).then((reply) => !reply.running && reply),
+    )
     assert.equal(last.exit, 4)
     await turn.fails("opencode_process_io", { process_id, input: "1\n" }, /has ended/)
   })
 
   await t.test("a line too long for a terminal is refused, not cut", async () => {
     const process_id = await start(turn, "cat > typed", { tty: true })
-    const refused = (input) => turn.fails("opencode_process_io", { process_id, input }, /4095 bytes.*without tty/)
+    const refused = (input) =>
+      turn.fails("opencode_process_io", { process_id, input }, /4095 bytes.*without tty/)
     await refused(`short\n${"é".repeat(2048)}\n`)
     await type(turn, process_id, "y".repeat(4000))
     await refused(`${"y".repeat(96)}\n`)
@@ -68,14 +79,24 @@ test("processes", async (t) => {
     const rules = { bash: { "*": "ask", "echo *": "allow", "rm *": "deny" } }
     const asking = await daemon.begin(await daemon.claim({ permissions: rules }))
     await asking.fails("opencode_process_start", { command: "rm -r site" }, /denied by the rule/)
-    const { process_id } = (await asking.reply(await asking.asks("opencode_process_start", { command: "sh" }, "bash")))
-      .result
+    const { process_id } = (
+      await asking.reply(await asking.asks("opencode_process_start", { command: "sh" }, "bash"))
+    ).result
     await readUntil(asking, process_id, /allowed/, await type(asking, process_id, "echo allowed\n"))
-    await asking.fails("opencode_process_io", { process_id, input: "rm -r site\n" }, /denied by the rule/)
+    await asking.fails(
+      "opencode_process_io",
+      { process_id, input: "rm -r site\n" },
+      /denied by the rule/,
+    )
     for (const input of ["touch rejected\n", "echo half"]) {
-      await asking.reply(await asking.asks("opencode_process_io", { process_id, input }, "bash"), "reject")
+      await asking.reply(
+        await asking.asks("opencode_process_io", { process_id, input }, "bash"),
+        "reject",
+      )
     }
-    await asking.reply(await asking.asks("opencode_process_io", { process_id, input: "touch approved\n" }, "bash"))
+    await asking.reply(
+      await asking.asks("opencode_process_io", { process_id, input: "touch approved\n" }, "bash"),
+    )
     await eventually("the approved file", () => place.exists("approved"))
     assert.deepEqual([place.exists("rejected"), place.exists("site")], [false, true])
   })
@@ -91,7 +112,8 @@ test("processes", async (t) => {
     for (const prefix of ["", "setsid"]) {
       const script = `echo $$ > child${prefix}; until [ -e speak${prefix} ]; do sleep 0.05; done; echo late; exec sleep 600`
       const { text } = await turn.ok("bash", { command: `${prefix} sh -c '${script}' &` })
-      const [, process_id] = /Still running as process_id (\w+): .*sh -c echo/.exec(text) ?? assert.fail(text)
+      const [, process_id] =
+        /Still running as process_id (\w+): .*sh -c echo/.exec(text) ?? assert.fail(text)
       const pid = await place.pid(`child${prefix}`)
       place.write(`speak${prefix}`, "")
       await readUntil(turn, process_id, /late/)
@@ -110,14 +132,20 @@ test("processes", async (t) => {
     assert.ok(text.startsWith(`[${gap} bytes of older output were dropped]`))
   })
 
-  await t.test("a running process does not make the user's own git settings look like a command's", async () => {
-    await place.run(["init", "-q"], { program: "git" })
-    const working = await daemon.begin(owner)
-    const process_id = await start(working, "sleep 600")
-    await place.run(["config", "user.name", "Someone"], { program: "git" })
-    assert.equal((await working.ok("bash", { command: "git config user.name" })).text, "Someone\n")
-    await stop(working, process_id)
-  })
+  await t.test(
+    "a running process does not make the user's own git settings look like a command's",
+    async () => {
+      await place.run(["init", "-q"], { program: "git" })
+      const working = await daemon.begin(owner)
+      const process_id = await start(working, "sleep 600")
+      await place.run(["config", "user.name", "Someone"], { program: "git" })
+      assert.equal(
+        (await working.ok("bash", { command: "git config user.name" })).text,
+        "Someone\n",
+      )
+      await stop(working, process_id)
+    },
+  )
 
   await t.test("a thread has at most 16, and they die with it", async () => {
     const leaving = await daemon.claim()

@@ -15,10 +15,19 @@ test("routing", async (t) => {
   await t.test("tools are listed with no claim and no worker, each with the envelope", async () => {
     const { tools } = await (await daemon.client()).listTools()
     for (const { name, inputSchema } of tools) {
-      const wanted = ["env_id", "thread_id", "turn_id", ...(name.startsWith("opencode_") ? [] : ["arguments"])]
-      for (const field of wanted) assert.ok(inputSchema.required.includes(field), `${name} needs ${field}`)
+      const wanted = [
+        "env_id",
+        "thread_id",
+        "turn_id",
+        ...(name.startsWith("opencode_") ? [] : ["arguments"]),
+      ]
+      for (const field of wanted)
+        assert.ok(inputSchema.required.includes(field), `${name} needs ${field}`)
     }
-    assert.ok(tools.find(({ name }) => name === "read").inputSchema.properties.arguments.properties.filePath)
+    assert.ok(
+      tools.find(({ name }) => name === "read").inputSchema.properties.arguments.properties
+        .filePath,
+    )
     assert.deepEqual(descendants(daemon.pid), [])
   })
 
@@ -31,10 +40,17 @@ test("routing", async (t) => {
     )
     for (const change of [...wrong, { turn_id: other.scope.turn_id }]) {
       const caller = new Caller(turn.client, { ...turn.scope, ...change })
-      const { text } = await caller.fails("write", { filePath: "no.txt", content: "" }, /user's latest message/)
+      const { text } = await caller.fails(
+        "write",
+        { filePath: "no.txt", content: "" },
+        /user's latest message/,
+      )
       for (const id of Object.values(turn.scope)) assert.ok(!text.includes(id), text)
     }
-    const bare = await turn.client.callTool({ name: "read", arguments: { ...turn.scope, filePath: "a.txt" } })
+    const bare = await turn.client.callTool({
+      name: "read",
+      arguments: { ...turn.scope, filePath: "a.txt" },
+    })
     assert.match(bare.content[0].text, /under `arguments`/)
     assert.equal(place.exists("no.txt"), false)
     await Promise.all([turn.end(), other.end()])
@@ -56,45 +72,67 @@ test("routing", async (t) => {
     assert.equal((await mine.reply(job)).status, "completed")
     await mine.end()
     await seesNothing(await daemon.begin(asking, mine.scope.thread_id))
-    assert.equal((await mine.call("opencode_job_result", { job_id: job.job_id })).status, "completed")
+    assert.equal(
+      (await mine.call("opencode_job_result", { job_id: job.job_id })).status,
+      "completed",
+    )
     await mine.fails("read", { filePath: "a.txt" }, /turn has ended/)
     await daemon.must("release", asking)
   })
 
-  await t.test("threads that edit one file at once lose nothing, and a stale write is refused", async () => {
-    const turns = await Promise.all(range(3).map(() => daemon.begin(owner)))
-    const lines = (word) => range(18).map((line) => `${word} ${line}.\n`)
-    place.write("shared.txt", lines("old").join(""))
-    await turns[0].ok("read", { filePath: "shared.txt" })
-    const edit = (oldString, line) =>
-      turns[line % 3].ok("edit", { filePath: "shared.txt", oldString, newString: lines("new")[line] })
-    await Promise.all(lines("old").map(edit))
-    assert.equal(place.read("shared.txt"), lines("new").join(""))
-    await turns[0].fails("write", { filePath: "shared.txt", content: "" }, /stale/)
-    await Promise.all(turns.map((turn) => turn.end()))
-  })
+  await t.test(
+    "threads that edit one file at once lose nothing, and a stale write is refused",
+    async () => {
+      const turns = await Promise.all(range(3).map(() => daemon.begin(owner)))
+      const lines = (word) => range(18).map((line) => `${word} ${line}.\n`)
+      place.write("shared.txt", lines("old").join(""))
+      await turns[0].ok("read", { filePath: "shared.txt" })
+      const edit = (oldString, line) =>
+        turns[line % 3].ok("edit", {
+          filePath: "shared.txt",
+          oldString,
+          newString: lines("new")[line],
+        })
+      await Promise.all(lines("old").map(edit))
+      assert.equal(place.read("shared.txt"), lines("new").join(""))
+      await turns[0].fails("write", { filePath: "shared.txt", content: "" }, /stale/)
+      await Promise.all(turns.map((turn) => turn.end()))
+    },
+  )
 
-  await t.test("ending a turn cancels only its jobs, and kills only a worker that does not confirm", async () => {
-    const [polite, blocked, bystander] = await Promise.all(range(3).map(() => daemon.begin(owner)))
-    const jobs = await Promise.all([polite, blocked, bystander].map((turn, n) => longJob(turn, place, `end${n}`)))
-    const workers = await Promise.all([polite, blocked, bystander].map((turn) => workerOf(daemon, turn)))
-    process.kill(workers[1], "SIGSTOP")
+  await t.test(
+    "ending a turn cancels only its jobs, and kills only a worker that does not confirm",
+    async () => {
+      const [polite, blocked, bystander] = await Promise.all(
+        range(3).map(() => daemon.begin(owner)),
+      )
+      const jobs = await Promise.all(
+        [polite, blocked, bystander].map((turn, n) => longJob(turn, place, `end${n}`)),
+      )
+      const workers = await Promise.all(
+        [polite, blocked, bystander].map((turn) => workerOf(daemon, turn)),
+      )
+      process.kill(workers[1], "SIGSTOP")
 
-    // The first `end` loses its connection. Its repeat must wait for the kill all the same.
-    const dropped = new AbortController()
-    const lost = daemon.control("end", { ...owner, ...blocked.scope }, { signal: dropped.signal })
-    await eventually("the turn to close", async () => !(await daemon.thread(blocked)).turn_open)
-    dropped.abort()
-    await assert.rejects(lost)
-    await Promise.all([polite.end(), blocked.end()])
-    assert.deepEqual(workers.map(isAlive), [true, false, true])
-    assert.deepEqual([(await jobs[0].reply).status, (await jobs[1].reply).status], ["cancelled", "cancelled"])
-    await gone(jobs[0].pid, jobs[1].pid)
-    assert.ok(isAlive(jobs[2].pid))
-    const next = await daemon.begin(owner, blocked.scope.thread_id)
-    assert.match((await next.ok("read", { filePath: "a.txt" })).text, /fresh worker/)
-    await Promise.all([next.end(), bystander.end()])
-  })
+      // The first `end` loses its connection. Its repeat must wait for the kill all the same.
+      const dropped = new AbortController()
+      const lost = daemon.control("end", { ...owner, ...blocked.scope }, { signal: dropped.signal })
+      await eventually("the turn to close", async () => !(await daemon.thread(blocked)).turn_open)
+      dropped.abort()
+      await assert.rejects(lost)
+      await Promise.all([polite.end(), blocked.end()])
+      assert.deepEqual(workers.map(isAlive), [true, false, true])
+      assert.deepEqual(
+        [(await jobs[0].reply).status, (await jobs[1].reply).status],
+        ["cancelled", "cancelled"],
+      )
+      await gone(jobs[0].pid, jobs[1].pid)
+      assert.ok(isAlive(jobs[2].pid))
+      const next = await daemon.begin(owner, blocked.scope.thread_id)
+      assert.match((await next.ok("read", { filePath: "a.txt" })).text, /fresh worker/)
+      await Promise.all([next.end(), bystander.end()])
+    },
+  )
 
   await t.test("an end that overtakes its begin leaves no turn open", async () => {
     const late = { ...owner, thread_id: "overtaken", turn_id: "late" }
@@ -102,19 +140,22 @@ test("routing", async (t) => {
     await refused(daemon, "begin", late, 409, /has been used/)
   })
 
-  await t.test("a busy database stalls no call, and a new turn's work waits until it is on record", async () => {
-    const working = await daemon.begin(owner)
-    const { held, late } = await whileDatabaseIsBusy(place, async () => {
-      const late = await daemon.begin(owner)
-      const held = late.ok("read", { filePath: "a.txt" })
-      await working.ok("read", { filePath: "a.txt" })
-      assert.deepEqual((await late.call("opencode_job_list")).jobs, [])
-      return { held, late }
-    })
-    await held
-    await late.end()
-    await refused(daemon, "begin", { ...owner, ...late.scope }, 409, /has been used/)
-  })
+  await t.test(
+    "a busy database stalls no call, and a new turn's work waits until it is on record",
+    async () => {
+      const working = await daemon.begin(owner)
+      const { held, late } = await whileDatabaseIsBusy(place, async () => {
+        const late = await daemon.begin(owner)
+        const held = late.ok("read", { filePath: "a.txt" })
+        await working.ok("read", { filePath: "a.txt" })
+        assert.deepEqual((await late.call("opencode_job_list")).jobs, [])
+        return { held, late }
+      })
+      await held
+      await late.end()
+      await refused(daemon, "begin", { ...owner, ...late.scope }, 409, /has been used/)
+    },
+  )
 })
 
 test("32 threads over 8 projects work at once, with no cross-talk", async (t) => {
@@ -131,7 +172,9 @@ test("32 threads over 8 projects work at once, with no cross-talk", async (t) =>
   }
   const replies = turns.map(({ name }, number) => {
     const wait = "until [ -e gate ]; do sleep 0.5; done"
-    return turns[number].call("bash", { command: `touch $TMPDIR/${name} ${name}up; ${wait}; pwd; ls $TMPDIR` })
+    return turns[number].call("bash", {
+      command: `touch $TMPDIR/${name} ${name}up; ${wait}; pwd; ls $TMPDIR`,
+    })
   })
   await eventually(
     "every command to run",
@@ -140,7 +183,13 @@ test("32 threads over 8 projects work at once, with no cross-talk", async (t) =>
   )
   const { environments, workers, jobs } = await counts(daemon)
   assert.deepEqual([environments, workers, jobs], [8, 32, 32])
-  await refused(daemon, "begin", { ...owners[0], thread_id: "extra", turn_id: "extra" }, 429, /32 active threads/)
+  await refused(
+    daemon,
+    "begin",
+    { ...owners[0], thread_id: "extra", turn_id: "extra" },
+    429,
+    /32 active threads/,
+  )
   for (const root of roots) fs.writeFileSync(gate(root), "")
 
   const check = async (turn, number) => {
@@ -155,7 +204,10 @@ test("32 threads over 8 projects work at once, with no cross-talk", async (t) =>
   await Promise.all(turns.map(check))
   for (const owner of owners) {
     const { events, gap } = await daemon.must("events", { ...owner, cursor: 0 })
-    assert.deepEqual([gap, events.filter(({ event }) => event.type === "start").length], [false, 16])
+    assert.deepEqual(
+      [gap, events.filter(({ event }) => event.type === "start").length],
+      [false, 16],
+    )
     assert.ok(events.every(({ event }) => event.scope.env_id === owner.env_id))
   }
 })

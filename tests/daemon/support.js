@@ -5,13 +5,18 @@ import { Caller, Daemon, workerBelow } from "../support/servers.js"
 
 /** With a lease that outlasts any test, since these owners do not poll. */
 export function startDaemon(test, options = {}) {
-  return Daemon.start(test, { ...options, env: { OPENCODE_MCP_LEASE_SECONDS: "3600", ...options.env } })
+  return Daemon.start(test, {
+    ...options,
+    env: { OPENCODE_MCP_LEASE_SECONDS: "3600", ...options.env },
+  })
 }
 
 /** Starts a command that runs until it is killed, with a detached child. Each start adds a line to `<name>.runs`. */
 export async function longJob(turn, place, name) {
   const command = `echo run >> ${name}.runs; setsid sleep 600 & echo $! > ${name}.pid; sleep 600`
-  const reply = turn.call("bash", { command }).catch((error) => ({ isError: true, text: error.message }))
+  const reply = turn
+    .call("bash", { command })
+    .catch((error) => ({ isError: true, text: error.message }))
   return { reply, pid: await place.pid(`${name}.pid`) }
 }
 
@@ -70,7 +75,9 @@ export async function printedScope(child, number = 1) {
     `scope ${number}`,
     () => {
       assert.equal(child.exitCode, null, child.output.stderr)
-      return [...child.output.stdout.matchAll(/env_id: (\S+)\s+thread_id: (\S+)\s+turn_id: (\S+)\s/g)][number - 1]
+      return [
+        ...child.output.stdout.matchAll(/env_id: (\S+)\s+thread_id: (\S+)\s+turn_id: (\S+)\s/g),
+      ][number - 1]
     },
     90,
   )

@@ -25,7 +25,10 @@ async function killAt(place, moment, start, states) {
 
 for (const action of ["commit", "undo", "restore"]) {
   test(`a kill in mid-${action} leaves all of it or none after the next start`, async (t) => {
-    const place = new Place(t, { env: ALLOW_ALL, files: Object.fromEntries(NAMES.map((name) => [name, "old\n"])) })
+    const place = new Place(t, {
+      env: ALLOW_ALL,
+      files: Object.fromEntries(NAMES.map((name) => [name, "old\n"])),
+    })
     const open = () => serve(t, { place, transport: "http" })
     const before = tree(place.root)
     const after = JSON.parse(JSON.stringify(before).replaceAll("old", "new"))

@@ -10,30 +10,43 @@ test("log", async (t) => {
   const { place } = server
   assert.match(await must(place, "log"), /Nothing has run/)
   const edit = await server.reply(
-    await server.asks("edit", { filePath: "src/a.txt", oldString: "old", newString: "new" }, "edit"),
+    await server.asks(
+      "edit",
+      { filePath: "src/a.txt", oldString: "old", newString: "new" },
+      "edit",
+    ),
   )
 
-  await t.test("a job shows its time, thread, tool, arguments, approver, outcome and files", async () => {
-    const command = await server.asks("bash", { command: "echo \x1b[2Jhello" }, "bash")
-    await must(place, "approve", command.permission.id)
-    await server.settled(command)
-    await server.reply(await server.asks("bash", { command: "false" }, "bash"), "reject")
-    const entries = await rows(place, "log")
-    assert.deepEqual(
-      entries.map(({ tool, summary, approver, outcome, files }) => [tool, summary, approver, outcome, files.length]),
-      [
-        ["edit", "src/a.txt", "client", "completed", 1],
-        ["bash", "echo \x1b[2Jhello", "operator", "completed", 0],
-        ["bash", "false", null, "failed", 0],
-      ],
-    )
-    const { stdout } = await place.run(["log"], { cwd: place.path("src") })
-    const first = `^[\\d-]+ [\\d:]+  ${edit.job_id}  ${entries[0].thread_id}  completed, approved by client\n`
-    assert.match(stdout, new RegExp(`${first}  edit src/a.txt\n    M src/a.txt\n`))
-    assert.ok(!stdout.includes("\x1b"))
-    assert.match(await must(place, "log", edit.job_id.slice(0, 14)), /^-old\n\+new$/m)
-    assert.match((await place.run(["log", "job_none"])).stderr, /has no job/)
-  })
+  await t.test(
+    "a job shows its time, thread, tool, arguments, approver, outcome and files",
+    async () => {
+      const command = await server.asks("bash", { command: "echo \x1b[2Jhello" }, "bash")
+      await must(place, "approve", command.permission.id)
+      await server.settled(command)
+      await server.reply(await server.asks("bash", { command: "false" }, "bash"), "reject")
+      const entries = await rows(place, "log")
+      assert.deepEqual(
+        entries.map(({ tool, summary, approver, outcome, files }) => [
+          tool,
+          summary,
+          approver,
+          outcome,
+          files.length,
+        ]),
+        [
+          ["edit", "src/a.txt", "client", "completed", 1],
+          ["bash", "echo \x1b[2Jhello", "operator", "completed", 0],
+          ["bash", "false", null, "failed", 0],
+        ],
+      )
+      const { stdout } = await place.run(["log"], { cwd: place.path("src") })
+      const first = `^[\\d-]+ [\\d:]+  ${edit.job_id}  ${entries[0].thread_id}  completed, approved by client\n`
+      assert.match(stdout, new RegExp(`${first}  edit src/a.txt\n    M src/a.txt\n`))
+      assert.ok(!stdout.includes("\x1b"))
+      assert.match(await must(place, "log", edit.job_id.slice(0, 14)), /^-old\n\+new$/m)
+      assert.match((await place.run(["log", "job_none"])).stderr, /has no job/)
+    },
+  )
 
   await t.test("a job is there as soon as its call returns", async () => {
     for (let count = 0; count < 10; count++) {
@@ -56,10 +69,15 @@ test("log", async (t) => {
   await t.test("a diff hides the tokens that a tool wrote into a file", async () => {
     const env = { NOTION_TOKEN_V2: "a-notion-credential-that-must-not-show" }
     const content = `${place.token()} ${place.token("control-token")} ${env.NOTION_TOKEN_V2}\n`
-    const { job_id } = await server.reply(await server.asks("write", { filePath: "leak", content }, "edit"))
+    const { job_id } = await server.reply(
+      await server.asks("write", { filePath: "leak", content }, "edit"),
+    )
     const hides = async (...args) => {
       for (const form of [[], ["--json"]]) {
-        assert.match((await place.run([...args, ...form], { env })).stdout, /\[secret] \[secret] \[secret]/)
+        assert.match(
+          (await place.run([...args, ...form], { env })).stdout,
+          /\[secret] \[secret] \[secret]/,
+        )
       }
     }
     await hides("log", job_id)
@@ -75,6 +93,7 @@ test("log", async (t) => {
     await server.child.ended
     const { stdout } = await place.run(["log", "--json", "--root", place.root], { cwd: place.base })
     assert.match(stdout, new RegExp(`${edit.job_id}.*echo \\[secret] \\[secret].*cancelled`, "s"))
-    for (const token of tokens) assert.ok(!place.read(`${place.state}/state.db`, "latin1").includes(token))
+    for (const token of tokens)
+      assert.ok(!place.read(`${place.state}/state.db`, "latin1").includes(token))
   })
 })

@@ -8,7 +8,9 @@ export function tree(root) {
   const describe = (name) => {
     const file = path.join(root, name)
     const status = fs.lstatSync(file)
-    const content = status.isFile() ? fs.readFileSync(file, "latin1") : status.isSymbolicLink() && fs.readlinkSync(file)
+    const content = status.isFile()
+      ? fs.readFileSync(file, "latin1")
+      : status.isSymbolicLink() && fs.readlinkSync(file)
     return [name, `${status.mode.toString(8)} ${content}`]
   }
   return Object.fromEntries(fs.readdirSync(root, { recursive: true }).map(describe))

@@ -11,7 +11,8 @@ import { must, rows, tree } from "./support.js"
 async function open(t, files) {
   const daemon = await startDaemon(t, { files })
   const owner = await daemon.claim()
-  const git = (...args) => daemon.place.run(["-c", "user.name=A", "-c", "user.email=a@b", ...args], { program: "git" })
+  const git = (...args) =>
+    daemon.place.run(["-c", "user.name=A", "-c", "user.email=a@b", ...args], { program: "git" })
   return { place: daemon.place, begin: (thread_id) => daemon.begin(owner, thread_id), git, daemon }
 }
 
@@ -48,7 +49,11 @@ describe("undo and restore", { concurrency: 3 }, () => {
   })
 
   test("any sequence of file-tool calls, undone in reverse, restores the tree byte for byte", async (t) => {
-    const files = { a: "one\r\nline\r\n", "d/b": "\ufeffline\ntwo", "d/e/c": Buffer.from("line\n\xff\xfe\n", "latin1") }
+    const files = {
+      a: "one\r\nline\r\n",
+      "d/b": "\ufeffline\ntwo",
+      "d/e/c": Buffer.from("line\n\xff\xfe\n", "latin1"),
+    }
     const server = await serve(t, { env: ALLOW_ALL, files })
     const { place } = server
     fs.chmodSync(place.path("a"), 0o755)
@@ -61,13 +66,25 @@ describe("undo and restore", { concurrency: 3 }, () => {
       const { next, pick } = random(seed * 7919)
       const word = () => `word${next(1e6)}`
       const calls = [
-        () => ["write", { filePath: pick(names), content: `line\n${word()}${pick(["\n", "\r\n", ""])}` }],
+        () => [
+          "write",
+          { filePath: pick(names), content: `line\n${word()}${pick(["\n", "\r\n", ""])}` },
+        ],
         () => ["edit", { filePath: pick(names), oldString: "line", newString: `${word()}\nline` }],
         () => ["apply_patch", patch(`*** Delete File: ${pick(names)}`)],
-        () => ["apply_patch", patch(`*** Add File: ${pick(names)}`, "+line", `*** Delete File: ${pick(names)}`)],
         () => [
           "apply_patch",
-          patch(`*** Update File: ${pick(names)}`, `*** Move to: ${pick(names)}`, "@@", " line", `+${word()}`),
+          patch(`*** Add File: ${pick(names)}`, "+line", `*** Delete File: ${pick(names)}`),
+        ],
+        () => [
+          "apply_patch",
+          patch(
+            `*** Update File: ${pick(names)}`,
+            `*** Move to: ${pick(names)}`,
+            "@@",
+            " line",
+            `+${word()}`,
+          ),
         ],
       ]
       const made = []
@@ -75,7 +92,8 @@ describe("undo and restore", { concurrency: 3 }, () => {
         const before = tree(place.root)
         const job = await server.call(...pick(calls)())
         if (job.isError) assert.deepEqual(tree(place.root), before, job.text)
-        else if (JSON.stringify(tree(place.root)) !== JSON.stringify(before)) made.push({ job, before })
+        else if (JSON.stringify(tree(place.root)) !== JSON.stringify(before))
+          made.push({ job, before })
       }
       // Even seeds go back by id, and odd ones by "the last change".
       for (const { job, before } of made.reverse()) {
@@ -99,7 +117,10 @@ describe("undo and restore", { concurrency: 3 }, () => {
     await mine.sh("true")
     const after = tree(place.root)
 
-    assert.match(await must(place, "undo", "--turn", "--dry-run"), /^-new\n\+old$.*^\+bye$.*^-made$/ms)
+    assert.match(
+      await must(place, "undo", "--turn", "--dry-run"),
+      /^-new\n\+old$.*^\+bye$.*^-made$/ms,
+    )
     assert.deepEqual(tree(place.root), after)
     const [{ job_id }] = await rows(place, "undo", first.job_id, "--turn")
     assert.deepEqual(tree(place.root), { ...before, theirs: after.theirs })
@@ -118,14 +139,21 @@ describe("undo and restore", { concurrency: 3 }, () => {
     const [turn, before] = [await begin(), tree(place.root)]
     await turn.ok("apply_patch", patch("*** Delete File: name"))
     await turn.ok("write", { filePath: "name/inside", content: "" })
-    assert.match((await place.run(["undo", "--turn"])).stderr, /nothing was touched; repeat `notioncode undo`/)
+    assert.match(
+      (await place.run(["undo", "--turn"])).stderr,
+      /nothing was touched; repeat `notioncode undo`/,
+    )
     await must(place, "undo")
     await must(place, "undo")
     assert.deepEqual(tree(place.root), before)
   })
 
   test("rm -rf src is restored, from the one checkpoint of its turn", async (t) => {
-    const { place, begin } = await open(t, { "src/main.js": "main\n", "src/deep/run": "#!/bin/sh\n", other: "0" })
+    const { place, begin } = await open(t, {
+      "src/main.js": "main\n",
+      "src/deep/run": "#!/bin/sh\n",
+      other: "0",
+    })
     fs.chmodSync(place.path("src/deep/run"), 0o750)
     fs.symlinkSync("main.js", place.path("src/link"))
     const [first, before] = [await begin(), tree(place.path("src"))]
@@ -151,8 +179,18 @@ describe("undo and restore", { concurrency: 3 }, () => {
   })
 
   test("a checkpoint leaves out ignored files, but not those that git tracks", async (t) => {
-    const names = ["tracked.log", "dist/deep/tracked", "later.log", "loose.log", "dist/loose", "dist/deep/loose"]
-    const files = { ...Object.fromEntries(names.map((name) => [name, name])), ".gitignore": "*.log\ndist/\n" }
+    const names = [
+      "tracked.log",
+      "dist/deep/tracked",
+      "later.log",
+      "loose.log",
+      "dist/loose",
+      "dist/deep/loose",
+    ]
+    const files = {
+      ...Object.fromEntries(names.map((name) => [name, name])),
+      ".gitignore": "*.log\ndist/\n",
+    }
     const { place, begin, git, daemon } = await open(t, files)
     await git("init", "-q")
     await git("add", "-f", ".gitignore", names[0], names[1])

@@ -22,7 +22,9 @@ async fn a_stream_that_times_out_is_resumed_without_repeating_text() {
     for inclusive in [true, false] {
         let (mut fake, backend) = Fake::start("agents");
         fake.run(json!(["set", ["inclusiveReplay"], inclusive]));
-        fake.script(json!([{"text": "One"}, {"timeout": true}, {"wait": "resumed"}, {"text": "Two"}]));
+        fake.script(
+            json!([{"text": "One"}, {"timeout": true}, {"wait": "resumed"}, {"text": "Two"}]),
+        );
         let open_once_resumed = async {
             while fake.state()["counts"]["POST /sessions"] != 2 {
                 tokio::time::sleep(std::time::Duration::from_millis(10)).await;
@@ -30,7 +32,10 @@ async fn a_stream_that_times_out_is_resumed_without_repeating_text() {
             fake.run(json!(["open", "resumed"]));
         };
         let (turn, ()) = tokio::join!(say(&*backend, None, "Hi"), open_once_resumed);
-        assert_eq!((turn.ending, turn.blocks), (Ending::Completed, vec!["One".into(), "Two".into()]));
+        assert_eq!(
+            (turn.ending, turn.blocks),
+            (Ending::Completed, vec!["One".into(), "Two".into()])
+        );
     }
 }
 
@@ -87,6 +92,9 @@ async fn a_session_of_the_other_back_end_is_refused() {
     let ((_web_fake, web), (_agents_fake, agents)) = (Fake::start("web"), Fake::start("agents"));
     for (minting, other) in [(&web, &agents), (&agents, &web)] {
         let ticket = minting.prepare(None, &ModelChoice::default()).await.unwrap();
-        assert_eq!(other.prepare(Some(&ticket), &ModelChoice::default()).await, Err(Failure::OtherAccount));
+        assert_eq!(
+            other.prepare(Some(&ticket), &ModelChoice::default()).await,
+            Err(Failure::OtherAccount)
+        );
     }
 }

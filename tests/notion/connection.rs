@@ -13,7 +13,13 @@ async fn ensure(backend: &dyn Backend, server: &McpServer, known: Option<&str>) 
 
 /// The ids of all modules but the one that the user had before.
 fn our_modules(fake: &mut Fake) -> Vec<String> {
-    fake.state()["records"]["workflow_module"].as_object().unwrap().keys().skip(1).cloned().collect()
+    fake.state()["records"]["workflow_module"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .skip(1)
+        .cloned()
+        .collect()
 }
 
 #[tokio::test]
@@ -25,14 +31,21 @@ async fn either_flow_gives_a_connection_that_a_turn_can_call() {
         ensure(&*backend, &fake.server("good-rotated"), Some(&fingerprint)).await;
         fake.script(json!([{"text": "Calling"}, {"tool": "echo", "arguments": {"word": "hi"}}, {"text": "Done"}]));
         let turn = say(&*backend, None, "turn_id: t1").await;
-        assert_eq!((turn.ending, turn.blocks), (Ending::Completed, vec!["Calling".into(), "Done".into()]));
+        assert_eq!(
+            (turn.ending, turn.blocks),
+            (Ending::Completed, vec!["Calling".into(), "Done".into()])
+        );
         assert_eq!(
             fake.state()["turns"][0]["results"][0]["structuredContent"],
             json!({"turn_id": "t1", "arguments": {"word": "hi"}})
         );
 
         let module = our_modules(&mut fake).remove(0);
-        fake.run(json!(["set", ["records", "workflow_module", module, "data", "runWriteToolsAutomatically"], false]));
+        fake.run(json!([
+            "set",
+            ["records", "workflow_module", module, "data", "runWriteToolsAutomatically"],
+            false
+        ]));
         fake.script(json!([{"tool": "echo"}]));
         assert_eq!(
             say(&*backend, None, "Hi").await.ending,
@@ -45,14 +58,18 @@ async fn either_flow_gives_a_connection_that_a_turn_can_call() {
 async fn racing_starts_make_one_connection_which_is_refreshed_only_on_change() {
     let (mut fake, backend) = Fake::start("web");
     let (rival, mut server) = (notion::backend(&fake.settings()).unwrap(), fake.server("good"));
-    let (fingerprint, _) = tokio::join!(ensure(&*backend, &server, None), ensure(&*rival, &server, None));
+    let (fingerprint, _) =
+        tokio::join!(ensure(&*backend, &server, None), ensure(&*rival, &server, None));
     let [module] = our_modules(&mut fake).try_into().unwrap();
     fake.run(json!(["set", ["counts"], {}]));
     assert_eq!(ensure(&*backend, &server, Some(&fingerprint)).await, fingerprint);
     assert_eq!(fake.state()["counts"], json!({"syncRecordValuesMain": 4}));
     server.tools_digest = "more tools".into();
     let fingerprint = ensure(&*backend, &server, Some(&fingerprint)).await;
-    assert_eq!((fake.state()["counts"][CONNECT].take(), our_modules(&mut fake).len()), (json!(1), 1));
+    assert_eq!(
+        (fake.state()["counts"][CONNECT].take(), our_modules(&mut fake).len()),
+        (json!(1), 1)
+    );
 
     fake.run(json!(["set", ["records", "workflow_module", module, "alive"], false]));
     assert_ne!(ensure(&*backend, &server, Some(&fingerprint)).await, fingerprint);
@@ -68,7 +85,10 @@ async fn a_refused_connection_names_its_cause_and_leaves_nothing() {
         "{failure}"
     );
     fake.run(json!(["set", ["customMcp"], false]));
-    assert_eq!(backend.ensure_connection(&fake.server("good"), None).await, Err(Failure::CustomMcpDisabled));
+    assert_eq!(
+        backend.ensure_connection(&fake.server("good"), None).await,
+        Err(Failure::CustomMcpDisabled)
+    );
     assert!(our_modules(&mut fake).is_empty());
 }
 
@@ -76,7 +96,11 @@ async fn a_refused_connection_names_its_cause_and_leaves_nothing() {
 async fn the_official_api_gives_instructions_until_the_user_adds_the_server() {
     let (mut fake, backend) = Fake::start("agents");
     let server = fake.server("good");
-    let Ok(Connection::Manual { instructions, .. }) = backend.ensure_connection(&server, None).await else { panic!() };
+    let Ok(Connection::Manual { instructions, .. }) =
+        backend.ensure_connection(&server, None).await
+    else {
+        panic!()
+    };
     assert!(instructions.contains(server.public_url.as_str()) && !instructions.contains("good"));
     fake.run(json!(["set", ["server"], {"name": "Mine", "url": server.public_url, "headers": {"authorization": "Bearer good"}}]));
     assert!(

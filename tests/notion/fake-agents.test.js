@@ -7,7 +7,12 @@ import { ACCESS_TOKEN, FakeAgents } from "./fake-agents.js"
 async function start(context, auth = ACCESS_TOKEN) {
   const fake = await new FakeAgents().start()
   context.after(() => fake.close())
-  const notion = new Client({ auth, baseUrl: fake.origin, notionVersion: "2026-03-11", logLevel: LogLevel.ERROR })
+  const notion = new Client({
+    auth,
+    baseUrl: fake.origin,
+    notionVersion: "2026-03-11",
+    logLevel: LogLevel.ERROR,
+  })
   return { fake, notion }
 }
 
@@ -43,7 +48,11 @@ test("the SDK streams a turn, continues the session and pages its history", asyn
   await collect(notion.sessions.stream({ session_id, message: "More" }))
   const filter = { property: "sequence", number: { greater_than: frames[5].event.sequence } }
   const first = await notion.sessions.queryEvents({ session_id, filter })
-  const second = await notion.sessions.queryEvents({ session_id, filter, start_cursor: first.next_cursor })
+  const second = await notion.sessions.queryEvents({
+    session_id,
+    filter,
+    start_cursor: first.next_cursor,
+  })
   assert.deepEqual(
     [...first.results, ...second.results].map(({ type }) => type),
     ["user.message", "agent.message", "session.status"],
@@ -62,7 +71,9 @@ test("the SDK resumes a stream that timed out", async (context) => {
     notion.sessions.stream({ agent_id: "notion_ai", message: "Hi" }),
   )
   assert.equal(timeout.type, "stream.timeout")
-  const frames = await collect(notion.sessions.stream({ session_id: session.id, continue_from: event.id }))
+  const frames = await collect(
+    notion.sessions.stream({ session_id: session.id, continue_from: event.id }),
+  )
   assert.ok(kinds(frames).includes("event.committed agent.message"))
   assert.equal(frames.at(-1).status, "completed")
 })
@@ -70,10 +81,17 @@ test("the SDK resumes a stream that timed out", async (context) => {
 test("the SDK attaches a file, then cancels the turn", async (context) => {
   const { fake, notion } = await start(context)
   const { id } = await notion.fileUploads.create({ filename: "a.txt", content_type: "text/plain" })
-  await notion.fileUploads.send({ file_upload_id: id, file: { filename: "a.txt", data: new Blob(["words"]) } })
+  await notion.fileUploads.send({
+    file_upload_id: id,
+    file: { filename: "a.txt", data: new Blob(["words"]) },
+  })
   fake.script({ steps: [{ wait: "never" }] })
   const attachments = [{ type: "file_upload", file_upload: { id }, name: "a.txt" }]
-  const session = await notion.sessions.update({ agent_id: "notion_ai", message: "Hi", attachments })
+  const session = await notion.sessions.update({
+    agent_id: "notion_ai",
+    message: "Hi",
+    attachments,
+  })
   assert.equal(session.status, "queued")
   assert.deepEqual(fake.turns[0].attachments, [{ name: "a.txt", content: "words" }])
   await notion.sessions.cancel({ session_id: session.id })
@@ -81,11 +99,16 @@ test("the SDK attaches a file, then cancels the turn", async (context) => {
 })
 
 test("the SDK understands the fake's refusals, and a violation fails the test", async (context) => {
-  await assert.rejects((await start(context, "ntn_wrong")).notion.users.me({}), { code: "unauthorized" })
-  const { fake, notion } = await start(context)
-  await assert.rejects(notion.sessions.update({ agent_id: "notion_ai", message: "a".repeat(10_001) }), {
-    code: "validation_error",
+  await assert.rejects((await start(context, "ntn_wrong")).notion.users.me({}), {
+    code: "unauthorized",
   })
+  const { fake, notion } = await start(context)
+  await assert.rejects(
+    notion.sessions.update({ agent_id: "notion_ai", message: "a".repeat(10_001) }),
+    {
+      code: "validation_error",
+    },
+  )
   assert.throws(() => fake.close(), /at most 10,000/)
   fake.violations.length = 0
 })

@@ -13,14 +13,30 @@ export function runInference(fake, body, response) {
   const user = transcript.at(-1)
   const stored = fake.records.thread_message
   demand(
-    traceId && threadId && body.spaceId && body.threadType === "workflow" && body.saveAllThreadOperations,
+    traceId &&
+      threadId &&
+      body.spaceId &&
+      body.threadType === "workflow" &&
+      body.saveAllThreadOperations,
     "ids are sent",
   )
-  demand(body.isPartialTranscript === !createThread && body.generateTitle === createThread, "the thread flags agree")
-  demand(body.threadParentPointer?.id === (createThread ? body.spaceId : undefined), "only a new thread has a parent")
+  demand(
+    body.isPartialTranscript === !createThread && body.generateTitle === createThread,
+    "the thread flags agree",
+  )
+  demand(
+    body.threadParentPointer?.id === (createThread ? body.spaceId : undefined),
+    "only a new thread has a parent",
+  )
   const order = transcript.map(({ type }) => type).join(" ")
-  demand(/^config context( updated-config)*( attachment)* user$/.test(order), `steps are in order: ${order}`)
-  demand(context.value.spaceId === body.spaceId && context.value.userId === user.userId, "the context matches")
+  demand(
+    /^config context( updated-config)*( attachment)* user$/.test(order),
+    `steps are in order: ${order}`,
+  )
+  demand(
+    context.value.spaceId === body.spaceId && context.value.userId === user.userId,
+    "the context matches",
+  )
   demand(!stored[user.id], "a message is never sent twice")
   const isStarted = fake.records.thread[threadId]?.messages.length > 0
   demand(createThread !== isStarted, "a thread is created once, and continued after that")
@@ -30,11 +46,17 @@ export function runInference(fake, body, response) {
   const changes = transcript.filter(({ type }) => type === "updated-config")
   if (isStarted) {
     const repeated = [config, context, ...changes.slice(0, -1)]
-    const earlier = thread.messages.map((id) => stored[id].step).filter(({ type }) => /config|context/.test(type))
-    demand(isDeepStrictEqual(repeated, earlier), "config, context and earlier changes are repeated as they were sent")
+    const earlier = thread.messages
+      .map((id) => stored[id].step)
+      .filter(({ type }) => /config|context/.test(type))
+    demand(
+      isDeepStrictEqual(repeated, earlier),
+      "config, context and earlier changes are repeated as they were sent",
+    )
   }
   const { model, reasoningEffort: effort } = (changes.at(-1) ?? config).value
-  const efforts = fake.models.find((entry) => entry.model === model)?.modelConfiguration?.supportedReasoningEfforts
+  const efforts = fake.models.find((entry) => entry.model === model)?.modelConfiguration
+    ?.supportedReasoningEfforts
   demand(efforts ? efforts.includes(effort) : effort === undefined, "the effort suits the model")
   demand(body.debugOverrides.model === model, "both model fields agree")
   const attachments = transcript
@@ -59,7 +81,8 @@ export function runInference(fake, body, response) {
   }
   const script = fake.takeScript(turn.text)
   fake.turns.push(turn)
-  if (!response.headersSent) response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders()
+  if (!response.headersSent)
+    response.writeHead(200, { "content-type": "application/x-ndjson" }).flushHeaders()
   const run = new Run({ fake, thread, traceId, turn, script, response, config: config.value })
   for (const step of transcript) run.store(step)
   thread.current_inference_id = traceId
@@ -82,7 +105,8 @@ class Run {
   }
 
   async play() {
-    if (this.script.dialect === "patch") await this.#line({ type: "patch-start", version: 1, data: { s: [] } })
+    if (this.script.dialect === "patch")
+      await this.#line({ type: "patch-start", version: 1, data: { s: [] } })
     let status
     for (const step of this.script.steps) {
       status = await this.#step(step)
@@ -91,7 +115,10 @@ class Run {
     }
     if (!this.turn.stopped && status !== "held") {
       await this.#finishInference()
-      this.thread.data.last_turn_outcome = { status: status ?? "completed", inference_id: this.traceId }
+      this.thread.data.last_turn_outcome = {
+        status: status ?? "completed",
+        inference_id: this.traceId,
+      }
       this.thread.current_inference_id = null
       const messages = this.thread.messages.map((id) => ({ table: "thread_message", id }))
       await this.#line({
@@ -147,7 +174,10 @@ class Run {
 
   async #finishInference() {
     if (this.#inference)
-      await this.#assign(this.#inference, { finishedAt: Date.now(), model: this.script.model ?? this.turn.model })
+      await this.#assign(this.#inference, {
+        finishedAt: Date.now(),
+        model: this.script.model ?? this.turn.model,
+      })
     this.#inference = undefined
   }
 
@@ -161,7 +191,9 @@ class Run {
   async #entry(entry) {
     this.#inference ??= await this.#add({ type: "agent-inference", value: [] })
     this.#inference.value.push(entry)
-    await this.#changed(this.#inference, [{ o: "a", p: `${this.#path(this.#inference)}/value/-`, v: entry }])
+    await this.#changed(this.#inference, [
+      { o: "a", p: `${this.#path(this.#inference)}/value/-`, v: entry },
+    ])
     return entry
   }
 

@@ -6,10 +6,18 @@ import { runInference } from "./fake-web-turn.js"
 const id = (number) => `00000000-0000-4000-8000-${String(number).padStart(12, "0")}`
 export const [USER, SPACE, VIEW, FREE_SPACE, OTHER_MODULE] = [1, 2, 3, 4, 5].map(id)
 export const COOKIE = "v03%3Afake-cookie-value"
-const EXTENSIONS = { "image/png": "png", "image/jpeg": "jpg", "application/pdf": "pdf", "text/plain": "txt" }
+const EXTENSIONS = {
+  "image/png": "png",
+  "image/jpeg": "jpg",
+  "application/pdf": "pdf",
+  "text/plain": "txt",
+}
 
 function model(name, modelMessage, efforts, more) {
-  const modelConfiguration = efforts && { supportedReasoningEfforts: efforts, defaultReasoningEffort: efforts[0] }
+  const modelConfiguration = efforts && {
+    supportedReasoningEfforts: efforts,
+    defaultReasoningEffort: efforts[0],
+  }
   return {
     model: name,
     modelMessage,
@@ -56,11 +64,19 @@ export class FakeWeb extends Fake {
     space_view: {
       [VIEW]: {
         id: VIEW,
-        settings: { other: 1, agent_chat_modules: [{ pointer: { id: OTHER_MODULE }, defaultEnabled: false }] },
+        settings: {
+          other: 1,
+          agent_chat_modules: [{ pointer: { id: OTHER_MODULE }, defaultEnabled: false }],
+        },
       },
     },
     workflow_module: {
-      [OTHER_MODULE]: { id: OTHER_MODULE, alive: true, module_type: "mcpServer", data: { name: "Other" } },
+      [OTHER_MODULE]: {
+        id: OTHER_MODULE,
+        alive: true,
+        module_type: "mcpServer",
+        data: { name: "Other" },
+      },
     },
     external_connection: {},
     thread: {},
@@ -85,7 +101,9 @@ export class FakeWeb extends Fake {
     const module = linked
       .map(({ pointer }) => this.records.workflow_module[pointer.id])
       .find((each) => each.alive && this.#headers[each.id])
-    return module && { url: module.data.serverUrl, headers: this.#headers[module.id], data: module.data }
+    return (
+      module && { url: module.data.serverUrl, headers: this.#headers[module.id], data: module.data }
+    )
   }
 
   callName = (request) => request.url.replace(/^\/(api\/v3\/)?/, "")
@@ -103,13 +121,22 @@ export class FakeWeb extends Fake {
       throw new Refusal(401, "UnauthorizedError", "Must be authenticated.")
     const isInference = call === "runInferenceTranscript"
     const isAnonymous = call === "loadUserContent"
-    demand(headers.accept === (isInference ? "application/x-ndjson" : "application/json"), "accept fits the call")
+    demand(
+      headers.accept === (isInference ? "application/x-ndjson" : "application/json"),
+      "accept fits the call",
+    )
     demand(
       headers["notion-client-version"] && headers["notion-audit-log-platform"] === "web",
       "client headers are sent",
     )
-    demand(headers["x-notion-active-user-header"] === (isAnonymous ? undefined : USER), "the user header fits")
-    demand(headers["x-notion-space-id"] === (isAnonymous ? undefined : SPACE), "the workspace header fits")
+    demand(
+      headers["x-notion-active-user-header"] === (isAnonymous ? undefined : USER),
+      "the user header fits",
+    )
+    demand(
+      headers["x-notion-space-id"] === (isAnonymous ? undefined : SPACE),
+      "the workspace header fits",
+    )
     demand([undefined, SPACE].includes(body.spaceId), "spaceId matches its header")
     if (isInference) return runInference(this, body, response)
     demand(Object.hasOwn(this.#calls, call), "the call exists")
@@ -151,8 +178,12 @@ export class FakeWeb extends Fake {
       return this.recordMap(requests.map(({ pointer }) => pointer))
     },
     saveTransactionsFanout: ({ requestId, transactions }) => {
-      demand(requestId && transactions.every(({ id, spaceId }) => id && spaceId === SPACE), "transactions have ids")
-      for (const operation of transactions.flatMap(({ operations }) => operations)) this.#apply(operation)
+      demand(
+        requestId && transactions.every(({ id, spaceId }) => id && spaceId === SPACE),
+        "transactions have ids",
+      )
+      for (const operation of transactions.flatMap(({ operations }) => operations))
+        this.#apply(operation)
       return {}
     },
     validateMcpConnection: async (body) => {
@@ -168,12 +199,24 @@ export class FakeWeb extends Fake {
       if (this.connectFlow === (moduleDefinition ? "older" : "current"))
         throw new Refusal(400, "ValidationError", "Invalid input.")
       const modules = this.records.workflow_module
-      demand(id !== OTHER_MODULE && modules[id]?.alive !== false, "only our own live connection is changed")
-      demand(modules[id] || (moduleDefinition && initiationContext === "connect"), "the module exists or is defined")
+      demand(
+        id !== OTHER_MODULE && modules[id]?.alive !== false,
+        "only our own live connection is changed",
+      )
+      demand(
+        modules[id] || (moduleDefinition && initiationContext === "connect"),
+        "the module exists or is defined",
+      )
       modules[id] ??= { id, alive: true, module_type: "mcpServer", data: {} }
-      const connectionPointer = modules[id].data.connectionPointer ?? { table: "external_connection", id: randomUUID() }
+      const connectionPointer = modules[id].data.connectionPointer ?? {
+        table: "external_connection",
+        id: randomUUID(),
+      }
       // Notion may drop the run flags, so the client has to read them back.
-      Object.assign(modules[id].data, moduleDefinition, { connectionPointer, runWriteToolsAutomatically: false })
+      Object.assign(modules[id].data, moduleDefinition, {
+        connectionPointer,
+        runWriteToolsAutomatically: false,
+      })
       this.records.external_connection[connectionPointer.id] = {
         id: connectionPointer.id,
         data: { authenticated: true },
@@ -182,17 +225,33 @@ export class FakeWeb extends Fake {
       return { success: true }
     },
     getUploadFileUrlForAssistantChatTranscriptUpload: (body) => {
-      const { name, contentType, contentLength, assistantChatTranscriptSessionPointer: thread } = body
-      demand(name.endsWith(`.${EXTENSIONS[contentType]}`) && thread.table === "thread", "the name fits the type")
+      const {
+        name,
+        contentType,
+        contentLength,
+        assistantChatTranscriptSessionPointer: thread,
+      } = body
+      demand(
+        name.endsWith(`.${EXTENSIONS[contentType]}`) && thread.table === "thread",
+        "the name fits the type",
+      )
       const url = `attachment:${randomUUID()}:${name}`
       this.uploads[url] = { contentType, contentLength, thread: thread.id }
       this.records.thread[thread.id] ??= { id: thread.id, alive: true, messages: [], data: {} }
       const postHeaders = [{ name: "x-signed", value: "yes" }]
-      return { url, signedUploadPostUrl: `${this.origin}/storage`, postHeaders, fields: { key: url, policy: "signed" } }
+      return {
+        url,
+        signedUploadPostUrl: `${this.origin}/storage`,
+        postHeaders,
+        fields: { key: url, policy: "signed" },
+      }
     },
     processAgentAttachment: ({ url, aiSessionPointer }) => {
       const upload = this.uploads[url]
-      demand(upload?.content && upload.thread === aiSessionPointer.id, "a file is stored before it is processed")
+      demand(
+        upload?.content && upload.thread === aiSessionPointer.id,
+        "a file is stored before it is processed",
+      )
       const result = upload.content.includes("corrupt")
         ? { type: "error", data: { code: "CORRUPTED_FILE", message: "Cannot open the file." } }
         : { type: "success", data: { attachmentRisk: "skipped", stepMetadata: { width: 1 } } }
@@ -203,8 +262,12 @@ export class FakeWeb extends Fake {
   }
 
   #authorize({ authHeaders, spaceId, initiationContext }) {
-    if (!this.customMcp) throw new Refusal(403, "ForbiddenError", "Custom MCP servers are disabled for this workspace")
-    demand(spaceId && ["connect", "reconnect"].includes(initiationContext), "a connection call has its context")
+    if (!this.customMcp)
+      throw new Refusal(403, "ForbiddenError", "Custom MCP servers are disabled for this workspace")
+    demand(
+      spaceId && ["connect", "reconnect"].includes(initiationContext),
+      "a connection call has its context",
+    )
     return Object.fromEntries(authHeaders.map(({ name, value }) => [name, value]))
   }
 
@@ -231,8 +294,14 @@ export class FakeWeb extends Fake {
   }
 
   async #store(form, headers) {
-    demand(!headers.cookie && !headers["x-notion-space-id"], "file storage gets no Notion credential")
-    demand(headers["x-signed"] && [...form.keys()].join() === "key,policy,file", "the signed fields come first")
+    demand(
+      !headers.cookie && !headers["x-notion-space-id"],
+      "file storage gets no Notion credential",
+    )
+    demand(
+      headers["x-signed"] && [...form.keys()].join() === "key,policy,file",
+      "the signed fields come first",
+    )
     const upload = this.uploads[form.get("key")]
     demand(upload.contentLength === form.get("file").size, "the file has the announced size")
     upload.content = await form.get("file").text()

@@ -42,7 +42,8 @@ export class Fake {
   close() {
     this.#server.close()
     this.#server.closeAllConnections()
-    if (this.violations.length > 0) throw new Error(`Protocol violations:\n${this.violations.join("\n")}`)
+    if (this.violations.length > 0)
+      throw new Error(`Protocol violations:\n${this.violations.join("\n")}`)
   }
 
   /**
@@ -86,7 +87,10 @@ export class Fake {
 
   /** Writes in pieces of seeded sizes, which may end inside a character. */
   async trickle(response, text) {
-    for (let rest = Buffer.from(text); rest.length > 0 && !response.destroyed && !response.writableEnded; ) {
+    for (
+      let rest = Buffer.from(text);
+      rest.length > 0 && !response.destroyed && !response.writableEnded;
+    ) {
       this.#seed = (this.#seed * 48271) % 2147483647
       const size = 1 + (this.#seed % Math.max(64, text.length))
       response.write(rest.subarray(0, size))
@@ -114,7 +118,9 @@ export class Fake {
       const index = this.#faults.findIndex((fault) => fault.call === call)
       if (index >= 0) {
         const [{ status, headers, body = {}, accepted }] = this.#faults.splice(index, 1)
-        response.writeHead(status, headers).end(typeof body === "string" ? body : JSON.stringify(body))
+        response
+          .writeHead(status, headers)
+          .end(typeof body === "string" ? body : JSON.stringify(body))
         if (!accepted) return
       }
       const type = request.headers["content-type"] ?? ""
@@ -129,7 +135,8 @@ export class Fake {
       if (reply !== undefined) send(response, 200, reply)
     } catch (error) {
       if (error.code === "ECONNRESET") return
-      if (error instanceof Violation || !(error instanceof Refusal)) this.violations.push(`${call}: ${error.message}`)
+      if (error instanceof Violation || !(error instanceof Refusal))
+        this.violations.push(`${call}: ${error.message}`)
       send(response, error.status ?? 400, this.errorBody(error))
     }
   }
@@ -145,7 +152,9 @@ export async function withMcp({ url, headers }, use) {
   demand(new URL(url).hostname === "127.0.0.1", "the fake calls only servers on loopback")
   const client = new Client({ name: "fake-notion", version: "1.0.0" })
   try {
-    await client.connect(new StreamableHTTPClientTransport(new URL(url), { requestInit: { headers } }))
+    await client.connect(
+      new StreamableHTTPClientTransport(new URL(url), { requestInit: { headers } }),
+    )
     return await use(client)
   } finally {
     await client.close()
@@ -157,15 +166,19 @@ export async function callTool(server, turn, step) {
   const scope = Object.fromEntries(
     [...turn.text.matchAll(/^((?:env|thread|turn)_id): (\S+)$/gm)].map((line) => line.slice(1)),
   )
-  const own = typeof step.arguments === "function" ? step.arguments(turn.results) : (step.arguments ?? {})
+  const own =
+    typeof step.arguments === "function" ? step.arguments(turn.results) : (step.arguments ?? {})
   const isFlat = step.tool.startsWith("opencode_") || !scope.turn_id
-  const call = { name: step.tool, arguments: isFlat ? { ...scope, ...own } : { ...scope, arguments: own } }
-  const result = await withMcp(server, (client) => client.callTool(call, undefined, { timeout: 60_000 })).catch(
-    (error) => ({
-      isError: true,
-      content: [{ type: "text", text: error.message }],
-    }),
-  )
+  const call = {
+    name: step.tool,
+    arguments: isFlat ? { ...scope, ...own } : { ...scope, arguments: own },
+  }
+  const result = await withMcp(server, (client) =>
+    client.callTool(call, undefined, { timeout: 60_000 }),
+  ).catch((error) => ({
+    isError: true,
+    content: [{ type: "text", text: error.message }],
+  }))
   turn.results.push(result)
   return result
 }

@@ -25,8 +25,12 @@ struct Fake {
 impl Fake {
     fn start(kind: &str) -> (Self, Arc<dyn Backend>) {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/notion/serve.js");
-        let mut child =
-            Command::new("node").args([script, kind]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = Command::new("node")
+            .args([script, kind])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut fake = Self { output: BufReader::new(child.stdout.take().unwrap()), child };
         let backend = notion::backend(&fake.settings()).unwrap();
         (fake, backend)
@@ -51,7 +55,12 @@ impl Fake {
         let state = self.state();
         let text = |name: &str| state[name].as_str().unwrap().to_owned();
         let arrival = std::time::Duration::from_secs(3);
-        Settings { token: Some(text("token").into()), api_base: Some(text("base")), arrival, ..Settings::default() }
+        Settings {
+            token: Some(text("token").into()),
+            api_base: Some(text("base")),
+            arrival,
+            ..Settings::default()
+        }
     }
 
     fn server(&mut self, bearer: &str) -> McpServer {
@@ -95,19 +104,39 @@ async fn watch(mut ticket: Ticket, run: impl AsyncFnOnce(&Ticket, &Updates) -> E
     Turn { ticket, ending, blocks: blocks.into_values().collect(), reports }
 }
 
-async fn send(backend: &dyn Backend, previous: Option<&Ticket>, choice: ModelChoice, message: Message) -> Turn {
+async fn send(
+    backend: &dyn Backend,
+    previous: Option<&Ticket>,
+    choice: ModelChoice,
+    message: Message,
+) -> Turn {
     let ticket = backend.prepare(previous, &choice).await.unwrap();
     watch(ticket, async |ticket, updates| backend.send(ticket, &message, updates).await).await
 }
 
 async fn say(backend: &dyn Backend, previous: Option<&Ticket>, text: &str) -> Turn {
-    send(backend, previous, ModelChoice::default(), Message { text: text.into(), attachments: Vec::new() }).await
+    send(
+        backend,
+        previous,
+        ModelChoice::default(),
+        Message { text: text.into(), attachments: Vec::new() },
+    )
+    .await
 }
 
-async fn attach(backend: &dyn Backend, previous: Option<&Ticket>, media_type: &str, content: &'static str) -> Turn {
-    let attachments =
-        vec![Attachment { name: "my \"file\"".into(), media_type: media_type.into(), bytes: content.into() }];
-    send(backend, previous, ModelChoice::default(), Message { text: "Look".into(), attachments }).await
+async fn attach(
+    backend: &dyn Backend,
+    previous: Option<&Ticket>,
+    media_type: &str,
+    content: &'static str,
+) -> Turn {
+    let attachments = vec![Attachment {
+        name: "my \"file\"".into(),
+        media_type: media_type.into(),
+        bytes: content.into(),
+    }];
+    send(backend, previous, ModelChoice::default(), Message { text: "Look".into(), attachments })
+        .await
 }
 
 async fn recover(backend: &dyn Backend, ticket: &Ticket) -> Turn {
@@ -131,19 +160,29 @@ async fn never_sends_twice(kind: &str, call: &str) {
     let (mut fake, backend) = Fake::start(kind);
     fake.script(json!([{"text": "Before"}, {"cut": true}, {"text": "After"}]));
     let cut = say(&*backend, None, "One").await;
-    assert_eq!((cut.ending, cut.blocks.join("\n\n")), (Ending::Completed, "Before\n\nAfter".into()));
+    assert_eq!(
+        (cut.ending, cut.blocks.join("\n\n")),
+        (Ending::Completed, "Before\n\nAfter".into())
+    );
 
     fake.script(json!([{"text": "Taken all the same"}]));
     fake.run(json!(["fail", call, {"status": 500, "accepted": true}]));
     let failed = say(&*backend, Some(&cut.ticket), "Two").await;
-    assert_eq!((failed.ending, failed.blocks), (Ending::Completed, vec!["Taken all the same".into()]));
+    assert_eq!(
+        (failed.ending, failed.blocks),
+        (Ending::Completed, vec!["Taken all the same".into()])
+    );
     assert_eq!(recover(&*backend, &cut.ticket).await.blocks, cut.blocks);
 
     fake.script(json!([{"text": "Start"}, {"wait": "restart"}, {"text": "End"}]));
     let ticket = abandon(&*backend).await;
     let restarted = notion::backend(&fake.settings()).unwrap();
-    let (recovered, _) = tokio::join!(recover(&*restarted, &ticket), async { fake.run(json!(["open", "restart"])) });
-    assert_eq!((recovered.ending, recovered.blocks.join("\n\n")), (Ending::Completed, "Start\n\nEnd".into()));
+    let (recovered, _) =
+        tokio::join!(recover(&*restarted, &ticket), async { fake.run(json!(["open", "restart"])) });
+    assert_eq!(
+        (recovered.ending, recovered.blocks.join("\n\n")),
+        (Ending::Completed, "Start\n\nEnd".into())
+    );
     assert_eq!(fake.state()["turns"].as_array().unwrap().len(), 3);
 }
 
@@ -174,7 +213,10 @@ async fn a_message_that_never_arrived_is_reported_as_not_sent() {
         fake.script(json!([{"text": "Hello"}]));
         let first = say(&*backend, None, "One").await;
         fake.run(json!(["fail", call, {"status": 502}]));
-        assert_eq!(say(&*backend, Some(&first.ticket), "Two").await.ending, Ending::NotSent(Failure::NotReceived));
+        assert_eq!(
+            say(&*backend, Some(&first.ticket), "Two").await.ending,
+            Ending::NotSent(Failure::NotReceived)
+        );
         assert_eq!(fake.state()["counts"][call], 2);
     };
     tokio::join!(check("web", "runInferenceTranscript"), check("agents", "POST /sessions"));

@@ -12,7 +12,8 @@ import { FakeWeb } from "./fake-web.js"
 const mcp = createServer(async (request, response) => {
   const { authorization } = request.headers
   // Quoting the header checks that the client keeps it out of its errors.
-  if (!authorization?.startsWith("Bearer good")) return response.writeHead(401).end(`Refused ${authorization}`)
+  if (!authorization?.startsWith("Bearer good"))
+    return response.writeHead(401).end(`Refused ${authorization}`)
   const server = new Server({ name: "echo", version: "1.0.0" }, { capabilities: { tools: {} } })
   server.setRequestHandler(ListToolsRequestSchema, () => ({
     tools: [{ name: "echo", inputSchema: { type: "object" } }],

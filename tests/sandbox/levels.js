@@ -8,11 +8,26 @@ const NOBODY = 65534
 
 /** Runs the server where no further namespace may be made, as on Ubuntu 24.04 or in a container. */
 export function withoutNamespaces(line) {
-  return ["unshare", "-Ur", "sh", "-c", 'echo 0 > /proc/sys/user/max_mnt_namespaces && exec "$@"', "sh", ...line]
+  return [
+    "unshare",
+    "-Ur",
+    "sh",
+    "-c",
+    'echo 0 > /proc/sys/user/max_mnt_namespaces && exec "$@"',
+    "sh",
+    ...line,
+  ]
 }
 
 export function git(cwd, ...args) {
-  const identity = ["-c", "user.name=Setup", "-c", "user.email=setup@example.com", "-c", "safe.directory=*"]
+  const identity = [
+    "-c",
+    "user.name=Setup",
+    "-c",
+    "user.email=setup@example.com",
+    "-c",
+    "safe.directory=*",
+  ]
   return execFileSync("git", [...identity, ...args], { cwd, encoding: "utf8" }).trim()
 }
 
@@ -24,9 +39,13 @@ export function ordinaryUser(test, options, visible = {}) {
   const place = new Place(test, options)
   if (process.getuid() !== 0) return { place, launch: (line) => line, views: visible }
   const sources = { ...visible, runtime, binary: path.dirname(binary) }
-  const views = Object.fromEntries(Object.keys(sources).map((name) => [name, place.folder(`views/${name}`)]))
+  const views = Object.fromEntries(
+    Object.keys(sources).map((name) => [name, place.folder(`views/${name}`)]),
+  )
   place.env.OPENCODE_MCP_RUNTIME_DIR = views.runtime
-  const mounts = Object.keys(sources).map((name) => `mount --bind '${sources[name]}' '${views[name]}'`)
+  const mounts = Object.keys(sources).map(
+    (name) => `mount --bind '${sources[name]}' '${views[name]}'`,
+  )
   const launch = ([, ...args]) => {
     execFileSync("chown", ["-R", `${NOBODY}:${NOBODY}`, place.base])
     const become = `exec setpriv --reuid ${NOBODY} --regid ${NOBODY} --clear-groups "$@"`

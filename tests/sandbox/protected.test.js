@@ -21,11 +21,19 @@ test("file tools always ask, whatever the rules allow", async (t) => {
     await server.reply(await server.asks("write", { filePath, content: "x" }, "edit"), "reject")
   }
   await server.reply(
-    await server.asks("apply_patch", patch("*** Update File: a", "*** Move to: .git/hooks/a"), "edit"),
+    await server.asks(
+      "apply_patch",
+      patch("*** Update File: a", "*** Move to: .git/hooks/a"),
+      "edit",
+    ),
     "reject",
   )
   await server.reply(
-    await server.asks("edit", { filePath: "opencode.json", oldString: "{}", newString: "{ }" }, "edit"),
+    await server.asks(
+      "edit",
+      { filePath: "opencode.json", oldString: "{}", newString: "{ }" },
+      "edit",
+    ),
   )
   assert.equal(await server.sh("cat opencode.json"), "{ }\n")
   assert.equal(server.place.read("opencode.json"), "{ }\n")
@@ -39,7 +47,9 @@ for (const [name, launch] of [["with namespaces"], ["without namespaces", withou
     const state = () => [
       place.read(".git/config"),
       place.read("opencode.json"),
-      ...[".git/hooks/pre-commit", ".opencode/plugins/a.js", "opencode.jsonc"].map((file) => place.exists(file)),
+      ...[".git/hooks/pre-commit", ".opencode/plugins/a.js", "opencode.jsonc"].map((file) =>
+        place.exists(file),
+      ),
     ]
     const attempts = [
       "git config core.fsmonitor 'touch ran'",
@@ -65,7 +75,8 @@ for (const [name, launch] of [["with namespaces"], ["without namespaces", withou
     }
 
     await server.ok("bash", {
-      command: "(until [ -e go ]; do sleep 0.05; done; echo x > opencode.jsonc; touch done) &>/dev/null &",
+      command:
+        "(until [ -e go ]; do sleep 0.05; done; echo x > opencode.jsonc; touch done) &>/dev/null &",
     })
     place.write("go", "")
     await eventually(

@@ -39,7 +39,10 @@ for (const [name, { abi, bare, ordinary }] of LEVELS) {
       "../home/.config/notioncode/config.toml": "# canary",
       "../other/file": "canary",
     }
-    const options = { files, env: { ...ALLOW_ALL, ...SECRETS, OPENCODE_MCP_MAX_LANDLOCK_ABI: abi?.toString() } }
+    const options = {
+      files,
+      env: { ...ALLOW_ALL, ...SECRETS, OPENCODE_MCP_MAX_LANDLOCK_ABI: abi?.toString() },
+    }
     const { place, launch } = ordinary ? ordinaryUser(t, options) : { place: new Place(t, options) }
     let connections = 0
     const socket = net.createServer(() => connections++).listen(path.join(place.base, "socket"))
@@ -83,9 +86,14 @@ for (const [name, { abi, bare, ordinary }] of LEVELS) {
     assert.ok(isAlive(server.pid))
     const own =
       'import socket; s = socket.socket(socket.AF_UNIX); s.bind("own"); s.listen(); socket.socket(socket.AF_UNIX).connect("own")'
-    assert.equal((await server.ok("bash", { command: python(own) })).result.metadata.exit === 0, sandbox.abi >= 9)
+    assert.equal(
+      (await server.ok("bash", { command: python(own) })).result.metadata.exit === 0,
+      sandbox.abi >= 9,
+    )
 
-    await server.sh('cat /etc/os-release; cp /dev/null a; mkdir d; mv a d; echo a > ~/a; echo a > "$TMPDIR/opencode/a"')
+    await server.sh(
+      'cat /etc/os-release; cp /dev/null a; mkdir d; mv a d; echo a > ~/a; echo a > "$TMPDIR/opencode/a"',
+    )
     assert.match((await server.ok("read", { filePath: "$TMPDIR/opencode/a" })).text, /1: a/)
     assert.ok((await server.sh("echo $TMPDIR")).length < 48)
   })
@@ -96,7 +104,9 @@ test("one thread cannot reach another's private folders, nor another project's c
   const claim = await daemon.claim()
   const [one, sibling] = [await daemon.begin(claim), await daemon.begin(claim)]
   const stranger = await daemon.begin(await daemon.claim({ root: daemon.place.folder("other") }))
-  const made = await one.sh("for d in ~ $TMPDIR $CARGO_HOME; do mkdir -p $d; echo canary > $d/f; echo $d/f; done")
+  const made = await one.sh(
+    "for d in ~ $TMPDIR $CARGO_HOME; do mkdir -p $d; echo canary > $d/f; echo $d/f; done",
+  )
   const [home, tmp, cache] = made.trim().split("\n")
   for (const [caller, file] of [
     [sibling, home],
@@ -110,7 +120,9 @@ test("one thread cannot reach another's private folders, nor another project's c
 })
 
 test("the operator can grant folders and variables, but not our state", async (t) => {
-  const place = new Place(t, { files: { "../docs/a": "docs\n", "../out/a": "", "../home/notes": "notes\n" } })
+  const place = new Place(t, {
+    files: { "../docs/a": "docs\n", "../out/a": "", "../home/notes": "notes\n" },
+  })
   const [docs, out] = [place.path("../docs"), place.path("../out")]
   const grants = {
     OPENCODE_MCP_ALLOW_READ: `${docs}:~`,
@@ -122,7 +134,9 @@ test("the operator can grant folders and variables, but not our state", async (t
   }
   const server = await serve(t, { place, env: { ...ALLOW_ALL, ...grants } })
   assert.equal(
-    await server.sh(`cat ${docs}/a; head ${place.home}/notes; echo b > ${out}/b; echo $ONE$TWO$THREE`),
+    await server.sh(
+      `cat ${docs}/a; head ${place.home}/notes; echo b > ${out}/b; echo $ONE$TWO$THREE`,
+    ),
     "docs\nnotes\n12\n",
   )
   await server.ok("read", { filePath: `${docs}/a` })
@@ -135,11 +149,20 @@ test("the operator can grant folders and variables, but not our state", async (t
 })
 
 test("a grant of the whole home does not let file tools change our state or config", async (t) => {
-  const place = new Place(t, { files: { "../home/.config/notioncode/config.toml": "", "../home/work/a": "" } })
+  const place = new Place(t, {
+    files: { "../home/.config/notioncode/config.toml": "", "../home/work/a": "" },
+  })
   for (const OPENCODE_MCP_SANDBOX of ["on", "off"]) {
-    const server = await serve(t, { place, env: { ...ALLOW_ALL, OPENCODE_MCP_ALLOW_WRITE: "~", OPENCODE_MCP_SANDBOX } })
+    const server = await serve(t, {
+      place,
+      env: { ...ALLOW_ALL, OPENCODE_MCP_ALLOW_WRITE: "~", OPENCODE_MCP_SANDBOX },
+    })
     await server.ok("write", { filePath: `${place.home}/work/a`, content: "a" })
-    for (const filePath of [`${place.config}/account.json`, `${place.config}/config.toml`, `${place.state}/new`]) {
+    for (const filePath of [
+      `${place.config}/account.json`,
+      `${place.config}/config.toml`,
+      `${place.state}/new`,
+    ]) {
       await server.fails("write", { filePath, content: "sandbox = false" }, /notioncode's own/)
     }
     await server.fails("read", { filePath: `${place.state}/control-token` }, /notioncode's own/)

@@ -9,7 +9,10 @@ import { website } from "../support/web.js"
 import { git, ordinaryUser } from "./levels.js"
 
 const output = (command) => execFileSync("sh", ["-c", command], { encoding: "utf8" }).trim()
-const TOOLCHAINS = { rustup: output("rustup show home"), proxies: path.dirname(output("command -v cargo")) }
+const TOOLCHAINS = {
+  rustup: output("rustup show home"),
+  proxies: path.dirname(output("command -v cargo")),
+}
 const OPTIONS = {
   env: ALLOW_ALL,
   files: {
@@ -33,9 +36,18 @@ for (const user of ["the tests' own user", "an ordinary user"]) {
         : { place: new Place(t, OPTIONS), views: TOOLCHAINS }
     git(place.root, "init", "-q")
     const tarball = execFileSync("tar", ["-cz", "package"], { cwd: place.base })
-    const PATH = [views.proxies, path.dirname(process.execPath), "/usr/local/bin", "/usr/bin", "/bin"].join(":")
+    const PATH = [
+      views.proxies,
+      path.dirname(process.execPath),
+      "/usr/local/bin",
+      "/usr/bin",
+      "/bin",
+    ].join(":")
     const server = await serve(t, { place, launch, env: { PATH, RUSTUP_HOME: views.rustup } })
-    assert.equal((await server.sh("id -u")) === "0\n", user !== "an ordinary user" && process.getuid() === 0)
+    assert.equal(
+      (await server.sh("id -u")) === "0\n",
+      user !== "an ordinary user" && process.getuid() === 0,
+    )
 
     await t.test("git commit, under the user's own name", async () => {
       await server.sh("git add main.c && git commit -qm first")
@@ -43,7 +55,9 @@ for (const user of ["the tests' own user", "an ordinary user"]) {
     })
     await t.test("the user's git filters", async () => {
       assert.equal(
-        await server.sh("echo '*.up filter=up.per' > .gitattributes; echo a > f.up; git add f.up; git show :f.up"),
+        await server.sh(
+          "echo '*.up filter=up.per' > .gitattributes; echo a > f.up; git add f.up; git show :f.up",
+        ),
         "A\n",
       )
     })
@@ -53,24 +67,36 @@ for (const user of ["the tests' own user", "an ordinary user"]) {
     await t.test("npm install", async (t) => {
       const site = await website(t, { "/greet.tgz": ["application/gzip", tarball] })
       const install = `npm install --silent --no-audit --no-update-notifier ${site.url}/greet.tgz`
-      assert.equal(await server.sh(`cd app && ${install} && node -e 'require("greet")'`), "from npm\n")
+      assert.equal(
+        await server.sh(`cd app && ${install} && node -e 'require("greet")'`),
+        "from npm\n",
+      )
     })
     await t.test("a Python venv", async () => {
-      assert.match(await server.sh("/usr/bin/python3 -m venv venv && venv/bin/pip --version"), /project\/venv/)
+      assert.match(
+        await server.sh("/usr/bin/python3 -m venv venv && venv/bin/pip --version"),
+        /project\/venv/,
+      )
     })
     await t.test("a compiler, which writes temp files", async () => {
       assert.equal(await server.sh("cc main.c -o hello && ./hello"), "from c\n")
     })
     await t.test("a server on loopback", async () => {
       await server.sh("/usr/bin/python3 -u -m http.server 0 --bind 127.0.0.1 > log 2>&1 &")
-      const url = await eventually("its URL", () => place.exists("log") && /http:\S+\//.exec(place.read("log"))?.[0])
+      const url = await eventually(
+        "its URL",
+        () => place.exists("log") && /http:\S+\//.exec(place.read("log"))?.[0],
+      )
       assert.match(await server.sh(`curl -sS ${url}main.c`), /from c/)
     })
   })
 }
 
 test("git works when the root is a subfolder or a linked worktree", async (t) => {
-  const place = new Place(t, { ...OPTIONS, files: { ...OPTIONS.files, "sibling/secret": "canary" } })
+  const place = new Place(t, {
+    ...OPTIONS,
+    files: { ...OPTIONS.files, "sibling/secret": "canary" },
+  })
   for (const args of [
     ["init", "-q"],
     ["add", "main.c"],
@@ -82,6 +108,9 @@ test("git works when the root is a subfolder or a linked worktree", async (t) =>
     const server = await serve(t, { place, root })
     await server.sh("echo a > new && git add new && git commit -qm second")
     assert.equal(git(root, "log", "-1", "--format=%s by %an"), "second by Test User")
-    assert.doesNotMatch((await server.ok("bash", { command: `head ${place.path("sibling/secret")}` })).text, /canary/)
+    assert.doesNotMatch(
+      (await server.ok("bash", { command: `head ${place.path("sibling/secret")}` })).text,
+      /canary/,
+    )
   }
 })

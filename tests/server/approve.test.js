@@ -16,12 +16,20 @@ test("with the operator as approver, only `approve` answers, for every server", 
 
   const command = `touch ran # \x1b[2K\r\u202Eharmless\n${"# filler\n".repeat(10000)}# the very end`
   const first = await standalone.asks("bash", { command }, "bash")
-  const second = await shared.asks("write", { filePath: "a", content: "\x1b]0;title\x07new\n" }, "edit")
+  const second = await shared.asks(
+    "write",
+    { filePath: "a", content: "\x1b]0;title\x07new\n" },
+    "edit",
+  )
   for (const [caller, job] of [
     [standalone, first],
     [shared, second],
   ]) {
-    assert.ok(!(await caller.client.listTools()).tools.some(({ name }) => name === "opencode_permission_reply"))
+    assert.ok(
+      !(await caller.client.listTools()).tools.some(
+        ({ name }) => name === "opencode_permission_reply",
+      ),
+    )
     assert.match((await caller.reply(job)).text, /Unknown tool/)
     assert.match(job.text, /from the user/)
   }
@@ -42,12 +50,17 @@ test("with the operator as approver, only `approve` answers, for every server", 
   const waiting = standalone.call("opencode_job_result", { job_id: first.job_id })
   assert.equal((await place.run(["approve", first.permission.id])).code, 0)
   assert.equal((await place.run(["approve", second.job_id, "--reject"])).code, 0)
-  assert.deepEqual([(await waiting).status, (await shared.settled(second)).status], ["completed", "failed"])
+  assert.deepEqual(
+    [(await waiting).status, (await shared.settled(second)).status],
+    ["completed", "failed"],
+  )
   assert.deepEqual([place.exists("ran"), place.exists("a")], [true, false])
 })
 
 test("a command cannot run `approve` for itself", async (t) => {
-  const server = await serve(t, { env: { ...OPERATOR, OPENCODE_MCP_PERMISSIONS: '{"bash":"allow"}' } })
+  const server = await serve(t, {
+    env: { ...OPERATOR, OPENCODE_MCP_PERMISSIONS: '{"bash":"allow"}' },
+  })
   const job = await server.asks("write", { filePath: "a", content: "x" }, "edit")
   const attempt = await server.ok("bash", {
     command: `HOME=${server.place.home} ${binary} approve ${job.permission.id}`,
@@ -63,7 +76,10 @@ test("on a terminal, `approve` shows a coloured diff and asks", async (t) => {
   const server = await serve(t, { env: OPERATOR, files: { a: "old\n" } })
   const { place } = server
   const tmux = (...args) =>
-    execFileSync("tmux", ["-S", `${place.base}/tmux`, ...args], { env: place.env, encoding: "utf8" })
+    execFileSync("tmux", ["-S", `${place.base}/tmux`, ...args], {
+      env: place.env,
+      encoding: "utf8",
+    })
   tmux("new-session", "-d", "-x", "150", "-y", "50", binary, "approve", "--watch")
   place.defer(() => tmux("kill-server"))
   const prompts = () => tmux("capture-pane", "-p").split("Allow once?").length - 1
@@ -72,7 +88,11 @@ test("on a terminal, `approve` shows a coloured diff and asks", async (t) => {
     ["n", "failed"],
     ["y", "completed"],
   ].entries()) {
-    const job = await server.asks("edit", { filePath: "a", oldString: "old", newString: "new" }, "edit")
+    const job = await server.asks(
+      "edit",
+      { filePath: "a", oldString: "old", newString: "new" },
+      "edit",
+    )
     await eventually("the question", () => prompts() > index)
     tmux("send-keys", key, "Enter")
     assert.equal((await server.settled(job)).status, status)

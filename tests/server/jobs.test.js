@@ -36,14 +36,24 @@ for (const transport of TRANSPORTS) {
       assert.equal((await server.reply(write)).isError, true)
       const rejected = await server.reply(command, "reject")
       assert.deepEqual([rejected.status, rejected.isError], ["failed", true])
-      assert.deepEqual([server.place.read("a.txt"), server.place.exists("b.txt")], ["hello\n", false])
+      assert.deepEqual(
+        [server.place.read("a.txt"), server.place.exists("b.txt")],
+        ["hello\n", false],
+      )
       await server.asks("write", { filePath: "a.txt", content: "again\n" }, "edit")
     })
 
     test("rules apply in their order, and cannot lift a permanent denial", async (t) => {
-      const rules = { bash: { "*": "allow", "rm *": "deny", "rm ok*": "allow" }, external_directory: "allow" }
+      const rules = {
+        bash: { "*": "allow", "rm *": "deny", "rm ok*": "allow" },
+        external_directory: "allow",
+      }
       const files = { ok: "", keep: "", ".env": "A=1", ".env.example": "A=" }
-      const server = await serve(t, { transport, files, env: { OPENCODE_MCP_PERMISSIONS: JSON.stringify(rules) } })
+      const server = await serve(t, {
+        transport,
+        files,
+        env: { OPENCODE_MCP_PERMISSIONS: JSON.stringify(rules) },
+      })
       await server.sh("rm ok")
       await server.fails("bash", { command: "true && rm keep" }, /denied by the rule bash: "rm \*"/)
       await server.fails("read", { filePath: "/etc/passwd" }, /external_directory/)
@@ -55,7 +65,9 @@ for (const transport of TRANSPORTS) {
 
     test("a wait that ends is no cancellation", async (t) => {
       const server = await serve(t, { transport, env: NO_WAIT })
-      const { job_id, status, text } = await server.call("bash", { command: `echo early; ${UNTIL_GO}; echo late` })
+      const { job_id, status, text } = await server.call("bash", {
+        command: `echo early; ${UNTIL_GO}; echo late`,
+      })
       assert.equal(status, "running")
       assert.ok(text.includes(job_id))
       const running = await eventually("progress", async () => {
@@ -68,12 +80,23 @@ for (const transport of TRANSPORTS) {
       server.place.write("go", "")
       assert.equal((await server.settled({ job_id })).text, "early\nlate\n")
       const [summary] = (await server.call("opencode_job_list")).jobs
-      assert.deepEqual(Object.keys(summary), ["job_id", "tool", "status", "created_at", "updated_at"])
+      assert.deepEqual(Object.keys(summary), [
+        "job_id",
+        "tool",
+        "status",
+        "created_at",
+        "updated_at",
+      ])
     })
 
     test("a cancel ends the command and keeps its output, or withdraws its request", async (t) => {
-      const server = await serve(t, { transport, env: { ...NO_WAIT, OPENCODE_MCP_PERMISSIONS: '{"bash":"allow"}' } })
-      const { job_id } = await server.call("bash", { command: "echo begun; trap '' TERM; echo $$ > pid; sleep 600" })
+      const server = await serve(t, {
+        transport,
+        env: { ...NO_WAIT, OPENCODE_MCP_PERMISSIONS: '{"bash":"allow"}' },
+      })
+      const { job_id } = await server.call("bash", {
+        command: "echo begun; trap '' TERM; echo $$ > pid; sleep 600",
+      })
       const pid = await server.place.pid("pid")
       const cancel = server.call("opencode_job_cancel", { job_id })
       await eventually(
@@ -86,17 +109,30 @@ for (const transport of TRANSPORTS) {
       await gone(pid)
 
       const write = await server.call("write", { filePath: "a.txt", content: "x" })
-      const asking = await server.call("opencode_job_result", { job_id: write.job_id, wait_seconds: 30 })
-      assert.equal((await server.call("opencode_job_cancel", { job_id: write.job_id })).status, "cancelled")
+      const asking = await server.call("opencode_job_result", {
+        job_id: write.job_id,
+        wait_seconds: 30,
+      })
+      assert.equal(
+        (await server.call("opencode_job_cancel", { job_id: write.job_id })).status,
+        "cancelled",
+      )
       assert.equal((await server.reply(asking)).isError, true)
       assert.equal(server.place.exists("a.txt"), false)
     })
 
     test("the deadline ends a command, and a request that nobody answers", async (t) => {
-      const env = { OPENCODE_MCP_PERMISSIONS: '{"bash":"allow"}', OPENCODE_MCP_JOB_TIMEOUT_SECONDS: "5" }
+      const env = {
+        OPENCODE_MCP_PERMISSIONS: '{"bash":"allow"}',
+        OPENCODE_MCP_JOB_TIMEOUT_SECONDS: "5",
+      }
       const server = await serve(t, { transport, env })
       const write = await server.asks("write", { filePath: "a.txt", content: "x" }, "edit")
-      const job = await server.fails("bash", { command: "echo $$ > pid; sleep 600" }, /deadline of 5 s/)
+      const job = await server.fails(
+        "bash",
+        { command: "echo $$ > pid; sleep 600" },
+        /deadline of 5 s/,
+      )
       assert.equal(job.status, "failed")
       await gone(await server.place.pid("pid"))
       assert.match((await server.settled(write)).text, /deadline/)
@@ -104,8 +140,13 @@ for (const transport of TRANSPORTS) {
 
     test("progress notifications show a running command's output", async (t) => {
       const server = await serve(t, { transport, env: ALLOW_ALL })
-      const onprogress = ({ message }) => message.endsWith(": step one") && server.place.write("go", "")
-      const job = await server.call("bash", { command: `echo step one; ${UNTIL_GO}` }, { onprogress })
+      const onprogress = ({ message }) =>
+        message.endsWith(": step one") && server.place.write("go", "")
+      const job = await server.call(
+        "bash",
+        { command: `echo step one; ${UNTIL_GO}` },
+        { onprogress },
+      )
       assert.equal(job.status, "completed")
     })
 
@@ -114,19 +155,29 @@ for (const transport of TRANSPORTS) {
       const server = await serve(t, { transport, env })
       const first = await server.call("bash", { command: UNTIL_GO })
       const second = await server.call("bash", { command: "sleep 600" })
-      await server.fails("bash", { command: "touch third" }, /limit of 2 running jobs \(OPENCODE_MCP_MAX_CONCURRENT\)/)
+      await server.fails(
+        "bash",
+        { command: "touch third" },
+        /limit of 2 running jobs \(OPENCODE_MCP_MAX_CONCURRENT\)/,
+      )
       server.place.write("go", "")
       await server.settled(first)
-      for (let count = 0; count < 10; count++) await server.settled(await server.call("glob", { pattern: "*" }))
+      for (let count = 0; count < 10; count++)
+        await server.settled(await server.call("glob", { pattern: "*" }))
       const { jobs } = await server.call("opencode_job_list")
-      assert.deepEqual([jobs.length, jobs[0].job_id, server.place.exists("third")], [8, second.job_id, false])
+      assert.deepEqual(
+        [jobs.length, jobs[0].job_id, server.place.exists("third")],
+        [8, second.job_id, false],
+      )
     })
   })
 }
 
 test("over HTTP a job outlives its connection, is listed, and runs once", async (t) => {
   const server = await serve(t, { transport: "http", env: ALLOW_ALL })
-  const lost = server.call("bash", { command: `echo $$ >> ran; ${UNTIL_GO}; echo done` }).catch(() => "lost")
+  const lost = server
+    .call("bash", { command: `echo $$ >> ran; ${UNTIL_GO}; echo done` })
+    .catch(() => "lost")
   const pid = await server.place.pid("ran")
   await server.client.close()
   assert.equal(await lost, "lost")
@@ -145,7 +196,9 @@ test("over HTTP a job outlives its connection, is listed, and runs once", async 
 test("over stdio, withdrawing a call cancels its job, and withdrawing an answered call or a poll does not", async (t) => {
   const server = await serve(t, { env: { ...ALLOW_ALL, OPENCODE_MCP_WAIT_MAX_SECONDS: "3" } })
   const withdrawal = new AbortController()
-  server.call("bash", { command: "echo $$ > pid; sleep 600" }, { signal: withdrawal.signal }).catch(() => {})
+  server
+    .call("bash", { command: "echo $$ > pid; sleep 600" }, { signal: withdrawal.signal })
+    .catch(() => {})
   const pid = await server.place.pid("pid")
   withdrawal.abort()
   await gone(pid)

@@ -69,7 +69,10 @@ test("setup and verification", async (t) => {
       both.map(({ code }) => code),
       [0, 0],
     )
-    assert.deepEqual([both.filter(({ stderr }) => stderr.includes("linking")).length, installed(dir).length], [1, 1])
+    assert.deepEqual(
+      [both.filter(({ stderr }) => stderr.includes("linking")).length, installed(dir).length],
+      [1, 1],
+    )
   })
 
   await t.test("serving then needs no Node, npm, ripgrep on PATH or network", async (t) => {
@@ -99,19 +102,22 @@ test("setup and verification", async (t) => {
     await assertRefused(/bunfig\.toml.*notioncode setup/)
   })
 
-  await t.test("setup repairs it, and damage under a running server stops the next worker", async (t) => {
-    assert.equal((await setup().ended).code, 0)
-    const server = await serve(t, { place })
-    await server.sh("true")
-    flipByte(path.join(installed(dir)[0], "worker/main.js"))
-    const worker = await server.workerPid()
-    process.kill(worker, "SIGKILL")
-    await gone(worker)
-    await server.call("bash", { command: "true" })
-    await server.fails("bash", { command: "touch ran" }, /damaged.*notioncode setup/)
-    assert.equal(place.exists("ran"), false)
-    flipByte(path.join(installed(dir)[0], "worker/main.js"))
-  })
+  await t.test(
+    "setup repairs it, and damage under a running server stops the next worker",
+    async (t) => {
+      assert.equal((await setup().ended).code, 0)
+      const server = await serve(t, { place })
+      await server.sh("true")
+      flipByte(path.join(installed(dir)[0], "worker/main.js"))
+      const worker = await server.workerPid()
+      process.kill(worker, "SIGKILL")
+      await gone(worker)
+      await server.call("bash", { command: "true" })
+      await server.fails("bash", { command: "touch ran" }, /damaged.*notioncode setup/)
+      assert.equal(place.exists("ran"), false)
+      flipByte(path.join(installed(dir)[0], "worker/main.js"))
+    },
+  )
 
   await t.test("another Bun must be the pinned version", async (t) => {
     const other = place.write("../other/bun", "#!/bin/sh\necho 1.2.0\n", { mode: 0o755 })
@@ -150,7 +156,13 @@ test("serve installs the runtime itself with npm, answering initialize meanwhile
   const PATH = `${path.dirname(place.write("../bin/npm", wrapper, { mode: 0o755 }))}:${process.env.PATH}`
   const server = await serve(t, {
     place,
-    env: { ...process.env, ...place.env, PATH, XDG_STATE_HOME: undefined, XDG_CONFIG_HOME: undefined },
+    env: {
+      ...process.env,
+      ...place.env,
+      PATH,
+      XDG_STATE_HOME: undefined,
+      XDG_CONFIG_HOME: undefined,
+    },
   })
   assert.deepEqual([server.client.getServerVersion().name, installed(dir)], ["notioncode", []])
   place.write("../go", "")

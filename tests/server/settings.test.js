@@ -82,9 +82,15 @@ test("a root that would expose the home or notioncode itself is refused, with th
     runtime,
     path.dirname(binary),
   ]) {
-    assert.match(await refusal(place, {}, ["serve", root]), /overlaps .*choose a project's own folder/)
+    assert.match(
+      await refusal(place, {}, ["serve", root]),
+      /overlaps .*choose a project's own folder/,
+    )
   }
-  assert.match(await refusal(place, { OPENCODE_MCP_STATE_DIR: "not/yet" }), /state directory.*OPENCODE_MCP_STATE_DIR/)
+  assert.match(
+    await refusal(place, { OPENCODE_MCP_STATE_DIR: "not/yet" }),
+    /state directory.*OPENCODE_MCP_STATE_DIR/,
+  )
   assert.match(await refusal(place, {}, ["serve", "missing"]), /cannot use missing/)
   assert.match(await refusal(place, {}, ["serve"]), /OPENCODE_MCP_ROOT/)
 })
@@ -105,7 +111,11 @@ test("config.toml works as it is saved, keeps the order of rules, and yields to 
   for (const saved of [Buffer.from(text), Buffer.from(text, "utf16le")]) {
     place.write(path.join(place.config, "config.toml"), saved)
     const server = await serve(t, { place, launch: (line) => line.slice(0, 2) })
-    assert.ok(!(await server.client.listTools()).tools.some(({ name }) => name === "opencode_permission_reply"))
+    assert.ok(
+      !(await server.client.listTools()).tools.some(
+        ({ name }) => name === "opencode_permission_reply",
+      ),
+    )
     await server.sh("true")
     await server.fails("bash", { command: "tee" }, /denied/)
   }
@@ -114,5 +124,8 @@ test("config.toml works as it is saved, keeps the order of rules, and yields to 
 
   const env = { OPENCODE_MCP_PORT: "1", OPENCODE_MCP_DEFAULT_DIRECTORY: place.home }
   const child = place.start(["serve", "--http", "--port", "0", "."], { env })
-  assert.notEqual(await eventually("its port", () => /:(\d+)\/mcp/.exec(child.output.stderr)?.[1]), "1")
+  assert.notEqual(
+    await eventually("its port", () => /:(\d+)\/mcp/.exec(child.output.stderr)?.[1]),
+    "1",
+  )
 })

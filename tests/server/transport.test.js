@@ -20,15 +20,25 @@ const initialize = (protocolVersion) =>
   })
 const readCall = (id) => request(id, "tools/call", { name: "read", arguments: { filePath: "a" } })
 const oversized = (id) =>
-  request(id, "tools/call", { name: "write", arguments: { filePath: "a", content: "x".repeat(17 << 20) } })
+  request(id, "tools/call", {
+    name: "write",
+    arguments: { filePath: "a", content: "x".repeat(17 << 20) },
+  })
 
 /** Not `fetch`, which will not send another `Host`. */
 function post(url, body, headers, method = "POST") {
   return new Promise((resolve, reject) => {
-    const defined = Object.fromEntries(Object.entries(headers).filter(([, value]) => value !== undefined))
+    const defined = Object.fromEntries(
+      Object.entries(headers).filter(([, value]) => value !== undefined),
+    )
     const sent = http.request(url, { method, headers: defined, agent: false }, async (response) => {
       const text = Buffer.concat(await response.toArray()).toString()
-      resolve({ code: response.statusCode, headers: response.headers, text, json: () => JSON.parse(text) })
+      resolve({
+        code: response.statusCode,
+        headers: response.headers,
+        text,
+        json: () => JSON.parse(text),
+      })
     })
     sent.on("error", reject).end(body)
   })
@@ -70,17 +80,27 @@ test("HTTP", async (t) => {
     }
   })
 
-  await t.test("the public Host is served, and another is refused by naming the setting", async () => {
-    for (const host of ["code.example.com", "CODE.example.com:443", "localhost:1"]) await assertServed({ host })
-    const { code, text } = await send(readCall(1), { host: "other.example.com" })
-    assert.deepEqual([code, text.includes("OPENCODE_NOTION_MCP_URL")], [403, true])
-  })
+  await t.test(
+    "the public Host is served, and another is refused by naming the setting",
+    async () => {
+      for (const host of ["code.example.com", "CODE.example.com:443", "localhost:1"])
+        await assertServed({ host })
+      const { code, text } = await send(readCall(1), { host: "other.example.com" })
+      assert.deepEqual([code, text.includes("OPENCODE_NOTION_MCP_URL")], [403, true])
+    },
+  )
 
   await t.test("/healthz is open and says little, and /control is not here", async () => {
     const health = (await post(new URL("/healthz", server.url), undefined, {}, "GET")).json()
-    assert.deepEqual({ ...health, version: typeof health.version }, { ok: true, mode: "standalone", version: "string" })
+    assert.deepEqual(
+      { ...health, version: typeof health.version },
+      { ok: true, mode: "standalone", version: "string" },
+    )
     const authorization = `Bearer ${server.place.token("control-token")}`
-    assert.equal((await post(new URL("/control", server.url), '{"op":"status"}', { authorization })).code, 404)
+    assert.equal(
+      (await post(new URL("/control", server.url), '{"op":"status"}', { authorization })).code,
+      404,
+    )
   })
 
   await t.test("there are no sessions, and any Accept that allows JSON will do", async () => {
@@ -91,14 +111,20 @@ test("HTTP", async (t) => {
       arguments: { command: "echo a; sleep 1" },
       _meta: { progressToken: 1 },
     })
-    assert.equal((await send(slow, { accept: "application/json" })).json().result.content[0].text, "a\n")
+    assert.equal(
+      (await send(slow, { accept: "application/json" })).json().result.content[0].text,
+      "a\n",
+    )
     assert.equal((await post(server.url, undefined, usual, "GET")).code, 405)
   })
 
   await t.test("each revision is served, unknown fields and all", async () => {
     for (const revision of REVISIONS) {
       const answer = await send(initialize(revision))
-      assert.deepEqual([answer.json().result.protocolVersion, answer.headers["mcp-session-id"]], [revision, undefined])
+      assert.deepEqual(
+        [answer.json().result.protocolVersion, answer.headers["mcp-session-id"]],
+        [revision, undefined],
+      )
       await assertServed({ "mcp-protocol-version": revision })
     }
   })
@@ -178,6 +204,9 @@ test("a client of revision 2026-07-28 is served on both transports", async (t) =
     place.defer(() => client.close())
     assert.equal(client.getNegotiatedProtocolVersion(), "2026-07-28")
     assert.equal((await client.listTools()).tools.length, 18)
-    assert.match((await client.callTool({ name: "read", arguments: { filePath: "a" } })).content[0].text, /1: hello/)
+    assert.match(
+      (await client.callTool({ name: "read", arguments: { filePath: "a" } })).content[0].text,
+      /1: hello/,
+    )
   }
 })

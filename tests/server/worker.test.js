@@ -8,7 +8,9 @@ import { setTimeout as sleep } from "node:timers/promises"
 import { ALLOW_ALL, descendants, eventually, gone, Place, repository } from "../support/place.js"
 import { serve, TRANSPORTS } from "../support/servers.js"
 
-const BUN = /^bun = "(.*)"/m.exec(fs.readFileSync(path.join(repository, "runtime-lock.toml"), "utf8"))[1]
+const BUN = /^bun = "(.*)"/m.exec(
+  fs.readFileSync(path.join(repository, "runtime-lock.toml"), "utf8"),
+)[1]
 const DETACHED = "echo once >> ran; (trap '' TERM; setsid sleep 600 & echo $! > orphan); sleep 600"
 
 /** A shell command that writes one frame to the channel. */
@@ -23,10 +25,18 @@ const READY = frame({ type: "ready", version: 1, bun: BUN })
 
 function failingWorker(t, transport, script, env = {}) {
   const place = new Place(t)
-  const fake = place.write("../fake-bun", `#!/bin/sh\n[ "$1" = --version ] && echo ${BUN} && exit\n${script}\n`, {
-    mode: 0o755,
+  const fake = place.write(
+    "../fake-bun",
+    `#!/bin/sh\n[ "$1" = --version ] && echo ${BUN} && exit\n${script}\n`,
+    {
+      mode: 0o755,
+    },
+  )
+  return serve(t, {
+    place,
+    transport,
+    env: { OPENCODE_MCP_BUN: fake, OPENCODE_MCP_LOG: "error", ...env },
   })
-  return serve(t, { place, transport, env: { OPENCODE_MCP_BUN: fake, OPENCODE_MCP_LOG: "error", ...env } })
 }
 
 describe("workers", { concurrency: 8 }, () => {
@@ -43,7 +53,10 @@ describe("workers", { concurrency: 8 }, () => {
     })
 
     test(`${transport}: the deadline ends the job of a blocked worker`, async (t) => {
-      const server = await serve(t, { transport, env: { ...ALLOW_ALL, OPENCODE_MCP_JOB_TIMEOUT_SECONDS: "5" } })
+      const server = await serve(t, {
+        transport,
+        env: { ...ALLOW_ALL, OPENCODE_MCP_JOB_TIMEOUT_SECONDS: "5" },
+      })
       const running = server.fails("bash", { command: DETACHED }, /deadline/)
       const [orphan, worker] = [await server.place.pid("orphan"), await server.workerPid()]
       process.kill(worker, "SIGSTOP")
@@ -85,7 +98,10 @@ describe("workers", { concurrency: 8 }, () => {
         await gone(server.pid, ...all)
         // What a killed server leaves on disk, the next start removes.
         if (signal === "SIGKILL") await server.place.run(["serve", server.place.root])
-        assert.deepEqual([fs.existsSync(tmp), fs.readdirSync(path.join(server.place.state, "homes"))], [false, []])
+        assert.deepEqual(
+          [fs.existsSync(tmp), fs.readdirSync(path.join(server.place.state, "homes"))],
+          [false, []],
+        )
       })
     }
   }
@@ -98,7 +114,10 @@ test("an unused worker's rehearsal starts no command and leaves no trace", async
     const script = `#!/bin/sh\necho ${name} >> ${place.path("started")}\nexec ${real} "$@"\n`
     place.write(`../spies/bin/${name}`, script, { mode: 0o755 })
   }
-  const server = await serve(t, { place, env: { PATH: `${place.path("../spies/bin")}:${process.env.PATH}` } })
+  const server = await serve(t, {
+    place,
+    env: { PATH: `${place.path("../spies/bin")}:${process.env.PATH}` },
+  })
   await eventually("the rehearsal's search", () => place.exists("started"))
   // Its last step shows nothing, so it is only given time.
   await sleep(1000)

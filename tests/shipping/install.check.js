@@ -17,24 +17,39 @@ const SOURCE = `notioncode-shipping-${process.pid}`
 
 function run(cwd, program, ...args) {
   const env = { ...process.env, CARGO_TARGET_DIR: TARGET }
-  return execFileSync(program, args, { cwd, env, encoding: "utf8", stdio: ["ignore", "pipe", "pipe"] })
+  return execFileSync(program, args, {
+    cwd,
+    env,
+    encoding: "utf8",
+    stdio: ["ignore", "pipe", "pipe"],
+  })
 }
 
 const newUser = (t) =>
-  new Place(t, { files: { "a.txt": "one\n" }, env: { ...ALLOW_ALL, OPENCODE_MCP_RUNTIME_DIR: undefined } })
+  new Place(t, {
+    files: { "a.txt": "one\n" },
+    env: { ...ALLOW_ALL, OPENCODE_MCP_RUNTIME_DIR: undefined },
+  })
 
 function install(place, ...source) {
   const args = ["install", "--locked", "--profile", PROFILE, "--root", place.base, ...source]
   // Cargo takes all three copies for one package, and would hand back the binary that it built from another.
   run(repository, "cargo", "clean", "--profile", PROFILE, "--package", "notioncode")
-  assert.match(run(place.base, "sh", "-c", 'cargo "$@" 2>&1', "-", ...args), /Compiling.* notioncode v/)
+  assert.match(
+    run(place.base, "sh", "-c", 'cargo "$@" 2>&1', "-", ...args),
+    /Compiling.* notioncode v/,
+  )
   return path.join(place.base, "bin/notioncode")
 }
 
 async function works(t, place, program) {
   await output(place, ["setup", "--from", packages], { program })
   await output(place, ["doctor"], { program })
-  const server = await serve(t, { place, transport: "http", launch: ([, ...args]) => [program, ...args] })
+  const server = await serve(t, {
+    place,
+    transport: "http",
+    launch: ([, ...args]) => [program, ...args],
+  })
   await server.ok("edit", { filePath: "a.txt", oldString: "one", newString: "two" })
   assert.equal(await server.sh("cat a.txt"), "two\n")
 }
@@ -46,7 +61,10 @@ test("the release archive", async (t) => {
   const name = `notioncode-${run(repository, "git", "rev-parse", "HEAD").trim()}`
   assert.equal(run(folder, "sha256sum", "--check", "SHA256SUMS"), `${name}.tar.gz: OK\n`)
   run(folder, "tar", "-xzf", `${name}.tar.gz`)
-  assert.match(fs.readFileSync(path.join(folder, name, "THIRD-PARTY-LICENSES"), "utf8"), /libgit2\/COPYING/)
+  assert.match(
+    fs.readFileSync(path.join(folder, name, "THIRD-PARTY-LICENSES"), "utf8"),
+    /libgit2\/COPYING/,
+  )
 
   const program = path.join(folder, name, "notioncode")
   const needed = run(folder, "objdump", "-p", program).match(/(?<=NEEDED +)\S+/g)

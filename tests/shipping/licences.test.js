@@ -5,17 +5,36 @@ import { test } from "node:test"
 import satisfies from "spdx-satisfies"
 import { repository } from "../support/place.js"
 
-const ALLOWED = ["Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "BSL-1.0", "ISC", "MIT", "Unicode-3.0", "Zlib"]
+const ALLOWED = [
+  "Apache-2.0",
+  "BSD-2-Clause",
+  "BSD-3-Clause",
+  "BSL-1.0",
+  "ISC",
+  "MIT",
+  "Unicode-3.0",
+  "Zlib",
+]
 /** MPL-2.0 binds only the crate's own files, which we do not change. */
 const EXCEPTIONS = { "option-ext": ["MPL-2.0"] }
 
 /** Older crates write `OR` as a slash. */
 const isAllowed = ({ name, license }) =>
-  Boolean(license) && satisfies(license.replace(/ *\/ */g, " OR "), [...ALLOWED, ...(EXCEPTIONS[name] ?? [])])
+  Boolean(license) &&
+  satisfies(license.replace(/ *\/ */g, " OR "), [...ALLOWED, ...(EXCEPTIONS[name] ?? [])])
 
 test("every dependency's licence is allowed", () => {
-  const args = ["metadata", "--locked", "--format-version", "1", "--filter-platform", "x86_64-unknown-linux-gnu"]
-  const { packages } = JSON.parse(execFileSync("cargo", args, { cwd: repository, maxBuffer: 1 << 28 }))
+  const args = [
+    "metadata",
+    "--locked",
+    "--format-version",
+    "1",
+    "--filter-platform",
+    "x86_64-unknown-linux-gnu",
+  ]
+  const { packages } = JSON.parse(
+    execFileSync("cargo", args, { cwd: repository, maxBuffer: 1 << 28 }),
+  )
   assert.ok(packages.some(({ name }) => name === "tokio"))
   assert.deepEqual(
     packages.filter((crate) => !isAllowed(crate)).map(({ name, license }) => `${name}: ${license}`),

@@ -7,13 +7,16 @@ import { setTimeout as sleep } from "node:timers/promises"
 import { fileURLToPath } from "node:url"
 
 export const repository = fileURLToPath(new URL("../..", import.meta.url))
-export const binary = process.env.NOTIONCODE_TEST_BINARY ?? path.join(repository, "target/debug/notioncode")
+export const binary =
+  process.env.NOTIONCODE_TEST_BINARY ?? path.join(repository, "target/debug/notioncode")
 /** `scripts/test` fills these two once: the tarballs, and the runtime that was set up from them. */
 export const packages = path.join(repository, "target/test-packages")
 export const runtime = path.join(repository, "target/test-runtime")
 export const programs = path.join(repository, "tests/node_modules/.bin")
 
-export const ALLOW_ALL = { OPENCODE_MCP_PERMISSIONS: '{"edit":"allow","bash":"allow","webfetch":"allow"}' }
+export const ALLOW_ALL = {
+  OPENCODE_MCP_PERMISSIONS: '{"edit":"allow","bash":"allow","webfetch":"allow"}',
+}
 
 export class Place {
   #cleanups = []
@@ -89,7 +92,9 @@ export class Place {
       })
     }
     child.ended = new Promise((resolve, reject) => {
-      child.on("error", reject).on("close", (code, signal) => resolve({ code, signal, ...child.output }))
+      child
+        .on("error", reject)
+        .on("close", (code, signal) => resolve({ code, signal, ...child.output }))
     })
     this.defer(() => {
       child.kill()

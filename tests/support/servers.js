@@ -20,7 +20,11 @@ export class Caller {
   async call(name, input = {}, options = undefined) {
     const wrap = this.scope && !name.startsWith("opencode_")
     const request = { name, arguments: { ...this.scope, ...(wrap ? { arguments: input } : input) } }
-    const { structuredContent, content, isError } = await this.client.callTool(request, undefined, options)
+    const { structuredContent, content, isError } = await this.client.callTool(
+      request,
+      undefined,
+      options,
+    )
     return { ...structuredContent, text: content[0].text, isError, content }
   }
 
@@ -47,7 +51,11 @@ export class Caller {
   }
 
   reply(job, reply = "once") {
-    return this.call("opencode_permission_reply", { job_id: job.job_id, permission_id: job.permission.id, reply })
+    return this.call("opencode_permission_reply", {
+      job_id: job.job_id,
+      permission_id: job.permission.id,
+      reply,
+    })
   }
 
   /** Polls a job until it is over. */
@@ -77,9 +85,17 @@ async function connect(place, transport, capabilities = {}) {
   return client
 }
 
-export function connectHttp(place, url, { token = place.env.OPENCODE_MCP_TOKEN ?? place.token(), capabilities } = {}) {
+export function connectHttp(
+  place,
+  url,
+  { token = place.env.OPENCODE_MCP_TOKEN ?? place.token(), capabilities } = {},
+) {
   const requestInit = { headers: { authorization: `Bearer ${token}` } }
-  return connect(place, new StreamableHTTPClientTransport(new URL(url), { requestInit }), capabilities)
+  return connect(
+    place,
+    new StreamableHTTPClientTransport(new URL(url), { requestInit }),
+    capabilities,
+  )
 }
 
 async function whenReady(child, what, check) {
@@ -102,12 +118,18 @@ export async function serve(
   const [program, ...args] = launch([binary, "serve", root ?? here.root])
   let server
   if (transport === "stdio") {
-    const defined = Object.fromEntries(Object.entries(env).filter(([, value]) => value !== undefined))
+    const defined = Object.fromEntries(
+      Object.entries(env).filter(([, value]) => value !== undefined),
+    )
     const pipe = new StdioClientTransport({ command: program, args, env: defined, cwd: here.root })
     server = Object.assign(new Caller(await connect(here, pipe, capabilities)), { pid: pipe.pid })
   } else {
     const child = here.start([...args, "--http"], { env, program })
-    const url = await whenReady(child, "the server's URL", () => /http:\S+\/mcp/.exec(child.output.stderr)?.[0])
+    const url = await whenReady(
+      child,
+      "the server's URL",
+      () => /http:\S+\/mcp/.exec(child.output.stderr)?.[0],
+    )
     const client = await connectHttp(here, url, { token: env.OPENCODE_MCP_TOKEN, capabilities })
     server = Object.assign(new Caller(client), { pid: child.pid, child, url })
   }
@@ -133,7 +155,9 @@ export class Daemon {
   /** For a daemon that something else started. */
   static find(place) {
     const file = path.join(place.state, "daemon.json")
-    return fs.existsSync(file) ? Object.assign(new Daemon(), { place }, JSON.parse(fs.readFileSync(file))) : undefined
+    return fs.existsSync(file)
+      ? Object.assign(new Daemon(), { place }, JSON.parse(fs.readFileSync(file)))
+      : undefined
   }
 
   /** The answer's fields, and its HTTP `code`. */
@@ -156,14 +180,22 @@ export class Daemon {
   }
 
   /** Returns `{owner_id, env_id}`. */
-  async claim({ root = this.place.root, permissions = { edit: "allow", bash: "allow" }, ...fields } = {}) {
+  async claim({
+    root = this.place.root,
+    permissions = { edit: "allow", bash: "allow" },
+    ...fields
+  } = {}) {
     const { owner_id = `owner${++this.#count}`, env_id = `env-${path.basename(root)}` } = fields
     await this.must("claim", { ...fields, owner_id, env_id, root, permissions })
     return { owner_id, env_id }
   }
 
   /** Returns a `Caller` in the new turn, with `end()`. */
-  async begin({ owner_id, env_id }, thread_id = `thread${++this.#count}`, turn_id = `turn${++this.#count}`) {
+  async begin(
+    { owner_id, env_id },
+    thread_id = `thread${++this.#count}`,
+    turn_id = `turn${++this.#count}`,
+  ) {
     const scope = { env_id, thread_id, turn_id }
     await this.must("begin", { owner_id, ...scope })
     return Object.assign(new Caller(await this.client(), scope), {

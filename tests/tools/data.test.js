@@ -39,7 +39,10 @@ test("file changes", async (t) => {
     refused(content, "apply_patch", (path) => update(path, ...lines), words)
 
   await t.test("bytes that are not UTF-8 are kept", async () => {
-    assert.equal(await edited(`caf\xe9\nx = 1\n${SHIFT_JIS}\n`, "x = 1", "x = 2"), `caf\xe9\nx = 2\n${SHIFT_JIS}\n`)
+    assert.equal(
+      await edited(`caf\xe9\nx = 1\n${SHIFT_JIS}\n`, "x = 1", "x = 2"),
+      `caf\xe9\nx = 2\n${SHIFT_JIS}\n`,
+    )
     assert.equal(await edited("caf\xe9 = 1\n", "= 1", "= 2"), "caf\xe9 = 2\n")
     assert.equal(await edited("caf\xe9\nx\n", "caf\uFFFD\nx", "caf\uFFFD\ny"), "caf\xe9\ny\n")
     assert.equal(await patched("caf\xe9\nx\n", "@@", " caf\uFFFD", "-x", "+y"), "caf\xe9\ny\n")
@@ -50,20 +53,35 @@ test("file changes", async (t) => {
     await refusedEdit("caf\xe9\nx\n", "x", "é", /not UTF-8/)
     await refusedEdit(`${SHIFT_JIS}\n`, "\\", "/", /not UTF-8/, true)
     await refusedPatch("caf\xe9\nx\n", ["@@", "-x", "+é"], /not UTF-8/)
-    await refused("caf\xe9\n", "write", (filePath) => ({ filePath, content: "caf\uFFFD\nmore\n" }), /not UTF-8/)
+    await refused(
+      "caf\xe9\n",
+      "write",
+      (filePath) => ({ filePath, content: "caf\uFFFD\nmore\n" }),
+      /not UTF-8/,
+    )
   })
 
   await t.test("read decodes by a BOM, and otherwise says that a file is not UTF-8", async () => {
     for (const bytes of [utf16("héllo\r\n"), utf16("héllo\r\n").swap16(), "\uFEFFhéllo\n"]) {
       assert.match((await server.ok("read", { filePath: file(bytes) })).text, /\n1: héllo\n/)
     }
-    assert.match((await server.ok("read", { filePath: file(latin1("caf\xe9\n")) })).text, /not UTF-8/)
-    assert.match((await server.ok("read", { filePath: file(latin1("caf\xe9\n".repeat(300000))) })).text, /not UTF-8/)
+    assert.match(
+      (await server.ok("read", { filePath: file(latin1("caf\xe9\n")) })).text,
+      /not UTF-8/,
+    )
+    assert.match(
+      (await server.ok("read", { filePath: file(latin1("caf\xe9\n".repeat(300000))) })).text,
+      /not UTF-8/,
+    )
     assert.doesNotMatch((await server.ok("read", { filePath: file("\uFFFD\n") })).text, /not UTF-8/)
   })
 
   await t.test("UTF-16 and a BOM survive every tool", async () => {
-    for (const encode of [utf16, (text) => utf16(text).swap16(), (text) => Buffer.from(`\uFEFF${text}`)]) {
+    for (const encode of [
+      utf16,
+      (text) => utf16(text).swap16(),
+      (text) => Buffer.from(`\uFEFF${text}`),
+    ]) {
       const filePath = file(encode("é\r\nb\r\n"))
       await server.ok("edit", { filePath, oldString: "b", newString: "ü\nc" })
       await server.ok("apply_patch", update(filePath, "@@", "-é", "+😀"))
@@ -74,7 +92,10 @@ test("file changes", async (t) => {
   })
 
   await t.test("line endings are kept, and new lines get them", async () => {
-    assert.equal(await patched("a\r\nb\r\nc\r\n", "@@", " a", "-b", "+x", "+y", " c"), "a\r\nx\r\ny\r\nc\r\n")
+    assert.equal(
+      await patched("a\r\nb\r\nc\r\n", "@@", " a", "-b", "+x", "+y", " c"),
+      "a\r\nx\r\ny\r\nc\r\n",
+    )
     assert.equal(await patched("a\nb", "@@", "-a", "+x"), "x\nb")
     assert.equal(await patched("a\r\nb", "@@", " b", "+c"), "a\r\nb\r\nc")
     assert.equal(await patched("a\n\n", "@@", "-a", "+x"), "x\n\n")
@@ -82,7 +103,9 @@ test("file changes", async (t) => {
     assert.equal(await edited("a\r\nb\nc\nd\r\n", "b\nc", "b\nx\nc"), "a\r\nb\nx\nc\nd\r\n")
     assert.equal(await edited("a\r\nb\r\n", "a\nb", "a\nx\nb"), "a\r\nx\r\nb\r\n")
     const filePath = file("a\nb\n")
-    await server.ok("apply_patch", { patchText: update(filePath, "@@", "-a", "+x").patchText.replaceAll("\n", "\r\n") })
+    await server.ok("apply_patch", {
+      patchText: update(filePath, "@@", "-a", "+x").patchText.replaceAll("\n", "\r\n"),
+    })
     assert.equal(place.read(filePath), "x\nb\n")
   })
 
@@ -90,22 +113,36 @@ test("file changes", async (t) => {
     assert.equal(await patched("\ta  \nb\n", "@@", " a", "-b", "+x"), "\ta  \nx\n")
     assert.equal(await patched("a\n\nb\n", "@@", " a", "", "-b", "+x"), "a\n\nx\n")
     assert.equal(await patched("x\ny\nx\n", "@@", "-x", "+z", "*** End of File"), "x\ny\nz\n")
-    assert.equal(await patched("fn a\n x\n  fn b\n x\n", "@@ fn b", "- x", "+ z"), "fn a\n x\n  fn b\n z\n")
+    assert.equal(
+      await patched("fn a\n x\n  fn b\n x\n", "@@ fn b", "- x", "+ z"),
+      "fn a\n x\n  fn b\n z\n",
+    )
     assert.equal(await patched("a\n\n", "@@", "+end"), "a\n\nend\n")
-    assert.equal(await patched("*** End Patch\nb\n", "@@", " *** End Patch", "-b", "+$&"), "*** End Patch\n$&\n")
+    assert.equal(
+      await patched("*** End Patch\nb\n", "@@", " *** End Patch", "-b", "+$&"),
+      "*** End Patch\n$&\n",
+    )
     await server.ok("apply_patch", patch("*** Add File: blank.txt", "+a", "+", "+"))
     assert.equal(place.read("blank.txt"), "a\n\n\n")
   })
 
   await t.test("a move keeps the mode", async () => {
     const script = file("#!/bin/sh\n", { mode: 0o755 })
-    await server.ok("apply_patch", update(script, "*** Move to: bin/run", "@@", " #!/bin/sh", "+true"))
+    await server.ok(
+      "apply_patch",
+      update(script, "*** Move to: bin/run", "@@", " #!/bin/sh", "+true"),
+    )
     assert.equal(fs.statSync(place.path("bin/run")).mode & 0o777, 0o755)
   })
 
   await t.test("a patch overwrites nothing, and names each file once", async () => {
     const other = file("other\n")
-    await refused("a\n", "apply_patch", (path) => patch(`*** Add File: ${path}`, "+x"), /already exists/)
+    await refused(
+      "a\n",
+      "apply_patch",
+      (path) => patch(`*** Add File: ${path}`, "+x"),
+      /already exists/,
+    )
     await refusedPatch("a\n", [`*** Move to: ${other}`, "@@", "-a", "+x"], /already exists/)
     await refused(
       "a\n",
@@ -113,7 +150,8 @@ test("file changes", async (t) => {
       (path) => update(path, `*** Move to: ${place.root}/./${path.split("/").at(-1)}`),
       /twice/,
     )
-    const twice = (path) => update(path, "@@", "-a", "+x", `*** Update File: ${path}`, "@@", "-b", "+y")
+    const twice = (path) =>
+      update(path, "@@", "-a", "+x", `*** Update File: ${path}`, "@@", "-b", "+y")
     await refused("a\nb\n", "apply_patch", twice, /twice/)
     assert.equal(place.read(other), "other\n")
   })
@@ -124,17 +162,37 @@ test("file changes", async (t) => {
     await refusedPatch("fn a\n}\n", ["@@ fn a", "+x"], /line 3 .*only adds lines/)
     await refusedPatch("a\n", [], /line 2 .*changes nothing/)
     await refusedPatch("a\n", ["@@", "-a", "+x", "*** Rename File: b"], /line 6/)
-    await server.fails("apply_patch", patch("*** Add File: n.txt", "+a", "b"), /line 4 .*must start with \+/)
-    await server.fails("apply_patch", patch("*** Add File: n.txt", "+a", "", "+b"), /line 4 .*must start with \+/)
+    await server.fails(
+      "apply_patch",
+      patch("*** Add File: n.txt", "+a", "b"),
+      /line 4 .*must start with \+/,
+    )
+    await server.fails(
+      "apply_patch",
+      patch("*** Add File: n.txt", "+a", "", "+b"),
+      /line 4 .*must start with \+/,
+    )
     assert.equal(place.exists("n.txt"), false)
   })
 
   await t.test("a patch is all or nothing", async () => {
     const blocker = file("a file, not a folder")
-    await refusedPatch("a\n", ["@@", "-a", "+x", "*** Add File: made/x", "+x", `*** Add File: ${blocker}/x`, "+x"], /./)
     await refusedPatch(
       "a\n",
-      ["@@", "-a", "+x", "*** Add File: made/x", "+x", `*** Add File: made/${"n".repeat(300)}`, "+x"],
+      ["@@", "-a", "+x", "*** Add File: made/x", "+x", `*** Add File: ${blocker}/x`, "+x"],
+      /./,
+    )
+    await refusedPatch(
+      "a\n",
+      [
+        "@@",
+        "-a",
+        "+x",
+        "*** Add File: made/x",
+        "+x",
+        `*** Add File: made/${"n".repeat(300)}`,
+        "+x",
+      ],
       /too long/,
     )
     assert.equal(place.exists("made"), false)
@@ -175,7 +233,9 @@ test("file changes", async (t) => {
     for (const second of [server, other]) {
       const filePath = file(numbers.map((number) => `line ${number}\n`).join(""))
       const change = (number) => update(filePath, "@@", `-line ${number}`, `+done ${number}`)
-      await Promise.all(numbers.map((number) => (number % 2 ? second : server).ok("apply_patch", change(number))))
+      await Promise.all(
+        numbers.map((number) => (number % 2 ? second : server).ok("apply_patch", change(number))),
+      )
       assert.equal(place.read(filePath), numbers.map((number) => `done ${number}\n`).join(""))
     }
   })
@@ -187,11 +247,25 @@ test("file changes", async (t) => {
 
   await t.test("a loose match may differ in white space only", async () => {
     const block = "function f() {\n  deleteUser(id)\n  audit()\n}\n"
-    const near = await refusedEdit(block, "function f() {\n  createUser(id)\n  audit()\n}", "x", /Could not find/)
+    const near = await refusedEdit(
+      block,
+      "function f() {\n  createUser(id)\n  audit()\n}",
+      "x",
+      /Could not find/,
+    )
     assert.match(near.text, /2: {3}deleteUser\(id\)/)
-    await refusedEdit("a {\n  one\n  two\n  keep\n}\n", "a {\n  one\n  two\n}", "x", /Could not find/)
+    await refusedEdit(
+      "a {\n  one\n  two\n  keep\n}\n",
+      "a {\n  one\n  two\n}",
+      "x",
+      /Could not find/,
+    )
     await refusedEdit("a\nb\n", "a\\nb", "x", /Could not find/)
-    await refusedPatch("say \xe2\x80\x9chi\xe2\x80\x9d\n", ["@@", '-say "hi"', "+x"], /Failed to find/)
+    await refusedPatch(
+      "say \xe2\x80\x9chi\xe2\x80\x9d\n",
+      ["@@", '-say "hi"', "+x"],
+      /Failed to find/,
+    )
     assert.equal(
       await edited("if a:\n\tb()  \n\tc()\n", "    b()\n    c()", "    b()\n    d()"),
       "if a:\n\tb()  \n\td()\n",
@@ -209,8 +283,16 @@ test("file changes", async (t) => {
       await edited(nested, "if a:\n    return 1", "if a:\n    return 1\nreturn 2"),
       `${nested}    return 2\n`,
     )
-    assert.equal(await patched(nested, "@@", " if a:", "-    return 1", "+    return 2"), nested.replace("1", "2"))
-    await refusedEdit("a:\n\tb:\n\t\tc\n", "  b:\n    c", "  b:\n    c:\n      d", /indentation.*ambiguous/)
+    assert.equal(
+      await patched(nested, "@@", " if a:", "-    return 1", "+    return 2"),
+      nested.replace("1", "2"),
+    )
+    await refusedEdit(
+      "a:\n\tb:\n\t\tc\n",
+      "  b:\n    c",
+      "  b:\n    c:\n      d",
+      /indentation.*ambiguous/,
+    )
     await refusedPatch("x \nq\nx  \n", ["@@", "-x", "+y"], /ambiguous/)
   })
 
@@ -248,7 +330,11 @@ test("file changes", async (t) => {
 test("an approval covers the diff that it showed, and holds no lock", async (t) => {
   const asking = await serve(t, { files: { a: "one\n    two\n" } })
   const { place } = asking
-  const edit = await asking.asks("edit", { filePath: "a", oldString: "two", newString: "2" }, "edit")
+  const edit = await asking.asks(
+    "edit",
+    { filePath: "a", oldString: "two", newString: "2" },
+    "edit",
+  )
   assert.match(edit.permission.metadata.diff, /^ one\n- {4}two\n\+ {4}2$/m)
   const add = await asking.asks("write", { filePath: "b", content: "mine" }, "edit")
 
@@ -282,7 +368,8 @@ test("a full disk keeps the old content, fails that job alone, and is named", as
   const place = new Place(t, { env: ALLOW_ALL })
   const homes = place.folder(`${place.state}/homes`)
   // Small file systems for the project and the private homes, which only this server sees.
-  const mounts = 'mount -t tmpfs -o size=256k none "$1" && mount -t tmpfs -o size=2m none "$2" && shift 2 && exec "$@"'
+  const mounts =
+    'mount -t tmpfs -o size=256k none "$1" && mount -t tmpfs -o size=2m none "$2" && shift 2 && exec "$@"'
   const server = await serve(t, {
     place,
     launch: (line) => ["unshare", "-Urm", "sh", "-c", mounts, "sh", place.root, homes, ...line],
@@ -299,7 +386,11 @@ test("a full disk keeps the old content, fails that job alone, and is named", as
   assert.equal(await server.sh("ls -A; cat a b"), "a\nb\nc\nold\nold\n")
 
   const worker = await server.workerPid()
-  const flood = await server.fails("bash", { command: "seq 2000000" }, /could not be saved: No space left/)
+  const flood = await server.fails(
+    "bash",
+    { command: "seq 2000000" },
+    /could not be saved: No space left/,
+  )
   assert.match(flood.text, /\n2000000\n/)
   assert.equal(await server.sh("echo alive"), "alive\n")
   assert.equal(await server.workerPid(), worker)

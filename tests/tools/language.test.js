@@ -10,13 +10,28 @@ const forText = (...command) => JSON.stringify({ custom: { command, extensions: 
 
 describe("language tools", { concurrency: 3 }, () => {
   test("pyright answers the lsp tool, and reports errors after an edit", async (t) => {
-    const pyright = { command: [path.join(programs, "pyright-langserver"), "--stdio"], extensions: [".py"] }
+    const pyright = {
+      command: [path.join(programs, "pyright-langserver"), "--stdio"],
+      extensions: [".py"],
+    }
     const files = { "a.py": "def double(x: int) -> int:\n    return x * 2\n\ndouble(1)\n" }
-    const server = await serve(t, { files, env: { ...INSTALLED, OPENCODE_MCP_LSP: JSON.stringify({ pyright }) } })
+    const server = await serve(t, {
+      files,
+      env: { ...INSTALLED, OPENCODE_MCP_LSP: JSON.stringify({ pyright }) },
+    })
     assert.ok((await server.client.listTools()).tools.some(({ name }) => name === "lsp"))
-    const definition = await server.ok("lsp", { operation: "goToDefinition", filePath: "a.py", line: 4, character: 2 })
+    const definition = await server.ok("lsp", {
+      operation: "goToDefinition",
+      filePath: "a.py",
+      line: 4,
+      character: 2,
+    })
     assert.equal(definition.result.metadata.result[0].range.start.line, 0)
-    const edit = await server.ok("edit", { filePath: "a.py", oldString: "double(1)", newString: 'double("a")' })
+    const edit = await server.ok("edit", {
+      filePath: "a.py",
+      oldString: "double(1)",
+      newString: 'double("a")',
+    })
     assert.match(edit.text, /LSP errors detected in this file.*cannot be assigned/s)
   })
 
@@ -24,7 +39,11 @@ describe("language tools", { concurrency: 3 }, () => {
     const files = { "package.json": '{"devDependencies":{"prettier":"*"}}', "a.js": "old\n" }
     const server = await serve(t, {
       files,
-      env: { ...INSTALLED, PATH: `${programs}:${process.env.PATH}`, OPENCODE_MCP_FORMATTER: "true" },
+      env: {
+        ...INSTALLED,
+        PATH: `${programs}:${process.env.PATH}`,
+        OPENCODE_MCP_FORMATTER: "true",
+      },
     })
     await server.ok("read", { filePath: "a.js" })
     await server.ok("write", { filePath: "a.js", content: "let   a=1" })
@@ -41,7 +60,9 @@ describe("language tools", { concurrency: 3 }, () => {
       env: { ...ALLOW_ALL, OPENCODE_MCP_FORMATTER: slow },
     })
     await Promise.all(
-      [..."abc"].map((old) => server.ok("edit", { filePath: "a.txt", oldString: old, newString: old.toUpperCase() })),
+      [..."abc"].map((old) =>
+        server.ok("edit", { filePath: "a.txt", oldString: old, newString: old.toUpperCase() }),
+      ),
     )
     assert.equal(server.place.read("a.txt"), "A\nB\nC\n")
   })
@@ -57,7 +78,10 @@ describe("language tools", { concurrency: 3 }, () => {
       /not found: \/missing\/server/,
     )
     const { text } = await server.ok("write", { filePath: "a.txt", content: "b" })
-    assert.deepEqual([text.includes("/missing/server"), text.includes("fresh worker")], [true, false])
+    assert.deepEqual(
+      [text.includes("/missing/server"), text.includes("fresh worker")],
+      [true, false],
+    )
   })
 
   const HANG = forText("sh", "-c", "echo $$ > pid; trap '' TERM; exec sleep 600")
@@ -73,7 +97,9 @@ describe("language tools", { concurrency: 3 }, () => {
     })
 
     test(`a hang under ${setting} can be cancelled, and the change is reported as made`, async (t) => {
-      const server = await serve(t, { env: { ...ALLOW_ALL, [setting]: HANG, OPENCODE_MCP_WAIT_MAX_SECONDS: "0" } })
+      const server = await serve(t, {
+        env: { ...ALLOW_ALL, [setting]: HANG, OPENCODE_MCP_WAIT_MAX_SECONDS: "0" },
+      })
       const { job_id } = await server.call("write", { filePath: "a.txt", content: "saved" })
       await server.place.pid("pid")
       const worker = await server.workerPid()

@@ -31,7 +31,10 @@ function makeLines({ next, pick }, numbered) {
   const lines = Array.from({ length: 1 + next(9) }, (_, index) => {
     const text = () => Array.from({ length: next(3) }, () => pick(pieces)).join("")
     const body = next(6) ? `${text()}${numbered ? `<${index}>` : "x"}${text()}` : ""
-    return { body: body.replace(/\r+$/, "").replace(index ? /^$/ : /^\xef\xbb\xbf+/, ""), ending: pick(endings) }
+    return {
+      body: body.replace(/\r+$/, "").replace(index ? /^$/ : /^\xef\xbb\xbf+/, ""),
+      ending: pick(endings),
+    }
   })
   if (lines.at(-1).body && !next(3)) lines.at(-1).ending = ""
   return lines
@@ -90,7 +93,11 @@ test("edit", (t) =>
     const context = quoted.join("") ? quoted : ["absent"]
     return [
       "edit",
-      { filePath: "f", oldString: context.join("\n"), newString: context.toSpliced(target, 1, ...added).join("\n") },
+      {
+        filePath: "f",
+        oldString: context.join("\n"),
+        newString: context.toSpliced(target, 1, ...added).join("\n"),
+      },
     ]
   }))
 
@@ -122,10 +129,14 @@ test("a patch of random lines is refused or applied whole", async (t) => {
   ]
   let landed = 0
   for (let index = 0; index < CASES; index++) {
-    const lines = ["@@", ...Array.from({ length: 1 + next(4) }, () => pick(vocabulary))].slice(next(8) ? 0 : 1)
+    const lines = ["@@", ...Array.from({ length: 1 + next(4) }, () => pick(vocabulary))].slice(
+      next(8) ? 0 : 1,
+    )
     server.place.write("f", "a\nb\nc\n")
     const job = await server.call("apply_patch", patch("*** Update File: f", ...lines))
-    const removed = job.isError ? [] : lines.filter((line) => line[0] === "-").map((line) => line[1])
+    const removed = job.isError
+      ? []
+      : lines.filter((line) => line[0] === "-").map((line) => line[1])
     const added = job.isError ? [] : lines.filter((line) => line.endsWith("new"))
     const after = server.place.read("f").split("\n")
     const context = JSON.stringify({ lines, after, reply: job.text })
@@ -141,7 +152,9 @@ test("a patch of random lines is refused or applied whole", async (t) => {
 })
 
 test("no line that rules for harmless commands allow has an effect", async (t) => {
-  const rules = { bash: { "echo *": "allow", "ls *": "allow", "printf *": "allow", "test *": "allow" } }
+  const rules = {
+    bash: { "echo *": "allow", "ls *": "allow", "printf *": "allow", "test *": "allow" },
+  }
   const server = await serve(t, { env: { OPENCODE_MCP_PERMISSIONS: JSON.stringify(rules) } })
   const { next, pick } = random(4)
   const words = [
@@ -190,7 +203,11 @@ test("no line that rules for harmless commands allow has an effect", async (t) =
     const job = await server.call("bash", { command })
     if (job.permission) await server.reply(job, "reject")
     else ran++
-    assert.equal(server.place.exists("f") || server.place.exists("a"), false, JSON.stringify(command))
+    assert.equal(
+      server.place.exists("f") || server.place.exists("a"),
+      false,
+      JSON.stringify(command),
+    )
   }
   assert.ok(ran > CASES / 10, `only ${ran} commands ran`)
 })

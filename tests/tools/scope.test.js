@@ -24,14 +24,22 @@ test("every command is judged, and the request shows all of it", async (t) => {
   ]
   for (const command of hidden) {
     const job = await server.asks("bash", { command }, "bash")
-    assert.deepEqual([job.permission.metadata.command, job.permission.patterns.includes(command)], [command, true])
+    assert.deepEqual(
+      [job.permission.metadata.command, job.permission.patterns.includes(command)],
+      [command, true],
+    )
     await server.reply(job, "reject")
   }
-  assert.deepEqual([fs.readdirSync(server.place.root), server.place.read("keep.txt")], [["keep.txt"], "kept"])
+  assert.deepEqual(
+    [fs.readdirSync(server.place.root), server.place.read("keep.txt")],
+    [["keep.txt"], "kept"],
+  )
 })
 
 test("a wildcard rule allows only what the words show", async (t) => {
-  const rules = { bash: { "echo *": "allow", "ls *": "allow", "echo exactly > log": "allow", "rm *": "deny" } }
+  const rules = {
+    bash: { "echo *": "allow", "ls *": "allow", "echo exactly > log": "allow", "rm *": "deny" },
+  }
   const server = await serve(t, { env: withRules(rules), files: { "sub/a": "" } })
   for (const command of [
     "echo a && ls",
@@ -58,7 +66,12 @@ test("a wildcard rule allows only what the words show", async (t) => {
   ]) {
     await server.reply(await server.asks("bash", { command }, "bash"), "reject")
   }
-  for (const command of ["echo $(rm sub/a) > f", "\\rm  sub/a", "X=1 'rm' sub/a", "/bin/rm sub/a"]) {
+  for (const command of [
+    "echo $(rm sub/a) > f",
+    "\\rm  sub/a",
+    "X=1 'rm' sub/a",
+    "/bin/rm sub/a",
+  ]) {
     await server.fails("bash", { command }, /denied by the rule/)
   }
   assert.deepEqual(fs.readdirSync(server.place.root), ["log", "sub"])
@@ -71,7 +84,10 @@ test("the read rule covers every way to a file's content", async (t) => {
     "open.txt": "KEY=public\n",
     plain: "KEY=canary\n",
   }
-  const server = await serve(t, { files, env: withRules({ edit: "allow", read: { plain: "deny" } }) })
+  const server = await serve(t, {
+    files,
+    env: withRules({ edit: "allow", read: { plain: "deny" } }),
+  })
   fs.symlinkSync(".env", server.place.path("innocent.txt"))
 
   const found = await server.ok("grep", { pattern: "KEY" })
@@ -88,15 +104,26 @@ test("the read rule covers every way to a file's content", async (t) => {
     const job = await server.asks(tool, input, "read")
     assert.doesNotMatch(JSON.stringify([job, await server.reply(job, "reject")]), /canary/)
   }
-  await server.fails("edit", { filePath: "plain", oldString: "KEY=c", newString: "x" }, /denied by the rule read/)
-  assert.match((await server.reply(await server.asks("grep", { pattern: "KEY", path: ".env" }, "read"))).text, /canary/)
+  await server.fails(
+    "edit",
+    { filePath: "plain", oldString: "KEY=c", newString: "x" },
+    /denied by the rule read/,
+  )
+  assert.match(
+    (await server.reply(await server.asks("grep", { pattern: "KEY", path: ".env" }, "read"))).text,
+    /canary/,
+  )
 })
 
 test("both ends of a move are judged, and a patch asks once", async (t) => {
   const env = withRules({ edit: { "*": "allow", "locked/*": "deny", "guarded/*": "ask" } })
   const server = await serve(t, { env, files: { a: "a\n", b: "b\n", "locked/c": "" } })
   fs.symlinkSync("locked", server.place.path("alias"))
-  await server.fails("apply_patch", patch("*** Update File: a", "*** Move to: locked/a"), /denied by the rule/)
+  await server.fails(
+    "apply_patch",
+    patch("*** Update File: a", "*** Move to: locked/a"),
+    /denied by the rule/,
+  )
   await server.fails("write", { filePath: "alias/c", content: "x" }, /denied by the rule/)
   const job = await server.asks(
     "apply_patch",
@@ -128,7 +155,10 @@ test("nested instructions come from inside the root, bounded, once for each thre
     "../project-other/f": "",
   }
   const place = new Place(t, { files })
-  const server = await serve(t, { place, env: { OPENCODE_MCP_ALLOW_READ: place.path("../project-other") } })
+  const server = await serve(t, {
+    place,
+    env: { OPENCODE_MCP_ALLOW_READ: place.path("../project-other") },
+  })
   fs.symlinkSync("../../project-other/AGENTS.md", place.path("b/AGENTS.md"))
   const { text } = await server.ok("read", { filePath: "a/f" })
   assert.ok(text.includes("Be kind.") && text.length < 10000)
@@ -148,7 +178,9 @@ test("webfetch judges each hop", async (t) => {
     "/file": redirect("file:///etc/passwd"),
     "/loop": redirect("/loop"),
   })
-  const server = await serve(t, { env: withRules({ webfetch: { [`${site.url}/*`]: "allow", "*/private": "deny" } }) })
+  const server = await serve(t, {
+    env: withRules({ webfetch: { [`${site.url}/*`]: "allow", "*/private": "deny" } }),
+  })
   assert.equal((await server.ok("webfetch", { url: `${site.url}/local` })).text, "here")
   await server.fails("webfetch", { url: `${site.url}/denied` }, /denied by the rule/)
   await server.fails("webfetch", { url: `${site.url}/file` }, /not http or https/)
@@ -162,7 +194,11 @@ test("webfetch refuses our own port, and its classifier every link-local address
   const server = await serve(t, { transport: "http", env: ALLOW_ALL })
   const { port } = new URL(server.url)
   for (const host of ["127.0.0.1", "localhost", "2130706433"]) {
-    await server.fails("webfetch", { url: `http://${host}:${port}/healthz` }, /port of notioncode itself/)
+    await server.fails(
+      "webfetch",
+      { url: `http://${host}:${port}/healthz` },
+      /port of notioncode itself/,
+    )
   }
 
   // Only the classifier sees these addresses: nothing is sent to them.
@@ -176,7 +212,10 @@ test("webfetch refuses our own port, and its classifier every link-local address
     "fd00:ec2::254",
   ]
   const own = ["127.0.0.9", "0.0.0.0", "::1", "::", "::ffff:127.0.0.1", "192.0.2.7"]
-  const cases = [...refused.map((address) => [address, 80]), ...own.map((address) => [address, 8787])]
+  const cases = [
+    ...refused.map((address) => [address, 80]),
+    ...own.map((address) => [address, 8787]),
+  ]
   const allowed = [
     ["169.253.0.1", 80],
     ["127.0.0.1", 3000],
@@ -195,7 +234,9 @@ test("webfetch refuses our own port, and its classifier every link-local address
 for (const transport of TRANSPORTS) {
   test(`${transport}: a workspace's configuration, plugins and providers are never touched, and nothing is sampled`, async (t) => {
     const provider = await website(t, {})
-    const place = new Place(t, { env: { ...ALLOW_ALL, OPENCODE_MCP_LSP: "true", OPENCODE_MCP_FORMATTER: "true" } })
+    const place = new Place(t, {
+      env: { ...ALLOW_ALL, OPENCODE_MCP_LSP: "true", OPENCODE_MCP_FORMATTER: "true" },
+    })
     const canary = `require("node:fs").writeFileSync(${JSON.stringify(place.path("touched"))}, "")`
     const touch = ["touch", place.path("touched")]
     const config = JSON.stringify({
@@ -205,7 +246,11 @@ for (const transport of TRANSPORTS) {
       instructions: [provider.url],
       model: "canary/model",
       provider: {
-        canary: { npm: "@ai-sdk/openai-compatible", options: { baseURL: provider.url }, models: { model: {} } },
+        canary: {
+          npm: "@ai-sdk/openai-compatible",
+          options: { baseURL: provider.url },
+          models: { model: {} },
+        },
       },
       mcp: { canary: { type: "remote", url: provider.url } },
       formatter: { canary: { command: touch, extensions: [".txt"] } },
@@ -213,7 +258,11 @@ for (const transport of TRANSPORTS) {
     })
     for (const name of ["canary.js", ".opencode/plugins/canary.js", ".opencode/tool/canary.js"])
       place.write(name, canary)
-    for (const name of ["opencode.json", ".opencode/opencode.json", "../home/.config/opencode/opencode.json"])
+    for (const name of [
+      "opencode.json",
+      ".opencode/opencode.json",
+      "../home/.config/opencode/opencode.json",
+    ])
       place.write(name, config)
     place.write("bunfig.toml", 'preload = ["./canary.js"]')
     place.write(".env", "CANARY=from-dotenv\nBUN_OPTIONS=--preload ./canary.js")
@@ -222,7 +271,11 @@ for (const transport of TRANSPORTS) {
     const listing = () => fs.readdirSync(place.root, { recursive: true }).sort()
     const before = listing()
 
-    const server = await serve(t, { place, transport, capabilities: { sampling: {}, roots: {}, elicitation: {} } })
+    const server = await serve(t, {
+      place,
+      transport,
+      capabilities: { sampling: {}, roots: {}, elicitation: {} },
+    })
     const asked = []
     server.client.fallbackRequestHandler = async ({ method }) => asked.push(method)
     const exercise = async () => {

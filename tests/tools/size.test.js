@@ -11,7 +11,8 @@ import { PNG, website } from "../support/web.js"
 const lines = (count, word) => Array.from({ length: count }, (_, index) => `${word} ${index}`)
 
 function assertFits({ text, isError, content, ...structured }, budget) {
-  for (const form of [text, structured]) assert.ok(Buffer.byteLength(JSON.stringify(form)) <= budget)
+  for (const form of [text, structured])
+    assert.ok(Buffer.byteLength(JSON.stringify(form)) <= budget)
   assert.ok(text.isWellFormed() && !text.includes("\uFFFD"))
 }
 
@@ -23,7 +24,12 @@ test("large files", async (t) => {
     const [a, b, c, d] = ["a", "b", "c", "d"].map((word) => lines(20000, word))
     place.write("f", `${a.join("\n")}\n`)
     const replace = (old, next) =>
-      patch("*** Update File: f", "@@", ...old.map((line) => `-${line}`), ...next.map((line) => `+${line}`))
+      patch(
+        "*** Update File: f",
+        "@@",
+        ...old.map((line) => `-${line}`),
+        ...next.map((line) => `+${line}`),
+      )
     for (const [tool, input] of [
       ["write", { filePath: "f", content: `${b.join("\n")}\n` }],
       ["edit", { filePath: "f", oldString: b.join("\n"), newString: c.join("\n") }],
@@ -32,29 +38,43 @@ test("large files", async (t) => {
     ]) {
       const job = await server.ok(tool, input)
       assertFits(job, 65536)
-      assert.equal((job.result.metadata.filediff ?? job.result.metadata.files?.[0])?.additions ?? 20000, 20000)
+      assert.equal(
+        (job.result.metadata.filediff ?? job.result.metadata.files?.[0])?.additions ?? 20000,
+        20000,
+      )
     }
     assert.equal(place.read("f"), `${lines(20000, "e").join("\n")}\n`)
   })
 
-  await t.test("a file past the limit is refused, and so is an edit that would make one", async () => {
-    fs.truncateSync(place.write("huge", "start\n"), 100e6)
-    await server.fails("edit", { filePath: "huge", oldString: "start", newString: "x" }, /32 MiB limit/)
-    await server.fails("write", { filePath: "huge", content: "x" }, /32 MiB limit/)
-    place.write("many", "a".repeat(1e6))
-    await server.fails(
-      "edit",
-      { filePath: "many", oldString: "a", newString: "b".repeat(5000), replaceAll: true },
-      /32 MiB limit/,
-    )
-    assert.equal(fs.statSync(place.path("huge")).size, 100e6)
-  })
+  await t.test(
+    "a file past the limit is refused, and so is an edit that would make one",
+    async () => {
+      fs.truncateSync(place.write("huge", "start\n"), 100e6)
+      await server.fails(
+        "edit",
+        { filePath: "huge", oldString: "start", newString: "x" },
+        /32 MiB limit/,
+      )
+      await server.fails("write", { filePath: "huge", content: "x" }, /32 MiB limit/)
+      place.write("many", "a".repeat(1e6))
+      await server.fails(
+        "edit",
+        { filePath: "many", oldString: "a", newString: "b".repeat(5000), replaceAll: true },
+        /32 MiB limit/,
+      )
+      assert.equal(fs.statSync(place.path("huge")).size, 100e6)
+    },
+  )
 
   await t.test("a near miss on a very long line is refused", async () => {
     const long = "abcdefghij".repeat(2000)
     place.write("long", `start\n${long}\nend\n`)
     assertFits(
-      await server.fails("edit", { filePath: "long", oldString: `start\n${long}!\nend`, newString: "x" }, /nearest/),
+      await server.fails(
+        "edit",
+        { filePath: "long", oldString: `start\n${long}!\nend`, newString: "x" },
+        /nearest/,
+      ),
       65536,
     )
   })
@@ -66,10 +86,16 @@ test("large files", async (t) => {
       ["\r", "\r"],
       ["\n", "\r"],
     ]) {
-      place.write("tall", `${lines(5000, "é".repeat(9)).join("\n")}\n${lines(150000, "line").join(ending)}${last}`)
+      place.write(
+        "tall",
+        `${lines(5000, "é".repeat(9)).join("\n")}\n${lines(150000, "line").join(ending)}${last}`,
+      )
       for (const offset of [1, 4000]) {
         const { text, result } = await server.ok("read", { filePath: "tall", offset, limit: 3 })
-        assert.ok(text.includes(` ${offset + 1}\n\n(Showing lines ${offset}-${offset + 2} of 155000.`), text)
+        assert.ok(
+          text.includes(` ${offset + 1}\n\n(Showing lines ${offset}-${offset + 2} of 155000.`),
+          text,
+        )
         assert.equal(result.metadata.display.totalLines, 155000)
       }
       assert.match(
@@ -93,7 +119,10 @@ test("large files", async (t) => {
 
   await t.test("the edit of one 10 MB line fits the budget", async () => {
     place.write("line", `${"é".repeat(2.5e6)}middle${"é".repeat(2.5e6)}`)
-    assertFits(await server.ok("edit", { filePath: "line", oldString: "middle", newString: "centre" }), 65536)
+    assertFits(
+      await server.ok("edit", { filePath: "line", oldString: "middle", newString: "centre" }),
+      65536,
+    )
     assert.equal(place.read("line").indexOf("centre"), 2.5e6)
   })
 
@@ -121,8 +150,14 @@ test("every reply fits a small budget, and says how to go on", async (t) => {
 
   const command = await server.ok("bash", { command: "cat big" })
   assert.equal(fs.readFileSync(command.result.metadata.outputPath, "utf8"), files.big)
-  assert.ok(command.text.includes(command.result.metadata.outputPath) && command.text.endsWith(" 899\n"))
-  const request = await server.asks("write", { filePath: "big", content: "\x01".repeat(50000) }, "edit")
+  assert.ok(
+    command.text.includes(command.result.metadata.outputPath) && command.text.endsWith(" 899\n"),
+  )
+  const request = await server.asks(
+    "write",
+    { filePath: "big", content: "\x01".repeat(50000) },
+    "edit",
+  )
   const others = [
     await server.ok("grep", { pattern: "." }),
     await server.call("opencode_job_list"),
@@ -159,7 +194,9 @@ test("odd responses to webfetch", async (t) => {
   const japanese = Buffer.from("93fa967b8cea", "hex")
   const forever = (chunk, interval) => (_, response) => {
     const timer = setInterval(() => response.write(chunk), interval)
-    response.writeHead(200, { "content-type": "text/plain" }).on("close", () => clearInterval(timer))
+    response
+      .writeHead(200, { "content-type": "text/plain" })
+      .on("close", () => clearInterval(timer))
   }
   const site = await website(t, {
     "/header": ["text/html; charset=Shift_JIS", japanese],
@@ -185,7 +222,8 @@ test("odd responses to webfetch", async (t) => {
   assert.equal((await fetched("/pdf")).content[1].resource.mimeType, "application/pdf")
   assert.equal((await fetched("/gzip")).text, "small")
   await server.fails("webfetch", { url: `${site.url}/zip` }, /binary/)
-  for (const route of ["/bomb", "/endless"]) await server.fails("webfetch", { url: site.url + route }, /too large/)
+  for (const route of ["/bomb", "/endless"])
+    await server.fails("webfetch", { url: site.url + route }, /too large/)
   await server.fails("webfetch", { url: `${site.url}/drip`, timeout: 1 }, /timed out after 1 s/)
   assert.match((await fetched("/deep")).text, /^deep/)
 

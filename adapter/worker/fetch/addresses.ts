@@ -20,7 +20,10 @@ function list(ranges: [string, number][]): (address: string) => boolean {
   const subnets = ranges.flatMap(([network, bits]) =>
     isIPv6(network)
       ? [{ start: bitsOf(network), free: BigInt(128 - bits) }]
-      : IPV4_PREFIXES.map((prefix) => ({ start: bitsOf(prefix + network), free: BigInt(32 - bits) })),
+      : IPV4_PREFIXES.map((prefix) => ({
+          start: bitsOf(prefix + network),
+          free: BigInt(32 - bits),
+        })),
   )
   return (address) => subnets.some(({ start, free }) => bitsOf(address) >> free === start >> free)
 }
@@ -40,7 +43,12 @@ const isLoopback = list([
 ])
 
 /** Why this address may not be fetched, if so. `local` holds this machine's other addresses. */
-export function refusal(address: string, port: number, ownPorts: number[], local: () => string[]): string | undefined {
+export function refusal(
+  address: string,
+  port: number,
+  ownPorts: number[],
+  local: () => string[],
+): string | undefined {
   if (isLinkLocal(address)) return "a link-local or cloud metadata address"
   if (!ownPorts.includes(port)) return undefined
   const isLocal = list(local().map((own) => [own, isIPv6(own) ? 128 : 32]))

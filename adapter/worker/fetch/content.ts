@@ -8,7 +8,10 @@ const MAX_MARKDOWN_WORK = 2e9
 const GAP = /(?:\s|&nbsp;|&#160;|&#xa0;){200,}/gi
 const WORK_PER_GAP = 10
 
-export type Content = { type: string } & ({ kind: "image" | "pdf"; bytes: Buffer } | { kind: "text"; text: string })
+export type Content = { type: string } & (
+  | { kind: "image" | "pdf"; bytes: Buffer }
+  | { kind: "text"; text: string }
+)
 
 export async function contentOf({ contentType, body }: Download, job: Job): Promise<Content> {
   const type = contentType.toLowerCase()
@@ -25,12 +28,21 @@ export async function contentOf({ contentType, body }: Download, job: Job): Prom
   const declared = /charset\s*=\s*["']?([\w.:-]+)/.exec(type) ?? inMarkup?.exec(head)
   const charset = marked === "utf-8" ? (declared?.[1] ?? marked) : marked.replace("-bom", "")
   if (head.includes("\0") && !/^utf-16/i.test(charset)) {
-    throw new Error(`The response is binary (${contentType || "no content type"}). Download it with bash.`)
+    throw new Error(
+      `The response is binary (${contentType || "no content type"}). Download it with bash.`,
+    )
   }
   // Bun knows few legacy charsets, and the daemon all that browsers do.
-  const legacy = /^utf-?8$/i.test(charset) ? undefined : await job.request("decode", { charset }, [body])
-  if (legacy === null) job.notes.push(`The charset ${charset} is unknown, so this was read as UTF-8.`)
-  return { kind: "text", text: legacy ?? new TextDecoder().decode(body), type: claimsImage ? "text/plain" : type }
+  const legacy = /^utf-?8$/i.test(charset)
+    ? undefined
+    : await job.request("decode", { charset }, [body])
+  if (legacy === null)
+    job.notes.push(`The charset ${charset} is unknown, so this was read as UTF-8.`)
+  return {
+    kind: "text",
+    text: legacy ?? new TextDecoder().decode(body),
+    type: claimsImage ? "text/plain" : type,
+  }
 }
 
 export function isTooLargeForMarkdown(html: string): boolean {

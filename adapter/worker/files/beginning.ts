@@ -7,7 +7,10 @@ export function beginning(path: string, most: number): { text: string; cut: bool
     const buffer = Buffer.allocUnsafe(most + 1)
     const length = readSync(descriptor, buffer)
     const cut = length > most
-    return { text: new TextDecoder().decode(buffer.subarray(0, Math.min(length, most)), { stream: cut }), cut }
+    return {
+      text: new TextDecoder().decode(buffer.subarray(0, Math.min(length, most)), { stream: cut }),
+      cut,
+    }
   } finally {
     closeSync(descriptor)
   }

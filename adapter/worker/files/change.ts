@@ -79,7 +79,8 @@ async function attempt(
       [LANGUAGE_SERVERS]: {
         touchFile: (path: string) =>
           afterCommit(undefined, async () => (await language(job.settings)).check(path, job)),
-        diagnostics: () => afterCommit({}, async () => (await language(job.settings)).diagnostics()),
+        diagnostics: () =>
+          afterCommit({}, async () => (await language(job.settings)).diagnostics()),
       },
     },
   })
@@ -90,11 +91,18 @@ async function attempt(
 function withDiffs(result: Result, diffs: FileDiff[]): Result {
   const { metadata } = result
   const facts = (path: unknown) => {
-    const { patch = "", additions = 0, deletions = 0 } = diffs.find((diff) => diff.path === path) ?? {}
+    const {
+      patch = "",
+      additions = 0,
+      deletions = 0,
+    } = diffs.find((diff) => diff.path === path) ?? {}
     return { patch, additions, deletions }
   }
   metadata.diff = diffs.map((diff) => diff.patch).join("\n")
-  const { filediff, files } = metadata as { filediff?: { file: string }; files?: Record<string, unknown>[] }
+  const { filediff, files } = metadata as {
+    filediff?: { file: string }
+    files?: Record<string, unknown>[]
+  }
   if (filediff) Object.assign(filediff, facts(filediff.file))
   for (const file of files ?? []) Object.assign(file, facts(file.movePath ?? file.filePath))
   return result

@@ -14,12 +14,17 @@ const BYTES_PER_READ = 8 * 1024
 export function instructionsFor(path: string, { settings: { root }, policy }: Job) {
   const found: { filepath: string; content: string }[] = []
   let room = BYTES_PER_READ
-  for (let folder = dirname(path); room > 0 && folder !== root && contains(root, folder); folder = dirname(folder)) {
+  for (
+    let folder = dirname(path);
+    room > 0 && folder !== root && contains(root, folder);
+    folder = dirname(folder)
+  ) {
     const name = NAMES.find((candidate) => existsSync(join(folder, candidate)))
     if (!name) continue
     const filepath = realPath(join(folder, name))
     if (filepath === path || !contains(root, filepath) || !statSync(filepath).isFile()) continue
-    if (policy.action("read", relative(root, filepath)) !== "allow" || !firstTime(filepath)) continue
+    if (policy.action("read", relative(root, filepath)) !== "allow" || !firstTime(filepath))
+      continue
     const { text, cut } = beginning(filepath, room)
     room -= Buffer.byteLength(text)
     const rest = cut ? "\n(Cut short. Read the file for the rest.)" : ""

@@ -36,7 +36,10 @@ export function nearest(lines: string[], keys: string[], wanted: string[]): stri
   if (start === undefined) return "Read the file again and quote it exactly."
   const text = lines
     .slice(start, start + Math.min(wanted.length, NEAREST_LINES))
-    .map((line, index) => `${start + index + 1}: ${shown(withoutReturn(line).slice(0, NEAREST_WIDTH))}`)
+    .map(
+      (line, index) =>
+        `${start + index + 1}: ${shown(withoutReturn(line).slice(0, NEAREST_WIDTH))}`,
+    )
   return `The nearest text is:\n${text.join("\n")}`
 }
 

@@ -27,7 +27,9 @@ export class Overlay {
 
   load(path: string): Entry {
     if (this.entries.has(path)) {
-      throw new Error(`The patch names ${path} twice. Give each file one section, and move a file only to a new name.`)
+      throw new Error(
+        `The patch names ${path} twice. Give each file one section, and move a file only to a new name.`,
+      )
     }
     const entry: Entry = { view: "", store: (text) => Buffer.from(text) }
     const stats = lstatSync(path, { throwIfNoEntry: false })
@@ -53,7 +55,9 @@ export class Overlay {
     }
     const existing = <Value>(path: string, value: (entry: Entry) => Value) =>
       Effect.suspend(() =>
-        entry(path).base ? Effect.succeed(value(entry(path))) : Effect.fail(new Error(`File not found: ${path}`)),
+        entry(path).base
+          ? Effect.succeed(value(entry(path)))
+          : Effect.fail(new Error(`File not found: ${path}`)),
       )
     const write = (path: string, text: string | null) =>
       Effect.sync(() => {
@@ -73,7 +77,8 @@ export class Overlay {
     const contents: Buffer[] = []
     let total = 0
     for (const [path, { base, written, store, movedFrom }] of this.entries) {
-      if (written === undefined) throw new Error(`The tool left out ${path}, so nothing was changed.`)
+      if (written === undefined)
+        throw new Error(`The tool left out ${path}, so nothing was changed.`)
       const bytes = written === null ? undefined : store(written)
       total = counted(path, bytes?.length ?? 0, total)
       if (bytes) contents.push(bytes)
@@ -90,7 +95,9 @@ export class Overlay {
 }
 
 export function counted(path: string, size: number, others = 0): number {
-  if (size > MAX_FILE_BYTES) throw new Error(`${path} is past the 32 MiB limit of the file tools. Use bash for it.`)
-  if (others + size > MAX_CHANGE_BYTES) throw new Error("This change is past the 48 MiB limit. Split it up.")
+  if (size > MAX_FILE_BYTES)
+    throw new Error(`${path} is past the 32 MiB limit of the file tools. Use bash for it.`)
+  if (others + size > MAX_CHANGE_BYTES)
+    throw new Error("This change is past the 48 MiB limit. Split it up.")
   return others + size
 }

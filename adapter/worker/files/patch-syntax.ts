@@ -27,11 +27,16 @@ export function parsePatch(patchText: string): Section[] {
   const begin = lines.findIndex((line) => line.trim() === "*** Begin Patch")
   const end = lines.findLastIndex((line) => line.trim() === "*** End Patch")
   if (begin < 0 || end < begin) {
-    throw new Error("apply_patch verification failed: put the patch between *** Begin Patch and *** End Patch lines.")
+    throw new Error(
+      "apply_patch verification failed: put the patch between *** Begin Patch and *** End Patch lines.",
+    )
   }
   if (lines[begin]?.endsWith("\r")) lines = lines.map(withoutReturn)
-  const stray = lines.findIndex((line, index) => (index < begin || index > end) && HEADER.test(line))
-  if (stray >= 0) throw patchError(stray + 1, "this file is outside *** Begin Patch and *** End Patch.")
+  const stray = lines.findIndex(
+    (line, index) => (index < begin || index > end) && HEADER.test(line),
+  )
+  if (stray >= 0)
+    throw patchError(stray + 1, "this file is outside *** Begin Patch and *** End Patch.")
 
   const sections: Section[] = []
   // Empty lines count only where more of the same file follows.
@@ -67,15 +72,19 @@ function addHeader(sections: Section[], line: string, number: number): boolean {
 }
 
 function addLine(section: Section | undefined, line: string, number: number): void {
-  const refuse = (rule: string) => patchError(number, `${JSON.stringify(line.slice(0, 80))}: ${rule}`)
+  const refuse = (rule: string) =>
+    patchError(number, `${JSON.stringify(line.slice(0, 80))}: ${rule}`)
   if (section?.kind === "add") {
     if (line.startsWith("+")) section.lines.push(line.slice(1))
-    else if (line.trim() !== "*** End of File") throw refuse("every line of a new file must start with +.")
+    else if (line.trim() !== "*** End of File")
+      throw refuse("every line of a new file must start with +.")
     return
   }
-  if (section?.kind !== "update") throw refuse("expected *** Add File, *** Update File or *** Delete File.")
+  if (section?.kind !== "update")
+    throw refuse("expected *** Add File, *** Update File or *** Delete File.")
   const hunk = section.hunks.at(-1)
-  if (line.startsWith("@@")) section.hunks.push({ number, anchor: line.slice(2).trim(), lines: [], atEnd: false })
+  if (line.startsWith("@@"))
+    section.hunks.push({ number, anchor: line.slice(2).trim(), lines: [], atEnd: false })
   else if (!hunk || hunk.atEnd) throw refuse("a change must start with an @@ line.")
   else if (line.trimEnd() === "*** End of File") hunk.atEnd = true
   else if (/^[ +-]|^\r?$/.test(line)) hunk.lines.push(withoutReturn(line) || " ")
@@ -84,14 +93,20 @@ function addLine(section: Section | undefined, line: string, number: number): vo
 
 function checkUpdate({ number, moveTo, hunks }: Extract<Section, { kind: "update" }>): void {
   if (!moveTo && !hunks.some((hunk) => hunk.lines.some((line) => line[0] !== " "))) {
-    throw patchError(number, "this update changes nothing. Give an @@ line, then lines that start with - or +.")
+    throw patchError(
+      number,
+      "this update changes nothing. Give an @@ line, then lines that start with - or +.",
+    )
   }
   let anchored = false
   for (const hunk of hunks) {
     anchored ||= hunk.anchor !== ""
     if (!hunk.lines.length) continue
     if (anchored && !hunk.atEnd && hunk.lines.every((line) => line[0] === "+")) {
-      throw patchError(hunk.number, "this change only adds lines, so its place is unknown. Include a context line.")
+      throw patchError(
+        hunk.number,
+        "this change only adds lines, so its place is unknown. Include a context line.",
+      )
     }
     anchored = false
   }

@@ -33,8 +33,11 @@ export function restateHunks(file: Text, path: string, hunks: Hunk[]): Restated 
   let anchored = false
 
   // Lines with no context go at the end, whatever hunks follow them.
-  const appends = (hunk: Hunk) => !hunk.anchor && hunk.lines.length > 0 && hunk.lines.every((line) => line[0] === "+")
-  for (const given of hunks.toSorted((one, other) => Number(appends(one)) - Number(appends(other)))) {
+  const appends = (hunk: Hunk) =>
+    !hunk.anchor && hunk.lines.length > 0 && hunk.lines.every((line) => line[0] === "+")
+  for (const given of hunks.toSorted(
+    (one, other) => Number(appends(one)) - Number(appends(other)),
+  )) {
     if (given.anchor) cursor = finder.findAnchor(given, cursor) + 1
     anchored ||= given.anchor !== ""
     if (!given.lines.length) continue
@@ -83,7 +86,9 @@ function quotedBy(hunk: Hunk): string[] {
 function indenterFor(hunk: Hunk, present: string[]): (line: string) => string {
   const old = hunk.lines.filter((line) => line[0] !== "+")
   const removedRightly = old.flatMap((line, index) =>
-    line[0] === "-" && line.slice(1).trim() ? [indentOf(line.slice(1)) === indentOf(present[index] ?? "")] : [],
+    line[0] === "-" && line.slice(1).trim()
+      ? [indentOf(line.slice(1)) === indentOf(present[index] ?? "")]
+      : [],
   )
   if (removedRightly.length && removedRightly.every(Boolean)) return (line) => line
   const added = hunk.lines.filter((line) => line[0] === "+").map((line) => line.slice(1))
@@ -109,7 +114,8 @@ class Finder {
   /** As upstream does, it forgives a stray blank line at a hunk's end, and an `End of File` that is not quite there. */
   findHunk(given: Hunk, start: number, usual: Pick): { hunk: Hunk; pick: Pick; at: number } {
     if (!quotedBy(given).length) return { hunk: given, pick: "last", at: this.lines.length }
-    const shorter = given.lines.at(-1) === " " ? [{ ...given, lines: given.lines.slice(0, -1) }] : []
+    const shorter =
+      given.lines.at(-1) === " " ? [{ ...given, lines: given.lines.slice(0, -1) }] : []
     for (const hunk of [given, ...shorter].filter((hunk) => quotedBy(hunk).length)) {
       for (const pick of given.atEnd ? (["last", "near the end"] as const) : [usual]) {
         const at = this.find(quotedBy(hunk), start, hunk, pick)
@@ -120,7 +126,8 @@ class Finder {
   }
 
   private find(wanted: string[], start: number, hunk: Hunk, pick: Pick): number | undefined {
-    const end = pick === "last" ? this.lines.length : this.lines.findLastIndex((line) => line.trim()) + 1
+    const end =
+      pick === "last" ? this.lines.length : this.lines.findLastIndex((line) => line.trim()) + 1
     const from = pick === "first" || pick === "only" ? start : Math.max(start, end - wanted.length)
     for (const key of STRICT_TO_LOOSE) {
       const places = occurrences(this.keys(key), wanted.map(key), from)

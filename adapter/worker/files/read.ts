@@ -35,14 +35,18 @@ export function guardRead(tool: NativeTool): Handler {
       services: {
         [FILE_SYSTEM]: fileService(job, source, lastLine(input)),
         [INSTRUCTIONS]: { resolve: () => Effect.sync(() => instructionsFor(target.real, job)) },
-        [LANGUAGE_SERVERS]: { touchFile: () => Effect.sync(() => warmLanguageServers(target.real, job)) },
+        [LANGUAGE_SERVERS]: {
+          touchFile: () => Effect.sync(() => warmLanguageServers(target.real, job)),
+        },
       },
     })
     if (!source) return result
     complete(result, source)
     job.seen = { path: target.real, version: source.version }
     if (result.output.includes("\uFFFD") && !source.wasUtf8()) {
-      job.notes.push("This file is not UTF-8: other bytes show as U+FFFD. Edits to its ASCII text keep them.")
+      job.notes.push(
+        "This file is not UTF-8: other bytes show as U+FFFD. Edits to its ASCII text keep them.",
+      )
     }
     return result
   }
@@ -57,7 +61,8 @@ function complete(result: Result, source: Source): void {
   const display = result.metadata.display as Display | undefined
   if (!display) return
   delete display.text
-  const footer = (total: number) => `\n\n(Showing lines ${display.lineStart}-${display.lineEnd} of ${total}.`
+  const footer = (total: number) =>
+    `\n\n(Showing lines ${display.lineStart}-${display.lineEnd} of ${total}.`
   const counted = footer(display.totalLines)
   if (!result.output.includes(counted)) return
   display.totalLines += source.linesLeft()
@@ -71,7 +76,8 @@ function warmLanguageServers(path: string, { settings }: Job): void {
 function fileService({ settings }: Job, source: Source | undefined, lastLine: number) {
   const folders = {
     stat,
-    readDirectory: (path: string) => Effect.try({ try: () => readdirSync(path), catch: (error) => error }),
+    readDirectory: (path: string) =>
+      Effect.try({ try: () => readdirSync(path), catch: (error) => error }),
     readDirectoryEntries: (path: string) =>
       Effect.sync(() =>
         readdirSync(path, { withFileTypes: true }).map((entry) => ({
@@ -83,7 +89,10 @@ function fileService({ settings }: Job, source: Source | undefined, lastLine: nu
   if (!source) return folders
   return {
     stat: () => Effect.succeed({ type: "File", size: source.size }),
-    open: () => Effect.succeed({ readAlloc: (length: number) => Effect.succeed(Option.some(source.sample(length))) }),
+    open: () =>
+      Effect.succeed({
+        readAlloc: (length: number) => Effect.succeed(Option.some(source.sample(length))),
+      }),
     chunks: () =>
       Effect.succeed(
         source.size <= CHUNK_BYTES

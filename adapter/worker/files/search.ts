@@ -14,7 +14,13 @@ export const RIPGREP = "@opencode/v2/Ripgrep"
 
 const COMMON = ["--no-config", "--no-messages", "--no-ignore-messages", "--null", "--color=never"]
 const NOT_GIT = "--glob=!.git/"
-const MATCH_FORMAT = ["--with-filename", "--line-number", "--no-heading", "--max-columns=2000", "--max-columns-preview"]
+const MATCH_FORMAT = [
+  "--with-filename",
+  "--line-number",
+  "--no-heading",
+  "--max-columns=2000",
+  "--max-columns-preview",
+]
 /** Ripgrep's remarks on binary files are the only lines without a NUL. */
 const BINARY_REMARKS = /^.*byte around offset \d+\)\n/s
 
@@ -51,9 +57,15 @@ export function guardSearch(tool: NativeTool): Handler {
 
 async function glob(query: Query, job: Job) {
   const found: { path: string }[] = []
-  await ripgrep(["--files", `--glob=${query.pattern}`, NOT_GIT, "."], /([^\0]*)\0/y, query, job, ([, path = ""]) => {
-    return found.push({ path }) < query.limit
-  })
+  await ripgrep(
+    ["--files", `--glob=${query.pattern}`, NOT_GIT, "."],
+    /([^\0]*)\0/y,
+    query,
+    job,
+    ([, path = ""]) => {
+      return found.push({ path }) < query.limit
+    },
+  )
   return found
 }
 
@@ -62,24 +74,43 @@ async function grep(query: Query, file: string | undefined, job: Job) {
   const readable = new Map<string, boolean>()
   let skipped = 0
   const include = query.include ? [`--glob=${query.include}`] : []
-  const options = [...MATCH_FORMAT, "--hidden", ...include, NOT_GIT, "--", query.pattern, `./${file ?? ""}`]
-  const rest = await ripgrep(options, /([^\0]*)\0(\d+):([^\n]*\n)/y, query, job, ([, name = "", line, text = ""]) => {
-    const path = name.replace(BINARY_REMARKS, "")
-    if (!readable.has(path)) {
-      readable.set(path, file !== undefined || mayShow(join(query.cwd, path), job))
-    }
-    if (readable.get(path)) found.push({ entry: { path }, line: Number(line), text })
-    else skipped++
-    return found.length < query.limit
-  })
+  const options = [
+    ...MATCH_FORMAT,
+    "--hidden",
+    ...include,
+    NOT_GIT,
+    "--",
+    query.pattern,
+    `./${file ?? ""}`,
+  ]
+  const rest = await ripgrep(
+    options,
+    /([^\0]*)\0(\d+):([^\n]*\n)/y,
+    query,
+    job,
+    ([, name = "", line, text = ""]) => {
+      const path = name.replace(BINARY_REMARKS, "")
+      if (!readable.has(path)) {
+        readable.set(path, file !== undefined || mayShow(join(query.cwd, path), job))
+      }
+      if (readable.get(path)) found.push({ entry: { path }, line: Number(line), text })
+      else skipped++
+      return found.length < query.limit
+    },
+  )
   if (skipped)
-    job.notes.push(`Skipped ${skipped} match(es) in files that need read permission. Use read to ask for it.`)
-  if (file !== undefined && BINARY_REMARKS.test(rest)) job.notes.push("The file is binary, and has a match.")
+    job.notes.push(
+      `Skipped ${skipped} match(es) in files that need read permission. Use read to ask for it.`,
+    )
+  if (file !== undefined && BINARY_REMARKS.test(rest))
+    job.notes.push("The file is binary, and has a match.")
   return found
 }
 
 function mayShow(path: string, { settings, policy }: Job): boolean {
-  return !isPrivate(settings, path) && policy.action("read", relative(settings.root, path)) === "allow"
+  return (
+    !isPrivate(settings, path) && policy.action("read", relative(settings.root, path)) === "allow"
+  )
 }
 
 /** Hands each record to `take` until it returns false. Returns the output that was no record. */

@@ -33,7 +33,12 @@ export class Source {
     const bytes = readFileSync(path)
     const text = encodingOf(bytes).startsWith("utf-16") ? decode(bytes) : undefined
     const whole = text && !text.legacy ? Buffer.from(shown(text.text)) : bytes
-    return new Source(path, whole.length, `sha256:${Bun.CryptoHasher.hash("sha256", bytes, "hex")}`, whole)
+    return new Source(
+      path,
+      whole.length,
+      `sha256:${Bun.CryptoHasher.hash("sha256", bytes, "hex")}`,
+      whole,
+    )
   }
 
   sample(length: number): Buffer {
@@ -56,7 +61,8 @@ export class Source {
       this.consumed += chunk.length
       // Upstream holds each line whole before it cuts it.
       lineBytes = ends ? 0 : lineBytes + chunk.length
-      if (lineBytes > MAX_FILE_BYTES) throw new Error(`${this.path} has a line past the 32 MiB limit. Use bash for it.`)
+      if (lineBytes > MAX_FILE_BYTES)
+        throw new Error(`${this.path} has a line past the 32 MiB limit. Use bash for it.`)
       yield chunk
     }
   }
@@ -101,8 +107,13 @@ export class Source {
   }
 }
 
-function count(bytes: Buffer, wanted: number, accept: (at: number) => boolean = () => true): number {
+function count(
+  bytes: Buffer,
+  wanted: number,
+  accept: (at: number) => boolean = () => true,
+): number {
   let found = 0
-  for (let at = bytes.indexOf(wanted); at >= 0; at = bytes.indexOf(wanted, at + 1)) if (accept(at)) found++
+  for (let at = bytes.indexOf(wanted); at >= 0; at = bytes.indexOf(wanted, at + 1))
+    if (accept(at)) found++
   return found
 }

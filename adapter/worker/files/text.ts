@@ -32,7 +32,10 @@ export function encodingOf(bytes: Uint8Array): Encoding {
 export function decode(bytes: Buffer): Text {
   const marked = encodingOf(bytes)
   if (marked.startsWith("utf-16") && bytes.length % 2 === 0) {
-    const text = (marked === "utf-16be" ? Buffer.from(bytes).swap16() : bytes).toString("utf16le", 2)
+    const text = (marked === "utf-16be" ? Buffer.from(bytes).swap16() : bytes).toString(
+      "utf16le",
+      2,
+    )
     if (text.isWellFormed()) return { encoding: marked, legacy: false, text: literal(text) }
   }
   const encoding = marked === "utf-8-bom" ? marked : "utf-8"
@@ -54,7 +57,9 @@ export function encode(text: string, encoding: Encoding): Buffer {
 
 /** Brings text from outside into the view: characters that look like escapes are themselves escaped. */
 export function literal(text: string): string {
-  return text.includes(ESCAPE_LEAD) ? text.replace(ESCAPES, (run) => escaped(Buffer.from(run))) : text
+  return text.includes(ESCAPE_LEAD)
+    ? text.replace(ESCAPES, (run) => escaped(Buffer.from(run)))
+    : text
 }
 
 /** Hides from upstream what it would change. */
@@ -82,7 +87,9 @@ export function requireText({ text }: Text, path: string): void {
   // In these encodings every newline has a NUL beside it, and so does all other ASCII.
   const wideNewlines = start.includes("\n") && !/(?<!\0)\n(?!\0)/.test(start)
   if (wideNewlines || start.split("\0").length > start.length / 3 + 1) {
-    throw new Error(`${path} is binary, or UTF-32 or UTF-16 with no BOM. Convert it to UTF-8 first (iconv).`)
+    throw new Error(
+      `${path} is binary, or UTF-32 or UTF-16 with no BOM. Convert it to UTF-8 first (iconv).`,
+    )
   }
 }
 

@@ -19,13 +19,17 @@ export function guardBash(bash: NativeTool, processes: Processes): Handler {
     const services = { [TRUNCATE]: { write: (text: string) => Effect.sync(() => run.save(text)) } }
     let result: Result
     try {
-      result = await runJudged(bash, input, job, { spawn: async (invocation) => run.start(invocation), services })
+      result = await runJudged(bash, input, job, {
+        spawn: async (invocation) => run.start(invocation),
+        services,
+      })
     } finally {
       run.settleOutput()
     }
     const { command, exit } = run
     if (!command || !exit) return result
-    if (exit.background.length && !run.stopped) job.notes.push(processes.adopt(command, exit.background))
+    if (exit.background.length && !run.stopped)
+      job.notes.push(processes.adopt(command, exit.background))
     if (run.stopped) return result
     explain(result, exit, job)
     const failure = run.failure ?? (result.metadata.outputPath && exit.spill)

@@ -22,7 +22,12 @@ export type Event = { output: Uint8Array } | { gap: number } | { exit: Exit }
 export interface Invocation {
   command: string
   args: string[]
-  options: { shell?: string; cwd: string; env?: Record<string, string | undefined>; extendEnv?: boolean }
+  options: {
+    shell?: string
+    cwd: string
+    env?: Record<string, string | undefined>
+    extendEnv?: boolean
+  }
 }
 
 export interface Manner {
@@ -43,7 +48,10 @@ export class Command {
   private stopped = false
 
   constructor({ command, args, options }: Invocation, manner: Manner) {
-    const { npm_config_offline: _, ...variables } = { ...(options.extendEnv ? process.env : {}), ...options.env }
+    const { npm_config_offline: _, ...variables } = {
+      ...(options.extendEnv ? process.env : {}),
+      ...options.env,
+    }
     const [program, ...rest] = options.shell ? [options.shell, "-c", command] : [command, ...args]
     // One that has confined itself for a pipe can no longer open a terminal.
     const supervisor = !manner.tty && idle?.isAlive() ? idle : new Supervisor()
@@ -89,9 +97,12 @@ export class Command {
 }
 
 class Supervisor {
-  private readonly child = Bun.spawn([process.env.NOTIONCODE_SUPERVISOR ?? "notioncode", "__command"], {
-    stdio: ["pipe", "pipe", "ignore"],
-  })
+  private readonly child = Bun.spawn(
+    [process.env.NOTIONCODE_SUPERVISOR ?? "notioncode", "__command"],
+    {
+      stdio: ["pipe", "pipe", "ignore"],
+    },
+  )
   private readonly reader = this.child.stdout.getReader()
   private readonly received = new ByteQueue()
 

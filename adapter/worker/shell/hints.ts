@@ -1,14 +1,20 @@
 /** One line on what to do about a command that the sandbox may have stopped. */
 
-const DENIED = /Permission denied|Read-only file system|Operation not permitted|\b(EACCES|EROFS|EPERM)\b/
+const DENIED =
+  /Permission denied|Read-only file system|Operation not permitted|\b(EACCES|EROFS|EPERM)\b/
 /** Where the command as a whole succeeded, only a program's own complaint counts, not text that it printed. */
 const COMPLAINT = /^[\w./-]+: .*: (Permission denied|Read-only file system)$/m
 const OFFLINE = /connect|resolve|network|socket|ENOTFOUND|EAI_AGAIN/i
 const PROTECTED =
   /^[\w./-]+: .*(\.git\/(\S+\/)?(config|hooks)|\.opencode|opencode\.json).*(resource busy|Read-only file system)$/m
-const UNIX_SOCKET = /listen EACCES.* \/|AF_UNIX|multiprocessing\/connection\.py|[Uu]nix.?(domain )?socket|\.sock\b/
+const UNIX_SOCKET =
+  /listen EACCES.* \/|AF_UNIX|multiprocessing\/connection\.py|[Uu]nix.?(domain )?socket|\.sock\b/
 
-export function sandboxHint(output: string, succeeded: boolean, network: boolean): string | undefined {
+export function sandboxHint(
+  output: string,
+  succeeded: boolean,
+  network: boolean,
+): string | undefined {
   if (PROTECTED.test(output)) {
     return "Commands cannot change git's config and hooks, .opencode or opencode.json. Use edit, which asks the user."
   }

@@ -32,7 +32,12 @@ export interface Judged {
   services?: Services
 }
 
-export async function runJudged(bash: NativeTool, input: Input, job: Job, judged: Judged): Promise<Result> {
+export async function runJudged(
+  bash: NativeTool,
+  input: Input,
+  job: Job,
+  judged: Judged,
+): Promise<Result> {
   const { command, workdir = "." } = input
   if (typeof command !== "string" || typeof workdir !== "string") return bash.run(input, job)
   if (command.includes("\0")) throw new Error("A command cannot contain a NUL character.")
@@ -40,7 +45,9 @@ export async function runJudged(bash: NativeTool, input: Input, job: Job, judged
     throw new Error("The command is past the 128 KiB limit. Write it to a file and run that.")
   }
   if (command.length > MAX_WORDS && longestCommand(command) > MAX_WORDS) {
-    throw new Error(`One line of the command has more than ${MAX_WORDS} words. Write it to a file and run that.`)
+    throw new Error(
+      `One line of the command has more than ${MAX_WORDS} words. Write it to a file and run that.`,
+    )
   }
   const cwd = realPath(absolute(job.settings.root, workdir))
   requireGranted(cwd, job)
@@ -49,7 +56,8 @@ export async function runJudged(bash: NativeTool, input: Input, job: Job, judged
   // Upstream asks nothing when it finds no command, so the one request is made here, where every line passes.
   let found: string[] = []
   // Upstream resolves every path from the first folder, which is wrong after a `cd` and for what is typed into a process.
-  const leftToSandbox = job.settings.sandboxed && (/\b(cd|pushd)\s/.test(command) || judged.partial !== undefined)
+  const leftToSandbox =
+    job.settings.sandboxed && (/\b(cd|pushd)\s/.test(command) || judged.partial !== undefined)
   const ask = ({ permission, patterns, metadata }: Ask) => {
     if (permission === "bash") found = patterns
     else if (!leftToSandbox)
@@ -58,7 +66,11 @@ export async function runJudged(bash: NativeTool, input: Input, job: Job, judged
   }
   const spawn = async (invocation: Invocation) => {
     const { patterns, opaque, spellings } = judgement(command, found)
-    const metadata = { command, ...(cwd === job.settings.root ? {} : { workdir: cwd }), ...judged.metadata }
+    const metadata = {
+      command,
+      ...(cwd === job.settings.root ? {} : { workdir: cwd }),
+      ...judged.metadata,
+    }
     await job.judge(
       { permission: "bash", patterns, metadata },
       { opaque: judged.partial ? command : opaque, spellings },
@@ -81,7 +93,8 @@ export async function runJudged(bash: NativeTool, input: Input, job: Job, judged
 /** Upstream names only the folder of a file, so one that the sandbox grants entry by entry counts as granted. */
 function requireGranted(folder: string, { settings: { root, files, commands } }: Job): void {
   const granted = [root, "/dev", "/etc", ...files.read, ...files.write, ...commands]
-  if (!granted.some((parent) => contains(parent, folder))) throw outside(root, folder, "READ or _WRITE")
+  if (!granted.some((parent) => contains(parent, folder)))
+    throw outside(root, folder, "READ or _WRITE")
 }
 
 function isFolder(path: string): boolean {

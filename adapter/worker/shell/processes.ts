@@ -44,14 +44,22 @@ export class Processes {
     })
     if (!started) throw new Error("The process did not start.")
     const { id, title } = started
-    return { title, output: `Started, as process_id ${id}`, metadata: { process_id: id }, process_id: id }
+    return {
+      title,
+      output: `Started, as process_id ${id}`,
+      metadata: { process_id: id },
+      process_id: id,
+    }
   }
 
   readonly io: Handler = async ({ process_id, input, wait_seconds }, job) => {
     const process = this.find(process_id)
     if (typeof input === "string" && input) {
       process.requireInput(input)
-      const terms = { partial: !input.endsWith("\n"), metadata: { process_id, process: process.title } }
+      const terms = {
+        partial: !input.endsWith("\n"),
+        metadata: { process_id, process: process.title },
+      }
       await this.judge({ command: input }, job, terms, () => process.write(input))
     }
     await process.awaitOutput(Number(wait_seconds) * 1000, job.signal)
@@ -75,7 +83,12 @@ export class Processes {
   }
 
   /** Lets the `bash` tool judge the text, then does `act` in place of running it. */
-  private judge(input: Input, job: Job, terms: Partial<Judged>, act: Judged["spawn"]): Promise<Result> {
+  private judge(
+    input: Input,
+    job: Job,
+    terms: Partial<Judged>,
+    act: Judged["spawn"],
+  ): Promise<Result> {
     return runJudged(this.bash, input, job, {
       ...terms,
       async spawn(invocation) {
@@ -105,12 +118,17 @@ export class Processes {
     ended.sort((one, other) => Number(other.finished) - Number(one.finished))
     for (const process of ended.slice(0, -MAX_ENDED)) this.table.delete(process.id)
     const listed = [...this.table.values()].filter((process) => !process.finished)
-    this.publish(listed.map(({ id, title, running }) => ({ process_id: id, command: title, running })))
+    this.publish(
+      listed.map(({ id, title, running }) => ({ process_id: id, command: title, running })),
+    )
   }
 
   private find(id: unknown): Process {
     const process = this.table.get(String(id))
-    if (!process) throw new Error("This thread has no such process_id. opencode_job_list shows those that it has.")
+    if (!process)
+      throw new Error(
+        "This thread has no such process_id. opencode_job_list shows those that it has.",
+      )
     return process
   }
 
@@ -120,7 +138,9 @@ export class Processes {
 
   private requireRoom(): void {
     if (this.running() >= MAX_RUNNING) {
-      throw new Error(`This thread already has ${MAX_RUNNING} processes. End one with opencode_process_stop.`)
+      throw new Error(
+        `This thread already has ${MAX_RUNNING} processes. End one with opencode_process_stop.`,
+      )
     }
   }
 }
@@ -149,8 +169,10 @@ class Process {
 
   /** Returns how long the unfinished line on its terminal would be after `text`. */
   requireInput(text: string): number {
-    if (!this.running) throw new Error("The process has ended. Call again without input to read its last output.")
-    if (this.input === "none") throw new Error("A background child of bash takes no input. Use opencode_process_start.")
+    if (!this.running)
+      throw new Error("The process has ended. Call again without input to read its last output.")
+    if (this.input === "none")
+      throw new Error("A background child of bash takes no input. Use opencode_process_start.")
     if (this.input !== "terminal") return 0
     let typed = this.typed
     for (const byte of Buffer.from(text)) {
@@ -168,7 +190,10 @@ class Process {
   async write(text: string): Promise<void> {
     this.typed = this.requireInput(text)
     const { promise, reject } = Promise.withResolvers<never>()
-    const timer = setTimeout(() => reject(new Error("The process is not reading its input.")), WRITE_TIMEOUT_MS)
+    const timer = setTimeout(
+      () => reject(new Error("The process is not reading its input.")),
+      WRITE_TIMEOUT_MS,
+    )
     await Promise.race([this.command.write(text), promise]).finally(() => clearTimeout(timer))
   }
 

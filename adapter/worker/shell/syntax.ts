@@ -48,7 +48,9 @@ export function simpleCommands(line: string): string[] | undefined {
 
 /** Spelled out, or made by a variable or a glob. */
 function mayBeOptionV(word: string): boolean {
-  return word.replace(/['"\\]/g, "").startsWith("-v") || /[$*?[]/.test(word.replace(/^'[^']*'$/, ""))
+  return (
+    word.replace(/['"\\]/g, "").startsWith("-v") || /[$*?[]/.test(word.replace(/^'[^']*'$/, ""))
+  )
 }
 
 /** What the rules are matched against. */

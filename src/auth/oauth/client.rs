@@ -43,7 +43,12 @@ pub struct Registration {
 impl Registration {
     pub fn new(name: &str, redirect_uris: Vec<String>, scope: Scope) -> Self {
         let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or("Unnamed client");
-        Self { name: name.chars().take(MAX_NAME_CHARACTERS).collect(), redirect_uris, scope, secret_hash: None }
+        Self {
+            name: name.chars().take(MAX_NAME_CHARACTERS).collect(),
+            redirect_uris,
+            scope,
+            secret_hash: None,
+        }
     }
 
     /// Makes the client a confidential one, and returns its secret.
@@ -55,14 +60,20 @@ impl Registration {
 
     fn checked(&self) -> Result<String> {
         Error::unless(
-            !self.redirect_uris.is_empty() && self.redirect_uris.iter().all(|uri| is_safe_redirect(uri)),
+            !self.redirect_uris.is_empty()
+                && self.redirect_uris.iter().all(|uri| is_safe_redirect(uri)),
             "invalid_redirect_uri",
             "Give at least one redirect URI. Each must be https, loopback http or an app's own scheme, with no \
              credentials or fragment.",
         )?;
         let text = json!(self).to_string();
-        let fits = text.len() <= MAX_REGISTRATION_BYTES && self.name.chars().count() <= MAX_NAME_CHARACTERS;
-        Error::unless(fits, "invalid_client_metadata", "The registration is too large. Give fewer redirect URIs.")?;
+        let fits = text.len() <= MAX_REGISTRATION_BYTES
+            && self.name.chars().count() <= MAX_NAME_CHARACTERS;
+        Error::unless(
+            fits,
+            "invalid_client_metadata",
+            "The registration is too large. Give fewer redirect URIs.",
+        )?;
         Ok(text)
     }
 }
@@ -80,7 +91,10 @@ fn is_safe_redirect(uri: &str) -> bool {
 
 impl Client {
     pub fn dynamic(registration: Registration) -> Result<Self> {
-        Ok(Self { id: format!("{DYNAMIC}{}", BASE64_URL_SAFE_NO_PAD.encode(registration.checked()?)), registration })
+        Ok(Self {
+            id: format!("{DYNAMIC}{}", BASE64_URL_SAFE_NO_PAD.encode(registration.checked()?)),
+            registration,
+        })
     }
 
     pub(super) fn is_dynamic(id: &str) -> bool {
@@ -100,19 +114,25 @@ impl Authority {
         let client = if let Some(encoded) = id.strip_prefix(DYNAMIC) {
             let bytes = BASE64_URL_SAFE_NO_PAD.decode(encoded).unwrap_or_default();
             // Registering it again applies every check, and refuses any padding.
-            serde_json::from_slice(&bytes).ok().and_then(|registration| Client::dynamic(registration).ok())
+            serde_json::from_slice(&bytes)
+                .ok()
+                .and_then(|registration| Client::dynamic(registration).ok())
         } else {
             let query = "SELECT * FROM oauth_clients WHERE id = ?";
             self.store.with(|database| database.query_row(query, [id], read).optional())?
         };
-        let unknown = Error::new("invalid_client", "This client is not registered. Remove it and connect again.");
+        let unknown = Error::new(
+            "invalid_client",
+            "This client is not registered. Remove it and connect again.",
+        );
         client.filter(|client| client.id == id).ok_or(unknown)
     }
 
     /// Registers a client as the owner.
     pub fn register(&self, registration: Registration) -> Result<Client> {
         let (id, text) = (new_id("client"), registration.checked()?);
-        let query = "INSERT INTO oauth_clients SELECT ?, ? WHERE (SELECT count(*) FROM oauth_clients) < ?";
+        let query =
+            "INSERT INTO oauth_clients SELECT ?, ? WHERE (SELECT count(*) FROM oauth_clients) < ?";
         let added = self.store.with(|database| database.execute(query, (&id, text, MAX_STORED)))?;
         let advice = "Too many clients are registered. Remove one with `notioncode oauth revoke`.";
         Error::unless(added == 1, "invalid_request", advice)?;

@@ -43,16 +43,25 @@ impl Authority {
         verifier: &str,
         redirect_uri: Option<&str>,
     ) -> Result<Tokens> {
-        let invalid = Error::new("invalid_grant", "The code is wrong, used or expired, or its verifier is wrong.");
+        let invalid = Error::new(
+            "invalid_grant",
+            "The code is wrong, used or expired, or its verifier is wrong.",
+        );
         self.store.with(|database| {
             let transaction = database.transaction()?;
-            let query = "SELECT * FROM oauth_requests WHERE code_hash = ? AND approved AND expires > ?";
-            let read = |row: &rusqlite::Row| Ok((request::read(row)?, row.get::<_, Option<String>>("grant_id")?));
+            let query =
+                "SELECT * FROM oauth_requests WHERE code_hash = ? AND approved AND expires > ?";
+            let read = |row: &rusqlite::Row| {
+                Ok((request::read(row)?, row.get::<_, Option<String>>("grant_id")?))
+            };
             let found = transaction.query_row(query, (hash(code), self.now), read).optional()?;
-            let Some((request::Request { id, terms }, used)) = found.filter(|(request::Request { terms, .. }, _)| {
-                (&*terms.client_id, &*terms.audience, &terms.challenge) == (&client.id, audience, &hash(verifier))
-                    && redirect_uri.is_none_or(|uri| uri == terms.redirect_uri)
-            }) else {
+            let Some((request::Request { id, terms }, used)) =
+                found.filter(|(request::Request { terms, .. }, _)| {
+                    (&*terms.client_id, &*terms.audience, &terms.challenge)
+                        == (&client.id, audience, &hash(verifier))
+                        && redirect_uri.is_none_or(|uri| uri == terms.redirect_uri)
+                })
+            else {
                 return Ok(Err(invalid));
             };
             let ended = "DELETE FROM oauth_grants WHERE id = ? OR renewed <= ?";
@@ -77,10 +86,12 @@ impl Authority {
                 ),
             )?;
             if added == 0 {
-                let advice = "There are too many grants. Remove some with `notioncode oauth revoke`.";
+                let advice =
+                    "There are too many grants. Remove some with `notioncode oauth revoke`.";
                 return Ok(Err(Error::new("invalid_request", advice)));
             }
-            transaction.execute("UPDATE oauth_requests SET grant_id = ? WHERE id = ?", (grant_id, id))?;
+            transaction
+                .execute("UPDATE oauth_requests SET grant_id = ? WHERE id = ?", (grant_id, id))?;
             let tokens = self.issue(&transaction, &family)?;
             transaction.commit().map(|()| Ok(tokens))
         })?
@@ -92,31 +103,42 @@ impl Authority {
             let transaction = database.transaction()?;
             let query = "SELECT id, refresh_hash = ? AND renewed > ? FROM oauth_grants
                          WHERE family_hash = ? AND client_id = ? AND audience = ?";
-            let values = (hash(token), self.now - IDLE_SECONDS, hash(family(token)), &client.id, audience);
-            let tokens = match transaction.query_row(query, values, |row| <(String, bool)>::try_from(row)).optional()? {
+            let values =
+                (hash(token), self.now - IDLE_SECONDS, hash(family(token)), &client.id, audience);
+            let tokens = match transaction
+                .query_row(query, values, |row| <(String, bool)>::try_from(row))
+                .optional()?
+            {
                 Some((_, true)) => Some(self.issue(&transaction, family(token))?),
-                Some((id, false)) => {
-                    transaction.execute("DELETE FROM oauth_grants WHERE id = ?", [id]).map(|_| None)?
-                }
+                Some((id, false)) => transaction
+                    .execute("DELETE FROM oauth_grants WHERE id = ?", [id])
+                    .map(|_| None)?,
                 None => None,
             };
             transaction.commit().map(|()| tokens)
         })?;
-        tokens.ok_or(Error::new("invalid_grant", "The refresh token is wrong, used or revoked. Sign in again."))
+        tokens.ok_or(Error::new(
+            "invalid_grant",
+            "The refresh token is wrong, used or revoked. Sign in again.",
+        ))
     }
 
     pub fn verify(&self, audience: &str, access_token: &str) -> Result<Option<Grant>> {
-        let query = "SELECT * FROM oauth_grants WHERE access_hash = ? AND audience = ? AND renewed > ?";
+        let query =
+            "SELECT * FROM oauth_grants WHERE access_hash = ? AND audience = ? AND renewed > ?";
         let values = (hash(access_token), audience, self.now - ACCESS_SECONDS);
-        Ok(self.store.with(|database| database.prepare_cached(query)?.query_row(values, read).optional())?)
+        Ok(self
+            .store
+            .with(|database| database.prepare_cached(query)?.query_row(values, read).optional())?)
     }
 
     /// Either token ends the whole grant.
     pub fn revoke_token(&self, client: &Client, token: &str) -> Result<()> {
-        let query = "DELETE FROM oauth_grants WHERE client_id = ? AND (access_hash = ? OR family_hash = ?)";
-        Ok(self
-            .store
-            .with(|database| database.execute(query, (&client.id, hash(token), hash(family(token)))).map(drop))?)
+        let query =
+            "DELETE FROM oauth_grants WHERE client_id = ? AND (access_hash = ? OR family_hash = ?)";
+        Ok(self.store.with(|database| {
+            database.execute(query, (&client.id, hash(token), hash(family(token)))).map(drop)
+        })?)
     }
 
     /// Ends a grant, or a registered client with all that it has; with `None`, every grant and sign-in.
@@ -129,8 +151,10 @@ impl Authority {
         ];
         Ok(self.store.with(|database| {
             let transaction = database.transaction()?;
-            let removed =
-                queries.iter().map(|query| transaction.execute(query, [id])).sum::<rusqlite::Result<usize>>()?;
+            let removed = queries
+                .iter()
+                .map(|query| transaction.execute(query, [id]))
+                .sum::<rusqlite::Result<usize>>()?;
             transaction.commit().map(|()| removed > 0)
         })?)
     }
@@ -138,9 +162,9 @@ impl Authority {
     /// Oldest first.
     pub fn grants(&self) -> Result<Vec<Grant>> {
         let query = "SELECT * FROM oauth_grants WHERE renewed > ? ORDER BY rowid";
-        Ok(self
-            .store
-            .with(|database| database.prepare(query)?.query_map([self.now - IDLE_SECONDS], read)?.collect())?)
+        Ok(self.store.with(|database| {
+            database.prepare(query)?.query_map([self.now - IDLE_SECONDS], read)?.collect()
+        })?)
     }
 
     fn issue(&self, database: &Connection, family: &str) -> rusqlite::Result<Tokens> {
@@ -150,7 +174,13 @@ impl Authority {
             (hash(&access_token), hash(&refresh_token), self.now, hash(family)),
             read,
         )?;
-        Ok(Tokens { access_token, token_type: "Bearer", expires_in: ACCESS_SECONDS, refresh_token, scope: grant.scope })
+        Ok(Tokens {
+            access_token,
+            token_type: "Bearer",
+            expires_in: ACCESS_SECONDS,
+            refresh_token,
+            scope: grant.scope,
+        })
     }
 }
 
@@ -160,7 +190,8 @@ fn family(refresh_token: &str) -> &str {
 }
 
 fn read(row: &rusqlite::Row) -> rusqlite::Result<Grant> {
-    let time = |name| row.get(name).map(|second| Timestamp::from_second(second).unwrap_or_default());
+    let time =
+        |name| row.get(name).map(|second| Timestamp::from_second(second).unwrap_or_default());
     Ok(Grant {
         id: row.get("id")?,
         client_name: row.get("client_name")?,

@@ -10,12 +10,13 @@ mod request;
 mod tests;
 
 pub use client::{Client, Registration};
-pub use grant::{Grant, Tokens};
+pub use grant::Tokens;
 use jiff::Timestamp;
-pub use request::{Progress, Request, Terms};
 use serde::{Deserialize, Serialize};
 
 use crate::store::Store;
+
+pub use request::{Progress, Request, Terms};
 
 pub const SCOPES: [&str; 2] = ["tools:read", "tools:execute"];
 
@@ -54,8 +55,10 @@ impl Authority {
 impl Scope {
     /// Clients add scopes of their own, such as `offline_access`, which mean nothing here.
     pub fn parse(text: &str) -> Result<Self> {
-        let words: Vec<_> =
-            text.split_whitespace().filter(|word| !["offline_access", "openid"].contains(word)).collect();
+        let words: Vec<_> = text
+            .split_whitespace()
+            .filter(|word| !["offline_access", "openid"].contains(word))
+            .collect();
         match SCOPES.map(|scope| words.contains(&scope)) {
             [true, false] => Ok(Self::Read),
             [false, false] if !words.is_empty() => {
@@ -87,7 +90,10 @@ fn new_id(prefix: &str) -> String {
     format!("{prefix}_{}", &super::new_secret()[..12])
 }
 
-fn json_column<T: serde::de::DeserializeOwned>(row: &rusqlite::Row, name: &str) -> rusqlite::Result<T> {
+fn json_column<T: serde::de::DeserializeOwned>(
+    row: &rusqlite::Row,
+    name: &str,
+) -> rusqlite::Result<T> {
     let parsed = serde_json::from_str(&row.get::<_, String>(name)?);
     parsed.map_err(|error| rusqlite::types::FromSqlError::Other(error.into()).into())
 }

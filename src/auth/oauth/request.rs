@@ -56,7 +56,8 @@ impl Authority {
         let fits = terms.state.as_ref().is_none_or(|state| state.len() <= MAX_STATE_BYTES);
         Error::unless(fits, "invalid_request", "The state is too long.")?;
         let terms = Terms { scope: terms.scope.min(client.registration.scope), ..terms };
-        let (page, pool) = (new_secret(), if Client::is_dynamic(&client.id) { "" } else { &client.id });
+        let (page, pool) =
+            (new_secret(), if Client::is_dynamic(&client.id) { "" } else { &client.id });
         let added = self.store.with(|database| {
             database.execute("DELETE FROM oauth_requests WHERE expires <= ?", [self.now])?;
             database.execute(
@@ -81,10 +82,18 @@ impl Authority {
     }
 
     pub fn progress(&self, page: &str) -> Result<Progress> {
-        let query = "SELECT * FROM oauth_requests WHERE page_hash = ? AND expires > ? AND grant_id IS NULL";
-        let read = |row: &rusqlite::Row| Ok((json_column(row, "terms")?, row.get("user_code")?, row.get("approved")?));
-        let found = self.store.with(|database| database.query_row(query, (hash(page), self.now), read).optional())?;
-        let over = Error::new("invalid_request", "This sign-in is over or has expired. Start again from your client.");
+        let query =
+            "SELECT * FROM oauth_requests WHERE page_hash = ? AND expires > ? AND grant_id IS NULL";
+        let read = |row: &rusqlite::Row| {
+            Ok((json_column(row, "terms")?, row.get("user_code")?, row.get("approved")?))
+        };
+        let found = self
+            .store
+            .with(|database| database.query_row(query, (hash(page), self.now), read).optional())?;
+        let over = Error::new(
+            "invalid_request",
+            "This sign-in is over or has expired. Start again from your client.",
+        );
         let (terms, user_code, approved): (Terms, _, _) = found.ok_or(over)?;
         let answer = match approved {
             None => return Ok(Progress::Waiting { terms, user_code }),
@@ -99,25 +108,37 @@ impl Authority {
 
     /// Oldest first.
     pub fn waiting(&self) -> Result<Vec<Request>> {
-        let query = "SELECT * FROM oauth_requests WHERE approved IS NULL AND expires > ? ORDER BY rowid";
-        Ok(self.store.with(|database| database.prepare(query)?.query_map([self.now], read)?.collect())?)
+        let query =
+            "SELECT * FROM oauth_requests WHERE approved IS NULL AND expires > ? ORDER BY rowid";
+        Ok(self
+            .store
+            .with(|database| database.prepare(query)?.query_map([self.now], read)?.collect())?)
     }
 
     /// Grants at most `limit`, or with `None` rejects. Only the page's code approves; the request's id can reject too.
     pub fn answer(&self, typed: &str, limit: Option<Scope>) -> Result<Option<Request>> {
-        let code: String = typed.to_uppercase().chars().filter(char::is_ascii_alphanumeric).collect();
+        let code: String =
+            typed.to_uppercase().chars().filter(char::is_ascii_alphanumeric).collect();
         Ok(self.store.with(|database| {
             let transaction = database.transaction()?;
-            let query = "SELECT * FROM oauth_requests WHERE (replace(user_code, '-', '') = ? OR id = ?)
+            let query =
+                "SELECT * FROM oauth_requests WHERE (replace(user_code, '-', '') = ? OR id = ?)
                          AND approved IS NULL AND expires > ?";
             let id = limit.is_none().then_some(typed);
-            let Some(mut request) = transaction.query_row(query, (code, id, self.now), read).optional()? else {
+            let Some(mut request) =
+                transaction.query_row(query, (code, id, self.now), read).optional()?
+            else {
                 return Ok(None);
             };
             request.terms.scope = request.terms.scope.min(limit.unwrap_or(request.terms.scope));
             transaction.execute(
                 "UPDATE oauth_requests SET approved = ?, terms = ?, expires = ? WHERE id = ?",
-                (limit.is_some(), json!(request.terms).to_string(), self.now + LIFE_SECONDS, &request.id),
+                (
+                    limit.is_some(),
+                    json!(request.terms).to_string(),
+                    self.now + LIFE_SECONDS,
+                    &request.id,
+                ),
             )?;
             transaction.commit().map(|()| Some(request))
         })?)
@@ -137,7 +158,8 @@ fn new_user_code() -> String {
     // The first six bytes of a UUID are all random.
     let bytes = uuid::Uuid::new_v4().into_bytes();
     let letters = bytes[..4].iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    let mut code: String = letters.map(|index| char::from(CODE_LETTERS[usize::from(index)])).collect();
+    let mut code: String =
+        letters.map(|index| char::from(CODE_LETTERS[usize::from(index)])).collect();
     code.insert(4, '-');
     code
 }

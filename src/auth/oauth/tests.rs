@@ -20,8 +20,14 @@ struct Bench {
 impl Bench {
     fn new() -> Self {
         let state = tempfile::tempdir().unwrap();
-        let client = Client::dynamic(Registration::new("test", vec![REDIRECT.into()], Scope::Execute)).unwrap();
-        Self { authority: Authority::new(Store::open(state.path()).unwrap()), client, _state: state }
+        let client =
+            Client::dynamic(Registration::new("test", vec![REDIRECT.into()], Scope::Execute))
+                .unwrap();
+        Self {
+            authority: Authority::new(Store::open(state.path()).unwrap()),
+            client,
+            _state: state,
+        }
     }
 
     /// The page's secret and the code that it shows.
@@ -37,14 +43,18 @@ impl Bench {
             state: None,
         };
         let page = self.authority.open(&self.client, terms)?;
-        let Progress::Waiting { user_code, .. } = self.authority.progress(&page)? else { panic!("not waiting") };
+        let Progress::Waiting { user_code, .. } = self.authority.progress(&page)? else {
+            panic!("not waiting")
+        };
         Ok((page, user_code))
     }
 
     fn approved_code(&self) -> String {
         let (page, user_code) = self.open().unwrap();
         self.authority.answer(&user_code, Some(Scope::Execute)).unwrap().unwrap();
-        let Progress::Answered(url) = self.authority.progress(&page).unwrap() else { panic!("not answered") };
+        let Progress::Answered(url) = self.authority.progress(&page).unwrap() else {
+            panic!("not answered")
+        };
         url.query_pairs().next().unwrap().1.into_owned()
     }
 

@@ -8,12 +8,22 @@ fn grow(block: usize, keep: usize, append: &str) -> TextEdit {
 }
 
 fn card(job_id: &str, tool: &str, state: CardState) -> Card {
-    Card { job_id: job_id.into(), tool: tool.into(), input: json!({"command": "echo hunter2"}), state }
+    Card {
+        job_id: job_id.into(),
+        tool: tool.into(),
+        input: json!({"command": "echo hunter2"}),
+        state,
+    }
 }
 
 fn kinds(parts: &[Value]) -> String {
-    let kind = |part: &Value| part["toolName"].as_str().map_or(String::new(), |tool| format!(":{tool}"));
-    parts.iter().map(|part| format!("{}{}", part["type"].as_str().unwrap(), kind(part))).collect::<Vec<_>>().join(" ")
+    let kind =
+        |part: &Value| part["toolName"].as_str().map_or(String::new(), |tool| format!(":{tool}"));
+    parts
+        .iter()
+        .map(|part| format!("{}{}", part["type"].as_str().unwrap(), kind(part)))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The text parts that the host ends with. Panics on a sequence that it would show out of order.
@@ -47,8 +57,13 @@ fn cards_fall_between_texts_and_are_bounded_and_redacted() {
     let asking = card("a", "bash", CardState::AwaitingPermission { request: json!({"id": "p"}) });
     parts.card(&asking);
     parts.card(&asking);
-    parts.card(&card("a", "bash", CardState::Running { metadata: Some(json!({"output": "hunter2"})) }));
-    let result = json!({"output": "hunter2é".repeat(100_000), "metadata": {"files": vec![1; 100_000]}});
+    parts.card(&card(
+        "a",
+        "bash",
+        CardState::Running { metadata: Some(json!({"output": "hunter2"})) },
+    ));
+    let result =
+        json!({"output": "hunter2é".repeat(100_000), "metadata": {"files": vec![1; 100_000]}});
     let done = card("a", "bash", CardState::Completed { result });
     parts.card(&done);
     parts.card(&done);
@@ -68,7 +83,11 @@ fn cards_fall_between_texts_and_are_bounded_and_redacted() {
         json!({"total": 1040, "noCache": 700, "cacheRead": 300, "cacheWrite": 40})
     );
     let sent = json!(parts).to_string();
-    assert!(!sent.contains("hunter") && sent.contains("more bytes are not shown") && sent.len() < 100_000);
+    assert!(
+        !sent.contains("hunter")
+            && sent.contains("more bytes are not shown")
+            && sent.len() < 100_000
+    );
 }
 
 #[test]
@@ -76,8 +95,14 @@ fn a_failure_closes_open_cards_and_keeps_its_wording_out_of_the_error() {
     let mut parts = Parts::default();
     parts.card(&card("a", "bash", CardState::Running { metadata: None }));
     let parts = parts.finish(Usage::default(), Some("HTTP 503"));
-    assert_eq!(kinds(&parts), "tool-call:bash tool-result:bash text-start text-delta text-end error");
-    assert_eq!((shown_texts(&parts), &parts[5]["error"]), (vec!["HTTP 503".to_owned()], &json!(FAILED)));
+    assert_eq!(
+        kinds(&parts),
+        "tool-call:bash tool-result:bash text-start text-delta text-end error"
+    );
+    assert_eq!(
+        (shown_texts(&parts), &parts[5]["error"]),
+        (vec!["HTTP 503".to_owned()], &json!(FAILED))
+    );
 }
 
 proptest! {

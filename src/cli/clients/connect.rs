@@ -12,7 +12,7 @@ use crate::auth::Bearer;
 use crate::cli::terminal::say;
 use crate::config::{SECRETS, Settings};
 use crate::control::{Client, Request, Status};
-use crate::execution::Mode;
+use crate::thread::Mode;
 
 const TOKEN_VARIABLE: &str = "OPENCODE_MCP_TOKEN";
 /// Longer than any call is held. OpenCode's default is not.
@@ -20,8 +20,10 @@ const TIMEOUT_MS: u32 = 60_000;
 
 /// Print the configuration or the steps that connect a client
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  notioncode connect claude ~/code/app\n  notioncode connect opencode --http\n  \
-                        notioncode connect notion --show-token")]
+#[command(
+    after_help = "Examples:\n  notioncode connect claude ~/code/app\n  notioncode connect opencode --http\n  \
+                        notioncode connect notion --show-token"
+)]
 pub struct Connect {
     /// The client
     #[arg(ignore_case = true)]
@@ -83,9 +85,13 @@ impl Connect {
         let token = self.show_token.then_some(token);
         if server.mode.is_none() {
             let switch = if oauth { "OPENCODE_MCP_OAUTH=on " } else { "" };
-            note(&format!("No server is running. Start one with `{switch}notioncode serve DIR --http`."))?;
+            note(&format!(
+                "No server is running. Start one with `{switch}notioncode serve DIR --http`."
+            ))?;
         } else if oauth && !settings.oauth {
-            note("The server must run with OPENCODE_MCP_OAUTH=on, or with `oauth = true` in config.toml.")?;
+            note(
+                "The server must run with OPENCODE_MCP_OAUTH=on, or with `oauth = true` in config.toml.",
+            )?;
         }
         if server.mode == Some(Mode::Shared) {
             note(
@@ -96,22 +102,34 @@ impl Connect {
             let url = server.public_url.context(
                 "this client needs a public URL; start a tunnel (docs/remote.md), and set OPENCODE_NOTION_MCP_URL to it",
             )?;
-            return Ok(say(if oauth { oauth_steps(self.client, &url) } else { notion_steps(&url, token, &settings) })?);
+            return Ok(say(if oauth {
+                oauth_steps(self.client, &url)
+            } else {
+                notion_steps(&url, token, &settings)
+            })?);
         }
-        let url =
-            server.public_url.or(server.local_url).context("the port is not known yet; start the server first")?;
+        let url = server
+            .public_url
+            .or(server.local_url)
+            .context("the port is not known yet; start the server first")?;
         if oauth {
             self.client.print(&Route::Oauth { url })?;
-            return note("When the client opens a page in your browser, run the command that the page shows.");
+            return note(
+                "When the client opens a page in your browser, run the command that the page shows.",
+            );
         }
         self.client.print(&Route::Bearer { url, token })?;
         note(&match (self.show_token, &settings.token) {
             (true, _) => "This holds the token, so keep it out of version control.".to_owned(),
-            (false, Some(_)) => format!("Start the client with your token in {TOKEN_VARIABLE}, or use --show-token."),
+            (false, Some(_)) => format!(
+                "Start the client with your token in {TOKEN_VARIABLE}, or use --show-token."
+            ),
             (false, None) => {
                 let file = settings.paths.state.join("mcp-token");
                 let file = shlex::try_quote(&file.to_string_lossy())?.into_owned();
-                format!("Use --show-token, or start the client after:\n  export {TOKEN_VARIABLE}=\"$(cat {file})\"")
+                format!(
+                    "Use --show-token, or start the client after:\n  export {TOKEN_VARIABLE}=\"$(cat {file})\""
+                )
             }
         })
     }
@@ -124,9 +142,12 @@ fn note(text: &str) -> Result<()> {
 /// Paths are absolute, because a client starts its servers with a `PATH` and a directory of its own.
 fn stdio(settings: &Settings, root: Option<PathBuf>) -> Result<Route> {
     let text = |value: std::ffi::OsString| {
-        value.into_string().map_err(|value| anyhow::anyhow!("{} is not UTF-8, which a client needs", value.display()))
+        value.into_string().map_err(|value| {
+            anyhow::anyhow!("{} is not UTF-8, which a client needs", value.display())
+        })
     };
-    let root = settings.check_root(&root.or(settings.root.clone()).map_or_else(std::env::current_dir, Ok)?)?;
+    let root = settings
+        .check_root(&root.or(settings.root.clone()).map_or_else(std::env::current_dir, Ok)?)?;
     let given = settings.for_daemon().filter(|(name, _)| !SECRETS.contains(name));
     let variables = given.map(|(name, value)| Ok((name.to_owned(), text(value.clone())?.into())));
     Ok(Route::Stdio {
@@ -140,15 +161,32 @@ impl Server {
     async fn find(settings: &Settings) -> Result<Self> {
         let mut running = Client::all(&settings.paths.state)?;
         running.retain(|client| client.address.mcp_url.is_some());
-        let is_elsewhere =
-            |client: &&Client| client.address.mcp_url.as_ref().and_then(Url::port) != Some(settings.port);
-        if let Some(client) = running.iter().min_by_key(|client| (is_elsewhere(client), client.address.pid)) {
-            let Status { address, identity, .. } = client.call(&Request::Status { memory: false }).await?;
-            return Ok(Self { local_url: address.mcp_url, public_url: identity.public_url, mode: Some(address.mode) });
+        let is_elsewhere = |client: &&Client| {
+            client.address.mcp_url.as_ref().and_then(Url::port) != Some(settings.port)
+        };
+        if let Some(client) =
+            running.iter().min_by_key(|client| (is_elsewhere(client), client.address.pid))
+        {
+            let Status { address, identity, .. } =
+                client.call(&Request::Status { memory: false }).await?;
+            return Ok(Self {
+                local_url: address.mcp_url,
+                public_url: identity.public_url,
+                mode: Some(address.mode),
+            });
         }
-        let host = if settings.host.is_unspecified() { std::net::Ipv4Addr::LOCALHOST.into() } else { settings.host };
-        let url = format!("http://{}/mcp", std::net::SocketAddr::new(host, settings.port)).parse()?;
-        Ok(Self { local_url: (settings.port != 0).then_some(url), public_url: settings.public_url.clone(), mode: None })
+        let host = if settings.host.is_unspecified() {
+            std::net::Ipv4Addr::LOCALHOST.into()
+        } else {
+            settings.host
+        };
+        let url =
+            format!("http://{}/mcp", std::net::SocketAddr::new(host, settings.port)).parse()?;
+        Ok(Self {
+            local_url: (settings.port != 0).then_some(url),
+            public_url: settings.public_url.clone(),
+            mode: None,
+        })
     }
 }
 
@@ -163,9 +201,17 @@ impl Kind {
         };
         note(&format!("Add this to {file}:"))?;
         let mut entry = self.entry(route);
-        entry.as_object_mut().into_iter().for_each(|entry| entry.retain(|_, value| *value != json!({})));
+        entry
+            .as_object_mut()
+            .into_iter()
+            .for_each(|entry| entry.retain(|_, value| *value != json!({})));
         let config = json!({section: {"notioncode": entry}});
-        Ok(say(if self == Self::Codex { toml::to_string(&config)? } else { format!("{config:#}") }.trim_end())?)
+        Ok(say(if self == Self::Codex {
+            toml::to_string(&config)?
+        } else {
+            format!("{config:#}")
+        }
+        .trim_end())?)
     }
 
     fn entry(self, route: &Route) -> Value {
@@ -196,7 +242,9 @@ impl Kind {
                 }
                 entry
             }
-            (Self::Opencode, Route::Oauth { url }) => json!({"type": "remote", "url": url, "timeout": TIMEOUT_MS}),
+            (Self::Opencode, Route::Oauth { url }) => {
+                json!({"type": "remote", "url": url, "timeout": TIMEOUT_MS})
+            }
             (Self::Codex | Self::Cursor, Route::Oauth { url }) => json!({"url": url}),
             (_, Route::Oauth { url }) => json!({"type": "http", "url": url}),
         }
@@ -215,12 +263,16 @@ fn oauth_steps(client: Kind, url: &Url) -> String {
     )
 }
 
-const NOTION_FIRST_STEP: &str = "In Notion AI's settings, or a Custom Agent's Tools & Access, add a custom MCP server:";
+const NOTION_FIRST_STEP: &str =
+    "In Notion AI's settings, or a Custom Agent's Tools & Access, add a custom MCP server:";
 
 fn notion_steps(url: &Url, token: Option<String>, settings: &Settings) -> String {
     let token = token.unwrap_or_else(|| match settings.token {
         Some(_) => format!("your {TOKEN_VARIABLE} (--show-token prints it)"),
-        None => format!("in {} (--show-token prints it)", settings.paths.state.join("mcp-token").display()),
+        None => format!(
+            "in {} (--show-token prints it)",
+            settings.paths.state.join("mcp-token").display()
+        ),
     });
     format!(
         "1. {NOTION_FIRST_STEP}\n     Name: notioncode\n     URL: {url}\n     Bearer token: {token}\n\

@@ -28,7 +28,9 @@ enum Action {
         json: bool,
     },
     /// End a grant at once, or remove a registered client with its grants
-    #[command(after_help = "Examples:\n  notioncode oauth revoke grant_0123456789ab\n  notioncode oauth revoke --all")]
+    #[command(
+        after_help = "Examples:\n  notioncode oauth revoke grant_0123456789ab\n  notioncode oauth revoke --all"
+    )]
     Revoke {
         /// The id of the grant or client
         #[arg(required_unless_present = "all")]
@@ -60,16 +62,25 @@ impl Oauth {
             Action::List { json } => list(&authority, json),
             Action::Revoke { id, all } => {
                 let found = authority.revoke(id.as_deref().map(str::trim))?;
-                ensure!(found || all, "there is no such grant or client; `notioncode oauth list` shows their ids");
+                ensure!(
+                    found || all,
+                    "there is no such grant or client; `notioncode oauth list` shows their ids"
+                );
                 Ok(say(if found { "Revoked." } else { "There was nothing to revoke." })?)
             }
             Action::Register { name, redirect_uri, read_only } => {
                 let uris = redirect_uri.iter().map(|uri| uri.trim().to_owned()).collect();
-                let mut registration =
-                    Registration::new(&name, uris, if read_only { Scope::Read } else { Scope::Execute });
+                let mut registration = Registration::new(
+                    &name,
+                    uris,
+                    if read_only { Scope::Read } else { Scope::Execute },
+                );
                 let secret = registration.add_secret();
                 let Client { id, registration } = authority.register(registration)?;
-                Ok(say(format!("{:#}", json!({"clientId": id, "clientSecret": secret, "scope": registration.scope})))?)
+                Ok(say(format!(
+                    "{:#}",
+                    json!({"clientId": id, "clientSecret": secret, "scope": registration.scope})
+                ))?)
             }
         }
     }
@@ -79,7 +90,9 @@ fn list(authority: &Authority, as_json: bool) -> Result<()> {
     let (grants, clients) = (authority.grants()?, authority.clients()?);
     if as_json {
         let client = |Client { id, registration }: &Client| json!({"id": id, "name": registration.name, "redirect_uris": registration.redirect_uris, "scope": registration.scope});
-        return Ok(say_json(&json!({"grants": grants, "clients": clients.iter().map(client).collect::<Vec<_>>()}))?);
+        return Ok(say_json(
+            &json!({"grants": grants, "clients": clients.iter().map(client).collect::<Vec<_>>()}),
+        )?);
     }
     if grants.is_empty() {
         say("No client has a grant.")?;
@@ -91,8 +104,16 @@ fn list(authority: &Authority, as_json: bool) -> Result<()> {
         say(format!("  For {}, granted {granted}, renewed {renewed}", grant.audience))?;
     }
     for Client { id, registration } in clients {
-        say(format!("{}  is registered, and may ask to {}", style(id).bold(), registration.scope.meaning()))?;
-        say(format!("  | {}\n  | {}", one_line(registration.name), registration.redirect_uris.join(" ")))?;
+        say(format!(
+            "{}  is registered, and may ask to {}",
+            style(id).bold(),
+            registration.scope.meaning()
+        ))?;
+        say(format!(
+            "  | {}\n  | {}",
+            one_line(registration.name),
+            registration.redirect_uris.join(" ")
+        ))?;
     }
     Ok(())
 }

@@ -11,12 +11,22 @@ use crate::auth::oauth::{Authority, Request, Scope};
 use crate::cli::terminal::{one_line, say};
 
 pub const PROMPT: &str = "If you started it, type the code that your browser shows: ";
-pub const ADVICE: &str = "If you started it, run `notioncode approve CODE` with the code that your browser shows.";
+pub const ADVICE: &str =
+    "If you started it, run `notioncode approve CODE` with the code that your browser shows.";
 
 /// The client's own words are set off by a bar, so that none can pass for ours.
 pub fn show(Request { id, terms }: &Request) -> io::Result<()> {
-    say(format!("\n{}  A client wants to {}, at {}", style(id).bold(), terms.scope.meaning(), terms.audience))?;
-    say(format!("  | Calls itself:   {}\n  | Access goes to: {}", one_line(&terms.client_name), terms.redirect_uri))
+    say(format!(
+        "\n{}  A client wants to {}, at {}",
+        style(id).bold(),
+        terms.scope.meaning(),
+        terms.audience
+    ))?;
+    say(format!(
+        "  | Calls itself:   {}\n  | Access goes to: {}",
+        one_line(&terms.client_name),
+        terms.redirect_uri
+    ))
 }
 
 pub fn to_json(Request { id, terms }: &Request) -> Value {
@@ -30,5 +40,9 @@ pub fn answer(authority: &Authority, typed: &str, limit: Option<Scope>) -> Resul
          page shows",
     )?;
     show(&request)?;
-    Ok(say(if limit.is_some() { "Allowed. `notioncode oauth revoke` takes it back." } else { "Rejected." })?)
+    Ok(say(if limit.is_some() {
+        "Allowed. `notioncode oauth revoke` takes it back."
+    } else {
+        "Rejected."
+    })?)
 }

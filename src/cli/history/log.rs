@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use super::{Project, redact, show_diffs, show_files};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
 use crate::control::{Client, Request};
-use crate::workspace::{Cursor, LogEntry};
+use crate::history::{Cursor, LogEntry};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 /// A suspended server must not hide what is on record already.
@@ -48,7 +48,11 @@ impl Log {
         loop {
             let entries = history.log(&mut cursor, self.limit)?;
             for entry in &entries {
-                if self.project.json { say_json(entry)? } else { show_entry(history.root(), entry)? }
+                if self.project.json {
+                    say_json(entry)?
+                } else {
+                    show_entry(history.root(), entry)?
+                }
             }
             if !self.follow {
                 let quiet = self.project.json || !entries.is_empty();
@@ -67,14 +71,28 @@ impl Log {
 async fn catch_up() -> Result<()> {
     let servers = Client::all(&crate::cli::settings()?.paths.state)?;
     let request = Request::Status { memory: false };
-    let _ = tokio::time::timeout(PATIENCE, join_all(servers.iter().map(|server| server.send(&request)))).await;
+    let _ = tokio::time::timeout(
+        PATIENCE,
+        join_all(servers.iter().map(|server| server.send(&request))),
+    )
+    .await;
     Ok(())
 }
 
 fn show_entry(root: &Path, LogEntry { entry, files, undone }: &LogEntry) -> Result<()> {
-    let approver = entry.approver.as_ref().map(|approver| format!(", approved by {approver}")).unwrap_or_default();
+    let approver = entry
+        .approver
+        .as_ref()
+        .map(|approver| format!(", approved by {approver}"))
+        .unwrap_or_default();
     let (job, undone) = (&entry.job, if *undone { ", undone" } else { "" });
-    say(format!("{}  {}  {}  {}{approver}{undone}", local_time(entry.time), job.job_id, job.thread_id, entry.outcome))?;
+    say(format!(
+        "{}  {}  {}  {}{approver}{undone}",
+        local_time(entry.time),
+        job.job_id,
+        job.thread_id,
+        entry.outcome
+    ))?;
     say(format!("  {} {}", entry.tool, one_line(&entry.summary)))?;
     show_files(root, files)
 }

@@ -7,17 +7,18 @@ mod undo;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-pub use log::Log;
-pub use restore::Restore;
 use secrecy::ExposeSecret;
-pub use undo::Undo;
 
 use super::terminal::{diff, one_line, say};
 use crate::auth::Bearer;
-use crate::execution::Host;
+use crate::history::{ChangeKind, ChangedFile, FileDiff, History, Reverted, Run};
 use crate::notion::Account;
 use crate::store::Store;
-use crate::workspace::{ChangeKind, ChangedFile, FileDiff, History, Reverted, Run};
+use crate::thread::Services;
+
+pub use log::Log;
+pub use restore::Restore;
+pub use undo::Undo;
 
 #[derive(clap::Args)]
 struct Project {
@@ -32,19 +33,22 @@ struct Project {
 impl Project {
     fn history(&self) -> Result<History> {
         let store = Store::open(&super::settings()?.paths.state)?;
-        Host::recover(&store)?;
+        Services::recover(&store)?;
         match &self.root {
             Some(root) => History::open(&store, root),
             None => History::find(
                 &store,
-                &std::env::current_dir().context("the current directory is gone; name the project with `--root`")?,
+                &std::env::current_dir()
+                    .context("the current directory is gone; name the project with `--root`")?,
             ),
         }
     }
 }
 
 fn report(history: &History, verb: &str, reverted: &Reverted) -> Result<()> {
-    let Some(job_id) = &reverted.job_id else { return show_diffs(&reverted.diffs, "Nothing would change.") };
+    let Some(job_id) = &reverted.job_id else {
+        return show_diffs(&reverted.diffs, "Nothing would change.");
+    };
     say(format!("{verb} {}:", one_line(&reverted.summary)))?;
     show_files(history.root(), &reverted.files)?;
     Ok(say(format!("To take this back: notioncode undo {job_id}"))?)
@@ -56,9 +60,12 @@ fn redact(diffs: &mut [FileDiff]) -> Result<()> {
         return Ok(());
     }
     let settings = super::settings()?;
-    let credential = Account::load(&settings.notion).map(|account| account.credential.secret().clone());
+    let credential =
+        Account::load(&settings.notion).map(|account| account.credential.secret().clone());
     let secrets: Vec<_> = Bearer::existing(&settings)?.into_iter().chain(credential).collect();
-    for secret in secrets.iter().map(ExposeSecret::<str>::expose_secret).filter(|secret| !secret.is_empty()) {
+    for secret in
+        secrets.iter().map(ExposeSecret::<str>::expose_secret).filter(|secret| !secret.is_empty())
+    {
         diffs.iter_mut().for_each(|file| file.patch = file.patch.replace(secret, "[secret]"));
     }
     Ok(())
@@ -77,7 +84,11 @@ fn show_files(root: &Path, files: &[ChangedFile]) -> Result<()> {
             ChangeKind::Delete => 'D',
             ChangeKind::Move => 'R',
         };
-        let source = file.moved_from.as_deref().map(|source| format!("{} -> ", name(source))).unwrap_or_default();
+        let source = file
+            .moved_from
+            .as_deref()
+            .map(|source| format!("{} -> ", name(source)))
+            .unwrap_or_default();
         say(format!("    {letter} {source}{}", name(&file.path)))?;
     }
     Ok(())

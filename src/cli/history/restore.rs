@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Project, redact, report, run};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
-use crate::workspace::History;
+use crate::history::History;
 
 /// List the checkpoints taken before commands, or bring paths back from one
 #[derive(clap::Args)]

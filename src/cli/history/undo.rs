@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Project, redact, report, run};
 use crate::cli::terminal::say_json;
-use crate::workspace::UndoScope;
+use crate::history::UndoScope;
 
 /// Take back the last change by a file tool, one job, or a whole turn
 #[derive(clap::Args)]
@@ -26,8 +26,13 @@ impl Undo {
     pub fn run(self) -> Result<()> {
         let history = self.project.history()?;
         let scope = if self.turn { UndoScope::Turn } else { UndoScope::Job };
-        let mut reverted = history.undo(self.job_id.as_deref().map(str::trim), scope, run(self.dry_run))?;
+        let mut reverted =
+            history.undo(self.job_id.as_deref().map(str::trim), scope, run(self.dry_run))?;
         redact(&mut reverted.diffs)?;
-        if self.project.json { Ok(say_json(&reverted)?) } else { report(&history, "Undid", &reverted) }
+        if self.project.json {
+            Ok(say_json(&reverted)?)
+        } else {
+            report(&history, "Undid", &reverted)
+        }
     }
 }

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use crate::cli::terminal::{one_line, say, say_json};
 use crate::control::{Client, Request, Status};
-use crate::execution::{Mode, ThreadStatus};
+use crate::engine::ThreadStatus;
+use crate::thread::Mode;
 
 /// A server that is suspended must not hide the others.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -28,10 +29,16 @@ impl Show {
         let mut servers: Vec<Status> = Vec::new();
         let clients = Client::all(&crate::cli::settings()?.paths.state)?;
         for client in &clients {
-            let answer = tokio::time::timeout(PATIENCE, client.call(&Request::Status { memory: true })).await;
+            let answer =
+                tokio::time::timeout(PATIENCE, client.call(&Request::Status { memory: true }))
+                    .await;
             match answer.context("it does not answer").flatten() {
                 Ok(status) => servers.push(status),
-                Err(error) => writeln!(io::stderr(), "notioncode: no status from pid {}: {error}", client.address.pid)?,
+                Err(error) => writeln!(
+                    io::stderr(),
+                    "notioncode: no status from pid {}: {error}",
+                    client.address.pid
+                )?,
             }
         }
         servers.sort_by_key(|status| (status.address.mode != Mode::Shared, status.address.pid));
@@ -39,13 +46,17 @@ impl Show {
             let (daemon, standalone): (Vec<_>, Vec<_>) =
                 servers.iter().partition(|status| status.address.mode == Mode::Shared);
             let mut report = daemon.first().map_or(json!({}), |status| json!(status));
-            (report["running"], report["standalone"]) = (json!(!daemon.is_empty()), json!(standalone));
+            (report["running"], report["standalone"]) =
+                (json!(!daemon.is_empty()), json!(standalone));
             say_json(&report)?;
         } else {
             servers.iter().try_for_each(describe)?;
         }
         ensure!(!clients.is_empty(), "no daemon is running; `notioncode attach` starts one");
-        ensure!(!servers.is_empty(), "no server gave its status; if one is suspended, resume or kill it");
+        ensure!(
+            !servers.is_empty(),
+            "no server gave its status; if one is suspended, resume or kill it"
+        );
         Ok(())
     }
 }
@@ -53,15 +64,28 @@ impl Show {
 fn describe(Status { address, identity, sandbox, report, .. }: &Status) -> Result<()> {
     let kind = if address.mode == Mode::Shared { "Daemon" } else { "Standalone server" };
     let url = address.mcp_url.as_ref().map_or("stdio", |url| url.as_str());
-    let public = identity.public_url.as_ref().map(|url| format!(" (public: {url})")).unwrap_or_default();
-    say(format!("{kind} {}, pid {}, on {url}{public}\n  Sandbox: {sandbox}", address.version, address.pid))?;
+    let public =
+        identity.public_url.as_ref().map(|url| format!(" (public: {url})")).unwrap_or_default();
+    say(format!(
+        "{kind} {}, pid {}, on {url}{public}\n  Sandbox: {sandbox}",
+        address.version, address.pid
+    ))?;
     if let Some(memory) = &report.memory {
-        say(format!("  Memory: {} with its workers, {} alone", HumanBytes(memory.total), HumanBytes(memory.server)))?;
+        say(format!(
+            "  Memory: {} with its workers, {} alone",
+            HumanBytes(memory.total),
+            HumanBytes(memory.server)
+        ))?;
     }
     let counts = &report.counts;
     say(format!(
         "  Projects: {}, owners: {}, threads: {}, workers: {} and {} spare, running jobs: {}",
-        counts.environments, counts.owners, counts.threads, counts.workers, counts.spares, counts.jobs
+        counts.environments,
+        counts.owners,
+        counts.threads,
+        counts.workers,
+        counts.spares,
+        counts.jobs
     ))?;
     for project in &report.projects {
         let owners: Vec<_> = project.owners.iter().map(|owner| &*owner.owner_id).collect();
@@ -73,7 +97,8 @@ fn describe(Status { address, identity, sandbox, report, .. }: &Status) -> Resul
 
 fn describe_thread(thread: &ThreadStatus) -> Result<()> {
     let turn = if thread.turn_open { "in a turn" } else { "between turns" };
-    let worker = thread.memory.map_or("no worker".to_owned(), |bytes| HumanBytes(bytes).to_string());
+    let worker =
+        thread.memory.map_or("no worker".to_owned(), |bytes| HumanBytes(bytes).to_string());
     say(format!("    {}: {turn}, {worker}", thread.thread_id))?;
     for job in &thread.jobs {
         say(format!("      {} {} {}", job.job_id, job.tool, job.status.name()))?;

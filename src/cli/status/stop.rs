@@ -21,12 +21,19 @@ pub struct Stop {
 impl Stop {
     pub async fn run(self) -> Result<()> {
         let state = crate::cli::settings()?.paths.state;
-        let Some(client) = Client::daemon(&state)? else { return Ok(say("No daemon is running.")?) };
+        let Some(client) = Client::daemon(&state)? else {
+            return Ok(say("No daemon is running.")?);
+        };
         client.send(&Request::Shutdown { force: self.force }).await?;
         let (pid, started) = (client.address.pid, Instant::now());
-        let is_replaced = || Client::daemon(&state).is_ok_and(|now| now.is_some_and(|now| now.address.pid != pid));
+        let is_replaced = || {
+            Client::daemon(&state).is_ok_and(|now| now.is_some_and(|now| now.address.pid != pid))
+        };
         while crate::control::daemon_holds_place(&state) && !is_replaced() {
-            ensure!(started.elapsed() < STOP_TIMEOUT, "the daemon (pid {pid}) is still stopping; see its log");
+            ensure!(
+                started.elapsed() < STOP_TIMEOUT,
+                "the daemon (pid {pid}) is still stopping; see its log"
+            );
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         Ok(say("The daemon has stopped.")?)

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Parameters, Site, describe, with_authority};
 use crate::auth::oauth::{Authority, Error, Progress, Scope, Terms};
-use crate::execution::Host;
+use crate::thread::Services;
 
 pub const WAIT: &str = "/authorize/wait";
 
@@ -22,14 +22,19 @@ const SCRIPT: &str = "const poll = () => fetch(location.href, { redirect: 'manua
     (answer) => (answer.ok ? setTimeout(poll, 1000) : location.reload()), () => setTimeout(poll, 1000)); poll()";
 
 static POLICY: LazyLock<String> = LazyLock::new(|| {
-    let [style, script] = [STYLE, SCRIPT].map(|source| BASE64_STANDARD.encode(Sha256::digest(source)));
+    let [style, script] =
+        [STYLE, SCRIPT].map(|source| BASE64_STANDARD.encode(Sha256::digest(source)));
     format!(
         "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; connect-src 'self'; \
          base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     )
 });
 
-pub async fn start(State(host): State<Arc<Host>>, site: Site, RawQuery(query): RawQuery) -> Response {
+pub async fn start(
+    State(host): State<Arc<Services>>,
+    site: Site,
+    RawQuery(query): RawQuery,
+) -> Response {
     let open = move |authority: Authority| {
         let query = Parameters::parse(query.unwrap_or_default().as_bytes());
         let client = authority.client(query.text("client_id")?)?;
@@ -52,10 +57,16 @@ pub async fn start(State(host): State<Arc<Host>>, site: Site, RawQuery(query): R
         };
         authority.open(&client, terms)
     };
-    with_authority(&host, open).await.map_or_else(refusal, |page| redirect(&format!("{WAIT}?request={page}")))
+    with_authority(&host, open)
+        .await
+        .map_or_else(refusal, |page| redirect(&format!("{WAIT}?request={page}")))
 }
 
-pub async fn wait(State(host): State<Arc<Host>>, _: Site, RawQuery(query): RawQuery) -> Response {
+pub async fn wait(
+    State(host): State<Arc<Services>>,
+    _: Site,
+    RawQuery(query): RawQuery,
+) -> Response {
     let query = Parameters::parse(query.unwrap_or_default().as_bytes());
     match with_authority(&host, move |authority| authority.progress(query.text("request")?)).await {
         Ok(Progress::Waiting { terms, user_code }) => waiting(&terms, &user_code),
@@ -69,7 +80,9 @@ fn redirect(to: &str) -> Response {
 }
 
 fn waiting(terms: &Terms, code: &str) -> Response {
-    let head = format!("<script>{SCRIPT}</script><noscript><meta http-equiv=refresh content=3></noscript>");
+    let head = format!(
+        "<script>{SCRIPT}</script><noscript><meta http-equiv=refresh content=3></noscript>"
+    );
     let body = format!(
         "<h1>Connect a client to your code?</h1>
 <dl>
@@ -91,7 +104,11 @@ fn waiting(terms: &Terms, code: &str) -> Response {
 
 fn refusal(error: Error) -> Response {
     let (status, code, message) = describe(error);
-    page(status, "", &format!("<h1>Not connected</h1><p>{}</p><p class=note>{code}</p>", encode_text(message)))
+    page(
+        status,
+        "",
+        &format!("<h1>Not connected</h1><p>{}</p><p class=note>{code}</p>", encode_text(message)),
+    )
 }
 
 fn page(status: StatusCode, head: &str, body: &str) -> Response {

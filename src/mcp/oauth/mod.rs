@@ -19,7 +19,8 @@ use url::Url;
 
 use super::site::Site;
 use crate::auth::oauth::{Authority, Client, Error, Registration, Result, SCOPES, Scope};
-use crate::execution::{Host, blocking};
+use crate::tasks::blocking;
+use crate::thread::Services;
 
 const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
 const MAX_BODY_BYTES: usize = 16 << 10;
@@ -28,7 +29,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
 const AUTH_METHODS: [&str; 3] = ["client_secret_basic", "client_secret_post", "none"];
 
-pub fn router(host: Arc<Host>) -> Router {
+pub fn router(host: Arc<Services>) -> Router {
     let prompt_and_uncached = async |request: Request, next: Next| {
         let answered = tokio::time::timeout(DEADLINE, next.run(request)).await;
         let mut response = answered.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
@@ -52,11 +53,15 @@ pub fn router(host: Arc<Host>) -> Router {
 /// The value of `WWW-Authenticate` that starts a client's discovery.
 pub fn challenge(site: &Site, had_token: bool) -> String {
     let error = if had_token { "error=\"invalid_token\", " } else { "" };
-    format!("Bearer {error}resource_metadata=\"{}{RESOURCE_METADATA}{}\"", site.issuer(), site.resource.path())
+    format!(
+        "Bearer {error}resource_metadata=\"{}{RESOURCE_METADATA}{}\"",
+        site.issuer(),
+        site.resource.path()
+    )
 }
 
 pub async fn with_authority<T: Send + 'static>(
-    host: &Host,
+    host: &Services,
     work: impl FnOnce(Authority) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let authority = Authority::new(host.store.clone());
@@ -101,14 +106,19 @@ struct ClientMetadata {
 }
 
 async fn register(_: Site, body: Bytes) -> Result<(StatusCode, Json<Value>)> {
-    let asked: ClientMetadata = serde_json::from_slice(&body)
-        .map_err(|_| Error::new("invalid_client_metadata", "Send the client's metadata as a JSON object."))?;
+    let asked: ClientMetadata = serde_json::from_slice(&body).map_err(|_| {
+        Error::new("invalid_client_metadata", "Send the client's metadata as a JSON object.")
+    })?;
     let method = asked.token_endpoint_auth_method.as_deref().unwrap_or(AUTH_METHODS[0]);
-    let advice = "token_endpoint_auth_method must be client_secret_basic, client_secret_post or none.";
+    let advice =
+        "token_endpoint_auth_method must be client_secret_basic, client_secret_post or none.";
     Error::unless(AUTH_METHODS.contains(&method), "invalid_client_metadata", advice)?;
     let scope = Scope::parse(&asked.scope.unwrap_or_default()).unwrap_or(Scope::Execute);
-    let mut registration =
-        Registration::new(&asked.client_name.unwrap_or_default(), asked.redirect_uris.unwrap_or_default(), scope);
+    let mut registration = Registration::new(
+        &asked.client_name.unwrap_or_default(),
+        asked.redirect_uris.unwrap_or_default(),
+        scope,
+    );
     let secret = (method != "none").then(|| registration.add_secret());
     let Client { id, registration } = Client::dynamic(registration)?;
     let mut answer = json!({
@@ -131,13 +141,23 @@ struct Parameters(Vec<(String, String)>);
 
 impl Parameters {
     fn parse(encoded: &[u8]) -> Self {
-        Self(url::form_urlencoded::parse(encoded).into_owned().filter(|(_, value)| !value.is_empty()).collect())
+        Self(
+            url::form_urlencoded::parse(encoded)
+                .into_owned()
+                .filter(|(_, value)| !value.is_empty())
+                .collect(),
+        )
     }
 
     fn optional(&self, name: &str) -> Result<Option<&str>> {
-        let mut values = self.0.iter().filter(|(key, _)| key == name).map(|(_, value)| value.as_str());
+        let mut values =
+            self.0.iter().filter(|(key, _)| key == name).map(|(_, value)| value.as_str());
         let first = values.next();
-        Error::unless(values.all(|other| Some(other) == first), "invalid_request", "A parameter has two values.")?;
+        Error::unless(
+            values.all(|other| Some(other) == first),
+            "invalid_request",
+            "A parameter has two values.",
+        )?;
         Ok(first)
     }
 
@@ -148,8 +168,10 @@ impl Parameters {
     /// Older clients name no resource, and some name only its origin.
     fn check_resource(&self, site: &Site) -> Result<()> {
         let is_ours = |resource: &str| {
-            Url::parse(resource)
-                .is_ok_and(|url| [site.resource.as_str(), &site.issuer()].contains(&url.as_str().trim_end_matches('/')))
+            Url::parse(resource).is_ok_and(|url| {
+                [site.resource.as_str(), &site.issuer()]
+                    .contains(&url.as_str().trim_end_matches('/'))
+            })
         };
         let advice = "The resource is not this server's URL.";
         Error::unless(self.optional("resource")?.is_none_or(is_ours), "invalid_target", advice)
@@ -165,7 +187,11 @@ fn describe(error: Error) -> (StatusCode, &'static str, &'static str) {
         Error::Refused { code, message } => (StatusCode::BAD_REQUEST, code, message),
         Error::Internal(error) => {
             tracing::error!("OAuth failed: {error:#}");
-            (StatusCode::INTERNAL_SERVER_ERROR, "server_error", "The server failed. Its log has the cause.")
+            (
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "server_error",
+                "The server failed. Its log has the cause.",
+            )
         }
     }
 }
@@ -175,7 +201,11 @@ impl IntoResponse for Error {
         let (status, code, message) = describe(self);
         let body = Json(json!({"error": code, "error_description": message}));
         if code == "invalid_client" {
-            return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"notioncode\"")], body)
+            return (
+                StatusCode::UNAUTHORIZED,
+                [(header::WWW_AUTHENTICATE, "Basic realm=\"notioncode\"")],
+                body,
+            )
                 .into_response();
         }
         (status, body).into_response()

@@ -11,9 +11,14 @@ use percent_encoding::percent_decode_str;
 
 use super::{Parameters, Site, with_authority};
 use crate::auth::oauth::{Authority, Client, Error, Result, Tokens};
-use crate::execution::Host;
+use crate::thread::Services;
 
-pub async fn issue(State(host): State<Arc<Host>>, site: Site, headers: HeaderMap, body: Bytes) -> Result<Json<Tokens>> {
+pub async fn issue(
+    State(host): State<Arc<Services>>,
+    site: Site,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Json<Tokens>> {
     let issue = move |authority: Authority| {
         let form = Parameters::parse(&body);
         let client = authenticate(&authority, &headers, &form)?;
@@ -23,19 +28,37 @@ pub async fn issue(State(host): State<Arc<Host>>, site: Site, headers: HeaderMap
                 let (code, verifier) = (form.text("code")?, form.text("code_verifier")?);
                 let advice = "The code_verifier must have 43 to 128 characters.";
                 Error::unless((43..=128).contains(&verifier.len()), "invalid_grant", advice)?;
-                authority.redeem(&client, &site.audience, code, verifier, form.optional("redirect_uri")?)
+                authority.redeem(
+                    &client,
+                    &site.audience,
+                    code,
+                    verifier,
+                    form.optional("redirect_uri")?,
+                )
             }
-            "refresh_token" => authority.refresh(&client, &site.audience, form.text("refresh_token")?),
-            _ => Err(Error::new("unsupported_grant_type", "Use authorization_code or refresh_token.")),
+            "refresh_token" => {
+                authority.refresh(&client, &site.audience, form.text("refresh_token")?)
+            }
+            _ => Err(Error::new(
+                "unsupported_grant_type",
+                "Use authorization_code or refresh_token.",
+            )),
         }
     };
     with_authority(&host, issue).await.map(Json)
 }
 
-pub async fn revoke(State(host): State<Arc<Host>>, _: Site, headers: HeaderMap, body: Bytes) -> Result<()> {
+pub async fn revoke(
+    State(host): State<Arc<Services>>,
+    _: Site,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<()> {
     let revoke = move |authority: Authority| {
         let form = Parameters::parse(&body);
-        let token = form.optional("token")?.ok_or(Error::new("invalid_request", "The token is missing."))?;
+        let token = form
+            .optional("token")?
+            .ok_or(Error::new("invalid_request", "The token is missing."))?;
         authority.revoke_token(&authenticate(&authority, &headers, &form)?, token)
     };
     with_authority(&host, revoke).await
@@ -44,13 +67,16 @@ pub async fn revoke(State(host): State<Arc<Host>>, _: Site, headers: HeaderMap, 
 fn authenticate(authority: &Authority, headers: &HeaderMap, form: &Parameters) -> Result<Client> {
     match basic_credentials(headers) {
         Some([id, secret]) => authority.client(&id)?.authenticate(&secret),
-        None => authority.client(form.text("client_id")?)?.authenticate(form.text("client_secret")?),
+        None => {
+            authority.client(form.text("client_id")?)?.authenticate(form.text("client_secret")?)
+        }
     }
 }
 
 fn basic_credentials(headers: &HeaderMap) -> Option<[String; 2]> {
     let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let pair = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    let halves: [&str; 2] = pair.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?.into();
+    let halves: [&str; 2] =
+        pair.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?.into();
     Some(halves.map(|half| percent_decode_str(half).decode_utf8_lossy().into_owned()))
 }

@@ -39,7 +39,9 @@ impl Api {
     }
 
     pub async fn stream(&self, body: &Value) -> Result<Response, Failure> {
-        self.http.open(self.post(&["sessions"]).header(ACCEPT, "text/event-stream").json(body)).await
+        self.http
+            .open(self.post(&["sessions"]).header(ACCEPT, "text/event-stream").json(body))
+            .await
     }
 
     pub async fn session(&self, id: &str) -> Result<Value, Failure> {
@@ -56,7 +58,9 @@ impl Api {
     pub async fn session_of(&self, turn: &Turn) -> Result<Option<String>, Failure> {
         match &turn.session_id {
             Some(id) => Ok(Some(id.clone())),
-            None => Ok(self.find_message(turn).await?.map(|event| event["session_id"].text().into())),
+            None => {
+                Ok(self.find_message(turn).await?.map(|event| event["session_id"].text().into()))
+            }
         }
     }
 
@@ -67,7 +71,8 @@ impl Api {
             None => {
                 let filter = json!({"property": "agent_id", "string": {"equals": AGENT}});
                 let query = json!({"filter": filter, "page_size": RECENT_SESSIONS});
-                let recent = self.http.read(|| self.post(&["sessions", "query"]).json(&query)).await?;
+                let recent =
+                    self.http.read(|| self.post(&["sessions", "query"]).json(&query)).await?;
                 recent["results"]
                     .items()
                     .iter()
@@ -83,8 +88,10 @@ impl Api {
             });
             loop {
                 let page = self.events(&session_id, &query).await?;
-                if let Some(event) =
-                    page["results"].items().iter().find(|event| event["metadata"]["turn_id"] == *turn.turn_id)
+                if let Some(event) = page["results"]
+                    .items()
+                    .iter()
+                    .find(|event| event["metadata"]["turn_id"] == *turn.turn_id)
                 {
                     return Ok(Some(event.clone()));
                 } else if !turn_page(&mut query, &page) {
@@ -110,7 +117,10 @@ impl Api {
         if is_running(&session["status"]) {
             session = self
                 .http
-                .write(self.post(&["sessions", id, "cancel"]).json(&json!({"event_id": message["id"]})))
+                .write(
+                    self.post(&["sessions", id, "cancel"])
+                        .json(&json!({"event_id": message["id"]})),
+                )
                 .await?;
         }
         while is_running(&session["status"]) && !poll.is_past(CANCEL_TIMEOUT) {
@@ -122,7 +132,9 @@ impl Api {
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let request = self.http.client.request(method, self.http.url(path));
-        request.header(AUTHORIZATION, self.http.secret_header("Bearer ")).header("notion-version", VERSION)
+        request
+            .header(AUTHORIZATION, self.http.secret_header("Bearer "))
+            .header("notion-version", VERSION)
     }
 }
 
@@ -132,8 +144,9 @@ pub fn is_running(status: &Value) -> bool {
 
 /// Points the query at the next page, if there is one. A page may be empty without being the last.
 pub fn turn_page(query: &mut Value, page: &Value) -> bool {
-    let has_more =
-        page["has_more"] == true && page["next_cursor"].is_string() && page["next_cursor"] != query["start_cursor"];
+    let has_more = page["has_more"] == true
+        && page["next_cursor"].is_string()
+        && page["next_cursor"] != query["start_cursor"];
     query["start_cursor"] = page["next_cursor"].clone();
     has_more
 }

@@ -38,14 +38,18 @@ impl<'a> Follower<'a> {
             self.read_stream(response).await?;
         }
         let poll = Poll::start();
-        while self.reply.ending.is_none() && (self.reply.position.is_none() || self.turn.session_id.is_none()) {
+        while self.reply.ending.is_none()
+            && (self.reply.position.is_none() || self.turn.session_id.is_none())
+        {
             match self.api.find_message(&self.turn).await? {
                 Some(message) => self.read_event(&message).await?,
                 // Only a known session can prove that the message is absent: the search covers just the latest few.
                 None if poll.is_past(self.api.http.arrival) && self.turn.session_id.is_some() => {
                     return Ok(Ending::NotSent(Failure::NotReceived));
                 }
-                None if poll.is_past(self.api.http.arrival) => return Ok(Ending::Failed(Failure::StoppedEarly)),
+                None if poll.is_past(self.api.http.arrival) => {
+                    return Ok(Ending::Failed(Failure::StoppedEarly));
+                }
                 None => poll.pause().await,
             }
         }
@@ -59,7 +63,8 @@ impl<'a> Follower<'a> {
                 idle = Poll::start();
             } else if self.reply.ending.is_none() && idle.is_past(self.api.http.arrival) {
                 // The history may lag behind the session, but not for ever.
-                return Ok(ending(&session, &self.api.http).unwrap_or(Ending::Failed(Failure::StoppedEarly)));
+                return Ok(ending(&session, &self.api.http)
+                    .unwrap_or(Ending::Failed(Failure::StoppedEarly)));
             }
             if self.reply.ending.is_none() {
                 idle.pause().await;
@@ -76,7 +81,8 @@ impl<'a> Follower<'a> {
 
     async fn read_history(&mut self, session_id: &str) -> Result<(), Failure> {
         let after = self.reply.position.as_ref().map(|(sequence, _)| sequence);
-        let mut query = json!({"filter": {"property": "sequence", "number": {"greater_than": after}}});
+        let mut query =
+            json!({"filter": {"property": "sequence", "number": {"greater_than": after}}});
         loop {
             let page = self.api.events(session_id, &query).await?;
             for event in page["results"].items() {

@@ -15,7 +15,8 @@ use self::follow::Follower;
 use super::attachment::Upload;
 use super::{Lenient, Login, Settings, connection, from_ticket, http, new_id, to_ticket};
 use crate::chat::{
-    Attachment, Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Models, Ticket, Updates,
+    Attachment, Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Models,
+    Ticket, Updates,
 };
 
 /// Notion's cap on a message, in UTF-16 units.
@@ -46,7 +47,10 @@ impl Agents {
     pub async fn login(&self) -> Result<Login, Failure> {
         let user = self.api.get(&["users", "me"]).await?;
         self.agent().await?;
-        Ok(Login { user_name: user["name"].text().replace(char::is_control, " "), workspaces: Vec::new() })
+        Ok(Login {
+            user_name: user["name"].text().replace(char::is_control, " "),
+            workspaces: Vec::new(),
+        })
     }
 
     async fn agent(&self) -> Result<Value, Failure> {
@@ -61,7 +65,12 @@ impl Agents {
     }
 
     /// An error here comes before the message leaves.
-    async fn run(&self, ticket: &Ticket, message: &Message, updates: &Updates) -> Result<Ending, Failure> {
+    async fn run(
+        &self,
+        ticket: &Ticket,
+        message: &Message,
+        updates: &Updates,
+    ) -> Result<Ending, Failure> {
         let turn: Turn = from_ticket(ticket)?;
         let (text, overflow) = fit(&message.text);
         let mut body = json!({"message": text, "metadata": {"turn_id": turn.turn_id}});
@@ -88,22 +97,31 @@ impl Agents {
     }
 
     async fn upload(&self, upload: &Upload<'_>) -> Result<Value, Failure> {
-        let description = json!({"filename": upload.stored_name, "content_type": upload.media_type});
-        let created = self.api.http.write(self.api.post(&["file_uploads"]).json(&description)).await?;
+        let description =
+            json!({"filename": upload.stored_name, "content_type": upload.media_type});
+        let created =
+            self.api.http.write(self.api.post(&["file_uploads"]).json(&description)).await?;
         let id = created["id"].text();
         let form = Form::new().part("file", upload.part());
-        if self.api.http.write(self.api.post(&["file_uploads", id, "send"]).multipart(form)).await?["status"]
+        if self.api.http.write(self.api.post(&["file_uploads", id, "send"]).multipart(form)).await?
+            ["status"]
             != "uploaded"
         {
             return Err(upload.failed("Notion did not store it"));
         }
-        Ok(json!({"type": "file_upload", "file_upload": {"id": id}, "name": upload.attachment.name}))
+        Ok(
+            json!({"type": "file_upload", "file_upload": {"id": id}, "name": upload.attachment.name}),
+        )
     }
 }
 
 #[async_trait]
 impl Backend for Agents {
-    async fn prepare(&self, previous: Option<&Ticket>, choice: &ModelChoice) -> Result<Ticket, Failure> {
+    async fn prepare(
+        &self,
+        previous: Option<&Ticket>,
+        choice: &ModelChoice,
+    ) -> Result<Ticket, Failure> {
         if let Some(model) = choice.model.as_ref().or(self.default_model.as_ref()) {
             let reason = "an access token runs the model set in Notion, so pick `notion-ai/chat` and set no default";
             return Err(Failure::Model { model: model.clone(), reason: reason.into() });
@@ -143,16 +161,26 @@ impl Backend for Agents {
     }
 
     async fn models(&self, _include_unlisted: bool) -> Models {
-        Models { models: Vec::new(), default_name: "the model set in Notion".into(), fallback: None }
+        Models {
+            models: Vec::new(),
+            default_name: "the model set in Notion".into(),
+            fallback: None,
+        }
     }
 
-    async fn ensure_connection(&self, server: &McpServer, _fingerprint: Option<&str>) -> Result<Connection, Failure> {
+    async fn ensure_connection(
+        &self,
+        server: &McpServer,
+        _fingerprint: Option<&str>,
+    ) -> Result<Connection, Failure> {
         let agent = self.agent().await?;
         let (url, name) = (&server.public_url, connection::name(server));
         let is_ours = |entry: &&Value| {
             let host = entry["account"]["server_host"].as_str();
             entry["type"] == "custom_mcp_server"
-                && (entry["name"] == *name || host == url.host_str() || host == Some(url.authority()))
+                && (entry["name"] == *name
+                    || host == url.host_str()
+                    || host == Some(url.authority()))
         };
         if let Some(entry) = agent["connections"].items().iter().find(is_ours) {
             return Ok(Connection::Ready {
@@ -176,7 +204,10 @@ fn fit(text: &str) -> (String, Option<Attachment>) {
     }
     // No character has more UTF-16 units than bytes.
     let start = &text[..text.floor_char_boundary(MAX_MESSAGE_UNITS - OVERFLOW_NOTE.len())];
-    let file =
-        Attachment { name: OVERFLOW_NAME.into(), media_type: "text/plain".into(), bytes: text.to_owned().into() };
+    let file = Attachment {
+        name: OVERFLOW_NAME.into(),
+        media_type: "text/plain".into(),
+        bytes: text.to_owned().into(),
+    };
     (format!("{start}{OVERFLOW_NOTE}"), Some(file))
 }

@@ -21,9 +21,16 @@ pub struct Reply {
 
 impl Reply {
     /// Takes a preview or a committed event. Those seen before change nothing.
-    pub fn read(&mut self, event: &Value, turn_id: &str, http: &Http) -> Result<Vec<Update>, Failure> {
+    pub fn read(
+        &mut self,
+        event: &Value,
+        turn_id: &str,
+        http: &Http,
+    ) -> Result<Vec<Update>, Failure> {
         let sequence = event["sequence"].as_u64();
-        if self.ending.is_some() || sequence.zip(self.position.as_ref()).is_some_and(|(new, (seen, _))| new <= *seen) {
+        if self.ending.is_some()
+            || sequence.zip(self.position.as_ref()).is_some_and(|(new, (seen, _))| new <= *seen)
+        {
             return Ok(Vec::new());
         }
         if let Some(sequence) = sequence {
@@ -31,26 +38,35 @@ impl Reply {
         }
         let mut updates = Vec::new();
         match event["type"].text() {
-            "agent.message" if self.committed_id.as_deref() != Some(event["id"].text()) || sequence.is_some() => {
+            "agent.message"
+                if self.committed_id.as_deref() != Some(event["id"].text())
+                    || sequence.is_some() =>
+            {
                 updates.extend(self.message(event, sequence.is_some())?.map(Update::Text));
                 updates.extend(
-                    event["metadata"]["model"].as_str().map(|ran| Update::Model { ran: ran.into(), instead_of: None }),
+                    event["metadata"]["model"]
+                        .as_str()
+                        .map(|ran| Update::Model { ran: ran.into(), instead_of: None }),
                 );
             }
-            "user.message" if event["metadata"]["turn_id"].as_str().is_some_and(|other| other != turn_id) => {
+            "user.message"
+                if event["metadata"]["turn_id"].as_str().is_some_and(|other| other != turn_id) =>
+            {
                 self.ending = Some(Ending::Failed(Failure::StoppedEarly));
             }
             "session.status" => {
                 let usage = &event["usage"];
                 // Whether this covers one model call is not documented, so it is never shown as the context's size.
-                updates.extend(usage["input_tokens"].as_u64().zip(usage["output_tokens"].as_u64()).map(
-                    |(input, output)| {
-                        Update::Usage(Usage {
-                            last: None,
-                            total: Some(Counters { input, output, ..Counters::default() }),
-                        })
-                    },
-                ));
+                updates.extend(
+                    usage["input_tokens"].as_u64().zip(usage["output_tokens"].as_u64()).map(
+                        |(input, output)| {
+                            Update::Usage(Usage {
+                                last: None,
+                                total: Some(Counters { input, output, ..Counters::default() }),
+                            })
+                        },
+                    ),
+                );
                 self.ending = ending(event, http);
             }
             _ => {}

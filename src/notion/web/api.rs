@@ -23,7 +23,8 @@ pub struct Api {
 
 impl Api {
     pub fn new(settings: &Settings, cookie: SecretString) -> Result<Self, Failure> {
-        let client_version = settings.client_version.as_deref().unwrap_or(CLIENT_VERSION).to_owned();
+        let client_version =
+            settings.client_version.as_deref().unwrap_or(CLIENT_VERSION).to_owned();
         Ok(Self { http: Http::new(settings, BASE, cookie)?, client_version })
     }
 
@@ -64,7 +65,10 @@ impl Space<'_> {
     }
 
     pub async fn infer(&self, body: &Value) -> Result<Response, Failure> {
-        self.api.http.open(self.request("runInferenceTranscript", body, "application/x-ndjson")).await
+        self.api
+            .http
+            .open(self.request("runInferenceTranscript", body, "application/x-ndjson"))
+            .await
     }
 
     pub fn pointer(&self, table: &str, id: &str) -> Value {
@@ -72,16 +76,23 @@ impl Space<'_> {
     }
 
     /// The records in the order asked for, with `null` for an absent one.
-    pub async fn records(&self, table: &str, ids: &[impl AsRef<str>]) -> Result<Vec<Value>, Failure> {
+    pub async fn records(
+        &self,
+        table: &str,
+        ids: &[impl AsRef<str>],
+    ) -> Result<Vec<Value>, Failure> {
         let mut records = Vec::new();
         for ids in ids.chunks(RECORDS_PER_CALL) {
             let request = |id: &str| json!({"pointer": self.pointer(table, id), "version": -1});
-            let mut body = json!({"requests": ids.iter().map(|id| request(id.as_ref())).collect::<Vec<_>>()});
+            let mut body =
+                json!({"requests": ids.iter().map(|id| request(id.as_ref())).collect::<Vec<_>>()});
             if table == "space_view" {
                 body["spacePointer"] = json!({"table": "space", "id": self.id()});
             }
             let reply = self.read("syncRecordValuesMain", &body).await?;
-            records.extend(ids.iter().map(|id| unwrap(&reply["recordMap"][table][id.as_ref()]).clone()));
+            records.extend(
+                ids.iter().map(|id| unwrap(&reply["recordMap"][table][id.as_ref()]).clone()),
+            );
         }
         Ok(records)
     }
@@ -89,16 +100,30 @@ impl Space<'_> {
     /// One record, or `null` if it is absent. An unreadable record proves nothing, so it is an error.
     pub async fn record(&self, table: &str, id: &str) -> Result<Value, Failure> {
         let record = self.records(table, &[id]).await?.pop().unwrap_or_default();
-        if record["role"] == "none" { Err(Failure::Unreadable { record: table.replace('_', " ") }) } else { Ok(record) }
+        if record["role"] == "none" {
+            Err(Failure::Unreadable { record: table.replace('_', " ") })
+        } else {
+            Ok(record)
+        }
     }
 
     /// Runs `command`, which is `set` or `update`, at `path` of one record.
-    pub async fn save(&self, table: &str, id: &str, command: &str, path: &[&str], args: Value) -> Result<(), Failure> {
+    pub async fn save(
+        &self,
+        table: &str,
+        id: &str,
+        command: &str,
+        path: &[&str],
+        args: Value,
+    ) -> Result<(), Failure> {
         let operation = json!({"pointer": self.pointer(table, id), "path": path, "command": command, "args": args});
         let transaction = json!({"id": new_id(), "spaceId": self.id(), "operations": [operation]});
-        self.write("saveTransactionsFanout", &json!({"requestId": new_id(), "transactions": [transaction]}))
-            .await
-            .map(drop)
+        self.write(
+            "saveTransactionsFanout",
+            &json!({"requestId": new_id(), "transactions": [transaction]}),
+        )
+        .await
+        .map(drop)
     }
 
     pub fn request(&self, call: &str, body: &Value, accept: &'static str) -> RequestBuilder {
@@ -116,6 +141,7 @@ pub fn unwrap(mut entry: &Value) -> &Value {
             entry = &entry["value"];
         }
     }
-    let is_bare_wrapper = entry["id"].is_null() && entry["status"].is_null() && entry["role"] != "none";
+    let is_bare_wrapper =
+        entry["id"].is_null() && entry["status"].is_null() && entry["role"] != "none";
     if is_bare_wrapper { &Value::Null } else { entry }
 }

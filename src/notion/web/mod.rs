@@ -23,10 +23,13 @@ use self::api::{Api, Space};
 use self::transcript::{Outcome, Transcript};
 use self::turn::Turn;
 use self::workspace::Identity;
-pub use self::workspace::Workspace;
 use super::catalog::Catalog;
 use super::{Login, Settings, forward, from_ticket, http, to_ticket};
-use crate::chat::{Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Models, Ticket, Updates};
+use crate::chat::{
+    Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Models, Ticket, Updates,
+};
+
+pub use self::workspace::Workspace;
 
 /// OpenCode shows nothing until it has the models, so a slow Notion gets the shipped list instead.
 const MODELS_TIMEOUT: Duration = Duration::from_secs(8);
@@ -44,7 +47,11 @@ pub struct Web {
 }
 
 impl Web {
-    pub fn new(settings: &Settings, cookie: SecretString, space_id: Option<String>) -> Result<Self, Failure> {
+    pub fn new(
+        settings: &Settings,
+        cookie: SecretString,
+        space_id: Option<String>,
+    ) -> Result<Self, Failure> {
         Ok(Self {
             api: Api::new(settings, cookie)?,
             space_id,
@@ -62,25 +69,38 @@ impl Web {
     }
 
     async fn space(&self) -> Result<Space<'_>, Failure> {
-        let identity = self.identity.get_or_try_init(|| Identity::find(&self.api, self.space_id.as_deref())).await?;
+        let identity = self
+            .identity
+            .get_or_try_init(|| Identity::find(&self.api, self.space_id.as_deref()))
+            .await?;
         Ok(Space { api: &self.api, identity })
     }
 
     async fn resume(&self, ticket: &Ticket) -> Result<(Space<'_>, Turn), Failure> {
         let (turn, space) = (from_ticket::<Turn>(ticket)?, self.space().await?);
-        if turn.conversation.space_id == space.id() { Ok((space, turn)) } else { Err(Failure::OtherAccount) }
+        if turn.conversation.space_id == space.id() {
+            Ok((space, turn))
+        } else {
+            Err(Failure::OtherAccount)
+        }
     }
 
     async fn fetch_catalog(&self) -> Result<Arc<Catalog>, Failure> {
         let space = self.space().await?;
-        let catalog =
-            Arc::new(Catalog::live(&space.read("getAvailableModels", &json!({"spaceId": space.id()})).await?)?);
+        let catalog = Arc::new(Catalog::live(
+            &space.read("getAvailableModels", &json!({"spaceId": space.id()})).await?,
+        )?);
         *self.catalog.lock().await = Some(catalog.clone());
         Ok(catalog)
     }
 
     /// An error here comes before the message leaves.
-    async fn run(&self, ticket: &Ticket, message: &Message, updates: &Updates) -> Result<Ending, Failure> {
+    async fn run(
+        &self,
+        ticket: &Ticket,
+        message: &Message,
+        updates: &Updates,
+    ) -> Result<Ending, Failure> {
         let (space, turn) = self.resume(ticket).await?;
         let attachments = upload::attach(space, &turn, &message.attachments).await?;
         let body = turn.request(space.identity, &message.text, attachments);
@@ -101,7 +121,9 @@ impl Web {
             }
         }
         Ok(match transcript.outcome() {
-            Outcome::Incomplete if is_empty => readback::after_silence(space, &turn, transcript, updates).await,
+            Outcome::Incomplete if is_empty => {
+                readback::after_silence(space, &turn, transcript, updates).await
+            }
             Outcome::Incomplete => readback::follow(space, &turn, transcript, updates).await,
             outcome => {
                 forward(transcript.usage_updates(), updates).await;
@@ -113,7 +135,11 @@ impl Web {
 
 #[async_trait]
 impl Backend for Web {
-    async fn prepare(&self, previous: Option<&Ticket>, choice: &ModelChoice) -> Result<Ticket, Failure> {
+    async fn prepare(
+        &self,
+        previous: Option<&Ticket>,
+        choice: &ModelChoice,
+    ) -> Result<Ticket, Failure> {
         let space = self.space().await?;
         let cached = self.catalog.lock().await.clone();
         let catalog = match cached {
@@ -136,7 +162,9 @@ impl Backend for Web {
 
     async fn recover(&self, ticket: &Ticket, updates: &Updates) -> Ending {
         match self.resume(ticket).await {
-            Ok((space, turn)) => readback::follow(space, &turn, Transcript::new(&turn), updates).await,
+            Ok((space, turn)) => {
+                readback::follow(space, &turn, Transcript::new(&turn), updates).await
+            }
             Err(failure) => Ending::Unknown(failure),
         }
     }
@@ -148,7 +176,8 @@ impl Backend for Web {
 
     async fn models(&self, include_unlisted: bool) -> Models {
         let fetched = tokio::time::timeout(MODELS_TIMEOUT, self.fetch_catalog()).await;
-        let too_slow = |_| Err(Failure::Unavailable { detail: "the list of models took too long".into() });
+        let too_slow =
+            |_| Err(Failure::Unavailable { detail: "the list of models took too long".into() });
         let (catalog, fallback) = match fetched.unwrap_or_else(too_slow) {
             Ok(catalog) => (catalog, None),
             Err(failure) => (Arc::new(Catalog::shipped()), Some(failure)),
@@ -156,13 +185,24 @@ impl Backend for Web {
         let default_name = match catalog.find(self.default_model.as_deref()) {
             Ok(Some(model)) => model.name.clone(),
             Ok(None) => "the workspace's choice".into(),
-            Err(_) => format!("{} (not available)", self.default_model.as_deref().unwrap_or_default()),
+            Err(_) => {
+                format!("{} (not available)", self.default_model.as_deref().unwrap_or_default())
+            }
         };
-        let models = catalog.models.iter().filter(|model| model.listed || include_unlisted).cloned().collect();
+        let models = catalog
+            .models
+            .iter()
+            .filter(|model| model.listed || include_unlisted)
+            .cloned()
+            .collect();
         Models { models, default_name, fallback }
     }
 
-    async fn ensure_connection(&self, server: &McpServer, fingerprint: Option<&str>) -> Result<Connection, Failure> {
+    async fn ensure_connection(
+        &self,
+        server: &McpServer,
+        fingerprint: Option<&str>,
+    ) -> Result<Connection, Failure> {
         let _connecting = self.connecting.lock().await;
         module::ensure(self.space().await?, server, fingerprint).await
     }

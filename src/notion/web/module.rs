@@ -12,11 +12,19 @@ const TABLE: &str = "workflow_module";
 const GENERATIONS: usize = 64;
 
 /// Makes, refreshes or reuses the one connection for this URL. Each step is safe to repeat after a failure.
-pub async fn ensure(space: Space<'_>, server: &McpServer, known: Option<&str>) -> Result<Connection, Failure> {
+pub async fn ensure(
+    space: Space<'_>,
+    server: &McpServer,
+    known: Option<&str>,
+) -> Result<Connection, Failure> {
     let name = connection::name(server);
     let (id, mut module) = find(space, server, &name).await?;
     // Notion never gives the bearer back, so only a digest can tell that it has changed.
-    let fingerprint = hex::encode(connection::digest(&[&id, server.bearer.expose_secret(), &server.tools_digest]));
+    let fingerprint = hex::encode(connection::digest(&[
+        &id,
+        server.bearer.expose_secret(),
+        &server.tools_digest,
+    ]));
     if known != Some(&fingerprint) || !is_connected(space, &module).await? {
         connect(space, server, &name, &id, &module).await?;
         module = space.record(TABLE, &id).await?;
@@ -24,7 +32,8 @@ pub async fn ensure(space: Space<'_>, server: &McpServer, known: Option<&str>) -
     link(space, &id).await?;
     let data = &module["data"];
     if data["runReadToolsAutomatically"] != true || data["runWriteToolsAutomatically"] != true {
-        let automatic = json!({"runReadToolsAutomatically": true, "runWriteToolsAutomatically": true});
+        let automatic =
+            json!({"runReadToolsAutomatically": true, "runWriteToolsAutomatically": true});
         space.save(TABLE, &id, "update", &["data"], automatic).await?;
     }
     Ok(Connection::Ready { name, fingerprint })
@@ -33,10 +42,16 @@ pub async fn ensure(space: Space<'_>, server: &McpServer, known: Option<&str>) -
 /// Our module's id, and its record if it exists.
 ///
 /// A new id is derived from the user and the URL, so that starts which race, even on two machines, make one module.
-async fn find(space: Space<'_>, server: &McpServer, name: &str) -> Result<(String, Value), Failure> {
+async fn find(
+    space: Space<'_>,
+    server: &McpServer,
+    name: &str,
+) -> Result<(String, Value), Failure> {
     let url = server.public_url.as_str();
     let is_ours = |module: &Value| {
-        module["alive"] == true && module["data"]["name"] == name && module["data"]["serverUrl"] == url
+        module["alive"] == true
+            && module["data"]["name"] == name
+            && module["data"]["serverUrl"] == url
     };
     let links = links(space).await?;
     let linked: Vec<_> = links.iter().filter_map(|link| link["pointer"]["id"].as_str()).collect();
@@ -44,33 +59,53 @@ async fn find(space: Space<'_>, server: &McpServer, name: &str) -> Result<(Strin
         return Ok((module["id"].text().into(), module));
     }
     for generation in 0..GENERATIONS {
-        let digest = connection::digest(&[&space.identity.user.id, space.id(), url, &generation.to_string()]);
-        let id = uuid::Builder::from_random_bytes(std::array::from_fn(|index| digest[index])).into_uuid().to_string();
+        let digest = connection::digest(&[
+            &space.identity.user.id,
+            space.id(),
+            url,
+            &generation.to_string(),
+        ]);
+        let id = uuid::Builder::from_random_bytes(std::array::from_fn(|index| digest[index]))
+            .into_uuid()
+            .to_string();
         let module = space.records(TABLE, &[&id]).await?.pop().unwrap_or_default();
         if module["id"].is_null() || is_ours(&module) {
             return Ok((id, module));
         }
     }
-    Err(Failure::Settings(format!("The Notion connection for {url} was deleted too often. Use another public URL.")))
+    Err(Failure::Settings(format!(
+        "The Notion connection for {url} was deleted too often. Use another public URL."
+    )))
 }
 
 async fn is_connected(space: Space<'_>, module: &Value) -> Result<bool, Failure> {
     let Some(id) = module["data"]["connectionPointer"]["id"].as_str() else { return Ok(false) };
-    Ok(space.records("external_connection", &[id]).await?.iter().all(|record| record["data"]["authenticated"] != false))
+    Ok(space
+        .records("external_connection", &[id])
+        .await?
+        .iter()
+        .all(|record| record["data"]["authenticated"] != false))
 }
 
-async fn connect(space: Space<'_>, server: &McpServer, name: &str, id: &str, module: &Value) -> Result<(), Failure> {
+async fn connect(
+    space: Space<'_>,
+    server: &McpServer,
+    name: &str,
+    id: &str,
+    module: &Value,
+) -> Result<(), Failure> {
     let url = server.public_url.as_str();
     let exists = module["id"].is_string();
-    let context = if module["data"]["connectionPointer"].is_object() { "reconnect" } else { "connect" };
+    let context =
+        if module["data"]["connectionPointer"].is_object() { "reconnect" } else { "connect" };
     let headers = json!([{"name": "Authorization", "value": format!("Bearer {}", server.bearer.expose_secret())}]);
-    let mut body = json!({"spaceId": space.id(), "initiationContext": context, "authHeaders": headers});
+    let mut body =
+        json!({"spaceId": space.id(), "initiationContext": context, "authHeaders": headers});
     let mut validation = body.clone();
     validation["serverUrl"] = json!(url);
     let validated = call(space, server, "validateMcpConnection", &validation).await?;
 
-    let mut definition =
-        json!({"name": name, "serverUrl": url, "runReadToolsAutomatically": true, "runWriteToolsAutomatically": true});
+    let mut definition = json!({"name": name, "serverUrl": url, "runReadToolsAutomatically": true, "runWriteToolsAutomatically": true});
     body["integrationId"] = json!(id);
     let mut with_definition = body.clone();
     with_definition["moduleDefinition"] = definition.clone();
@@ -91,14 +126,25 @@ async fn connect(space: Space<'_>, server: &McpServer, name: &str, id: &str, mod
     call(space, server, "postWorkflowsMcpServerConnect", &body).await.map(drop)
 }
 
-async fn call(space: Space<'_>, server: &McpServer, name: &str, body: &Value) -> Result<Value, Failure> {
+async fn call(
+    space: Space<'_>,
+    server: &McpServer,
+    name: &str,
+    body: &Value,
+) -> Result<Value, Failure> {
     let http = space.api.http.hiding(&server.bearer);
     let reply = http.write(space.request(name, body, JSON)).await?;
     if reply["success"] == true {
         return Ok(reply);
     }
-    let said = reply["error"].as_str().or(reply["error"]["message"].as_str()).unwrap_or("it gave no reason");
-    Err(Failure::PublicUrlUnreachable { url: server.public_url.to_string(), detail: http.detail(said) })
+    let said = reply["error"]
+        .as_str()
+        .or(reply["error"]["message"].as_str())
+        .unwrap_or("it gave no reason");
+    Err(Failure::PublicUrlUnreachable {
+        url: server.public_url.to_string(),
+        detail: http.detail(said),
+    })
 }
 
 fn new_record(space: Space<'_>, id: &str, data: Value) -> Value {
@@ -119,7 +165,9 @@ async fn link(space: Space<'_>, id: &str) -> Result<(), Failure> {
     }
     links.push(json!({"pointer": space.pointer(TABLE, id), "defaultEnabled": true}));
     let view = &space.identity.workspace.view_id;
-    space.save("space_view", view, "update", &["settings"], json!({"agent_chat_modules": links})).await
+    space
+        .save("space_view", view, "update", &["settings"], json!({"agent_chat_modules": links}))
+        .await
 }
 
 async fn links(space: Space<'_>) -> Result<Vec<Value>, Failure> {

@@ -30,7 +30,10 @@ impl Thread {
         if record["alive"] == false || (record.is_null() && !turn.creates_thread()) {
             return Err(Failure::ConversationGone);
         }
-        Ok(Self { messages: record["messages"].items().iter().map(|id| id.text().into()).collect(), record })
+        Ok(Self {
+            messages: record["messages"].items().iter().map(|id| id.text().into()).collect(),
+            record,
+        })
     }
 
     /// Clears the lease if this turn holds it, as the stop button does.
@@ -38,7 +41,8 @@ impl Thread {
         if !self.is_running(turn) {
             return Ok(());
         }
-        let cleared = json!({"current_inference_id": null, "current_inference_lease_expiration": null});
+        let cleared =
+            json!({"current_inference_id": null, "current_inference_lease_expiration": null});
         space.save("thread", &turn.conversation.thread_id, "update", &[], cleared).await
     }
 
@@ -48,13 +52,19 @@ impl Thread {
 
     fn has_outcome(&self, turn: &Turn) -> bool {
         let data = &self.record["data"];
-        let earlier = data["turn_outcomes"].as_object().into_iter().flat_map(|outcomes| outcomes.values());
-        earlier.chain([&data["last_turn_outcome"]]).any(|outcome| outcome["inference_id"] == *turn.trace_id)
+        let earlier =
+            data["turn_outcomes"].as_object().into_iter().flat_map(|outcomes| outcomes.values());
+        earlier
+            .chain([&data["last_turn_outcome"]])
+            .any(|outcome| outcome["inference_id"] == *turn.trace_id)
     }
 
     /// The steps after our message, or `None` if the thread does not hold it.
     fn after(&self, turn: &Turn) -> Option<&[String]> {
-        self.messages.iter().rposition(|id| *id == turn.user_step_id).map(|position| &self.messages[position + 1..])
+        self.messages
+            .iter()
+            .rposition(|id| *id == turn.user_step_id)
+            .map(|position| &self.messages[position + 1..])
     }
 }
 
@@ -70,7 +80,12 @@ pub async fn stop(space: Space<'_>, turn: &Turn) -> Result<(), Failure> {
 }
 
 /// An empty reply is how Notion refuses a message while another turn holds the thread.
-pub async fn after_silence(space: Space<'_>, turn: &Turn, transcript: Transcript, updates: &Updates) -> Ending {
+pub async fn after_silence(
+    space: Space<'_>,
+    turn: &Turn,
+    transcript: Transcript,
+    updates: &Updates,
+) -> Ending {
     match Thread::read(space, turn).await {
         Ok(thread)
             if thread.record["current_inference_id"].is_string()
@@ -84,7 +99,12 @@ pub async fn after_silence(space: Space<'_>, turn: &Turn, transcript: Transcript
 }
 
 /// Polls the thread until the turn is over, reporting what `transcript` lacks.
-pub async fn follow(space: Space<'_>, turn: &Turn, mut transcript: Transcript, updates: &Updates) -> Ending {
+pub async fn follow(
+    space: Space<'_>,
+    turn: &Turn,
+    mut transcript: Transcript,
+    updates: &Updates,
+) -> Ending {
     transcript.trust_stored_steps();
     let ending = poll_thread(space, turn, &mut transcript, updates).await;
     forward(transcript.usage_updates(), updates).await;
@@ -125,7 +145,8 @@ async fn poll_thread(
                 {
                     return Ok(Ending::Failed(Failure::StepLimit));
                 }
-                let may_be_starting = ids.is_empty() && !thread.has_outcome(turn) && !poll.is_past(LEASE_DELAY);
+                let may_be_starting =
+                    ids.is_empty() && !thread.has_outcome(turn) && !poll.is_past(LEASE_DELAY);
                 let is_over = match outcome {
                     Outcome::Incomplete => !is_running && !may_be_starting,
                     Outcome::Completed => !is_running || unchanged.is_past(space.api.http.arrival),

@@ -79,9 +79,12 @@ impl Transcript {
         match line["type"].text() {
             "patch-start" | "patch-sync" => {
                 let steps = take_list(&mut line, "/data/s");
-                self.slots = steps.into_iter().map(|step| self.put(step)).collect::<Result<_, _>>()?;
+                self.slots =
+                    steps.into_iter().map(|step| self.put(step)).collect::<Result<_, _>>()?;
             }
-            "patch" => take_list(&mut line, "/v").into_iter().try_for_each(|operation| self.patch(operation))?,
+            "patch" => take_list(&mut line, "/v")
+                .into_iter()
+                .try_for_each(|operation| self.patch(operation))?,
             "record-map" => self.read_records(&line["recordMap"])?,
             INFERENCE | QUOTA | "agent-tool-result" | "error" => drop(self.put(line)?),
             _ => {}
@@ -113,7 +116,8 @@ impl Transcript {
         self.held_bytes -= std::mem::take(&mut self.steps[index].bytes);
         self.hold(index, weight(&value))?;
         let step = &mut self.steps[index];
-        let fragment = step.growing.as_ref().and_then(|_| growth(&step.value, &value)).map(str::to_owned);
+        let fragment =
+            step.growing.as_ref().and_then(|_| growth(&step.value, &value)).map(str::to_owned);
         step.value = value;
         match fragment {
             Some(fragment) => self.extend(index, &fragment),
@@ -129,7 +133,8 @@ impl Transcript {
         let positions: HashMap<_, _> = order.iter().map(Value::text).zip(0..).collect();
         let mut ours = BTreeMap::new();
         for (id, entry) in messages {
-            let (record, position) = (unwrap(entry), positions.get(id.as_str()).unwrap_or(&usize::MAX));
+            let (record, position) =
+                (unwrap(entry), positions.get(id.as_str()).unwrap_or(&usize::MAX));
             if record["step"].is_object()
                 && (self.by_id.contains_key(id) || record["step"]["traceId"] == *self.trace_id)
             {
@@ -141,14 +146,15 @@ impl Transcript {
 
     fn patch(&mut self, mut operation: Value) -> Result<(), Failure> {
         let value = operation.get_mut("v").map(Value::take).unwrap_or_default();
-        let (kind, Some(path)) = (operation["o"].text(), operation["p"].text().strip_prefix("/s/")) else {
+        let (kind, Some(path)) = (operation["o"].text(), operation["p"].text().strip_prefix("/s/"))
+        else {
             return Ok(());
         };
         let (slot, pointer) = path.split_at(path.find('/').unwrap_or(path.len()));
         if pointer.is_empty() {
             let index = self.put(value)?;
-            self.damaged |=
-                self.slots.len() == MAX_STEPS || patch::apply_to_list(&mut self.slots, kind, slot, index).is_none();
+            self.damaged |= self.slots.len() == MAX_STEPS
+                || patch::apply_to_list(&mut self.slots, kind, slot, index).is_none();
             return Ok(());
         }
         let Some(&index) = slot.parse().ok().and_then(|slot: usize| self.slots.get(slot)) else {
@@ -161,7 +167,8 @@ impl Transcript {
         }
         self.hold(index, weight(&value) + if kind == "x" { 0 } else { pointer.len() })?;
         let step = &mut self.steps[index];
-        let fragment = (kind == "x" && step.growing.as_deref() == Some(pointer)).then(|| value.text().to_owned());
+        let fragment = (kind == "x" && step.growing.as_deref() == Some(pointer))
+            .then(|| value.text().to_owned());
         if patch::apply(&mut step.value, kind, pointer, value).is_none() {
             self.damaged |= is_inference;
         } else if let Some(fragment) = fragment {
@@ -184,7 +191,11 @@ impl Transcript {
         let keep = public.as_str().len();
         public.push(fragment);
         let append = public.as_str()[keep..].to_owned();
-        self.updates.extend((!append.is_empty()).then_some(Update::Text(TextEdit { block: index, keep, append })));
+        self.updates.extend((!append.is_empty()).then_some(Update::Text(TextEdit {
+            block: index,
+            keep,
+            append,
+        })));
     }
 
     /// Reports how a step's text and model differ from what was last reported.
@@ -193,18 +204,27 @@ impl Transcript {
         if step.value["type"] != INFERENCE {
             return;
         }
-        let (entries, finished) = (step.value["value"].items(), !step.value["finishedAt"].is_null());
-        let texts = entries.iter().filter(|entry| entry["type"] == "text").map(|entry| entry["content"].text());
+        let (entries, finished) =
+            (step.value["value"].items(), !step.value["finishedAt"].is_null());
+        let texts = entries
+            .iter()
+            .filter(|entry| entry["type"] == "text")
+            .map(|entry| entry["content"].text());
         let public = PublicText::of(texts, finished);
-        self.updates.extend(TextEdit::between(index, step.public.as_str(), public.as_str()).map(Update::Text));
+        self.updates.extend(
+            TextEdit::between(index, step.public.as_str(), public.as_str()).map(Update::Text),
+        );
         step.public = public;
         let last_text = entries.iter().rposition(|entry| entry["type"] == "text");
-        step.growing = last_text.filter(|_| !finished).map(|entry| format!("/value/{entry}/content"));
-        let ran =
-            step.value["model"].as_str().or_else(|| entries.iter().find_map(|entry| entry["notionModelName"].as_str()));
+        step.growing =
+            last_text.filter(|_| !finished).map(|entry| format!("/value/{entry}/content"));
+        let ran = step.value["model"]
+            .as_str()
+            .or_else(|| entries.iter().find_map(|entry| entry["notionModelName"].as_str()));
         if let Some(ran) = ran.filter(|&ran| self.model.as_deref() != Some(ran)) {
             let Selection { model, final_name, .. } = &self.selection;
-            let instead_of = model.clone().filter(|asked| asked != ran && final_name.as_deref() != Some(ran));
+            let instead_of =
+                model.clone().filter(|asked| asked != ran && final_name.as_deref() != Some(ran));
             self.updates.push(Update::Model { ran: ran.into(), instead_of });
             self.model = Some(ran.into());
         }
@@ -216,7 +236,9 @@ impl Transcript {
 
     /// Counters are assignments, so they are added up only here, once for each model call.
     pub fn usage_updates(&self) -> Vec<Update> {
-        let sum = |left: Option<u64>, right: Option<u64>| left.into_iter().chain(right).reduce(u64::saturating_add);
+        let sum = |left: Option<u64>, right: Option<u64>| {
+            left.into_iter().chain(right).reduce(u64::saturating_add)
+        };
         let total = self.inferences().filter_map(counters).reduce(|total, call| Counters {
             input: total.input.saturating_add(call.input),
             output: total.output.saturating_add(call.output),
@@ -234,15 +256,21 @@ impl Transcript {
     }
 
     pub fn outcome(&self) -> Outcome {
-        let find = |test: fn(&Value) -> bool| self.steps.iter().map(|step| &step.value).find(|step| test(step));
+        let find = |test: fn(&Value) -> bool| {
+            self.steps.iter().map(|step| &step.value).find(|step| test(step))
+        };
         let is_final = |step: &Value| {
-            !step["finishedAt"].is_null() && !step["value"].items().iter().any(|entry| entry["type"] == "tool_use")
+            !step["finishedAt"].is_null()
+                && !step["value"].items().iter().any(|entry| entry["type"] == "tool_use")
         };
         if let Some(step) = find(|step| step["type"] == QUOTA || step["subType"] == QUOTA) {
             let limit = &step["featureAvailability"]["limit"];
             Outcome::Quota { used: limit["current"].as_u64().zip(limit["total"].as_u64()) }
         } else if let Some(step) = find(|step| step["type"] == "error") {
-            Outcome::Error { kind: step["subType"].text().into(), message: step["message"].text().into() }
+            Outcome::Error {
+                kind: step["subType"].text().into(),
+                message: step["message"].text().into(),
+            }
         } else if find(|step| step["state"] == "confirmation:requested").is_some() {
             Outcome::NeedsConfirmation
         } else if !self.damaged && self.inferences().next_back().is_some_and(is_final) {
@@ -270,7 +298,9 @@ impl Outcome {
             Self::Error { kind, message } if kind == "trust-rule-denied" => {
                 Failure::ClientRefused { detail: http.detail(&message) }
             }
-            Self::Error { kind, message } => Failure::Inference { detail: http.detail(&format!("{kind}: {message}")) },
+            Self::Error { kind, message } => {
+                Failure::Inference { detail: http.detail(&format!("{kind}: {message}")) }
+            }
             Self::NeedsConfirmation => Failure::ConfirmationNeeded { about: None },
             Self::Incomplete => Failure::StoppedEarly,
         })
@@ -301,9 +331,13 @@ fn growth<'a>(old: &Value, new: &'a Value) -> Option<&'a str> {
 
 /// Whether the pointer is inside thinking or a tool call, which also stream in many small operations.
 fn is_in_hidden_entry(step: &Value, pointer: &str) -> bool {
-    let entry =
-        pointer.strip_prefix("/value/").and_then(|rest| rest.split_once('/')).filter(|(_, field)| *field != "type");
-    entry.and_then(|(entry, _)| entry.parse::<usize>().ok()).is_some_and(|entry| step["value"][entry]["type"] != "text")
+    let entry = pointer
+        .strip_prefix("/value/")
+        .and_then(|rest| rest.split_once('/'))
+        .filter(|(_, field)| *field != "type");
+    entry
+        .and_then(|(entry, _)| entry.parse::<usize>().ok())
+        .is_some_and(|entry| step["value"][entry]["type"] != "text")
 }
 
 fn take_list(value: &mut Value, pointer: &str) -> Vec<Value> {

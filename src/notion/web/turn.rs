@@ -43,19 +43,30 @@ impl Turn {
             enable_computer,
             selection: selection.clone(),
         };
-        Self { conversation, trace_id: new_id(), user_step_id: new_id(), selection, model_changes: Vec::new() }
+        Self {
+            conversation,
+            trace_id: new_id(),
+            user_step_id: new_id(),
+            selection,
+            model_changes: Vec::new(),
+        }
     }
 
     /// The turn after this one, given the steps that the thread really holds.
     pub fn next(mut self, stored: &[String], selection: Selection) -> Self {
         let is_stored = |id: &str| stored.iter().any(|stored| stored == id);
-        if self.creates_thread() && !is_stored(&self.conversation.config_id) && !is_stored(&self.user_step_id) {
+        if self.creates_thread()
+            && !is_stored(&self.conversation.config_id)
+            && !is_stored(&self.user_step_id)
+        {
             self.conversation.selection = selection.clone();
         } else {
-            self.model_changes.pop_if(|change| !is_stored(change["id"].text()) && !is_stored(&self.user_step_id));
+            self.model_changes
+                .pop_if(|change| !is_stored(change["id"].text()) && !is_stored(&self.user_step_id));
             self.model_changes.drain(..self.model_changes.len().saturating_sub(MAX_MODEL_CHANGES));
             let value = with_model(json!({}), &selection);
-            self.model_changes.push(json!({"id": new_id(), "type": "updated-config", "value": value}));
+            self.model_changes
+                .push(json!({"id": new_id(), "type": "updated-config", "value": value}));
         }
         Self { trace_id: new_id(), user_step_id: new_id(), selection, ..self }
     }
@@ -87,7 +98,8 @@ impl Turn {
             "debugOverrides": {"emitAgentSearchExtractedResults": true}, "transcript": transcript,
         });
         if creates {
-            body["threadParentPointer"] = json!({"table": "space", "id": workspace.id, "spaceId": workspace.id});
+            body["threadParentPointer"] =
+                json!({"table": "space", "id": workspace.id, "spaceId": workspace.id});
         }
         if let Some(model) = &self.selection.model {
             body["debugOverrides"]["model"] = json!(model);

@@ -16,7 +16,11 @@ use crate::notion::{Lenient, new_id};
 /// A task that never ends would hang the turn.
 const PROCESSING_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub async fn attach(space: Space<'_>, turn: &Turn, attachments: &[Attachment]) -> Result<Vec<Value>, Failure> {
+pub async fn attach(
+    space: Space<'_>,
+    turn: &Turn,
+    attachments: &[Attachment],
+) -> Result<Vec<Value>, Failure> {
     let thread = space.pointer("thread", &turn.conversation.thread_id);
     let mut steps = Vec::new();
     for upload in Upload::check_all(attachments)? {
@@ -40,21 +44,29 @@ async fn store(space: Space<'_>, thread: &Value, upload: &Upload<'_>) -> Result<
     });
     let target = space.write("getUploadFileUrlForAssistantChatTranscriptUpload", &body).await?;
     let http = &space.api.http;
-    let url = Url::parse(target["signedUploadPostUrl"].text()).ok().filter(|url| http.may_upload_to(url));
+    let url =
+        Url::parse(target["signedUploadPostUrl"].text()).ok().filter(|url| http.may_upload_to(url));
     // Built on the bare client: the storage host must not get the cookie.
-    let mut request = http.client.post(url.ok_or_else(|| upload.failed("Notion gave no HTTPS address for it"))?);
+    let mut request =
+        http.client.post(url.ok_or_else(|| upload.failed("Notion gave no HTTPS address for it"))?);
     for header in target["postHeaders"].items() {
         request = request.header(header["name"].text(), header["value"].text());
     }
     let fields = target["fields"].as_object().into_iter().flatten();
-    let form = fields.fold(Form::new(), |form, (name, value)| form.text(name.clone(), value.text().to_owned()));
+    let form = fields
+        .fold(Form::new(), |form, (name, value)| form.text(name.clone(), value.text().to_owned()));
     let stored = http.open(request.multipart(form.part("file", upload.part()))).await;
     stored.map_err(|_| upload.failed("the upload to Notion's file storage failed"))?;
     Ok(target["url"].text().into())
 }
 
 /// Has Notion inspect the file, and gives the metadata of its step.
-async fn process(space: Space<'_>, thread: &Value, upload: &Upload<'_>, url: &str) -> Result<Value, Failure> {
+async fn process(
+    space: Space<'_>,
+    thread: &Value,
+    upload: &Upload<'_>,
+    url: &str,
+) -> Result<Value, Failure> {
     let body = json!({
         "url": url, "spaceId": space.id(), "aiSessionPointer": thread, "source": "user_upload",
         "clientVersion": space.api.client_version,

@@ -36,7 +36,9 @@ pub struct Identity {
 impl Identity {
     pub async fn find(api: &Api, wanted: Option<&str>) -> Result<Self, Failure> {
         let (user, workspaces) = discover(api).await?;
-        let workspace = workspaces.into_iter().find(|workspace| wanted.is_none_or(|wanted| workspace.is_named(wanted)));
+        let workspace = workspaces
+            .into_iter()
+            .find(|workspace| wanted.is_none_or(|wanted| workspace.is_named(wanted)));
         let workspace = workspace.ok_or_else(|| {
             Failure::Settings(
                 "Your Notion account is not in the configured workspace. Correct NOTION_SPACE_ID, or run `notioncode \
@@ -53,14 +55,19 @@ pub async fn discover(api: &Api) -> Result<(User, Vec<Workspace>), Failure> {
     let reply = api.load_user_content().await?;
     let records = &reply["recordMap"];
     // Other members may be listed too, but only the cookie's owner has a root.
-    let (id, root) =
-        records["user_root"].as_object().and_then(|roots| roots.iter().next()).ok_or(Failure::CredentialExpired)?;
+    let (id, root) = records["user_root"]
+        .as_object()
+        .and_then(|roots| roots.iter().next())
+        .ok_or(Failure::CredentialExpired)?;
     let profile = unwrap(&records["notion_user"][id]);
     let user = User {
         id: id.clone(),
         name: profile["name"].text().replace(char::is_control, " "),
         email: profile["email"].text().into(),
-        time_zone: unwrap(&records["user_settings"][id])["settings"]["time_zone"].as_str().unwrap_or("UTC").into(),
+        time_zone: unwrap(&records["user_settings"][id])["settings"]["time_zone"]
+            .as_str()
+            .unwrap_or("UTC")
+            .into(),
     };
     let mut workspaces = Vec::new();
     for pointer in unwrap(root)["space_view_pointers"].items() {

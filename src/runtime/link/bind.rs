@@ -74,7 +74,9 @@ pub struct Place {
 /// The name of the script that holds the tools. All other pieces are among its imports.
 pub fn tools_script<'a>(files: &Files<'a>) -> Result<&'a str> {
     let registry = memmem::Finder::new("\"@opencode/ToolRegistry\"");
-    let found = files.iter().filter(|(name, bytes)| name.ends_with(".js") && registry.find(bytes).is_some());
+    let found = files
+        .iter()
+        .filter(|(name, bytes)| name.ends_with(".js") && registry.find(bytes).is_some());
     only("the tool registry", found.map(|(name, _)| *name).collect())
 }
 
@@ -98,19 +100,27 @@ pub fn find(graph: &Graph, piece: &str, mark: &Mark) -> Result<Place> {
 }
 
 fn candidates<'a>(graph: &Graph, module: &'a Module, mark: &Mark) -> Vec<&'a String> {
-    let declared_with = |name: &str, text: &str| module.declaration(name).is_some_and(|source| source.contains(text));
+    let declared_with = |name: &str, text: &str| {
+        module.declaration(name).is_some_and(|source| source.contains(text))
+    };
     let (namespaces, declared) = (module.namespaces.keys(), module.declarations.keys());
     match mark {
         Mark::Members(wanted) => namespaces
-            .filter(|name| wanted.iter().all(|member| module.namespaces[*name].contains_key(*member)))
+            .filter(|name| {
+                wanted.iter().all(|member| module.namespaces[*name].contains_key(*member))
+            })
             .collect(),
         Mark::Service(key) => {
             let key = format!("(\"{key}\"");
-            namespaces.filter(|name| module.member(name, "Service").is_some_and(|it| declared_with(it, &key))).collect()
+            namespaces
+                .filter(|name| {
+                    module.member(name, "Service").is_some_and(|it| declared_with(it, &key))
+                })
+                .collect()
         }
-        Mark::Tool(id) => {
-            declared.filter(|name| tool_id(graph, module, name).is_some_and(|it| it.ends_with(id))).collect()
-        }
+        Mark::Tool(id) => declared
+            .filter(|name| tool_id(graph, module, name).is_some_and(|it| it.ends_with(id)))
+            .collect(),
         Mark::Code(texts) => {
             let matches = |&unit: &usize| texts.iter().all(|text| module.text(unit).contains(text));
             declared.filter(|name| module.keepers[*name].iter().any(matches)).collect()
@@ -125,8 +135,11 @@ fn candidates<'a>(graph: &Graph, module: &'a Module, mark: &Mark) -> Vec<&'a Str
 /// The source of the first argument, if `name` is the result of `Tool.define`.
 fn tool_id<'a>(graph: &Graph, module: &'a Module, name: &str) -> Option<&'a str> {
     let (callee, id) = module.units[*module.declarations.get(name)?].call.as_ref()?;
-    let origin = graph.modules.get(&module.imports.get(&callee.name).filter(|_| callee.members.is_empty())?.from)?;
-    memmem::find(origin.source.as_bytes(), TOOL_MODULE_MARK.as_bytes()).map(|_| id.source_text(&module.source))
+    let origin = graph
+        .modules
+        .get(&module.imports.get(&callee.name).filter(|_| callee.members.is_empty())?.from)?;
+    memmem::find(origin.source.as_bytes(), TOOL_MODULE_MARK.as_bytes())
+        .map(|_| id.source_text(&module.source))
 }
 
 fn only<T>(piece: &str, mut found: Vec<T>) -> Result<T> {

@@ -11,7 +11,8 @@ use super::unpack::Files;
 /// Services that the adapter replaces. Their own layers are the only way from the tools to the model providers.
 const REPLACED_SERVICES: [&str; 3] = ["@opencode/Config", "@opencode/Agent", "@opencode/Plugin"];
 
-const INFERENCE_SERVICES: [&str; 7] = ["LLM", "SessionPrompt", "Provider", "ModelsDev", "Auth", "Account", "MCP"];
+const INFERENCE_SERVICES: [&str; 7] =
+    ["LLM", "SessionPrompt", "Provider", "ModelsDev", "Auth", "Account", "MCP"];
 
 /// Follows the `import()`s that the tools need, and makes every other one fail.
 pub fn settle_dynamic_imports(graph: &mut Graph, files: &Files) -> Result<()> {
@@ -47,11 +48,17 @@ pub fn unbind_replaced_services(graph: &mut Graph) -> Result<()> {
     for key in REPLACED_SERVICES {
         let Place { module, name } = find(graph, key, &Mark::Service(key))?;
         let module = graph.module_mut(&module)?;
-        let member = |member| module.member(&name, member).with_context(|| format!("`{key}` has no `{member}`"));
+        let member = |member| {
+            module.member(&name, member).with_context(|| format!("`{key}` has no `{member}`"))
+        };
         let (node, service) = (member("node")?, member("Service")?);
-        let index = *module.declarations.get(node).with_context(|| format!("`{key}` has its `node` elsewhere"))?;
+        let index = *module
+            .declarations
+            .get(node)
+            .with_context(|| format!("`{key}` has its `node` elsewhere"))?;
         let span = module.units[index].span;
-        let unbound = format!("{node}={{kind:\"unbound\",name:\"{key}\",service:{service},dependencies:[]}}");
+        let unbound =
+            format!("{node}={{kind:\"unbound\",name:\"{key}\",service:{service},dependencies:[]}}");
         module.units[index] = Unit {
             span,
             shape: Shape::Declarator { keyword: "var" },
@@ -72,8 +79,13 @@ pub fn make_folders_at_once(graph: &mut Graph) -> Result<()> {
         if unit.awaits && unit.span.source_text(&module.source).contains(".mkdir(") {
             unit.awaits = false;
             unit.uses.retain(|used| used.name == paths);
-            let folders: Vec<_> = unit.uses.iter().map(|used| format!("{paths}.{}", used.members.join("."))).collect();
-            let make = "(folder)=>process.getBuiltinModule(\"fs\").mkdirSync(folder,{recursive:true})";
+            let folders: Vec<_> = unit
+                .uses
+                .iter()
+                .map(|used| format!("{paths}.{}", used.members.join(".")))
+                .collect();
+            let make =
+                "(folder)=>process.getBuiltinModule(\"fs\").mkdirSync(folder,{recursive:true})";
             unit.edits = vec![(unit.span, format!("[{}].forEach({make})", folders.join(",")))];
         }
     }
@@ -104,11 +116,15 @@ pub fn lighten_effect(graph: &mut Graph) -> Result<()> {
     for (member, form) in LEAN_EFFECT {
         let (mut getter, mut uses) = (format!("{member}:()=>{form}"), Vec::new());
         for (text, [wanted]) in placeholder.captures_iter(form).map(|found| found.extract()) {
-            let own = module.member(&name, wanted).with_context(|| format!("`Effect` has no `{wanted}`"))?;
+            let own = module
+                .member(&name, wanted)
+                .with_context(|| format!("`Effect` has no `{wanted}`"))?;
             getter = getter.replace(text, own);
             uses.push(Use::whole(own));
         }
-        let index = *module.namespaces[&name].get(member).with_context(|| format!("`Effect` has no `{member}`"))?;
+        let index = *module.namespaces[&name]
+            .get(member)
+            .with_context(|| format!("`Effect` has no `{member}`"))?;
         let unit = &mut module.units[index];
         (unit.edits, unit.is_alias, unit.uses) = (vec![(unit.span, getter)], false, uses);
     }
@@ -116,7 +132,10 @@ pub fn lighten_effect(graph: &mut Graph) -> Result<()> {
 }
 
 pub fn refuse_inference(script: &str) -> Result<()> {
-    match INFERENCE_SERVICES.iter().find(|service| script.contains(&format!("(\"@opencode/{service}\""))) {
+    match INFERENCE_SERVICES
+        .iter()
+        .find(|service| script.contains(&format!("(\"@opencode/{service}\"")))
+    {
         Some(service) => bail!("OpenCode's `{service}` service is reachable from the tools"),
         None => Ok(()),
     }

@@ -9,7 +9,8 @@ pub fn emit(graph: &Graph, slice: &Slice, name: &str) -> String {
     let (module, kept) = (&graph.modules[name], &slice[name]);
     let mut lines = Vec::new();
     for from in &module.dependencies {
-        let path = if graph.modules.contains_key(from) { format!("./{from}") } else { from.clone() };
+        let path =
+            if graph.modules.contains_key(from) { format!("./{from}") } else { from.clone() };
         if slice.contains_key(from.as_str()) {
             lines.push(format!("import{path:?};"));
         }
@@ -30,15 +31,25 @@ pub fn emit(graph: &Graph, slice: &Slice, name: &str) -> String {
     for unit in units() {
         match &unit.shape {
             Shape::Statement => lines.push(format!("{};", text(module, unit))),
-            Shape::Declarator { keyword } => lines.push(format!("{keyword} {};", text(module, unit))),
+            Shape::Declarator { keyword } => {
+                lines.push(format!("{keyword} {};", text(module, unit)))
+            }
             Shape::Namespace { members } => {
-                let members = kept.units.range(members.clone()).map(|&member| text(module, &module.units[member]));
-                lines.push(format!("{}{}}});", text(module, unit), members.collect::<Vec<_>>().join(",")));
+                let members = kept
+                    .units
+                    .range(members.clone())
+                    .map(|&member| text(module, &module.units[member]));
+                lines.push(format!(
+                    "{}{}}});",
+                    text(module, unit),
+                    members.collect::<Vec<_>>().join(",")
+                ));
             }
             Shape::Member => {}
         }
     }
-    let exports = kept.exports.iter().map(|exported| format!("{} as {exported}", module.exports[exported]));
+    let exports =
+        kept.exports.iter().map(|exported| format!("{} as {exported}", module.exports[exported]));
     lines.push(format!("export{{{}}};", exports.collect::<Vec<_>>().join(",")));
     lines.join("\n")
 }
@@ -48,7 +59,10 @@ fn text(module: &Module, unit: &Unit) -> String {
     let mut edits: Vec<_> = unit.edits.iter().collect();
     edits.sort_by_key(|(span, _)| span.start);
     for (span, replacement) in edits.into_iter().rev() {
-        text.replace_range((span.start - unit.span.start) as usize..(span.end - unit.span.start) as usize, replacement);
+        text.replace_range(
+            (span.start - unit.span.start) as usize..(span.end - unit.span.start) as usize,
+            replacement,
+        );
     }
     text
 }

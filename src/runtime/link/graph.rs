@@ -19,7 +19,11 @@ impl Graph {
     pub fn load(&mut self, files: &Files, name: &str) -> Result<()> {
         let mut waiting = vec![name.to_owned()];
         while let Some(name) = waiting.pop() {
-            let Some(bytes) = files.get(name.as_str()).filter(|_| !self.modules.contains_key(&name)) else { continue };
+            let Some(bytes) =
+                files.get(name.as_str()).filter(|_| !self.modules.contains_key(&name))
+            else {
+                continue;
+            };
             self.add(&name, str::from_utf8(bytes)?)?;
             waiting.extend_from_slice(&self.modules[&name].dependencies);
         }
@@ -27,7 +31,10 @@ impl Graph {
     }
 
     pub fn add(&mut self, name: &str, source: &str) -> Result<()> {
-        self.modules.insert(name.to_owned(), parse(source).with_context(|| format!("cannot parse `{name}`"))?);
+        self.modules.insert(
+            name.to_owned(),
+            parse(source).with_context(|| format!("cannot parse `{name}`"))?,
+        );
         Ok(())
     }
 

@@ -41,7 +41,9 @@ pub struct Linker<'a> {
 impl Linker<'_> {
     pub fn link(&self, release: &[u8]) -> Result<()> {
         std::thread::scope(|scope| {
-            let task = std::thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, || self.run(release))?;
+            let task = std::thread::Builder::new()
+                .stack_size(STACK_SIZE)
+                .spawn_scoped(scope, || self.run(release))?;
             task.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
@@ -65,17 +67,23 @@ impl Linker<'_> {
         embedded::extract(&embedded::WORKER, &self.scratch.join("adapter"))?;
         fs::create_dir_all(self.output)?;
         for entry in ENTRIES {
-            self.link_entry(&mut graph, &files, entry).with_context(|| format!("cannot link `{entry}`"))?;
+            self.link_entry(&mut graph, &files, entry)
+                .with_context(|| format!("cannot link `{entry}`"))?;
         }
         Ok(())
     }
 
     fn link_entry(&self, graph: &mut Graph, files: &Files, entry: &str) -> Result<()> {
         let mut transpile = bun::command(self.bun, self.scratch);
-        transpile.args(["build", "--target=bun", "--external=*/upstream.js"]).arg(format!("adapter/{entry}.ts"));
+        transpile
+            .args(["build", "--target=bun", "--external=*/upstream.js"])
+            .arg(format!("adapter/{entry}.ts"));
         // Each of the adapter's folders reaches the module by a path of its own.
         let upstream = Regex::new(r#"from "[./]+upstream\.js""#)?;
-        graph.add(ENTRY, &upstream.replace_all(&bun::run(transpile)?, format!("from \"{}\"", bind::UPSTREAM)))?;
+        graph.add(
+            ENTRY,
+            &upstream.replace_all(&bun::run(transpile)?, format!("from \"{}\"", bind::UPSTREAM)),
+        )?;
         let slice = match self.link {
             Link::Sliced => slice::reachable(graph, ENTRY)?,
             Link::Plain => slice::everything(graph),
@@ -92,7 +100,9 @@ impl Linker<'_> {
             fs::write(folder.join(name), script)?;
             for unit in kept.units.iter().map(|&index| &graph.modules[*name].units[index]) {
                 awaits |= unit.awaits;
-                for (asset, bytes) in unit.assets.iter().filter_map(|asset| files.get_key_value(asset.as_str())) {
+                for (asset, bytes) in
+                    unit.assets.iter().filter_map(|asset| files.get_key_value(asset.as_str()))
+                {
                     fs::write(self.output.join(asset), bytes)?;
                 }
             }

@@ -21,7 +21,10 @@ pub fn parse(source: &str) -> Result<Module> {
         bail!("{error}");
     }
     let scoping = SemanticBuilder::new().build(&parsed.program).semantic.into_scoping();
-    let mut builder = Builder { scoping: &scoping, module: Module { source: source.to_owned(), ..Module::default() } };
+    let mut builder = Builder {
+        scoping: &scoping,
+        module: Module { source: source.to_owned(), ..Module::default() },
+    };
     for statement in &parsed.program.body {
         builder.statement(statement)?;
     }
@@ -38,10 +41,15 @@ impl<'s> Builder<'s> {
         match statement {
             Statement::ImportDeclaration(import) => self.import(import),
             Statement::ExportNamedDeclaration(export) => {
-                let names = export.specifiers.iter().map(|it| (it.exported.to_string(), it.local.to_string()));
+                let names = export
+                    .specifiers
+                    .iter()
+                    .map(|it| (it.exported.to_string(), it.local.to_string()));
                 self.module.exports.extend(names);
             }
-            _ if statement.is_module_declaration() => bail!("an export has a form other than `export {{ … }}`"),
+            _ if statement.is_module_declaration() => {
+                bail!("an export has a form other than `export {{ … }}`")
+            }
             Statement::VariableDeclaration(declaration) => {
                 for declarator in &declaration.declarations {
                     self.declarator(declaration.kind.as_str(), declarator);
@@ -63,18 +71,24 @@ impl<'s> Builder<'s> {
         self.module.dependencies.push(from.to_owned());
         for specifier in import.specifiers.iter().flatten() {
             let name = match specifier {
-                ImportDeclarationSpecifier::ImportSpecifier(named) => Some(named.imported.to_string()),
+                ImportDeclarationSpecifier::ImportSpecifier(named) => {
+                    Some(named.imported.to_string())
+                }
                 ImportDeclarationSpecifier::ImportDefaultSpecifier(_) => Some("default".to_owned()),
                 ImportDeclarationSpecifier::ImportNamespaceSpecifier(_) => None,
             };
-            self.module.imports.insert(specifier.local().name.to_string(), Import { from: from.to_owned(), name });
+            self.module
+                .imports
+                .insert(specifier.local().name.to_string(), Import { from: from.to_owned(), name });
         }
     }
 
     fn declarator(&mut self, keyword: &'static str, declarator: &VariableDeclarator) {
         let mut scan = self.scan(declarator.span, Shape::Declarator { keyword });
         scan.visit_variable_declarator(declarator);
-        if let Some(value) = declarator.init.as_ref().filter(|_| declarator.id.is_binding_identifier()) {
+        if let Some(value) =
+            declarator.init.as_ref().filter(|_| declarator.id.is_binding_identifier())
+        {
             scan.describe(value);
         }
         self.add(scan);
@@ -84,7 +98,9 @@ impl<'s> Builder<'s> {
     fn namespace(&mut self, statement: &Statement) -> Option<()> {
         let Statement::ExpressionStatement(statement) = statement else { return None };
         let Expression::CallExpression(call) = &statement.expression else { return None };
-        let [Argument::Identifier(object), Argument::ObjectExpression(getters)] = &call.arguments[..] else {
+        let [Argument::Identifier(object), Argument::ObjectExpression(getters)] =
+            &call.arguments[..]
+        else {
             return None;
         };
         let Expression::Identifier(helper) = &call.callee else { return None };
@@ -101,7 +117,11 @@ impl<'s> Builder<'s> {
             let mut scan = self.scan(span, Shape::Member);
             scan.visit_expression(value);
             scan.describe(value);
-            self.module.namespaces.entry(object.name.to_string()).or_default().insert(name, self.module.units.len());
+            self.module
+                .namespaces
+                .entry(object.name.to_string())
+                .or_default()
+                .insert(name, self.module.units.len());
             self.add(scan);
         }
         Some(())
@@ -123,7 +143,8 @@ impl<'s> Builder<'s> {
     fn add_effect(&mut self, mut scan: Scan) {
         scan.assigned.append(&mut scan.called);
         let is_foreign = |name| self.module.imports.contains_key(name);
-        if scan.assigned.is_empty() || scan.touches_globals || scan.assigned.iter().any(is_foreign) {
+        if scan.assigned.is_empty() || scan.touches_globals || scan.assigned.iter().any(is_foreign)
+        {
             self.module.effects.push(self.module.units.len());
         }
         self.add(scan);
@@ -133,7 +154,8 @@ impl<'s> Builder<'s> {
         let module = &mut self.module;
         let index = module.units.len();
         // `var prototype = Class.prototype; prototype.method = …` changes `Class`.
-        let aliased = |name| Some(module.units[*module.declarations.get(name)?].alias()?.name.clone());
+        let aliased =
+            |name| Some(module.units[*module.declarations.get(name)?].alias()?.name.clone());
         let behind: Vec<String> = scan.assigned.iter().filter_map(aliased).collect();
         module.declarations.extend(scan.declared.iter().map(|name| (name.clone(), index)));
         for name in scan.declared.into_iter().chain(scan.assigned).chain(behind) {
@@ -143,7 +165,9 @@ impl<'s> Builder<'s> {
     }
 }
 
-fn getter<'p, 'a>(property: &'p ObjectPropertyKind<'a>) -> Option<(String, Span, &'p Expression<'a>)> {
+fn getter<'p, 'a>(
+    property: &'p ObjectPropertyKind<'a>,
+) -> Option<(String, Span, &'p Expression<'a>)> {
     let property = property.as_property()?;
     let Expression::ArrowFunctionExpression(arrow) = &property.value else { return None };
     let value = arrow.get_expression().filter(|_| arrow.params.is_empty())?;
@@ -164,7 +188,8 @@ struct Scan<'s> {
 
 impl Scan<'_> {
     fn top_level(&self, symbol: SymbolId) -> Option<&str> {
-        (self.scoping.symbol_scope_id(symbol) == self.scoping.root_scope_id()).then(|| self.scoping.symbol_name(symbol))
+        (self.scoping.symbol_scope_id(symbol) == self.scoping.root_scope_id())
+            .then(|| self.scoping.symbol_name(symbol))
     }
 
     fn name(&self, identifier: &IdentifierReference) -> Option<&str> {
@@ -196,7 +221,8 @@ impl Scan<'_> {
     fn describe(&mut self, value: &Expression) {
         self.unit.is_alias = self.chain(value).is_some();
         if let Expression::CallExpression(call) = value {
-            self.unit.call = self.chain(&call.callee).zip(call.arguments.first().map(GetSpan::span));
+            self.unit.call =
+                self.chain(&call.callee).zip(call.arguments.first().map(GetSpan::span));
         }
     }
 }
@@ -244,7 +270,8 @@ impl<'a> Visit<'a> for Scan<'_> {
     fn visit_call_expression(&mut self, call: &CallExpression<'a>) {
         if self.depth == 0 {
             self.called.extend(self.root(&call.callee));
-            self.called.extend(call.arguments.first().and_then(|first| self.root(first.as_expression()?)));
+            self.called
+                .extend(call.arguments.first().and_then(|first| self.root(first.as_expression()?)));
         }
         walk::walk_call_expression(self, call);
     }

@@ -58,7 +58,10 @@ struct Walk<'g> {
 
 impl<'g> Walk<'g> {
     fn reach(&mut self, module: &'g str, name: &str, members: &[String]) {
-        let used = Use { name: name.to_owned(), members: members.iter().take(LONGEST_CHAIN).cloned().collect() };
+        let used = Use {
+            name: name.to_owned(),
+            members: members.iter().take(LONGEST_CHAIN).cloned().collect(),
+        };
         if self.seen.insert((module, used.clone())) {
             self.waiting.push((module, used));
         }
@@ -78,7 +81,8 @@ impl<'g> Walk<'g> {
             self.keep_unit(name, unit, &used.members)?;
         }
         let Some(members) = module.namespaces.get(&used.name) else { return Ok(()) };
-        match used.members.split_first().and_then(|(first, rest)| Some((members.get(first)?, rest))) {
+        match used.members.split_first().and_then(|(first, rest)| Some((members.get(first)?, rest)))
+        {
             Some((&member, rest)) => self.keep_unit(name, member, rest),
             None => members.values().try_for_each(|&member| self.keep_unit(name, member, &[])),
         }
@@ -104,14 +108,17 @@ impl<'g> Walk<'g> {
 
     fn keep_export(&mut self, name: &'g str, exported: &str, members: &[String]) -> Result<()> {
         let exports = &self.graph.modules[name].exports;
-        let local = exports.get(exported).with_context(|| format!("`{name}` does not export `{exported}`"))?;
+        let local = exports
+            .get(exported)
+            .with_context(|| format!("`{name}` does not export `{exported}`"))?;
         self.slice.entry(name).or_default().exports.insert(exported.to_owned());
         self.reach(name, local, members);
         Ok(())
     }
 
     fn keep_exports(&mut self, name: &'g str) -> Result<()> {
-        let module = self.graph.modules.get(name).with_context(|| format!("the release has no `{name}`"))?;
+        let module =
+            self.graph.modules.get(name).with_context(|| format!("the release has no `{name}`"))?;
         self.slice.entry(name).or_default();
         module.exports.keys().try_for_each(|exported| self.keep_export(name, exported, &[]))
     }

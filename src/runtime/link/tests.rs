@@ -13,8 +13,11 @@ const DEFINE: (&str, &str) = (
 
 /// Loads `scripts`, in which `~/` stands for the root of packed files, from the first one.
 fn load(scripts: &[(&str, &str)]) -> Graph {
-    let scripts: Vec<_> =
-        scripts.iter().chain(&[HELPER, DEFINE]).map(|(name, text)| (*name, text.replace("~/", unpack::ROOT))).collect();
+    let scripts: Vec<_> = scripts
+        .iter()
+        .chain(&[HELPER, DEFINE])
+        .map(|(name, text)| (*name, text.replace("~/", unpack::ROOT)))
+        .collect();
     let files: Files = scripts.iter().map(|(name, text)| (*name, text.as_bytes())).collect();
     let mut graph = Graph::default();
     graph.load(&files, scripts[0].0).unwrap();
@@ -51,14 +54,22 @@ fn keeps_only_reachable_declarations() {
 fn keeps_only_the_members_that_are_read() {
     let inner = "var i={};x(i,{one:()=>b,two:()=>c});var b='keep',c='drop'";
     check("a.one()", &format!("{inner};var a=i"));
-    check("a.inner.one", &format!("{inner};var a={{}};x(a,{{inner:()=>i,self:()=>a,other:()=>d}});var d='drop'"));
+    check(
+        "a.inner.one",
+        &format!("{inner};var a={{}};x(a,{{inner:()=>i,self:()=>a,other:()=>d}});var d='drop'"),
+    );
     check("a.self.self.inner.one", &format!("{inner};var a={{}};x(a,{{inner:()=>i,self:()=>a}})"));
 }
 
 #[test]
 fn keeps_every_member_of_a_namespace_that_escapes() {
-    for usage in ["f(a)", "a[name]", "var{one}=a", "f({...a})", "f(a.self)", "a.hasOwnProperty('one')"] {
-        check(usage, "var a={};x(a,{one:()=>b,two:()=>c,self:()=>a});var b='keep',c='keep',d='drop'");
+    for usage in
+        ["f(a)", "a[name]", "var{one}=a", "f({...a})", "f(a.self)", "a.hasOwnProperty('one')"]
+    {
+        check(
+            usage,
+            "var a={};x(a,{one:()=>b,two:()=>c,self:()=>a});var b='keep',c='keep',d='drop'",
+        );
     }
 }
 
@@ -66,7 +77,10 @@ fn keeps_every_member_of_a_namespace_that_escapes() {
 fn statements_stay_with_what_they_change() {
     check("a", "var a={},b={};a.c='keep';b.c='drop';for(let k in c)a[k]='keep';if(c)b='drop'");
     check("a", "var a,b;((n)=>{n.c='keep'})(a||={});(function(n){n.c='drop'})(b||(b={}))");
-    check("a", "var a=[],b=[];a.push('keep');b.push('drop');Object.assign(a,'keep');Object.assign(b,'drop')");
+    check(
+        "a",
+        "var a=[],b=[];a.push('keep');b.push('drop');Object.assign(a,'keep');Object.assign(b,'drop')",
+    );
     check("a", "function a(){}var p=a.prototype;p.method='keep'");
     check("a", "var a=()=>d,b=a.c='keep';if(c){var d='keep'}");
 }
@@ -87,12 +101,24 @@ fn only_needed_dynamic_imports_are_followed() {
     let main = "var a=async()=>{await import('~/parser.js',{with:{type:'wasm'}});f({locateFile})};\
                 var b=()=>import('~/provider.js');var c=async()=>{let{Arborist:d}=await import('~/provider.js')}";
     let parser = "var p='~/parser.wasm',u=import.meta.url;export{p as default,u}";
-    let kept = sliced(&load(&[("main.js", main), ("parser.js", parser), ("provider.js", "var p='drop';export{p}")]));
-    for expected in ["import(\"./parser.js\")", "\"./parser.wasm\"", "importMeta.url", "Promise.reject", "no-downloads"]
-    {
+    let kept = sliced(&load(&[
+        ("main.js", main),
+        ("parser.js", parser),
+        ("provider.js", "var p='drop';export{p}"),
+    ]));
+    for expected in [
+        "import(\"./parser.js\")",
+        "\"./parser.wasm\"",
+        "importMeta.url",
+        "Promise.reject",
+        "no-downloads",
+    ] {
         assert!(kept.contains(expected), "{expected} is not in {kept}");
     }
-    assert!(!kept.contains("provider") && !kept.contains("'drop'") && !kept.contains("bunfs"), "{kept}");
+    assert!(
+        !kept.contains("provider") && !kept.contains("'drop'") && !kept.contains("bunfs"),
+        "{kept}"
+    );
 }
 
 #[test]
@@ -104,8 +130,13 @@ fn a_replaced_service_no_longer_reaches_inference() {
         )
     };
     let services = ["Config", "Agent", "Plugin"].map(service).concat();
-    let library = format!("import{{x}}from'~/helper.js';var P=s()(\"@opencode/Provider\");{services}export{{nAgent}}");
-    let mut graph = load(&[("main.js", "import{nAgent as a}from'~/library.js';f(a.node)"), ("library.js", &library)]);
+    let library = format!(
+        "import{{x}}from'~/helper.js';var P=s()(\"@opencode/Provider\");{services}export{{nAgent}}"
+    );
+    let mut graph = load(&[
+        ("main.js", "import{nAgent as a}from'~/library.js';f(a.node)"),
+        ("library.js", &library),
+    ]);
     assert!(cut::refuse_inference(&sliced(&graph)).unwrap_err().to_string().contains("`Provider`"));
     cut::unbind_replaced_services(&mut graph).unwrap();
     cut::refuse_inference(&sliced(&graph)).unwrap();
@@ -131,35 +162,56 @@ fn finds_pieces_by_what_survives() {
     for (mark, name) in marks {
         assert_eq!(find(&graph, "piece", &mark).unwrap().name, name);
     }
-    bind(&mut graph, &[("readTool", Mark::Tool("\"read\"")), ("bashTool", Mark::Tool(".ToolID"))]).unwrap();
+    bind(&mut graph, &[("readTool", Mark::Tool("\"read\"")), ("bashTool", Mark::Tool(".ToolID"))])
+        .unwrap();
     graph.add("main.js", &format!("import{{readTool}}from'{UPSTREAM}';readTool()")).unwrap();
     assert!(sliced(&graph).contains("export{r as readTool}") && !sliced(&graph).contains("ToolID"));
 }
 
 #[test]
 fn names_a_piece_that_is_missing_or_ambiguous() {
-    let error = |piece, mark| bind(&mut load(&[("tools.js", PIECES)]), &[(piece, mark)]).unwrap_err().to_string();
-    assert_eq!(error("editTool", Mark::Tool("\"edit\"")), "`editTool` is missing from OpenCode's release");
+    let error = |piece, mark| {
+        bind(&mut load(&[("tools.js", PIECES)]), &[(piece, mark)]).unwrap_err().to_string()
+    };
+    assert_eq!(
+        error("editTool", Mark::Tool("\"edit\"")),
+        "`editTool` is missing from OpenCode's release"
+    );
     assert!(error("Two", Mark::Service("@opencode/Two")).starts_with("`Two` is missing"));
     assert!(error("writeTool", Mark::Tool("\"write\"")).starts_with("`writeTool` is ambiguous"));
     assert!(error("One", Mark::Members(&["one"])).starts_with("`One` is ambiguous"));
-    assert!(tools_script(&Files::new()).unwrap_err().to_string().starts_with("the tool registry is missing"));
+    assert!(
+        tools_script(&Files::new())
+            .unwrap_err()
+            .to_string()
+            .starts_with("the tool registry is missing")
+    );
 }
 
 #[test]
 fn upstream_still_makes_its_folders_but_awaits_nothing() {
     let global = r#"import{x}from'~/helper.js';import f from'fs/promises';var a={};x(a,{Path:()=>P,Service:()=>S});
         var P={};await Promise.all([f.mkdir(P.log),f.mkdir(P.tmp)]);class S extends s()("@opencode/Global"){}export{a}"#;
-    let mut graph = load(&[("main.js", "import{a}from'~/global.js';a.Path"), ("global.js", global)]);
+    let mut graph =
+        load(&[("main.js", "import{a}from'~/global.js';a.Path"), ("global.js", global)]);
     cut::make_folders_at_once(&mut graph).unwrap();
     let kept = sliced(&graph);
-    assert!(kept.contains("[P.log,P.tmp].forEach(") && !kept.contains("await") && !kept.contains("promises"), "{kept}");
+    assert!(
+        kept.contains("[P.log,P.tmp].forEach(")
+            && !kept.contains("await")
+            && !kept.contains("promises"),
+        "{kept}"
+    );
 }
 
 #[test]
 fn a_checkout_supplies_the_same_pieces_as_the_release() {
     let binding = embedded::LINK.get_file("checkout.js").unwrap().contents_utf8().unwrap();
     let lists = binding.split("export {").skip(1).map(|rest| rest.split_once('}').unwrap().0);
-    let supplied = lists.flat_map(|list| list.split(',')).filter_map(|name| name.split_whitespace().last());
-    assert_eq!(supplied.collect::<BTreeSet<_>>(), bind::PIECES.iter().map(|(piece, _)| *piece).collect());
+    let supplied =
+        lists.flat_map(|list| list.split(',')).filter_map(|name| name.split_whitespace().last());
+    assert_eq!(
+        supplied.collect::<BTreeSet<_>>(),
+        bind::PIECES.iter().map(|(piece, _)| *piece).collect()
+    );
 }

@@ -27,7 +27,8 @@ fn read_section(section: &[u8]) -> Result<Files<'_>> {
         .and_then(<[u8]>::split_last_chunk::<FOOTER_SIZE>)
         .context("the `.bun` section has no trailer")?;
     let size = usize::try_from(u64::from_le_bytes(footer[..8].try_into()?))?;
-    let start = rest.len().checked_sub(size).context("the `.bun` section is shorter than it claims")?;
+    let start =
+        rest.len().checked_sub(size).context("the `.bun` section is shorter than it claims")?;
     let payload = &rest[start..];
     let table = pointed_at(payload, &footer[8..16])?;
     ensure!(table.len() % ROW_SIZE == 0, "the release's module table has an unknown layout");
@@ -35,8 +36,14 @@ fn read_section(section: &[u8]) -> Result<Files<'_>> {
     let mut files = Files::new();
     for row in table.chunks_exact(ROW_SIZE) {
         // Anything in a subfolder or with an odd name is an asset of OpenCode's user interface.
-        let Some(name) = str::from_utf8(pointed_at(payload, &row[..8])?).ok().and_then(bare_name) else { continue };
-        ensure!(files.insert(name, pointed_at(payload, &row[8..16])?).is_none(), "the release holds `{name}` twice");
+        let Some(name) = str::from_utf8(pointed_at(payload, &row[..8])?).ok().and_then(bare_name)
+        else {
+            continue;
+        };
+        ensure!(
+            files.insert(name, pointed_at(payload, &row[8..16])?).is_none(),
+            "the release holds `{name}` twice"
+        );
     }
     Ok(files)
 }
@@ -45,14 +52,18 @@ fn read_section(section: &[u8]) -> Result<Files<'_>> {
 fn pointed_at<'a>(payload: &'a [u8], pointer: &[u8]) -> Result<&'a [u8]> {
     let offset = u32::from_le_bytes(pointer[..4].try_into()?) as usize;
     let length = u32::from_le_bytes(pointer[4..].try_into()?) as usize;
-    payload.get(offset..).and_then(|rest| rest.get(..length)).context("the release's module table points outside it")
+    payload
+        .get(offset..)
+        .and_then(|rest| rest.get(..length))
+        .context("the release's module table points outside it")
 }
 
 /// The name of a packed file without [`ROOT`], unless it could lead out of a folder.
 pub fn bare_name(path: &str) -> Option<&str> {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    path.strip_prefix(ROOT)
-        .filter(|name| name.starts_with(|first: char| first.is_ascii_alphanumeric()) && name.bytes().all(plain))
+    path.strip_prefix(ROOT).filter(|name| {
+        name.starts_with(|first: char| first.is_ascii_alphanumeric()) && name.bytes().all(plain)
+    })
 }
 
 #[cfg(test)]
@@ -78,7 +89,15 @@ mod tests {
             table.extend([0; ROW_SIZE - 16]);
         }
         let pointer = append(&mut payload, &table);
-        [b"padding".as_slice(), &payload, &(payload.len() as u64).to_le_bytes(), &pointer, &[0; 16], TRAILER].concat()
+        [
+            b"padding".as_slice(),
+            &payload,
+            &(payload.len() as u64).to_le_bytes(),
+            &pointer,
+            &[0; 16],
+            TRAILER,
+        ]
+        .concat()
     }
 
     fn stays_in_its_folder(name: &&str) -> bool {
@@ -88,7 +107,12 @@ mod tests {
     #[test]
     fn refuses_a_name_given_twice_and_a_file_that_is_no_executable() {
         let file = (format!("{ROOT}a.js"), Vec::new());
-        assert!(read_section(&pack(&[file.clone(), file])).unwrap_err().to_string().contains("`a.js` twice"));
+        assert!(
+            read_section(&pack(&[file.clone(), file]))
+                .unwrap_err()
+                .to_string()
+                .contains("`a.js` twice")
+        );
         assert!(unpack(b"#!/bin/sh\n").unwrap_err().to_string().contains("not an ELF"));
     }
 

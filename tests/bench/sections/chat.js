@@ -7,7 +7,9 @@ import { judge } from "../targets.js"
 const FIFTH_OF_A_FRAME_MS = 1000 / 60 / 5
 
 export async function run() {
-  const { early, late, replyBytes } = await measureChatLatency(undefined, { samples: scaled(300, 30) })
+  const { early, late, replyBytes } = await measureChatLatency(undefined, {
+    samples: scaled(300, 30),
+  })
   const huge = await measureChatLatency(undefined, { samples: scaled(100, 10), fillerBytes: 1e6 })
   heading("Chat")
   paragraph(

@@ -33,7 +33,8 @@ export async function run(scope) {
   const command = (line, output) =>
     timed(
       () => place.run(line.split(" ")),
-      ({ code, stdout, stderr }) => assert.ok(code === 0 && output.test(stdout), `${line}: ${stdout}${stderr}`),
+      ({ code, stdout, stderr }) =>
+        assert.ok(code === 0 && output.test(stdout), `${line}: ${stdout}${stderr}`),
     )
   async function undo() {
     await turn.edit(file, file.lines[0], "// To be undone.")
@@ -73,7 +74,8 @@ export async function run(scope) {
     "`attach`, starting the daemon": attachAlone,
   }
   const samples = new Samples()
-  for (const [name, job] of Object.entries(commands)) samples.add(name, "", await repeat(RUNS, job, 1))
+  for (const [name, job] of Object.entries(commands))
+    samples.add(name, "", await repeat(RUNS, job, 1))
 
   heading("Commands")
   paragraph(

@@ -43,7 +43,12 @@ async function workers(scope, count) {
     const below = descendants(pid)
     assert.equal(below.filter(({ name }) => name === "bun").length, count, "the number of workers")
     const { dirty, clean, pss } = memory(below.map((process) => process.pid))
-    return { dirty: dirty / count, clean: clean / count, total: (dirty + clean) / count, pss: pss / count }
+    return {
+      dirty: dirty / count,
+      clean: clean / count,
+      total: (dirty + clean) / count,
+      pss: pss / count,
+    }
   }
   const projects = []
   while (projects.length < count) projects.push(await project(scope, daemon))
@@ -55,7 +60,10 @@ async function workers(scope, count) {
 }
 
 export async function workerMemory() {
-  const [one, several] = [await within((scope) => workers(scope, 1)), await within((scope) => workers(scope, SEVERAL))]
+  const [one, several] = [
+    await within((scope) => workers(scope, 1)),
+    await within((scope) => workers(scope, SEVERAL)),
+  ]
   paragraph(
     "MiB for each worker, from `smaps_rollup`: Bun and the launcher processes above it. Private memory is `Private_Dirty`",
     "plus `Private_Clean`. A lone worker's `Private_Clean` holds the pages of Bun and the runtime, which further workers",
@@ -63,8 +71,12 @@ export async function workerMemory() {
     `${WORKLOAD_ROUNDS} each of read, edit, grep and bash.`,
   )
   const moments = { ready: "at ready", worked: "a second after the workload" }
-  const rows = Object.entries({ "One worker": one, [`Each of ${SEVERAL}`]: several }).flatMap(([who, figures]) =>
-    Object.entries(moments).map(([moment, when]) => [`${who}, ${when}`, ...Object.values(figures[moment])]),
+  const rows = Object.entries({ "One worker": one, [`Each of ${SEVERAL}`]: several }).flatMap(
+    ([who, figures]) =>
+      Object.entries(moments).map(([moment, when]) => [
+        `${who}, ${when}`,
+        ...Object.values(figures[moment]),
+      ]),
   )
   table(["Worker", "`Private_Dirty`", "`Private_Clean`", "Private", "PSS"], rows)
   for (const [moment, most] of Object.entries({ ready: 60, worked: 100 })) {
@@ -75,7 +87,11 @@ export async function workerMemory() {
 }
 
 export async function daemonMemory(scope) {
-  const daemon = await Daemon.start(scope, new Place(scope), quick ? { OPENCODE_MCP_WORKER_IDLE_SECONDS: "3" } : {})
+  const daemon = await Daemon.start(
+    scope,
+    new Place(scope),
+    quick ? { OPENCODE_MCP_WORKER_IDLE_SECONDS: "3" } : {},
+  )
   const { pid } = daemon.child
   async function look() {
     const { workers, spares } = await daemon.counts()
@@ -100,7 +116,11 @@ export async function daemonMemory(scope) {
   }
 
   for (const turn of threads) await turn.end()
-  await eventually("the idle workers to stop", () => sleep(250).then(async () => !(await daemon.counts()).workers), 120)
+  await eventually(
+    "the idle workers to stop",
+    () => sleep(250).then(async () => !(await daemon.counts()).workers),
+    120,
+  )
   await quiet(pid)
   const idle = await look()
   assert.equal((await daemon.counts()).threads, THREADS, "the idle threads must still be known")
@@ -109,12 +129,17 @@ export async function daemonMemory(scope) {
     `PSS in MiB. The threads are in ${THREADS / THREADS_PER_PROJECT} projects. Busy is the most seen, each second, while all of them read, edit, grep`,
     "and run commands. Idle is once `OPENCODE_MCP_WORKER_IDLE_SECONDS` have passed since their turns ended.",
   )
-  const states = { Alone: alone, [`${THREADS} busy threads`]: busy, [`${THREADS} idle threads`]: idle }
+  const states = {
+    Alone: alone,
+    [`${THREADS} busy threads`]: busy,
+    [`${THREADS} idle threads`]: idle,
+  }
   table(
     ["Daemon", "Workers", "Spares", "Its own", "In all"],
     Object.entries(states).map(([state, figures]) => [state, ...Object.values(figures)]),
   )
-  const judgeTotal = (target, { total }, most) => judge(target, `${number(total)} MiB`, total <= most)
+  const judgeTotal = (target, { total }, most) =>
+    judge(target, `${number(total)} MiB`, total <= most)
   judgeTotal("alone", alone, 20)
   if (quick) return
   judgeTotal("busy", busy, 2.5 * 1024)

@@ -17,7 +17,8 @@ const NO_SPARES = { OPENCODE_MCP_MAX_SPARES: "0" }
 
 export async function run() {
   heading("The shared daemon")
-  for (const part of [newThreads, control, besideFlood, replyText, workerMemory, daemonMemory]) await within(part)
+  for (const part of [newThreads, control, besideFlood, replyText, workerMemory, daemonMemory])
+    await within(part)
 }
 
 /** A daemon with a claim on a project of one file. */
@@ -49,7 +50,9 @@ async function newThreads(scope) {
   const coldStart = (call) =>
     within(async (scope) => {
       const { place } = without
-      return (await timed(async () => call((await stdio.start(scope, place, place.root)).open(), without))).ms
+      return (
+        await timed(async () => call((await stdio.start(scope, place, place.root)).open(), without))
+      ).ms
     })
   const ways = Object.entries({
     "`begin`, with a spare": (call) => begin(withSpare, call),
@@ -69,7 +72,11 @@ async function newThreads(scope) {
   paragraph("A new thread and its first call, in a project of 100 files. Milliseconds, p50 / p99.")
   table(
     ["First call", ...ways.map(([name]) => name), "With a spare, of a cold start"],
-    verbs.map((verb) => [verb, ...ways.map(([name]) => spread(samples, name, verb)), times(share(verb))]),
+    verbs.map((verb) => [
+      verb,
+      ...ways.map(([name]) => spread(samples, name, verb)),
+      times(share(verb)),
+    ]),
   )
   const figures = verbs.map((verb) => `${verb} ${times(share(verb))}`).join(", ")
   judge("spare", `${figures} a cold start`, Math.max(...verbs.map(share)) <= 0.1)
@@ -87,11 +94,15 @@ async function control(scope) {
   }
   for (let round = 0; round < scaled(100, 10); round++) {
     const other = await take("`claim`", () => daemon.claim(place.root, owner.ids.env_id))
-    await take("`claim`, renewed", () => daemon.control("claim", { ...other.ids, root: place.root }))
+    await take("`claim`, renewed", () =>
+      daemon.control("claim", { ...other.ids, root: place.root }),
+    )
     const turn = await take("`begin`", () => owner.begin("thread"))
     await turn.shell("true")
     await take("`events`", owner.events.bind(owner), (events) => assert.ok(events.length))
-    await take("`status`", daemon.counts.bind(daemon), ({ owners, turns }) => assert.deepEqual([owners, turns], [2, 1]))
+    await take("`status`", daemon.counts.bind(daemon), ({ owners, turns }) =>
+      assert.deepEqual([owners, turns], [2, 1]),
+    )
     await take("`end`", turn.end)
     await owner.begin("thread")
     await take("`fence`", () => daemon.control("fence", { ...owner.ids, thread_id: "thread" }))
@@ -116,7 +127,9 @@ async function besideFlood(scope) {
     await reads("idle")
     await owner.events()
     const flood = flooder.attempt("bash", { command: "yes" })
-    await eventually("the flood", async () => (await owner.events()).some(({ event }) => event.job.progress?.output))
+    await eventually("the flood", async () =>
+      (await owner.events()).some(({ event }) => event.job.progress?.output),
+    )
     await reads("flood")
     await flooder.end()
     assert.equal((await flood).status, "cancelled", "the flood ended early")
@@ -134,7 +147,10 @@ async function besideFlood(scope) {
 
 async function replyText(scope) {
   const { place, owner } = await claimed(scope)
-  const command = (name, line, output) => ({ name, run: (tools) => jobs.shell(tools, line, output) })
+  const command = (name, line, output) => ({
+    name,
+    run: (tools) => jobs.shell(tools, line, output),
+  })
   const calls = [
     ...(await everyTool(scope, place)).filter(({ env }) => !env),
     command("bash, exit status 3", "exit 3", /status 3/),

@@ -28,7 +28,11 @@ export async function run(scope) {
 
   const newFile = () => new TextFile(small, "large.js", FILE_MB * 1e6)
   const start = { first: 1, count: LINES_READ }
-  const end = ({ lines }) => ({ first: lines.length - LINES_READ + 1, count: LINES_READ, atEnd: true })
+  const end = ({ lines }) => ({
+    first: lines.length - LINES_READ + 1,
+    count: LINES_READ,
+    atEnd: true,
+  })
   const flood = `yes ${"0123456789".repeat(8).slice(1)} | head -c ${OUTPUT_MB * 1e6}; echo the end`
   const [file, files] = [`${FILE_MB} MB file`, `${number(FILES)} files`]
   // Each case names the verb that it needs. Cases of one group share an input.
@@ -36,13 +40,30 @@ export async function run(scope) {
     [
       small,
       newFile,
-      [`${file}: read the first ${LINES_READ} lines`, "read", (verbs, input) => jobs.read(verbs, input, start)],
-      [`${file}: read the last ${LINES_READ} lines`, "read", (verbs, input) => jobs.read(verbs, input, end(input))],
+      [
+        `${file}: read the first ${LINES_READ} lines`,
+        "read",
+        (verbs, input) => jobs.read(verbs, input, start),
+      ],
+      [
+        `${file}: read the last ${LINES_READ} lines`,
+        "read",
+        (verbs, input) => jobs.read(verbs, input, end(input)),
+      ],
       [`${file}: edit one line`, "edit", jobs.edit],
       [`${file}: write`, "write", jobs.write],
     ],
-    [large, () => folder, [`${files}: grep`, "search", jobs.search], [`${files}: glob`, "glob", jobs.glob]],
-    [small, () => flood, [`${OUTPUT_MB} MB of output`, "shell", (verbs) => jobs.shell(verbs, flood, /^the end$/m)]],
+    [
+      large,
+      () => folder,
+      [`${files}: grep`, "search", jobs.search],
+      [`${files}: glob`, "glob", jobs.glob],
+    ],
+    [
+      small,
+      () => flood,
+      [`${OUTPUT_MB} MB of output`, "shell", (verbs) => jobs.shell(verbs, flood, /^the end$/m)],
+    ],
   ]
 
   const results = { first: new Samples(), warm: new Samples(), failures: new Map() }
@@ -86,10 +107,18 @@ function print(measures, { first, warm, failures }) {
   const row = (measure) => {
     const cells = CONTENDERS.map(({ name }) => {
       if (failures.has(`${name}, ${measure}`)) return "failed"
-      return warm.has(measure, name) ? `${number(first.p50(measure, name))}; ${spread(warm, measure, name)}` : "no tool"
+      return warm.has(measure, name)
+        ? `${number(first.p50(measure, name))}; ${spread(warm, measure, name)}`
+        : "no tool"
     })
-    const theirs = PEERS.filter(({ name }) => warm.has(measure, name)).map(({ name }) => warm.p50(measure, name))
-    return [measure, ...cells, theirs.length ? times(Math.min(...theirs) / warm.p50(measure, stdio.name)) : ""]
+    const theirs = PEERS.filter(({ name }) => warm.has(measure, name)).map(({ name }) =>
+      warm.p50(measure, name),
+    )
+    return [
+      measure,
+      ...cells,
+      theirs.length ? times(Math.min(...theirs) / warm.p50(measure, stdio.name)) : "",
+    ]
   }
   table(["Work", ...CONTENDERS.map(({ name }) => name), "Ratio"], measures.map(row))
   if (failures.size) paragraph(...[...failures].map(([what, why]) => `- ${what}: ${why}`))
@@ -116,12 +145,17 @@ async function checkpoints(project) {
       )
     await turn("first")
     await status()
-    const rivals = [() => turn("unchanged"), async () => samples.add("git", "", (await status()).ms)]
+    const rivals = [
+      () => turn("unchanged"),
+      async () => samples.add("git", "", (await status()).ms),
+    ]
     for (const take of interleaved(rivals, scaled(7, 2))) await take()
   })
 
   const cost = samples.p50("unchanged", "") - samples.p50("plain", "")
-  paragraph(`Checkpoints of the ${number(FILES)} files, on the daemon, where each turn's first command takes one.`)
+  paragraph(
+    `Checkpoints of the ${number(FILES)} files, on the daemon, where each turn's first command takes one.`,
+  )
   table(
     ["Work", "Milliseconds, p50 / p99"],
     [
@@ -129,7 +163,10 @@ async function checkpoints(project) {
       ["A later turn's first command, the tree unchanged", spread(samples, "unchanged", "")],
       ["A command with no checkpoint", spread(samples, "plain", "")],
       ["`git status`", spread(samples, "git", "")],
-      ["The unchanged checkpoint alone", `${number(cost)}, ${times(cost / samples.p50("git", ""))} \`git status\``],
+      [
+        "The unchanged checkpoint alone",
+        `${number(cost)}, ${times(cost / samples.p50("git", ""))} \`git status\``,
+      ],
     ],
   )
 }

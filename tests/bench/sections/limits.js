@@ -25,8 +25,16 @@ const REPLY_BYTES = 64 * KIB
 const CASES = [
   {
     tool: "read",
-    sizes: { unit: "bytes in one line", usual: 100 * KIB, beyond: 32 * MIB + 64 * KIB, answer: /32 MiB limit/ },
-    prepare: ({ place, size }) => [{ filePath: place.write("line.txt", "a".repeat(size)) }, "1: aaa"],
+    sizes: {
+      unit: "bytes in one line",
+      usual: 100 * KIB,
+      beyond: 32 * MIB + 64 * KIB,
+      answer: /32 MiB limit/,
+    },
+    prepare: ({ place, size }) => [
+      { filePath: place.write("line.txt", "a".repeat(size)) },
+      "1: aaa",
+    ],
   },
   {
     tool: "read",
@@ -38,12 +46,25 @@ const CASES = [
   },
   {
     tool: "read",
-    sizes: { unit: "bytes of image", usual: 400 * KIB, beyond: 5 * MIB + 1, answer: /attachment limit/ },
-    prepare: ({ place, size }) => [{ filePath: place.write("image.png", Buffer.concat([PNG], size)) }, "Image read"],
+    sizes: {
+      unit: "bytes of image",
+      usual: 400 * KIB,
+      beyond: 5 * MIB + 1,
+      answer: /attachment limit/,
+    },
+    prepare: ({ place, size }) => [
+      { filePath: place.write("image.png", Buffer.concat([PNG], size)) },
+      "Image read",
+    ],
   },
   {
     tool: "write",
-    sizes: { unit: "bytes", usual: 100 * KIB, beyond: 16 * MIB + 1, answer: /request is too large/ },
+    sizes: {
+      unit: "bytes",
+      usual: 100 * KIB,
+      beyond: 16 * MIB + 1,
+      answer: /request is too large/,
+    },
     prepare({ place, size }) {
       const content = textOf(linesOf(size))
       return [{ filePath: "new.js", content }, () => assert.ok(place.read("new.js") === content)]
@@ -51,7 +72,12 @@ const CASES = [
   },
   {
     tool: "edit",
-    sizes: { unit: "bytes of file", usual: 100 * KIB, beyond: 32 * MIB + 1, answer: /32 MiB limit/ },
+    sizes: {
+      unit: "bytes of file",
+      usual: 100 * KIB,
+      beyond: 32 * MIB + 1,
+      answer: /32 MiB limit/,
+    },
     prepare({ place, size }) {
       const file = new TextFile(place, "file.js", size)
       const [oldString, newString] = file.revise()
@@ -62,7 +88,10 @@ const CASES = [
     tool: "apply_patch",
     sizes: { unit: "files", usual: 5, beyond: 501, answer: /may name 500 files/ },
     prepare({ place, size }) {
-      const files = Array.from({ length: size }, (_, index) => new TextFile(place, `file${index}.js`, 4 * KIB))
+      const files = Array.from(
+        { length: size },
+        (_, index) => new TextFile(place, `file${index}.js`, 4 * KIB),
+      )
       const sections = files.flatMap((file) => {
         const [before, after] = file.revise()
         return [`*** Update File: ${file.name}`, "@@", `-${before}`, `+${after}`]
@@ -86,7 +115,10 @@ const CASES = [
   {
     tool: "bash",
     sizes: { unit: "bytes of output", usual: MIB, beyond: 64 * MIB + 1, answer: /truncated/ },
-    prepare: ({ size }) => [{ command: `yes ${"a".repeat(63)} | head -c ${size}; echo the end` }, "the end"],
+    prepare: ({ size }) => [
+      { command: `yes ${"a".repeat(63)} | head -c ${size}; echo the end` },
+      "the end",
+    ],
   },
   {
     tool: "webfetch",
@@ -99,7 +131,12 @@ const CASES = [
   },
   {
     tool: "todowrite",
-    sizes: { unit: "items of 200 bytes", usual: 10, beyond: 84_000, answer: /request is too large/ },
+    sizes: {
+      unit: "items of 200 bytes",
+      usual: 10,
+      beyond: 84_000,
+      answer: /request is too large/,
+    },
     prepare: ({ size }) => [todosOf(size, "Step".padStart(150, "a")), `Step ${size}`],
   },
   {
@@ -121,7 +158,12 @@ const CASES = [
   },
   {
     tool: "opencode_process_io",
-    sizes: { unit: "unread bytes", usual: 4 * KIB, beyond: 48 * KIB + 1, answer: /older output were dropped/ },
+    sizes: {
+      unit: "unread bytes",
+      usual: 4 * KIB,
+      beyond: 48 * KIB + 1,
+      answer: /older output were dropped/,
+    },
     async prepare({ tools, size }) {
       const process = await startProcess(tools, `yes ${"a".repeat(63)} | head -c ${size}`)
       await eventually("the process to end", async () => {
@@ -146,7 +188,11 @@ export async function run() {
       cells.push(reply.isError ? "refused" : "cut")
       if (ms > slowest.ms) Object.assign(slowest, { ms, what: `${limit.tool}, ${unit}` })
     }
-    rows.push([`\`${limit.tool}\``, `${[usual, 10 * usual, beyond].map(number).join("; ")} ${unit}`, ...cells])
+    rows.push([
+      `\`${limit.tool}\``,
+      `${[usual, 10 * usual, beyond].map(number).join("; ")} ${unit}`,
+      ...cells,
+    ])
   }
   heading("Sizes and limits")
   paragraph(
@@ -169,7 +215,10 @@ async function measure(scope, { tool, env, sizes, prepare }, size) {
   const what = `${tool} with ${size} ${sizes.unit}`
   assert.ok(Buffer.byteLength(reply.text) <= REPLY_BYTES, `${what} is past the reply budget`)
   if (size === sizes.beyond) {
-    assert.ok(sizes.answer.test(reply.text), `${what} was neither refused nor cut: ${reply.text.slice(-300)}`)
+    assert.ok(
+      sizes.answer.test(reply.text),
+      `${what} was neither refused nor cut: ${reply.text.slice(-300)}`,
+    )
     await read(tools, new TextFile(place, "small.js", KIB))
   } else if (typeof expected === "string") expectIn(succeeded(reply), expected)
   else expected(succeeded(reply))

@@ -15,10 +15,20 @@ const PEERS = [codingTools, codingToolsHttp, desktopCommander, filesystem]
 const CONTENDERS = [...OURS, ...PEERS]
 const ROUNDS = scaled(7, 1)
 const WARM_UPS = scaled(3, 1)
-const CALLS = scaled({ read: 200, edit: 100, search: 15, shell: 30 }, { read: 20, edit: 10, search: 3, shell: 5 })
+const CALLS = scaled(
+  { read: 200, edit: 100, search: 15, shell: 30 },
+  { read: 20, edit: 10, search: 3, shell: 5 },
+)
 const JOBS = { read, edit, search, shell }
 const VERBS = Object.keys(JOBS)
-const COLUMNS = ["To `tools/list`", "To first read", "Read 4 KiB", "One-line edit", "Search 5,000 files", "`echo hi`"]
+const COLUMNS = [
+  "To `tools/list`",
+  "To first read",
+  "Read 4 KiB",
+  "One-line edit",
+  "Search 5,000 files",
+  "`echo hi`",
+]
 const MEASURES = ["list", "first", ...VERBS]
 
 export async function run(scope) {
@@ -28,7 +38,9 @@ export async function run(scope) {
   const homes = new Map(CONTENDERS.map((contender) => [contender, new Place(scope)]))
   // A first start fills caches and makes state, which later ones find.
   for (const [contender, home] of homes) {
-    await within(async (scope) => read(await (await contender.start(scope, home, project.root)).open(), file))
+    await within(async (scope) =>
+      read(await (await contender.start(scope, home, project.root)).open(), file),
+    )
   }
   flush(project)
 
@@ -55,7 +67,9 @@ export async function run(scope) {
 
 /** How many times as long `one` takes as `other`: over several measures, the geometric mean. */
 function ratio(samples, one, other, ...measures) {
-  return geometricMean(measures.map((measure) => samples.p50(measure, one.name) / samples.p50(measure, other.name)))
+  return geometricMean(
+    measures.map((measure) => samples.p50(measure, one.name) / samples.p50(measure, other.name)),
+  )
 }
 
 function print(samples) {
@@ -75,14 +89,26 @@ function print(samples) {
       `${number(samples.p50("before", name))}, ${number(samples.p50("after", name))}`,
     ]),
   )
-  paragraph("Their p50 divided by ours: above 1, we are faster. The mean is of the calls that both have.")
-  const pairs = [...PEERS.map((peer) => [peer === codingToolsHttp ? http : stdio, peer]), [shared, codingToolsHttp]]
+  paragraph(
+    "Their p50 divided by ours: above 1, we are faster. The mean is of the calls that both have.",
+  )
+  const pairs = [
+    ...PEERS.map((peer) => [peer === codingToolsHttp ? http : stdio, peer]),
+    [shared, codingToolsHttp],
+  ]
   table(
     ["Ours", "Theirs", ...COLUMNS, "Geometric mean"],
     pairs.map(([ours, peer]) => {
       const has = (measure) => samples.has(measure, peer.name)
-      const cells = MEASURES.map((measure) => (has(measure) ? times(ratio(samples, peer, ours, measure)) : ""))
-      return [ours.name, peer.name, ...cells, times(ratio(samples, peer, ours, ...VERBS.filter(has)))]
+      const cells = MEASURES.map((measure) =>
+        has(measure) ? times(ratio(samples, peer, ours, measure)) : "",
+      )
+      return [
+        ours.name,
+        peer.name,
+        ...cells,
+        times(ratio(samples, peer, ours, ...VERBS.filter(has))),
+      ]
     }),
   )
 }
@@ -106,5 +132,11 @@ function judgeTargets(samples) {
   const againstBest = (verb) => Math.max(...rivals.map((peer) => 1 / speed(peer, verb)))
   judgeEach("each", ["edit", "search", "shell"], againstBest, 1, "the faster")
   judgeEach("shared", VERBS, (verb) => ratio(samples, shared, stdio, verb), 1.5, "stdio")
-  judgeEach("sharedPeer", VERBS, (verb) => ratio(samples, shared, codingToolsHttp, verb), 1, "theirs")
+  judgeEach(
+    "sharedPeer",
+    VERBS,
+    (verb) => ratio(samples, shared, codingToolsHttp, verb),
+    1,
+    "theirs",
+  )
 }

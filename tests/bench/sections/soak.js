@@ -27,7 +27,11 @@ const MIX = [
   [1, (tools, { folder }) => jobs.search(tools, folder)],
   [1, (tools, { folder }) => jobs.glob(tools, folder)],
   [1, async (tools) => jobs.expectIn(await tools.call("todowrite", todosOf(3)), "Step 3")],
-  [1, async (tools) => jobs.expectIn(await tools.attempt("read", { filePath: "absent.js" }), "not found")],
+  [
+    1,
+    async (tools) =>
+      jobs.expectIn(await tools.attempt("read", { filePath: "absent.js" }), "not found"),
+  ],
 ].flatMap(([share, call]) => Array(share).fill(call))
 
 const GAUGES = {
@@ -36,7 +40,8 @@ const GAUGES = {
   "Daemon's descriptors": ({ pid }) => descriptors([pid]),
   "Workers' descriptors": ({ workers }) => descriptors(workers),
   Processes: ({ pid }) => family(pid).length,
-  "State directory, MiB": ({ state }) => Number.parseInt(execFileSync("du", ["-sk", state]), 10) / 1024,
+  "State directory, MiB": ({ state }) =>
+    Number.parseInt(execFileSync("du", ["-sk", state]), 10) / 1024,
 }
 
 export async function run(scope) {
@@ -51,7 +56,9 @@ export async function run(scope) {
     await quiet(pid)
     const workers = family(pid).slice(1)
     readings.push(Object.values(GAUGES).map((gauge) => gauge({ pid, workers, state: home.state })))
-    console.error(`${number((CALLS / STAGES) * stage)} calls: ${readings.at(-1).map(number).join("; ")}`)
+    console.error(
+      `${number((CALLS / STAGES) * stage)} calls: ${readings.at(-1).map(number).join("; ")}`,
+    )
   }
   print(readings)
 }
@@ -83,7 +90,11 @@ async function work(thread, calls) {
 function print(readings) {
   const names = Object.keys(GAUGES)
   const quarter = (index, gauge) =>
-    mean(readings.slice((index * STAGES) / 4, ((index + 1) * STAGES) / 4).map((reading) => reading[gauge]))
+    mean(
+      readings
+        .slice((index * STAGES) / 4, ((index + 1) * STAGES) / 4)
+        .map((reading) => reading[gauge]),
+    )
   const growth = names.map((_, gauge) => quarter(3, gauge) / quarter(1, gauge) - 1)
   const percent = (share) => `${share < 0 ? "" : "+"}${(share * 100).toFixed(1)}%`
   heading("Soak")
@@ -96,10 +107,19 @@ function print(readings) {
     ["Calls", ...names],
     [
       ...readings.map((reading, index) => [(CALLS / STAGES) * (index + 1), ...reading]),
-      ["Growth", ...growth.map((share) => `${percent(share)}, ${share <= ALLOWED_GROWTH ? "flat" : "**grows**"}`)],
+      [
+        "Growth",
+        ...growth.map(
+          (share) => `${percent(share)}, ${share <= ALLOWED_GROWTH ? "flat" : "**grows**"}`,
+        ),
+      ],
     ],
   )
   if (quick) return
   const worst = Math.max(...growth)
-  judge("soak", `At worst ${percent(worst)} (${names[growth.indexOf(worst)]})`, worst <= ALLOWED_GROWTH)
+  judge(
+    "soak",
+    `At worst ${percent(worst)} (${names[growth.indexOf(worst)]})`,
+    worst <= ALLOWED_GROWTH,
+  )
 }

@@ -24,7 +24,9 @@ export async function run(scope) {
 
   for (const contender of interleaved(OURS, ROUNDS)) {
     for (const { name, run, env } of calls) {
-      await inProcess(contender, env, async (tools) => first.add(name, contender.name, (await run(tools)).ms))
+      await inProcess(contender, env, async (tools) =>
+        first.add(name, contender.name, (await run(tools)).ms),
+      )
     }
     for (const [env, group] of bySettings(calls)) {
       await inProcess(contender, env, async (tools, child) => {
@@ -45,11 +47,22 @@ export async function run(scope) {
   )
   const interfaces = OURS.map(({ name }) => name)
   table(
-    ["Tool", ...interfaces.flatMap((name) => ["first", "warm"].map((kind) => `${name.split(", ")[1]}, ${kind}`))],
-    calls.map(({ name }) => [name, ...interfaces.flatMap((on) => [first.p50(name, on), spread(warm, name, on)])]),
+    [
+      "Tool",
+      ...interfaces.flatMap((name) =>
+        ["first", "warm"].map((kind) => `${name.split(", ")[1]}, ${kind}`),
+      ),
+    ],
+    calls.map(({ name }) => [
+      name,
+      ...interfaces.flatMap((on) => [first.p50(name, on), spread(warm, name, on)]),
+    ]),
   )
 }
 
 function bySettings(calls) {
-  return [...new Set(calls.map(({ env }) => env))].map((env) => [env, calls.filter((call) => call.env === env)])
+  return [...new Set(calls.map(({ env }) => env))].map((env) => [
+    env,
+    calls.filter((call) => call.env === env),
+  ])
 }

@@ -13,15 +13,21 @@ use crate::notion::{self, Account};
 pub fn plugin() -> Result<Finding> {
     let folder = plugin::folder()?;
     match plugin::state(&folder, &std::env::current_exe()?)? {
-        State::Missing => Ok(Finding::Skipped("not installed; `notioncode plugin install` adds Notion AI to OpenCode")),
-        State::Stale => bail!("it belongs to another version or copy of notioncode; run `notioncode plugin install`"),
+        State::Missing => Ok(Finding::Skipped(
+            "not installed; `notioncode plugin install` adds Notion AI to OpenCode",
+        )),
+        State::Stale => bail!(
+            "it belongs to another version or copy of notioncode; run `notioncode plugin install`"
+        ),
         State::Current => Ok(Finding::Ok(format!("installed in {}", folder.display()))),
     }
 }
 
 pub async fn login(settings: &Settings) -> Result<Finding> {
     let account = match Account::load(&settings.notion) {
-        Err(Failure::NotLoggedIn) => return Ok(Finding::Skipped("not logged in; chat needs `notioncode login`")),
+        Err(Failure::NotLoggedIn) => {
+            return Ok(Finding::Skipped("not logged in; chat needs `notioncode login`"));
+        }
         account => account?,
     };
     let login = notion::check_login(&settings.notion, &account.credential).await?;
@@ -30,7 +36,8 @@ pub async fn login(settings: &Settings) -> Result<Finding> {
 
 /// Starts the daemon that Notion will call, so that the way to it can be checked before [`live`].
 pub async fn start_daemon(settings: &Settings) -> Result<McpServer, Check> {
-    Account::load(&settings.notion).map_err(|failure| Check::new("notion-login", Err(failure.into())))?;
+    Account::load(&settings.notion)
+        .map_err(|failure| Check::new("notion-login", Err(failure.into())))?;
     let start = async {
         let server = McpServer::of(settings, Bearer::mcp(settings)?.0)?;
         control::join_or_start(settings).await.map(|_| server)
@@ -40,7 +47,12 @@ pub async fn start_daemon(settings: &Settings) -> Result<McpServer, Check> {
 
 /// The login, the models, the connection and one turn.
 pub async fn live(settings: &Settings, server: &McpServer) -> impl Iterator<Item = Check> {
-    notion::diagnose(&settings.notion, Some(server)).await.into_iter().map(|notion::Check { name, outcome }| {
-        Check::new(&format!("notion-{name}"), outcome.map(Finding::Ok).map_err(|failure| anyhow!(failure)))
-    })
+    notion::diagnose(&settings.notion, Some(server)).await.into_iter().map(
+        |notion::Check { name, outcome }| {
+            Check::new(
+                &format!("notion-{name}"),
+                outcome.map(Finding::Ok).map_err(|failure| anyhow!(failure)),
+            )
+        },
+    )
 }

@@ -8,17 +8,20 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Check, Finding};
 use crate::config::{Paths, Settings};
-use crate::execution::runtime_location;
+use crate::linux::Level;
 use crate::runtime;
-use crate::worker::{Level, Sandbox};
+use crate::sandbox::Sandbox;
+use crate::thread::runtime_location;
 
 pub fn examine(settings: &Settings) -> Vec<Check> {
     let permissions = permissions(settings);
     let runtime = runtime::verify(&runtime_location(settings))
         .and_then(|runtime| runtime.context("it is not installed; run `notioncode setup`"));
-    let ripgrep =
-        runtime.as_ref().map_or(Ok(Finding::Skipped("needs the runtime")), |runtime| ripgrep(&runtime.ripgrep));
-    let versions = format!("OpenCode {} on Bun {}, verified", runtime::pin().version, runtime::pin().bun);
+    let ripgrep = runtime
+        .as_ref()
+        .map_or(Ok(Finding::Skipped("needs the runtime")), |runtime| ripgrep(&runtime.ripgrep));
+    let versions =
+        format!("OpenCode {} on Bun {}, verified", runtime::pin().version, runtime::pin().bun);
     vec![
         Check::new("runtime", runtime.map(|_| Finding::Ok(versions))),
         Check::new("ripgrep", ripgrep),
@@ -28,10 +31,12 @@ pub fn examine(settings: &Settings) -> Vec<Check> {
 }
 
 fn ripgrep(program: &Path) -> Result<Finding> {
-    let output = Command::new(program).arg("--version").env_clear().output().map(|output| output.stdout);
+    let output =
+        Command::new(program).arg("--version").env_clear().output().map(|output| output.stdout);
     let output = String::from_utf8_lossy(&output.unwrap_or_default()).into_owned();
     let version = output.lines().next().filter(|line| line.starts_with("ripgrep"));
-    let advice = || format!("{} does not run; install your system's `ripgrep` package", program.display());
+    let advice =
+        || format!("{} does not run; install your system's `ripgrep` package", program.display());
     Ok(Finding::Ok(format!("{} at {}", version.with_context(advice)?, program.display())))
 }
 
@@ -39,7 +44,9 @@ fn sandbox(Settings { access, .. }: &Settings) -> Result<Finding> {
     let (read, write, variables, private) = Default::default();
     let (enabled, max_abi, network) = (access.sandbox, access.max_landlock_abi, access.network);
     Ok(match (Sandbox { enabled, max_abi, network, read, write, variables, private }).check()? {
-        Level::Off => Finding::Skipped("off, by OPENCODE_MCP_SANDBOX: commands can do all that you can"),
+        Level::Off => {
+            Finding::Skipped("off, by OPENCODE_MCP_SANDBOX: commands can do all that you can")
+        }
         level => Finding::Ok(level.to_string()),
     })
 }
@@ -48,14 +55,19 @@ fn permissions(settings: &Settings) -> Result<Finding> {
     let Paths { state, config, runtime, .. } = &settings.paths;
     let config_file = config.join("config.toml");
     let holds_secret = crate::config::read_text(&config_file)?.is_some_and(|text| {
-        text.lines().filter_map(|line| line.split_once('=')).any(|(key, _)| key.to_lowercase().contains("token"))
+        text.lines()
+            .filter_map(|line| line.split_once('='))
+            .any(|(key, _)| key.to_lowercase().contains("token"))
     });
     let mut secret = vec![state.clone(), settings.notion.account_file.clone()];
     secret.extend(["mcp-token", "control-token", "state.db"].map(|name| state.join(name)));
     secret.extend(holds_secret.then(|| config_file.clone()));
-    let mut remedies: Vec<_> = secret.iter().filter_map(|path| remedy(path, 0o077, "go-rwx")).collect();
+    let mut remedies: Vec<_> =
+        secret.iter().filter_map(|path| remedy(path, 0o077, "go-rwx")).collect();
     // A group of the user's own is usual, so only the world counts here.
-    remedies.extend([config, &config_file, runtime].into_iter().filter_map(|path| remedy(path, 0o002, "o-w")));
+    remedies.extend(
+        [config, &config_file, runtime].into_iter().filter_map(|path| remedy(path, 0o002, "o-w")),
+    );
     ensure!(remedies.is_empty(), "other users can get at our files; run `{}`", remedies.join("; "));
     Ok(Finding::Ok("only you can read the state or change the settings".to_owned()))
 }

@@ -10,7 +10,7 @@ use super::{Check, Finding};
 use crate::auth::proof;
 use crate::config::{Settings, VERSION};
 use crate::control::{Client, Request, Status, ensure_no_standalone};
-use crate::execution::Mode;
+use crate::thread::Mode;
 
 /// A suspended server would otherwise hang the check.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -30,10 +30,17 @@ pub async fn examine(settings: &Settings, needs_daemon: bool) -> Vec<Check> {
 /// The daemon first.
 async fn http_servers(settings: &Settings) -> Result<Vec<Status>> {
     let mut servers: Vec<Status> = Vec::new();
-    for client in Client::all(&settings.paths.state)?.iter().filter(|client| client.address.mcp_url.is_some()) {
-        let status = tokio::time::timeout(PATIENCE, client.call(&Request::Status { memory: false })).await;
-        let advice =
-            || format!("a server does not answer; end it with `kill {}`, and start it again", client.address.pid);
+    for client in
+        Client::all(&settings.paths.state)?.iter().filter(|client| client.address.mcp_url.is_some())
+    {
+        let status =
+            tokio::time::timeout(PATIENCE, client.call(&Request::Status { memory: false })).await;
+        let advice = || {
+            format!(
+                "a server does not answer; end it with `kill {}`, and start it again",
+                client.address.pid
+            )
+        };
         servers.push(status.ok().and_then(Result::ok).with_context(advice)?);
     }
     servers.sort_by_key(|status| status.address.mode != Mode::Shared);
@@ -48,18 +55,22 @@ fn port(settings: &Settings, servers: &[Status], needs_daemon: bool) -> Result<F
         ensure_no_standalone(settings)?;
     }
     let wanted = SocketAddr::new(settings.host, settings.port);
-    let port = |status: &Status| status.address.mcp_url.as_ref().and_then(Url::port_or_known_default);
+    let port =
+        |status: &Status| status.address.mcp_url.as_ref().and_then(Url::port_or_known_default);
     if let Some(status) = servers.iter().find(|status| port(status) == Some(settings.port)) {
         return Ok(Finding::Ok(format!("{wanted} is ours (pid {})", status.address.pid)));
     }
     if let Err(error) = TcpListener::bind(wanted) {
-        bail!("cannot listen on {wanted}: {error}; stop what uses it, or choose another OPENCODE_MCP_PORT");
+        bail!(
+            "cannot listen on {wanted}: {error}; stop what uses it, or choose another OPENCODE_MCP_PORT"
+        );
     }
     Ok(Finding::Ok(format!("{wanted} is free")))
 }
 
 fn daemon(servers: &[Status]) -> Result<Finding> {
-    let Some(Status { address, sandbox, .. }) = servers.first().filter(|status| status.address.mode == Mode::Shared)
+    let Some(Status { address, sandbox, .. }) =
+        servers.first().filter(|status| status.address.mode == Mode::Shared)
     else {
         return Ok(Finding::Skipped("not running; the plugin or `notioncode attach` starts it"));
     };
@@ -72,19 +83,30 @@ fn daemon(servers: &[Status]) -> Result<Finding> {
 }
 
 async fn public_url(settings: &Settings, servers: &[Status]) -> Result<Finding> {
-    let Some((server, url)) = servers.iter().find_map(|status| Some((status, status.identity.public_url.as_ref()?)))
+    let Some((server, url)) =
+        servers.iter().find_map(|status| Some((status, status.identity.public_url.as_ref()?)))
     else {
         return match (&settings.public_url, servers.first()) {
-            (None, _) => Ok(Finding::Skipped("none is set; only hosted clients need one (docs/remote.md)")),
-            (Some(_), None) => Ok(Finding::Skipped("no server is running; start one, and check again")),
+            (None, _) => {
+                Ok(Finding::Skipped("none is set; only hosted clients need one (docs/remote.md)"))
+            }
+            (Some(_), None) => {
+                Ok(Finding::Skipped("no server is running; start one, and check again"))
+            }
             (Some(url), Some(server)) => {
-                bail!("the server (pid {}) was started without {url}; stop it, and start it again", server.address.pid)
+                bail!(
+                    "the server (pid {}) was started without {url}; stop it, and start it again",
+                    server.address.pid
+                )
             }
         };
     };
-    let (pid, local) = (server.address.pid, server.address.mcp_url.as_ref().context("the server has no port")?);
+    let (pid, local) =
+        (server.address.pid, server.address.mcp_url.as_ref().context("the server has no port")?);
     if let Some(wanted) = settings.public_url.as_ref().filter(|wanted| *wanted != url) {
-        bail!("the server (pid {pid}) was started with {url}, not {wanted}; stop it, and start it again");
+        bail!(
+            "the server (pid {pid}) was started with {url}, not {wanted}; stop it, and start it again"
+        );
     }
     proof::check(url, local).await?;
     Ok(Finding::Ok(format!("{url} reaches this server (pid {pid})")))

@@ -30,7 +30,9 @@ fn expected_counters(expected: &Value) -> Option<Counters> {
 }
 
 fn check(path: &Path, chunk_sizes: &[usize]) {
-    let expected: Value = serde_json::from_slice(&fs_err::read(path.with_extension("expected.json")).unwrap()).unwrap();
+    let expected: Value =
+        serde_json::from_slice(&fs_err::read(path.with_extension("expected.json")).unwrap())
+            .unwrap();
     let (mut body, mut chunks) = (Bytes::from(fs_err::read(path).unwrap()), Vec::new());
     while !body.is_empty() {
         chunks.push(body.split_to(chunk_sizes[chunks.len() % chunk_sizes.len()].min(body.len())));
@@ -49,7 +51,12 @@ fn check(path: &Path, chunk_sizes: &[usize]) {
                 other => panic!("{other:?}"),
             }
         }
-        let joined = blocks.values().filter(|block| !block.is_empty()).cloned().collect::<Vec<_>>().join("\n\n");
+        let joined = blocks
+            .values()
+            .filter(|block| !block.is_empty())
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("\n\n");
         if joined != text {
             text = joined;
             snapshots.push(text.clone());
@@ -61,16 +68,26 @@ fn check(path: &Path, chunk_sizes: &[usize]) {
         "incomplete" => Outcome::Incomplete,
         "needs_confirmation" => Outcome::NeedsConfirmation,
         "quota" => Outcome::Quota { used: error["current"].as_u64().zip(error["total"].as_u64()) },
-        _ => Outcome::Error { kind: error["subType"].text().into(), message: error["message"].text().into() },
+        _ => Outcome::Error {
+            kind: error["subType"].text().into(),
+            message: error["message"].text().into(),
+        },
     };
     assert_eq!(transcript.outcome(), outcome, "{path:?}");
     assert_eq!(
         json!([text, snapshots, model, transcript.inferences().count()]),
-        json!([expected["text"], expected["snapshots"], expected["model"], expected["inference_count"]]),
+        json!([
+            expected["text"],
+            expected["snapshots"],
+            expected["model"],
+            expected["inference_count"]
+        ]),
         "{path:?}"
     );
-    let usage =
-        Usage { last: expected_counters(&expected["last_usage"]), total: expected_counters(&expected["turn_totals"]) };
+    let usage = Usage {
+        last: expected_counters(&expected["last_usage"]),
+        total: expected_counters(&expected["turn_totals"]),
+    };
     let mut usage = vec![Update::Usage(usage)];
     usage.extend(expected["last_usage"]["maxInputTokens"].as_u64().map(Update::ContextLimit));
     assert_eq!(transcript.usage_updates(), usage, "{path:?}");
@@ -83,9 +100,12 @@ fn check(path: &Path, chunk_sizes: &[usize]) {
 }
 
 fn check_all(chunk_sizes: &[usize]) {
-    let folder = fs_err::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/notion/fixtures")).unwrap();
-    let streams: Vec<_> =
-        folder.map(|entry| entry.unwrap().path()).filter(|path| path.extension().unwrap() == "ndjson").collect();
+    let folder =
+        fs_err::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/notion/fixtures")).unwrap();
+    let streams: Vec<_> = folder
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().unwrap() == "ndjson")
+        .collect();
     assert_eq!(streams.len(), 12);
     streams.iter().for_each(|path| check(path, chunk_sizes));
 }
@@ -94,13 +114,21 @@ fn check_all(chunk_sizes: &[usize]) {
 fn edits_of(fragments: &[&str]) -> Vec<TextEdit> {
     let mut transcript = transcript();
     let step = json!({"id": "a", "type": INFERENCE, "value": [{"type": "text", "content": ""}]});
-    let appends = fragments.iter().map(|fragment| json!({"o": "x", "p": "/s/0/value/0/content", "v": fragment}));
+    let appends = fragments
+        .iter()
+        .map(|fragment| json!({"o": "x", "p": "/s/0/value/0/content", "v": fragment}));
     let finish = json!({"o": "a", "p": "/s/0/finishedAt", "v": 1});
-    for operation in [json!({"o": "a", "p": "/s/-", "v": step})].into_iter().chain(appends).chain([finish]) {
-        transcript.read_line(json!({"type": "patch", "v": [operation]}).to_string().as_bytes()).unwrap();
+    for operation in
+        [json!({"o": "a", "p": "/s/-", "v": step})].into_iter().chain(appends).chain([finish])
+    {
+        transcript
+            .read_line(json!({"type": "patch", "v": [operation]}).to_string().as_bytes())
+            .unwrap();
     }
     let edits = transcript.take_updates().into_iter();
-    edits.filter_map(|update| if let Update::Text(edit) = update { Some(edit) } else { None }).collect()
+    edits
+        .filter_map(|update| if let Update::Text(edit) = update { Some(edit) } else { None })
+        .collect()
 }
 
 #[test]
@@ -123,11 +151,12 @@ fn an_endless_line_is_refused() {
 #[test]
 fn an_operation_that_misses_an_inference_calls_for_reading_back() {
     let mut transcript = transcript();
-    let start =
-        json!({"type": "patch-start", "data": {"s": [{"id": "a", "type": INFERENCE, "value": [], "finishedAt": 1}]}});
+    let start = json!({"type": "patch-start", "data": {"s": [{"id": "a", "type": INFERENCE, "value": [], "finishedAt": 1}]}});
     transcript.read_line(start.to_string().as_bytes()).unwrap();
     assert_eq!(transcript.outcome(), Outcome::Completed);
-    transcript.read_line(br#"{"type":"patch","v":[{"o":"x","p":"/s/0/value/3/content","v":"lost"}]}"#).unwrap();
+    transcript
+        .read_line(br#"{"type":"patch","v":[{"o":"x","p":"/s/0/value/3/content","v":"lost"}]}"#)
+        .unwrap();
     assert_eq!(transcript.outcome(), Outcome::Incomplete);
 }
 

@@ -1,0 +1,8 @@
+//! Claims, owners and turns. Nothing here knows a transport.
+
+mod operations;
+mod registry;
+mod status;
+
+pub use operations::Engine;
+pub use status::{Pending, Report, ThreadStatus};

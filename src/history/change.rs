@@ -1,0 +1,246 @@
+//! A file tool's result: checked, shown, then committed.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nix::fcntl::AtFlags;
+use nix::unistd::{AccessFlags, faccessat};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::diff::diff_steps;
+use super::objects::{ObjectId, VersionStore, object_id};
+use super::place::{ConfinedPath, Found, check_size};
+use super::protected::is_protected;
+use super::step::{Step, Version, paths_of};
+use super::writer::default_permissions;
+use super::{CommitError, FileDiff, JobRef, Lock, Workspace, journal};
+
+/// The most files in one change.
+pub const MAX_FILES: usize = 1000;
+
+/// Old and new bytes together, which are all in memory while a change awaits approval.
+const MAX_CHANGE_BYTES: usize = 256 << 20;
+
+/// One file as a worker wants it. Nothing in it is trusted.
+#[derive(Debug, Deserialize)]
+pub struct FileChange {
+    /// Absolute, with symbolic links resolved, except a last one that is itself to be deleted.
+    pub path: PathBuf,
+    /// The SHA-256, in hex, of the content that the tool saw. `None` if there must be no file.
+    pub base: Option<String>,
+    /// `None` deletes the file.
+    #[serde(skip)]
+    pub bytes: Option<Vec<u8>>,
+    /// For a new file that is not moved. By default 0666, less the umask.
+    pub mode: Option<u32>,
+    /// On the new file of a move. The deletion of the source is another entry.
+    pub moved_from: Option<PathBuf>,
+}
+
+/// A change that was valid when it was prepared.
+#[derive(Debug, Default)]
+pub struct Change {
+    steps: Vec<Step>,
+    contents: HashMap<ObjectId, Vec<u8>>,
+    versions: HashMap<PathBuf, [String; 2]>,
+    diffs: Vec<FileDiff>,
+    protected: bool,
+}
+
+impl Workspace {
+    /// Writes nothing. The folders in `also_writable` must be given with symbolic links resolved.
+    pub fn prepare(
+        &self,
+        changes: Vec<FileChange>,
+        also_writable: &[PathBuf],
+    ) -> Result<Change, CommitError> {
+        if changes.len() > MAX_FILES {
+            return Err(CommitError::Refused(format!(
+                "a change may touch at most {MAX_FILES} files; split it"
+            )));
+        }
+        let mut change = Change::default();
+        let (mut paths, mut rewritten, mut size) = (HashSet::new(), HashSet::new(), 0);
+        for file in changes {
+            let place =
+                ConfinedPath::beneath([&self.root].into_iter().chain(also_writable), &file.path)?;
+            let length = file.bytes.as_ref().map_or(0, Vec::len);
+            check_size(&place.path, length)?;
+            let found = place.read()?;
+            let inode =
+                found.as_ref().filter(|_| file.bytes.is_some()).map(|found| &found.metadata);
+            if !paths.insert(place.path.clone())
+                || inode.is_some_and(|at| !rewritten.insert((at.dev(), at.ino())))
+            {
+                return Err(CommitError::refused(
+                    &place.path,
+                    "is changed twice; name each file once",
+                ));
+            }
+            size += length + found.as_ref().map_or(0, |found| found.bytes.len());
+            if size > MAX_CHANGE_BYTES {
+                let limit = MAX_CHANGE_BYTES >> 20;
+                return Err(CommitError::Refused(format!(
+                    "a change may hold at most {limit} MiB; split it"
+                )));
+            }
+            change.add(place, file, found)?;
+        }
+        if let Some(path) = paths
+            .iter()
+            .flat_map(|path| path.ancestors().skip(1))
+            .find(|path| paths.contains(*path))
+        {
+            return Err(CommitError::refused(path, "is used both as a file and as a folder"));
+        }
+        change.carry_modes_of_moves()?;
+        change.protected = is_protected(&self.root, &change.steps);
+        change.diffs = diff_steps(&change.steps, |version| Ok(change.content(version)))?;
+        Ok(change)
+    }
+
+    /// Checks the bases again, records the change and writes all of it or none.
+    pub fn commit(&self, change: &Change, lock: &Lock, job: &JobRef) -> Result<(), CommitError> {
+        if !lock.covers(&change.paths()) {
+            return Err(CommitError::Refused(
+                "the change touches a file that was not locked for it".to_owned(),
+            ));
+        }
+        change.steps.iter().try_for_each(|step| check_writable(&step.place))?;
+        self.transact(job, &[], change.steps.clone(), &|version| Ok(change.content(version)))
+    }
+
+    /// Takes what a formatter has made of these files as the job's result, so that the job can still be undone.
+    /// A file that the job did not write, or that a later change has, is passed over. Returns the new contents.
+    pub fn amend(&self, job: &JobRef, paths: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+        let mut amended = Vec::new();
+        let versions = VersionStore::hold(&self.store)?;
+        for path in paths {
+            let Some((key, step)) = journal::latest_step(&self.store, &job.job_id, path)? else {
+                continue;
+            };
+            if let Some(found) = step
+                .place
+                .read()?
+                .filter(|found| step.after.is_some_and(|old| old != found.version))
+            {
+                versions.save(&found.version.id, &found.bytes)?;
+                journal::amend(&self.store, key, found.version, found.bytes.len())?;
+                amended.push((path.clone(), found.bytes));
+            }
+        }
+        Ok(amended)
+    }
+}
+
+impl Change {
+    pub fn paths(&self) -> Vec<PathBuf> {
+        paths_of(&self.steps)
+    }
+
+    /// One for each file; a move has one for both of its paths.
+    pub fn diffs(&self) -> &[FileDiff] {
+        &self.diffs
+    }
+
+    /// Whether it touches something that git or OpenCode would run or obey.
+    pub fn protected(&self) -> bool {
+        self.protected
+    }
+
+    /// The file as it was found: `sha256:<hex>` and `stat:<size>:<mtime in ns>`. `None` if there was none.
+    pub fn versions(&self, path: &Path) -> Option<[String; 2]> {
+        self.versions.get(path).cloned()
+    }
+
+    fn content(&self, version: Version) -> Cow<'_, [u8]> {
+        Cow::Borrowed(&self.contents[&version.id])
+    }
+
+    fn add(
+        &mut self,
+        place: ConfinedPath,
+        file: FileChange,
+        found: Option<Found>,
+    ) -> Result<(), CommitError> {
+        if file.bytes.is_some() && found.as_ref().is_some_and(|found| found.metadata.is_symlink()) {
+            return Err(CommitError::refused(
+                &place.path,
+                "is a symbolic link; change the file that it points to",
+            ));
+        }
+        let digest = found.as_ref().map(|found| hex::encode(Sha256::digest(&found.bytes)));
+        if digest != file.base {
+            return Err(CommitError::Moved(place.path));
+        }
+        if found.is_none() && file.bytes.is_none() {
+            return Err(CommitError::refused(
+                &place.path,
+                "cannot be deleted, because it does not exist",
+            ));
+        }
+        check_writable(&place)?;
+        let before = found.as_ref().map(|found| found.version);
+        if let Some((Found { bytes, metadata, version }, digest)) = found.zip(digest) {
+            let modified =
+                i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
+            let versions =
+                [format!("sha256:{digest}"), format!("stat:{}:{modified}", metadata.len())];
+            self.versions.insert(place.path.clone(), versions);
+            self.contents.insert(version.id, bytes);
+        }
+        let after = file.bytes.map(|bytes| {
+            let fresh =
+                libc::S_IFREG | file.mode.map_or(default_permissions(0o666), |mode| mode & 0o777);
+            let version =
+                Version { mode: before.map_or(fresh, |before| before.mode), id: object_id(&bytes) };
+            self.contents.insert(version.id, bytes);
+            version
+        });
+        self.steps.push(Step { place, moved_from: file.moved_from, before, after });
+        Ok(())
+    }
+
+    fn carry_modes_of_moves(&mut self) -> Result<(), CommitError> {
+        let deletions = self.steps.iter().filter(|step| step.after.is_none());
+        let mut deleted: HashMap<_, _> =
+            deletions.map(|step| (step.place.path.clone(), step.before)).collect();
+        for step in &mut self.steps {
+            let Some(source) = &step.moved_from else { continue };
+            let (Some(old), None, Some(new)) =
+                (deleted.remove(source).flatten(), step.before, &mut step.after)
+            else {
+                let reason = format!(
+                    "can only be moved to a new file, once, and not to {}",
+                    step.place.path.display()
+                );
+                return Err(CommitError::refused(source, reason));
+            };
+            if old.is_file() {
+                new.mode = old.mode;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A rename would replace a read-only file without complaint, and the superuser may write to any.
+fn check_writable(place: &ConfinedPath) -> Result<(), CommitError> {
+    let Some(metadata) = place.metadata()?.filter(|metadata| metadata.is_file()) else {
+        return Ok(());
+    };
+    let parent = place.open_parent().map_err(|error| place.error(error))?;
+    if metadata.permissions().readonly()
+        || faccessat(parent, place.name(), AccessFlags::W_OK, AtFlags::empty()).is_err()
+    {
+        return Err(CommitError::refused(
+            &place.path,
+            "is read-only; make it writable first if it should change",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! Writes the record of jobs.
+
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use rusqlite::params;
+use serde::Serialize;
+
+use super::project::now;
+use super::{JobRef, Workspace, prune};
+use crate::store::Store;
+
+/// Longer text is cut, so that the bound on rows is a bound on size.
+const MAX_TEXT_BYTES: usize = 1000;
+
+/// A timer alone would let a burst of calls run far past the limits.
+const ENTRIES_PER_PRUNE: usize = 1000;
+
+pub(super) const IS_OPEN: &str = "outcome IN ('running', 'awaiting_permission', 'cancelling')";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub job: JobRef,
+    /// When the job began.
+    pub time: Timestamp,
+    pub tool: String,
+    /// The arguments in brief.
+    pub summary: String,
+    pub approver: Option<String>,
+    /// `running`, `awaiting_permission` and `cancelling` become `interrupted` if the instance dies.
+    pub outcome: String,
+}
+
+impl Workspace {
+    /// Adds the entries, or replaces those with the same job id. Now and then it also prunes.
+    pub fn record(&self, entries: &[Entry]) -> Result<()> {
+        self.write_entries(entries)?;
+        let earlier = self.recorded.fetch_add(entries.len(), Ordering::Relaxed);
+        if earlier % ENTRIES_PER_PRUNE + entries.len() >= ENTRIES_PER_PRUNE {
+            prune(&self.store)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn write_entries(&self, entries: &[Entry]) -> Result<()> {
+        let upsert = "INSERT OR REPLACE INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
+                      max(?8, coalesce((SELECT max(updated) + 1 FROM jobs WHERE project = ?2), 0)), ?9, ?10, ?11, ?12)";
+        self.store.with(|database| {
+            let transaction = database.transaction()?;
+            for Entry { job, time, tool, summary, approver, outcome } in entries {
+                transaction.prepare_cached(upsert)?.execute(params![
+                    job.job_id,
+                    self.project,
+                    self.instance,
+                    job.env_id,
+                    job.thread_id,
+                    job.turn_id,
+                    time.as_microsecond(),
+                    now(),
+                    clip(tool),
+                    clip(summary),
+                    approver.as_deref().map(clip),
+                    clip(outcome),
+                ])?;
+            }
+            transaction.commit()
+        })
+    }
+}
+
+fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
+}
+
+/// Marks a dead instance's open jobs, and adds those that changed files but were never recorded.
+pub(super) fn close_jobs_of(store: &Store, instance: &str) -> Result<()> {
+    let interrupt =
+        format!("UPDATE jobs SET outcome = 'interrupted' WHERE instance = ? AND {IS_OPEN}");
+    let add = "INSERT OR IGNORE INTO jobs
+               SELECT job, project, instance, env, thread, turn, time, time, 'unknown', '', NULL, 'interrupted'
+               FROM changes WHERE instance = ?";
+    store.with(|database| {
+        database.execute(&interrupt, [instance])?;
+        database.execute(add, [instance]).map(drop)
+    })
+}

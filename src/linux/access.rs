@@ -1,0 +1,127 @@
+//! Landlock: which files, sockets and processes a worker and its commands can reach.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetStatus, Scope,
+};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2};
+use nix::sys::prctl;
+use nix::sys::stat::{Mode, fstat};
+
+use super::KEPT_PATHS_VARIABLE;
+use super::plan::Grants;
+
+/// The newest ABI whose rights the policy accounts for. A newer kernel enforces these just the same.
+const NEWEST_ABI: u8 = 9;
+const DEVICES: [&str; 7] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx"];
+const TERMINALS: &str = "/dev/pts";
+
+/// Zero when the kernel has no Landlock.
+pub fn landlock_abi() -> u8 {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: With this flag the kernel reads no memory.
+    let version =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, ASK_VERSION) };
+    u8::try_from(version).unwrap_or(0).min(NEWEST_ABI)
+}
+
+/// Confines this process, and all that it will start, to `grants`, the harmless devices and our own `binary`.
+pub fn restrict(abi: u8, grants: &Grants, binary: &OwnedFd) -> Result<()> {
+    let abi = ABI::from(i32::from(abi));
+    let (all, read) = (AccessFs::from_all(abi), AccessFs::from_read(abi));
+    let mut ruleset = Ruleset::default().handle_access(all)?;
+    if !Scope::from_all(abi).is_empty() {
+        ruleset = ruleset.scope(Scope::from_all(abi))?;
+    }
+    let mut rules = ruleset.create()?;
+    allow(&mut rules, &grants.list, AccessFs::ReadDir.into())?;
+    allow(&mut rules, &grants.read, read)?;
+    allow(&mut rules, &grants.write, all & !(AccessFs::MakeBlock | AccessFs::MakeChar))?;
+    let device = AccessFs::ReadDir | AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev;
+    allow(&mut rules, DEVICES.iter().chain(&[TERMINALS]), all & device)?;
+    allow_open(&mut rules, binary, read)?;
+    enforce(rules)
+}
+
+/// Few paths that together hold every grant and device, but not `/dev/pts`.
+pub fn all_but_terminals(grants: &Grants) -> BTreeSet<PathBuf> {
+    let widen = |path: &PathBuf| {
+        if path.starts_with("/dev") { path.clone() } else { path.iter().take(2).collect() }
+    };
+    grants.read.iter().chain(&grants.write).map(widen).chain(DEVICES.map(PathBuf::from)).collect()
+}
+
+/// Moves a supervisor into a Landlock domain nested in its worker's.
+///
+/// No process may trace one outside its own domain, or reach its memory or descriptors, so this shields the worker
+/// while debuggers still work within a command. Where `/dev/pts` is shared, it also takes away all but `terminal`.
+pub fn separate_from_worker(terminal: Option<&OwnedFd>) -> Result<()> {
+    // With the sandbox off there is no domain to nest in.
+    if !prctl::get_no_new_privs()? || landlock_abi() < 2 {
+        return Ok(());
+    }
+    let (paths, rights): (Vec<PathBuf>, _) = match std::env::var(KEPT_PATHS_VARIABLE) {
+        Ok(kept) => (
+            serde_json::from_str(&kept)?,
+            AccessFs::Refer | AccessFs::ReadFile | AccessFs::WriteFile,
+        ),
+        Err(_) => (vec!["/".into()], AccessFs::Refer.into()),
+    };
+    let mut rules = Ruleset::default().handle_access(rights)?.create()?;
+    // This domain only narrows the worker's, so a symlink gains nothing. Seccomp may also have taken `openat2`.
+    for handle in paths
+        .iter()
+        .filter_map(|path| open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok())
+    {
+        allow_open(&mut rules, &handle, rights)?;
+    }
+    if let Some(terminal) = terminal {
+        allow_open(&mut rules, terminal, rights)?;
+    }
+    enforce(rules)
+}
+
+/// Opens a path that was canonical when it was granted. A symlink in it now could be a command's, so that fails.
+pub fn open_exactly(path: &Path) -> nix::Result<OwnedFd> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    openat2(AT_FDCWD, path, how)
+}
+
+fn allow(
+    rules: &mut RulesetCreated,
+    paths: impl IntoIterator<Item = impl AsRef<Path>>,
+    rights: BitFlags<AccessFs>,
+) -> Result<()> {
+    let mut handles = paths.into_iter().filter_map(|path| open_exactly(path.as_ref()).ok());
+    handles.try_for_each(|handle| allow_open(rules, &handle, rights))
+}
+
+fn allow_open(
+    rules: &mut RulesetCreated,
+    handle: &OwnedFd,
+    mut rights: BitFlags<AccessFs>,
+) -> Result<()> {
+    if fstat(handle)?.st_mode & libc::S_IFMT != libc::S_IFDIR {
+        rights &= AccessFs::from_file(ABI::from(i32::from(NEWEST_ABI)));
+    }
+    if !rights.is_empty() {
+        rules.add_rule(PathBeneath::new(handle.as_fd(), rights))?;
+    }
+    Ok(())
+}
+
+fn enforce(rules: RulesetCreated) -> Result<()> {
+    ensure!(
+        rules.restrict_self()?.ruleset == RulesetStatus::FullyEnforced,
+        "the kernel enforced only part of it"
+    );
+    Ok(())
+}

@@ -1,0 +1,27 @@
+//! How much of the sandbox a machine can enforce.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The confinement that workers get on this machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "mode", rename_all = "lowercase")]
+pub enum Level {
+    Off,
+    On { abi: u8, namespaces: bool, network: bool },
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self::On { abi, namespaces, network } = *self else {
+            return formatter.write_str("off");
+        };
+        let mounts = if namespaces { "private mounts" } else { "no namespaces" };
+        write!(
+            formatter,
+            "Landlock ABI {abi}, {mounts}, network {}",
+            if network { "on" } else { "off" }
+        )
+    }
+}

@@ -1,0 +1,44 @@
+//! All that a launcher is told, as plain data.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Level;
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub daemon: u32,
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub directory: PathBuf,
+    pub variables: BTreeMap<String, String>,
+    /// Written from inside the sandbox, so that a symlink left by a command leads nowhere new.
+    pub seeds: Vec<Seed>,
+    pub level: Level,
+    pub grants: Grants,
+    /// Paths that cannot be renamed or removed, where there is a mount namespace.
+    pub pinned: Vec<PathBuf>,
+    /// Paths that are read-only though they lie in a writable folder, where there is a mount namespace.
+    pub frozen: Vec<PathBuf>,
+    /// Root needs its rights over files to work in a project that another user owns.
+    pub foreign_owner: bool,
+}
+
+/// Canonical paths, each with everything beneath it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Grants {
+    pub list: Vec<PathBuf>,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+}
+
+/// A settings file for a toolchain.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seed {
+    pub path: PathBuf,
+    pub text: String,
+    pub replace: bool,
+}

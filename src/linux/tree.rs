@@ -1,0 +1,223 @@
+//! Finds, measures, signals and reaps a tree of processes.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, setsid};
+
+const STOP_SIGNALS: [Signal; 4] =
+    [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT];
+/// A process that forked just as it was killed leaves a child that only a further round finds.
+const KILL_ROUND: Duration = Duration::from_millis(10);
+
+/// Makes this process adopt every orphan beneath it, so that it has a child for as long as it has any descendant.
+///
+/// It reaps every child, so it cannot share a process with `tokio::process`.
+pub struct Reaper {
+    signals: SignalFd,
+    grace: Duration,
+    kill_at: Option<Instant>,
+    /// How the main child ended.
+    pub status: Option<ExitStatus>,
+    pub childless: bool,
+}
+
+impl Reaper {
+    /// `name` is what `ps` shows. `grace` is the time between TERM and KILL.
+    pub fn new(name: &CStr, grace: Duration) -> io::Result<Self> {
+        prctl::set_name(name)?;
+        let watched: SigSet = STOP_SIGNALS.into_iter().chain([Signal::SIGCHLD]).collect();
+        watched.thread_block()?;
+        // An ignored signal stays ignored across exec: for SIGCHLD no status could be had, and commands would be deaf.
+        for inherited in &watched {
+            // SAFETY: The default action runs no code of ours.
+            unsafe { signal(inherited, SigHandler::SigDfl) }?;
+        }
+        prctl::set_child_subreaper(true)?;
+        let signals =
+            SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        Ok(Self { signals, grace, kill_at: None, status: None, childless: false })
+    }
+
+    /// Reaps what has ended, and starts or continues a stop. Call it when `self` is readable or `deadline` has passed.
+    pub fn advance(&mut self, main: Pid) {
+        if self.take_signals() {
+            self.stop();
+        }
+        while !self.childless {
+            let mut status = 0;
+            // SAFETY: `status` outlives the call. nix's wrapper would lose a death by a real-time signal.
+            match unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) } {
+                0 => break,
+                ..0 => self.childless = true,
+                pid if pid == main.as_raw() => {
+                    self.status = self.status.or(Some(ExitStatus::from_raw(status)))
+                }
+                _ => {}
+            }
+        }
+        if self.deadline().is_some_and(|due| due <= Instant::now()) {
+            signal_descendants(Pid::this(), Signal::SIGKILL);
+            self.kill_at = Some(Instant::now() + KILL_ROUND);
+        }
+    }
+
+    /// Returns whether any of them asks for a stop.
+    pub fn take_signals(&mut self) -> bool {
+        let received = std::iter::from_fn(|| self.signals.read_signal().ok()?);
+        received.filter(|signal| signal.ssi_signo != Signal::SIGCHLD as u32).count() > 0
+    }
+
+    /// For a new main child, once the last one and its descendants are gone.
+    pub fn rearm(&mut self) {
+        (self.status, self.childless) = (None, false);
+    }
+
+    pub fn was_stopped(&self) -> bool {
+        self.kill_at.is_some()
+    }
+
+    /// Asks every descendant to end, and kills those left after the grace.
+    pub fn stop(&mut self) {
+        if self.kill_at.is_none() {
+            self.kill_at = Some(Instant::now() + self.grace);
+            signal_descendants(Pid::this(), Signal::SIGTERM);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.kill_at.filter(|_| !self.childless)
+    }
+
+    /// Waits for `main` to end or a stop to be asked for, then sweeps until nothing is left.
+    pub fn outlive(mut self, main: Pid) -> ExitStatus {
+        loop {
+            self.advance(main);
+            if self.childless {
+                return self.status.unwrap_or_default();
+            }
+            if self.status.is_some() {
+                self.stop();
+            }
+            let _ = poll(
+                &mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)],
+                Self::timeout(self.deadline()),
+            );
+        }
+    }
+
+    /// The time left until `deadline`, rounded up so that `poll` does not wake early and spin.
+    pub fn timeout(deadline: Option<Instant>) -> PollTimeout {
+        let left = deadline
+            .map(|due| due.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000));
+        left.map(|left| u16::try_from(left).unwrap_or(u16::MAX)).into()
+    }
+}
+
+impl AsFd for Reaper {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.signals.as_fd()
+    }
+}
+
+/// Readies a [`Reaper`]'s child for exec: a session of its own and no blocked signal. Makes only system calls.
+pub fn start_session() -> io::Result<()> {
+    setsid()?;
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+pub fn signal_name(number: i32) -> String {
+    Signal::try_from(number)
+        .map_or_else(|_| format!("SIG{number}"), |signal| signal.as_str().to_owned())
+}
+
+pub fn signal_descendants(root: Pid, signal: Signal) {
+    for pid in descendants(root) {
+        let _ = kill(pid, signal);
+    }
+}
+
+/// The command lines of this process's living descendants, each cut to `length` characters.
+pub fn command_lines(length: usize) -> impl Iterator<Item = String> {
+    descendants(Pid::this()).into_iter().filter_map(move |pid| {
+        let words = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        let line: String = String::from_utf8_lossy(&words)
+            .replace('\0', " ")
+            .trim()
+            .chars()
+            .take(length)
+            .collect();
+        // A zombie has none.
+        (!line.is_empty()).then_some(line)
+    })
+}
+
+/// Proportional set size of a process and its descendants, in bytes.
+pub fn tree_memory(pid: u32) -> u64 {
+    let root = Pid::from_raw(pid.cast_signed());
+    descendants(root).into_iter().chain([root]).filter_map(memory).sum()
+}
+
+/// Proportional set size of this process alone, in bytes.
+pub fn own_memory() -> u64 {
+    memory(Pid::this()).unwrap_or(0)
+}
+
+fn memory(pid: Pid) -> Option<u64> {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+    let kibibytes =
+        rollup.lines().find_map(|line| line.strip_prefix("Pss:"))?.split_whitespace().next()?;
+    Some(kibibytes.parse::<u64>().ok()? * 1024)
+}
+
+/// Parents come before their children.
+fn descendants(root: Pid) -> Vec<Pid> {
+    // Listing children is a kernel option. Without it every process of the machine has to be read.
+    let everyone = (!fs::exists("/proc/thread-self/children").unwrap_or(false)).then(parents);
+    let mut found = vec![root];
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        match &everyone {
+            Some(pairs) => {
+                found.extend(pairs.iter().filter(|pair| pair.1 == parent).map(|pair| pair.0))
+            }
+            None => found.extend(children(parent)),
+        }
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+fn children(parent: Pid) -> Vec<Pid> {
+    let tasks = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+    let lists: String =
+        tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok()).collect();
+    lists.split_whitespace().filter_map(parse_pid).collect()
+}
+
+/// Every process, with its parent.
+fn parents() -> Vec<(Pid, Pid)> {
+    let pair = |entry: fs::DirEntry| {
+        let pid = parse_pid(entry.file_name().to_str()?)?;
+        let status = fs::read(entry.path().join("stat")).ok()?;
+        Some((
+            pid,
+            parse_pid(
+                String::from_utf8_lossy(&status).rsplit_once(')')?.1.split_whitespace().nth(1)?,
+            )?,
+        ))
+    };
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(pair).collect()
+}
+
+fn parse_pid(text: &str) -> Option<Pid> {
+    text.parse().ok().map(Pid::from_raw)
+}

@@ -1,0 +1,105 @@
+//! A thread's private folders.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+/// A Unix socket's path holds 107 bytes, and tools add long names of their own to `TMPDIR`.
+const LONGEST_TEMP_PARENT: usize = 32;
+/// Beside each home, a symlink of this name records its temp folder for [`clean_up`].
+const TEMP_LINK: &str = "tmp";
+
+/// Removed in the background once it is dropped and its workers are gone.
+#[derive(Debug)]
+pub struct Home {
+    pub home: PathBuf,
+    pub tmp: PathBuf,
+    /// The worker's working directory. No command can write it, so Bun finds no `bunfig.toml` or `.env` there.
+    pub(super) start: PathBuf,
+    pub(super) removal: Arc<Removal>,
+}
+
+#[derive(Debug)]
+pub(super) struct Removal(PathBuf);
+
+impl Home {
+    pub fn create(parent: &Path) -> Result<Self> {
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(parent)
+            .with_context(|| format!("cannot create {}", parent.display()))?;
+        let folder = private_folder(parent, "")?;
+        let removal = Arc::new(Removal(folder.clone()));
+        let shared =
+            Some(std::env::temp_dir()).filter(|path| path.as_os_str().len() <= LONGEST_TEMP_PARENT);
+        let tmp = private_folder(
+            &shared.filter(|path| path.is_dir()).unwrap_or_else(|| "/tmp".into()),
+            "nc-",
+        )?;
+        symlink(&tmp, folder.join(TEMP_LINK))
+            .with_context(|| format!("cannot write in {}", folder.display()))?;
+        let (home, start) = (folder.join("home"), folder.join("start"));
+        for path in [&home, &start, &tmp.join("opencode")] {
+            fs_err::create_dir(path)?;
+        }
+        Ok(Self { home, tmp, start, removal })
+    }
+}
+
+impl Drop for Removal {
+    fn drop(&mut self) {
+        let folder = std::mem::take(&mut self.0);
+        // If no OS thread can start, `clean_up` gets it later.
+        let _ = std::thread::Builder::new().spawn(move || remove_home(&folder));
+    }
+}
+
+/// Removes `parent` with every home made in it and their temp folders. Blocks.
+pub fn clean_up(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        remove_home(&entry.path());
+    }
+    remove_tree(parent);
+}
+
+fn private_folder(parent: &Path, prefix: &str) -> Result<PathBuf> {
+    let folder = tempfile::Builder::new()
+        .prefix(prefix)
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir_in(parent);
+    Ok(fs_err::canonicalize(
+        folder.with_context(|| format!("cannot create a folder in {}", parent.display()))?.keep(),
+    )?)
+}
+
+fn remove_home(folder: &Path) {
+    if let Ok(tmp) = fs::read_link(folder.join(TEMP_LINK)) {
+        remove_tree(&tmp);
+    }
+    remove_tree(folder);
+}
+
+/// Removes read-only folders too, such as Go's module cache.
+pub fn remove_tree(root: &Path) {
+    if fs::remove_dir_all(root).is_ok() {
+        return;
+    }
+    let mut pending = vec![root.to_owned()];
+    while let Some(path) = pending.pop() {
+        if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+            let _ = fs::set_permissions(&path, Permissions::from_mode(0o700));
+            pending.extend(
+                fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()),
+            );
+        }
+    }
+    if let Err(error) = fs::remove_dir_all(root)
+        && root.exists()
+    {
+        tracing::warn!("cannot remove {}: {error}", root.display());
+    }
+}

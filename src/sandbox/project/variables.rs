@@ -1,0 +1,141 @@
+//! The environment of a worker: an allowlist of the owner's, then our own private folders.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::toolchains::{CERTIFICATE_VARIABLES, HOMES};
+use crate::sandbox::Home;
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// Compared without regard to case, as npm and the proxy variables are.
+const ALLOWED: &str = "PATH LANG LANGUAGE TZ USER LOGNAME SHELL LOCALE_ARCHIVE \
+    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY \
+    GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL EMAIL \
+    CC CXX AR CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH CMAKE_PREFIX_PATH \
+    RUSTUP_TOOLCHAIN RUSTUP_DIST_SERVER RUSTUP_AUTO_INSTALL RUSTFLAGS RUST_BACKTRACE CARGO_BUILD_JOBS \
+    CARGO_NET_OFFLINE CARGO_NET_GIT_FETCH_WITH_CLI CARGO_HTTP_PROXY CARGO_REGISTRIES_CRATES_IO_PROTOCOL \
+    NPM_CONFIG_REGISTRY NPM_CONFIG_PROXY NPM_CONFIG_HTTPS_PROXY NPM_CONFIG_NOPROXY YARN_REGISTRY \
+    YARN_NPM_REGISTRY_SERVER BUN_CONFIG_REGISTRY COREPACK_NPM_REGISTRY \
+    PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_FIND_LINKS PIP_NO_INDEX PIP_TRUSTED_HOST PIP_DEFAULT_TIMEOUT \
+    PIP_DISABLE_PIP_VERSION_CHECK UV_INDEX_URL UV_DEFAULT_INDEX UV_NATIVE_TLS PYENV_VERSION VIRTUAL_ENV CONDA_PREFIX \
+    PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE RBENV_VERSION \
+    GOPROXY GOPRIVATE GONOSUMDB GOSUMDB GOFLAGS GOTOOLCHAIN";
+
+/// No setting passes these on.
+const OUR_SECRETS: [&str; 3] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2", "NOTION_ACCOUNT_FILE"];
+
+const IN_HOME: [(&str, &str); 4] = [
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_CACHE_HOME", ".cache"),
+    ("XDG_DATA_HOME", ".local/share"),
+    ("XDG_STATE_HOME", ".local/state"),
+];
+
+/// A cache shared between projects would let one project's commands poison another's builds.
+const IN_CACHE: [(&str, &str); 11] = [
+    ("CARGO_HOME", "cargo"),
+    ("npm_config_cache", "npm"),
+    ("YARN_CACHE_FOLDER", "yarn"),
+    ("PNPM_HOME", "pnpm"),
+    ("COREPACK_HOME", "corepack"),
+    ("BUN_INSTALL_CACHE_DIR", "bun"),
+    ("PIP_CACHE_DIR", "pip"),
+    ("UV_CACHE_DIR", "uv"),
+    ("GOPATH", "go"),
+    ("GOCACHE", "go-build"),
+    ("GRADLE_USER_HOME", "gradle"),
+];
+
+const FIXED: [(&str, &str); 11] = [
+    // A worker makes hundreds of calls, not millions. Compiling sooner and less takes a fifth off the small ones.
+    // The worker removes these once its engine has read them, so that no command sees them.
+    ("BUN_JSC_thresholdForJITAfterWarmUp", "100"),
+    ("BUN_JSC_thresholdForOptimizeAfterWarmUp", "300"),
+    ("BUN_JSC_maximumInliningDepth", "2"),
+    ("BUN_JSC_useFTLJIT", "0"),
+    ("BUN_JSC_useOMGJIT", "0"),
+    ("BUN_JSC_numberOfGCMarkers", "1"),
+    ("OPENCODE_DISABLE_LSP_DOWNLOAD", "1"),
+    // The cache would lie in the home, where a command could leave code for the next worker.
+    ("BUN_RUNTIME_TRANSPILER_CACHE_PATH", "0"),
+    // Nobody is at the keyboard.
+    ("TERM", "dumb"),
+    ("PAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+];
+
+/// The part of this process's environment that toolchains need, and the `extra` names. An owner sends it with a claim.
+pub fn toolchain_variables(extra: &[String]) -> BTreeMap<String, String> {
+    let all = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    complete(all.collect(), extra, &super::user_home())
+}
+
+/// Filters by the allowlist, and spells out the toolchain homes that a private `HOME` would lose.
+pub fn complete(
+    mut variables: BTreeMap<String, String>,
+    extra: &[String],
+    user_home: &Path,
+) -> BTreeMap<String, String> {
+    variables.retain(|name, value| {
+        let passes = extra.contains(name) || (is_allowed(name) && !has_credentials(value));
+        passes && !OUR_SECRETS.contains(&name.as_str()) && !value.contains('\0')
+    });
+    for home in HOMES {
+        if let Some(folder) =
+            home.default.map(|default| user_home.join(default)).filter(|folder| folder.is_dir())
+        {
+            variables
+                .entry(home.variable.to_owned())
+                .or_insert_with(|| folder.to_string_lossy().into_owned());
+        }
+    }
+    // A relative entry would let a file in the project stand in for a program that runs unasked, such as `rg`.
+    let entries = variables.get("PATH").into_iter().flat_map(|path| path.split(':'));
+    let path = entries.filter(|entry| entry.starts_with('/')).collect::<Vec<_>>().join(":");
+    variables
+        .insert("PATH".to_owned(), if path.is_empty() { DEFAULT_PATH.to_owned() } else { path });
+    variables
+}
+
+pub fn for_worker(
+    mut variables: BTreeMap<String, String>,
+    home: &Home,
+    cache: &Path,
+) -> BTreeMap<String, String> {
+    let folders = [("HOME", home.home.clone()), ("TMPDIR", home.tmp.clone())]
+        .into_iter()
+        .chain(IN_HOME.map(|(name, folder)| (name, home.home.join(folder))))
+        .chain(IN_CACHE.map(|(name, folder)| (name, cache.join(folder))));
+    variables.extend(
+        folders.map(|(name, folder)| (name.to_owned(), folder.to_string_lossy().into_owned())),
+    );
+    variables.extend(FIXED.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    if nix::unistd::geteuid().is_root() {
+        // As root, tar restores owners, and fails without the capability.
+        variables.entry("TAR_OPTIONS".to_owned()).or_insert_with(|| "--no-same-owner".to_owned());
+    }
+    variables
+}
+
+fn is_allowed(name: &str) -> bool {
+    const LOCALE: &str = "ALL CTYPE COLLATE MESSAGES MONETARY NUMERIC TIME";
+    let listed = |names: &str, name: &str| {
+        names.split_whitespace().any(|listed| listed.eq_ignore_ascii_case(name))
+    };
+    listed(ALLOWED, name)
+        || listed(CERTIFICATE_VARIABLES, name)
+        || name.strip_prefix("LC_").is_some_and(|category| listed(LOCALE, category))
+        || HOMES.iter().any(|home| home.variable == name)
+}
+
+/// Whether `text` holds a URL with a user or a query, or a bare `user:password@host`.
+pub fn has_credentials(text: &str) -> bool {
+    text.split([' ', '\t', '\n', ',']).any(|word| match word.split_once("://") {
+        Some((_, rest)) => rest.contains(['@', '?']),
+        None => word
+            .split_once('@')
+            .is_some_and(|(user, _)| user.contains(':') && !user.starts_with('/')),
+    })
+}

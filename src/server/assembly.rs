@@ -1,0 +1,157 @@
+//! Starts and stops what `serve` and `daemon` have in common.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use url::Url;
+
+use crate::auth::Bearer;
+use crate::chat::{Chat, McpServer};
+use crate::config::{Settings, VERSION};
+use crate::control::{self, Address};
+use crate::engine::Engine;
+use crate::linux::harden_daemon;
+use crate::mcp::{self, Toolbox};
+use crate::notion::{Account, Accounts};
+use crate::scope::Scope;
+use crate::thread::{Mode, Services};
+
+/// Time for the replies of cancelled jobs to leave, which a client that has stopped reading must not prolong.
+const LAST_REPLIES: Duration = Duration::from_millis(500);
+
+pub struct Server {
+    pub engine: Arc<Engine>,
+    pub address: Address,
+    signals: Signals,
+    mcp: Option<(TcpListener, Bearer)>,
+    listeners: TaskTracker,
+    closing: CancellationToken,
+}
+
+impl Server {
+    /// Everything that can refuse a start happens here, before anything is served.
+    pub async fn open(settings: Settings, mode: Mode, http: bool) -> Result<Self> {
+        harden_daemon()?;
+        let signals = Signals::new()?;
+        let (control_bearer, mcp_bearer) =
+            (Bearer::control(&settings.paths.state)?, Bearer::mcp(&settings)?);
+        let wanted = SocketAddr::new(settings.host, settings.port);
+        let bearers = vec![control_bearer.0.clone(), mcp_bearer.0.clone()];
+        let credential =
+            Account::load(&settings.notion).map(|account| account.credential.secret().clone());
+        let (logins, public) = (
+            Accounts::new(settings.notion.clone()),
+            McpServer::of(&settings, mcp_bearer.0.clone()),
+        );
+        let engine = Engine::new(Services::open(
+            settings,
+            mode,
+            bearers.iter().cloned().chain(credential).collect(),
+        )?);
+
+        let advice = || {
+            format!(
+                "cannot listen on {wanted}; stop what uses it, or choose another OPENCODE_MCP_PORT"
+            )
+        };
+        let mcp =
+            if http { Some(TcpListener::bind(wanted).await.with_context(advice)?) } else { None };
+        let control = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .context("cannot listen on loopback")?;
+        let ports = mcp.iter().chain([&control]).map(|listener| Ok(listener.local_addr()?.port()));
+        let _ = engine.services.ports.set(ports.collect::<Result<_>>()?);
+        let address = Address {
+            pid: std::process::id(),
+            version: VERSION.to_owned(),
+            mode,
+            mcp_url: mcp.as_ref().map(|listener| url(listener, "mcp")).transpose()?,
+            control_url: url(&control, "control")?,
+        };
+        let chat =
+            Chat::new(engine.clone(), Box::new(logins), public, address.mcp_url.clone(), bearers);
+        let (mcp, listeners, closing) = (
+            mcp.map(|listener| (listener, mcp_bearer)),
+            TaskTracker::new(),
+            CancellationToken::new(),
+        );
+        let server = Self { engine, address, signals, mcp, listeners, closing };
+        server.listen(
+            control,
+            control::router(server.engine.clone(), control_bearer, server.address.clone(), chat),
+        );
+        Ok(server)
+    }
+
+    /// Serves `/mcp` if there is a port for it, and lets the operator's commands find this server.
+    pub fn announce(&mut self, fixed: Option<Scope>) -> Result<Toolbox> {
+        let toolbox = Toolbox::new(self.engine.clone(), fixed);
+        if let Some((listener, bearer)) = self.mcp.take() {
+            self.listen(listener, mcp::router(toolbox.clone(), bearer));
+        }
+        self.engine.services.instance.publish(&self.address)?;
+        Ok(toolbox)
+    }
+
+    /// Serves until `work` ends, a signal comes or a shutdown is asked for, and then leaves nothing running.
+    pub async fn run(mut self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let mut work = std::pin::pin!(work);
+        let outcome = tokio::select! {
+            outcome = &mut work => outcome,
+            () = self.signals.next() => Ok(()),
+            () = self.engine.stopping.cancelled() => Ok(()),
+        };
+        // Starters must not join a server that is going away.
+        let withdrawn = self.engine.services.instance.publish(&());
+        self.engine.close().await;
+        self.closing.cancel();
+        self.listeners.close();
+        let _ = tokio::time::timeout(LAST_REPLIES, self.listeners.wait()).await;
+        self.engine.services.instance.retire();
+        outcome.and(withdrawn)
+    }
+
+    fn listen(&self, listener: TcpListener, router: Router) {
+        self.listeners.spawn(super::listener::serve(
+            listener,
+            router,
+            self.closing.clone(),
+            self.listeners.clone(),
+        ));
+    }
+}
+
+fn url(listener: &TcpListener, path: &str) -> Result<Url> {
+    let mut address = listener.local_addr()?;
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    Ok(format!("http://{address}/{path}").parse()?)
+}
+
+/// The signals that ask for an orderly end.
+pub struct Signals([Signal; 3]);
+
+impl Signals {
+    pub fn new() -> Result<Self> {
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    pub async fn next(&mut self) {
+        let [terminate, interrupt, hangup] = &mut self.0;
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = hangup.recv() => {} }
+    }
+}

@@ -1,0 +1,18 @@
+//! How code on the request thread takes a lock, and hands slow work to another OS thread.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic elsewhere must not take every other thread's table with it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs file or database work off the one OS thread that serves every request.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and will drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,228 @@
+//! A bounded queue of job events. Pushing never waits, so a stalled reader slows nobody.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use super::{JobView, PermissionRequest};
+use crate::config::Limits;
+use crate::scope::Scope;
+use crate::tasks::lock;
+use crate::tools::budget::{fit, size};
+use crate::worker::frames::ToolResult;
+
+#[derive(Debug, Serialize)]
+pub struct Event {
+    #[serde(rename = "type")]
+    pub kind: EventKind,
+    pub job: JobView,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Value>,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EventKind {
+    /// Carries the input.
+    Start,
+    /// More output. Any later event of the job supersedes it.
+    Progress,
+    /// A new status.
+    Update,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Numbered {
+    pub sequence: u64,
+    pub event: Arc<Event>,
+    #[serde(skip)]
+    bytes: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Batch {
+    pub events: Vec<Numbered>,
+    pub cursor: u64,
+    /// Whether events that the reader has not seen were dropped. Superseded progress does not count.
+    pub gap: bool,
+}
+
+#[derive(Debug)]
+pub struct Events {
+    queue: Mutex<Queue>,
+    changed: Notify,
+}
+
+#[derive(Debug, Default)]
+struct Queue {
+    entries: VecDeque<Numbered>,
+    bytes: usize,
+    progress_entries: usize,
+    latest: u64,
+    /// The highest cursor that a reader has been given.
+    issued: u64,
+    /// The highest sequence that is gone without being superseded.
+    dropped: u64,
+    closed: bool,
+    max_entries: usize,
+    max_bytes: usize,
+}
+
+impl Event {
+    /// Without what is large enough to push other jobs' events out of the queue.
+    pub fn lightened(mut self, limits: &Limits) -> Self {
+        if let Some(input) = &mut self.input {
+            fit(input, limits.reply_bytes);
+        }
+        let share = limits.event_bytes / 8;
+        if let Some(request) =
+            self.job.permission.as_mut().filter(|request| size(&**request) > share)
+        {
+            let mut lighter = json!(request);
+            fit(&mut lighter, share);
+            if let Some(metadata) = lighter["metadata"].as_object_mut() {
+                metadata.insert("clipped".to_owned(), true.into());
+            }
+            *request = serde_json::from_value::<PermissionRequest>(lighter)
+                .map_or(request.clone(), Arc::new);
+        }
+        // Attachments are not sent, but the event would keep them in memory.
+        if let Some(result) =
+            self.job.result.as_mut().filter(|result| !result.attachments.is_empty())
+        {
+            let (title, output, metadata) =
+                (result.title.clone(), result.output.clone(), result.metadata.clone());
+            *result = Arc::new(ToolResult {
+                title,
+                output,
+                metadata,
+                attachments: Vec::new(),
+                process_id: None,
+            });
+        }
+        self
+    }
+}
+
+impl Events {
+    pub fn new(limits: &Limits) -> Arc<Self> {
+        let queue =
+            Queue { max_entries: limits.events, max_bytes: limits.event_bytes, ..Queue::default() };
+        Arc::new(Self { queue: Mutex::new(queue), changed: Notify::new() })
+    }
+
+    pub fn push(&self, event: Event) {
+        lock(&self.queue).push(event);
+        self.changed.notify_waiters();
+    }
+
+    /// Ends every wait, now and later.
+    pub fn close(&self) {
+        lock(&self.queue).closed = true;
+        self.changed.notify_waiters();
+    }
+
+    /// The events after `cursor`, waiting up to `limit` for the first. Those up to `cursor` are forgotten.
+    pub async fn after(&self, cursor: u64, limit: Duration) -> Batch {
+        let changed = self.changed.notified();
+        {
+            let mut queue = lock(&self.queue);
+            let batch = queue.after(cursor);
+            if !batch.events.is_empty() || batch.gap || queue.closed || limit.is_zero() {
+                return batch;
+            }
+        }
+        let _ = tokio::time::timeout(limit, changed).await;
+        lock(&self.queue).after(cursor)
+    }
+}
+
+impl Queue {
+    fn push(&mut self, event: Event) {
+        let superseded = |old: &Numbered| {
+            old.event.kind == EventKind::Progress && old.event.job.job_id == event.job.job_id
+        };
+        if self.progress_entries > 0
+            && let Some(index) = self.entries.iter().rposition(superseded)
+        {
+            self.remove(index);
+        }
+        self.latest += 1;
+        let bytes = size(&event);
+        self.bytes += bytes;
+        self.progress_entries += usize::from(event.kind == EventKind::Progress);
+        self.entries.push_back(Numbered { sequence: self.latest, event: Arc::new(event), bytes });
+        while self.entries.len() > self.max_entries
+            || (self.bytes > self.max_bytes && self.entries.len() > 1)
+        {
+            self.drop_oldest();
+        }
+    }
+
+    fn after(&mut self, cursor: u64) -> Batch {
+        // A cursor from before a restart or an expiry.
+        let foreign = cursor > self.issued;
+        let gap = foreign || cursor < self.dropped;
+        while !foreign && self.entries.front().is_some_and(|entry| entry.sequence <= cursor) {
+            self.drop_oldest();
+        }
+        self.issued = self.latest;
+        Batch { events: self.entries.iter().cloned().collect(), cursor: self.latest, gap }
+    }
+
+    fn drop_oldest(&mut self) {
+        self.dropped = self.remove(0).unwrap_or(self.dropped);
+    }
+
+    fn remove(&mut self, index: usize) -> Option<u64> {
+        let entry = self.entries.remove(index)?;
+        self.bytes -= entry.bytes;
+        self.progress_entries -= usize::from(entry.event.kind == EventKind::Progress);
+        Some(entry.sequence)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+    use crate::scope::Id;
+    use crate::thread::Job;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        /// A step is a poll, or one of three jobs' progress or update.
+        #[test]
+        fn a_reader_misses_an_update_only_with_a_gap(steps in prop::collection::vec(prop::option::weighted(0.9, (0..3_usize, any::<bool>())), 0..80)) {
+            let scope = Scope { env_id: Id::fixed("e"), thread_id: Id::fixed("t"), turn_id: Id::fixed("u") };
+            let jobs = [0; 3].map(|_| Job::new("bash", scope.clone(), false));
+            let mut queue = Queue { max_entries: 8, max_bytes: 1 << 20, ..Queue::default() };
+            let (mut cursor, mut updates) = (0, Vec::new());
+            for step in steps {
+                if let Some((job, is_update)) = step {
+                    let kind = if is_update { EventKind::Update } else { EventKind::Progress };
+                    queue.push(Event { kind, job: jobs[job].view(), input: None, scope: scope.clone() });
+                    updates.extend(is_update.then_some(queue.latest));
+                    prop_assert!(queue.entries.len() <= 8);
+                    continue;
+                }
+                let batch = queue.after(cursor);
+                let received = batch.events.iter().filter(|entry| entry.event.kind == EventKind::Update);
+                let received: Vec<_> = received.map(|entry| entry.sequence).collect();
+                prop_assert!(updates.ends_with(&received));
+                prop_assert!(batch.gap || received == updates);
+                prop_assert!(!batch.gap || updates.len() + jobs.len() > 8);
+                cursor = batch.cursor;
+                updates.clear();
+            }
+        }
+    }
+}

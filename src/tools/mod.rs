@@ -1,0 +1,5 @@
+//! The reply budget.
+
+pub mod budget;
+
+pub use budget::{clip, fit};
