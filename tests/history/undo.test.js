@@ -2,8 +2,8 @@
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import { describe, test } from "node:test"
-import { setTimeout as sleep } from "node:timers/promises"
 import { attachedTurn, startDaemon } from "../daemon/support.js"
+import { runSql } from "../support/database.js"
 import { ALLOW_ALL, random } from "../support/place.js"
 import { patch, serve } from "../support/servers.js"
 import { must, rows, tree } from "./support.js"
@@ -16,18 +16,27 @@ async function open(t, files) {
   return { place: daemon.place, begin: (thread_id) => daemon.begin(owner, thread_id), git, daemon }
 }
 
+/** Moves all that is on record into the past. */
+async function backDate(place, seconds) {
+  // `log` has the servers write the jobs that they still hold.
+  await must(place, "log")
+  const shift = seconds * 1_000_000
+  await runSql(
+    place,
+    `UPDATE jobs SET time = time - ${shift}, updated = updated - ${shift};
+     UPDATE changes SET time = time - ${shift};`,
+  )
+}
+
 describe("undo and restore", { concurrency: 3 }, () => {
-  test("a quiet minute brings a checkpoint in every mode, and ends a standalone turn", async (t) => {
+  test("a quiet minute ends a standalone turn, but not an attached one", async (t) => {
     const { place } = await startDaemon(t, { env: ALLOW_ALL })
     const attached = Object.assign(await attachedTurn(place, place.start(["attach"])), { place })
     const standalone = await serve(t, { env: ALLOW_ALL })
     for (const caller of [attached, standalone]) {
-      await caller.sh("ls")
       await caller.ok("write", { filePath: "earlier", content: "" })
       caller.place.write("src/a", "by hand")
-    }
-    await sleep(61_000)
-    for (const caller of [attached, standalone]) {
+      await backDate(caller.place, 61)
       for (const filePath of ["one", "two"]) await caller.ok("write", { filePath, content: "" })
       await caller.sh("rm -r src")
       await must(caller.place, "undo", "--turn")
