@@ -6,6 +6,7 @@ mod cli;
 mod config;
 mod control;
 mod engine;
+mod fs;
 mod history;
 mod linux;
 mod mcp;

@@ -82,6 +82,7 @@ async function writeCatalog(file: string): Promise<void> {
     userAgent: "",
     replyBytes: Number.POSITIVE_INFINITY,
     attachmentBytes: 0,
+    changeLimits: { files: 0, fileBytes: 0, totalBytes: 0 },
   }
   const tools = await (await openToolbox(settings, () => {})).allTools()
   // Each thread has a temp folder of its own, so the description of `bash` cannot name one.

@@ -42,6 +42,14 @@ export interface Settings {
   userAgent: string
   replyBytes: number
   attachmentBytes: number
+  changeLimits: ChangeLimits
+}
+
+export interface ChangeLimits {
+  files: number
+  fileBytes: number
+  /** Of the old contents together, and of the new. */
+  totalBytes: number
 }
 
 export interface FileChange {

@@ -18,7 +18,6 @@ use sources::Sources;
 use url::{Host, Url};
 
 pub use notion::Notion;
-pub use root::real_path;
 pub use rules::Rules;
 pub use sources::{Flags, SECRETS, read_text, switch};
 

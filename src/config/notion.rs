@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 
-use super::{Sources, real_path};
+use super::Sources;
+use crate::fs::resolve;
 
 const ARRIVAL_SECONDS: u64 = 30;
 
@@ -39,7 +40,7 @@ impl Notion {
             (Some(token), _) => Some(Sha256::digest(token.expose_secret())),
             (None, file) => file
                 .as_ref()
-                .map(|file| Sha256::digest(real_path(file).as_os_str().as_encoded_bytes())),
+                .map(|file| Sha256::digest(resolve(file).as_os_str().as_encoded_bytes())),
         };
         Ok(Self {
             token,

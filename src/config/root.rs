@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Settings;
+use crate::fs::resolve;
 
 impl Settings {
     /// The root with symbolic links resolved, unless serving it would expose notioncode itself or the whole home.
@@ -52,7 +53,7 @@ impl Settings {
                 false,
             ),
         ] {
-            let path = real_path(path);
+            let path = resolve(path);
             if path.starts_with(&real) || (inside_too && real.starts_with(&path)) {
                 bail!(
                     "the project root {} overlaps {what} ({}), which tools must not reach; choose a project's own \
@@ -64,12 +65,4 @@ impl Settings {
         }
         Ok(real)
     }
-}
-
-/// The path with symbolic links resolved, as far as it exists.
-pub fn real_path(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => real_path(parent).join(name),
-        _ => path.to_owned(),
-    })
 }

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::chat::{Preferences, TurnRequest};
-use crate::config::{Settings, real_path};
+use crate::config::Settings;
 use crate::engine::Report;
+use crate::fs::resolve;
 use crate::linux::Level;
 use crate::scope::{Id, Scope};
 use crate::thread::{Mode, Reply, Terms};
@@ -104,7 +105,7 @@ impl Identity {
         Self {
             public_url: settings.public_url.clone(),
             port: settings.port,
-            state_dir: real_path(&settings.paths.state),
+            state_dir: resolve(&settings.paths.state),
         }
     }
 }

@@ -11,19 +11,18 @@ use nix::unistd::{AccessFlags, faccessat};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::diff::diff_steps;
+use super::diff::{FileDiff, diff_steps};
+use super::error::CommitError;
+use super::found::{Found, check_size, metadata_at};
+use super::journal;
+use super::limits::CHANGE_LIMITS;
+use super::lock::Lock;
 use super::objects::{ObjectId, VersionStore, object_id};
-use super::place::{ConfinedPath, Found, check_size};
+use super::project::{JobRef, Workspace};
 use super::protected::is_protected;
 use super::step::{Step, Version, paths_of};
 use super::writer::default_permissions;
-use super::{CommitError, FileDiff, JobRef, Lock, Workspace, journal};
-
-/// The most files in one change.
-pub const MAX_FILES: usize = 1000;
-
-/// Old and new bytes together, which are all in memory while a change awaits approval.
-const MAX_CHANGE_BYTES: usize = 256 << 20;
+use crate::fs::{ConfinedPath, Stamp};
 
 /// One file as a worker wants it. Nothing in it is trusted.
 #[derive(Debug, Deserialize)]
@@ -58,36 +57,30 @@ impl Workspace {
         changes: Vec<FileChange>,
         also_writable: &[PathBuf],
     ) -> Result<Change, CommitError> {
-        if changes.len() > MAX_FILES {
-            return Err(CommitError::Refused(format!(
-                "a change may touch at most {MAX_FILES} files; split it"
-            )));
-        }
+        check_count(&changes)?;
         let mut change = Change::default();
-        let (mut paths, mut rewritten, mut size) = (HashSet::new(), HashSet::new(), 0);
+        let mut paths = HashSet::new();
+        let mut rewritten = HashSet::new();
+        let mut old_bytes = 0;
+        let mut new_bytes = 0;
         for file in changes {
-            let place =
-                ConfinedPath::beneath([&self.root].into_iter().chain(also_writable), &file.path)?;
+            let bases = [&self.root].into_iter().chain(also_writable);
+            let place = ConfinedPath::beneath(bases, &file.path)
+                .map_err(|reason| CommitError::refused(&file.path, reason))?;
             let length = file.bytes.as_ref().map_or(0, Vec::len);
             check_size(&place.path, length)?;
-            let found = place.read()?;
-            let inode =
-                found.as_ref().filter(|_| file.bytes.is_some()).map(|found| &found.metadata);
-            if !paths.insert(place.path.clone())
-                || inode.is_some_and(|at| !rewritten.insert((at.dev(), at.ino())))
-            {
-                return Err(CommitError::refused(
-                    &place.path,
-                    "is changed twice; name each file once",
-                ));
+            let found = Found::at(&place)?;
+            let mut is_first = paths.insert(place.path.clone());
+            if let (Some(found), Some(_)) = (&found, &file.bytes) {
+                is_first &= rewritten.insert((found.metadata.dev(), found.metadata.ino()));
             }
-            size += length + found.as_ref().map_or(0, |found| found.bytes.len());
-            if size > MAX_CHANGE_BYTES {
-                let limit = MAX_CHANGE_BYTES >> 20;
-                return Err(CommitError::Refused(format!(
-                    "a change may hold at most {limit} MiB; split it"
-                )));
+            if !is_first {
+                let reason = "is changed twice; name each file once";
+                return Err(CommitError::refused(&place.path, reason));
             }
+            old_bytes += found.as_ref().map_or(0, |found| found.bytes.len());
+            new_bytes += length;
+            check_total(old_bytes.max(new_bytes))?;
             change.add(place, file, found)?;
         }
         if let Some(path) = paths
@@ -123,10 +116,8 @@ impl Workspace {
             let Some((key, step)) = journal::latest_step(&self.store, &job.job_id, path)? else {
                 continue;
             };
-            if let Some(found) = step
-                .place
-                .read()?
-                .filter(|found| step.after.is_some_and(|old| old != found.version))
+            if let Some(found) = Found::at(&step.place)?
+                && step.after.is_some_and(|old| old != found.version)
             {
                 versions.save(&found.version.id, &found.bytes)?;
                 journal::amend(&self.store, key, found.version, found.bytes.len())?;
@@ -186,10 +177,8 @@ impl Change {
         check_writable(&place)?;
         let before = found.as_ref().map(|found| found.version);
         if let Some((Found { bytes, metadata, version }, digest)) = found.zip(digest) {
-            let modified =
-                i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
-            let versions =
-                [format!("sha256:{digest}"), format!("stat:{}:{modified}", metadata.len())];
+            let Stamp { size, modified, .. } = Stamp::of(&metadata);
+            let versions = [format!("sha256:{digest}"), format!("stat:{size}:{modified}")];
             self.versions.insert(place.path.clone(), versions);
             self.contents.insert(version.id, bytes);
         }
@@ -228,12 +217,32 @@ impl Change {
     }
 }
 
+/// A move counts once, as it does in a patch.
+fn check_count(changes: &[FileChange]) -> Result<(), CommitError> {
+    let limit = CHANGE_LIMITS.files;
+    let moves = changes.iter().filter(|file| file.moved_from.is_some()).count();
+    if changes.len() - moves.min(limit) > limit {
+        let message = format!("a change may touch at most {limit} files; split it");
+        return Err(CommitError::Refused(message));
+    }
+    Ok(())
+}
+
+fn check_total(bytes: usize) -> Result<(), CommitError> {
+    if bytes > CHANGE_LIMITS.total_bytes {
+        let limit = CHANGE_LIMITS.total_bytes >> 20;
+        let message = format!("a change may hold at most {limit} MiB; split it");
+        return Err(CommitError::Refused(message));
+    }
+    Ok(())
+}
+
 /// A rename would replace a read-only file without complaint, and the superuser may write to any.
 fn check_writable(place: &ConfinedPath) -> Result<(), CommitError> {
-    let Some(metadata) = place.metadata()?.filter(|metadata| metadata.is_file()) else {
+    let Some(metadata) = metadata_at(place)?.filter(|metadata| metadata.is_file()) else {
         return Ok(());
     };
-    let parent = place.open_parent().map_err(|error| place.error(error))?;
+    let parent = place.open_parent().map_err(|error| CommitError::io(&place.path, error))?;
     if metadata.permissions().readonly()
         || faccessat(parent, place.name(), AccessFlags::W_OK, AtFlags::empty()).is_err()
     {

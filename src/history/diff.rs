@@ -42,13 +42,21 @@ pub struct FileDiff {
     pub deletions: usize,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ChangedFile {
+    #[serde(serialize_with = "lossy_path")]
+    pub path: PathBuf,
+    pub moved_from: Option<PathBuf>,
+    pub kind: ChangeKind,
+}
+
 /// JSON has no form for a name that is not UTF-8, and a restore may meet one.
-pub(super) fn lossy_path<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+fn lossy_path<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&path.to_string_lossy())
 }
 
 /// The steps as a user counts them: no folders, and a move as one step from its source's old version.
-pub(super) fn visible(steps: &[Step]) -> Vec<(ChangeKind, Step)> {
+fn visible(steps: &[Step]) -> Vec<(ChangeKind, Step)> {
     let sources: HashSet<_> = steps.iter().filter_map(|step| step.moved_from.as_ref()).collect();
     let before: HashMap<_, _> = steps.iter().map(|step| (&step.place.path, step.before)).collect();
     let shown =
@@ -63,6 +71,15 @@ pub(super) fn visible(steps: &[Step]) -> Vec<(ChangeKind, Step)> {
         _ => (ChangeKind::Update, step.clone()),
     };
     shown.map(classify).collect()
+}
+
+pub(super) fn changed_files(steps: &[Step]) -> Vec<ChangedFile> {
+    let describe = |(kind, step): (_, Step)| ChangedFile {
+        path: step.place.path,
+        moved_from: step.moved_from,
+        kind,
+    };
+    visible(steps).into_iter().map(describe).collect()
 }
 
 /// `content` gives the bytes of a version that the steps name.

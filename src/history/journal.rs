@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::place::ConfinedPath;
-use super::project::{now, path_bytes};
+use super::project::{JobRef, Workspace, now, path_bytes};
 use super::step::{Step, Version};
-use super::{JobRef, Workspace};
+use crate::fs::ConfinedPath;
 use crate::store::Store;
 
 /// A change that is journalled and may be partly written.

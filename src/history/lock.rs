@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::project::path_number;
-use super::{MAX_FILES, Workspace};
+use super::limits::CHANGE_LIMITS;
+use super::project::{Workspace, path_number};
 use crate::store::{RangeLock, Store, private_file};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
@@ -66,7 +66,7 @@ impl Lock {
         // In one order, so that of two rivals one always wins.
         ranges.sort_unstable_by_key(|range| range.start);
         // The kernel keeps ranges in a list, so the many of a large restore would take quadratic time.
-        if ranges.len() > MAX_FILES {
+        if ranges.len() > 2 * CHANGE_LIMITS.files {
             ranges = vec![RangeLock::EVERYTHING];
         }
         let held = RangeLock::new(private_file(&store.dir().join("files.lock"))?);

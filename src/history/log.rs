@@ -1,16 +1,16 @@
 //! Reads the record of jobs.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use rusqlite::{Connection, Row};
 use serde::Serialize;
 
-use super::diff::{diff_steps, lossy_path, visible};
+use super::diff::{ChangedFile, FileDiff, changed_files, diff_steps};
+use super::journal;
 use super::objects::VersionStore;
-use super::project::time_from_row;
+use super::project::{JobRef, time_from_row};
+use super::record::Entry;
+use super::reversal::History;
 use super::step::Step;
-use super::{ChangeKind, Entry, FileDiff, History, JobRef, journal};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct LogEntry {
@@ -18,14 +18,6 @@ pub struct LogEntry {
     pub entry: Entry,
     pub files: Vec<ChangedFile>,
     pub undone: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct ChangedFile {
-    #[serde(serialize_with = "lossy_path")]
-    pub path: PathBuf,
-    pub moved_from: Option<PathBuf>,
-    pub kind: ChangeKind,
 }
 
 /// How far a reader of the log has got. Start from the default.
@@ -90,13 +82,4 @@ impl History {
         }
         Ok((steps, undone))
     }
-}
-
-pub(super) fn changed_files(steps: &[Step]) -> Vec<ChangedFile> {
-    let describe = |(kind, step): (_, Step)| ChangedFile {
-        path: step.place.path,
-        moved_from: step.moved_from,
-        kind,
-    };
-    visible(steps).into_iter().map(describe).collect()
 }

@@ -11,7 +11,7 @@ use rusqlite::Row;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::checkpoint::Tracked;
+use super::tracked::Tracked;
 use crate::store::Store;
 
 /// The turn id of standalone mode. That turn never ends, so undoing "the turn" stops at a pause in the work.

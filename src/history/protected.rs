@@ -1,12 +1,10 @@
 //! Recognises the files that git or OpenCode would run or obey, outside any sandbox.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::place::{open_base, read_entry, resolve};
 use super::step::Step;
+use crate::fs::{git_directory, resolve};
 
 const NAMES: [&str; 4] = [".git", ".opencode", "opencode.json", "opencode.jsonc"];
 
@@ -36,11 +34,7 @@ fn aliases(root: &Path) -> Vec<PathBuf> {
     let mut links: Vec<_> =
         NAMES.iter().chain(&[".git/config", ".git/hooks"]).map(|name| root.join(name)).collect();
     links.retain(|path| path.is_symlink());
-    let pointer =
-        open_base(root).and_then(|root| read_entry(root, Path::new(".git"), libc::S_IFREG, 4096));
-    if let Some(target) = pointer.unwrap_or_default().strip_prefix(b"gitdir:") {
-        links.push(root.join(OsStr::from_bytes(target.trim_ascii())));
-    }
+    links.push(git_directory(root));
     let mut folders = vec![root.join(".opencode"), root.join(".git/hooks")];
     while let Some(folder) = folders.pop() {
         let top = folder.ends_with(".opencode");

@@ -8,8 +8,8 @@ use anyhow::Result;
 use super::checkpoint::{all_stores, compact, disk_use};
 use super::objects::{FolderLock, VersionStore};
 use super::project::now;
+use super::recovery::recover_abandoned;
 use super::step::Version;
-use super::transaction::recover_abandoned;
 use crate::store::{RangeLock, Store, private_file};
 
 const DAY: i64 = 86_400_000_000;

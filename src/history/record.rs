@@ -7,17 +7,14 @@ use jiff::Timestamp;
 use rusqlite::params;
 use serde::Serialize;
 
-use super::project::now;
-use super::{JobRef, Workspace, prune};
-use crate::store::Store;
+use super::project::{JobRef, Workspace, now};
+use super::prune::prune;
 
 /// Longer text is cut, so that the bound on rows is a bound on size.
 const MAX_TEXT_BYTES: usize = 1000;
 
 /// A timer alone would let a burst of calls run far past the limits.
 const ENTRIES_PER_PRUNE: usize = 1000;
-
-pub(super) const IS_OPEN: &str = "outcome IN ('running', 'awaiting_permission', 'cancelling')";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Entry {
@@ -73,17 +70,4 @@ impl Workspace {
 
 fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
-}
-
-/// Marks a dead instance's open jobs, and adds those that changed files but were never recorded.
-pub(super) fn close_jobs_of(store: &Store, instance: &str) -> Result<()> {
-    let interrupt =
-        format!("UPDATE jobs SET outcome = 'interrupted' WHERE instance = ? AND {IS_OPEN}");
-    let add = "INSERT OR IGNORE INTO jobs
-               SELECT job, project, instance, env, thread, turn, time, time, 'unknown', '', NULL, 'interrupted'
-               FROM changes WHERE instance = ?";
-    store.with(|database| {
-        database.execute(&interrupt, [instance])?;
-        database.execute(add, [instance]).map(drop)
-    })
 }

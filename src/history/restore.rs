@@ -9,12 +9,12 @@ use rusqlite::Row;
 use serde::Serialize;
 
 use super::checkpoint::store_of;
+use super::journal;
 use super::objects::{FolderLock, ObjectId, Objects, VersionStore};
-use super::place::resolve;
-use super::project::time_from_row;
-use super::reversal::Reversal;
+use super::project::{JobRef, time_from_row};
+use super::reversal::{History, Reversal, Reverted, Run};
 use super::target::{Target, descend};
-use super::{History, JobRef, Reverted, Run, journal};
+use crate::fs::resolve;
 
 #[derive(Debug, Serialize)]
 pub struct Restored {

@@ -8,14 +8,17 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::diff::diff_steps;
-use super::log::{ChangedFile, changed_files};
+use super::diff::{ChangedFile, FileDiff, changed_files, diff_steps};
+use super::error::CommitError;
+use super::found::Found;
+use super::lock::Lock;
 use super::objects::Objects;
-use super::place::resolve;
-use super::project::path_number;
+use super::project::{JobRef, Workspace, path_number};
+use super::record::Entry;
+use super::recovery::recover_abandoned;
 use super::step::{Step, Version, paths_of};
-use super::transaction::{recover_abandoned, verify};
-use super::{CommitError, Entry, FileDiff, JobRef, Lock, Workspace};
+use super::transaction::verify;
+use crate::fs::resolve;
 use crate::store::{Instance, Store};
 
 /// The environment, thread and approver of an undo or a restore in the record.
@@ -60,7 +63,7 @@ impl History {
     /// The project with exactly this root.
     pub fn open(store: &Store, root: &Path) -> Result<Self> {
         if !root.try_exists()? {
-            let root = resolve(&std::path::absolute(root)?);
+            let root = resolve(root);
             if has_history(store, &root)? {
                 bail!(
                     "{} is gone, but its history is kept; make the folder again with `mkdir`, then repeat this",
@@ -127,7 +130,7 @@ impl History {
                 steps.iter().filter_map(|step| Some((step.before?.id, &step.place))).collect();
             reverted.diffs = diff_steps(&steps, |version| match on_disk.get(&version.id) {
                 Some(place) => {
-                    Ok(place.read()?.map(|found| found.bytes).unwrap_or_default().into())
+                    Ok(Found::at(place)?.map(|found| found.bytes).unwrap_or_default().into())
                 }
                 None => source(version),
             })?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rusqlite::types::{Assign, FromSql, FromSqlResult, ToSql, ValueRef};
 
 use super::objects::ObjectId;
-use super::place::ConfinedPath;
+use crate::fs::ConfinedPath;
 
 /// What is at a path: a file, a symbolic link (whose content is its target) or a folder (which has none).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::checkpoint::{Item, read_listing};
+use super::found::{Found, metadata_at};
+use super::limits::CHANGE_LIMITS;
 use super::objects::{ObjectId, Objects};
-use super::place::{ConfinedPath, MAX_FILE_BYTES};
 use super::step::{Step, Version};
 use super::writer::default_permissions;
+use crate::fs::ConfinedPath;
 
 pub(super) struct Target<'a> {
     root: &'a Path,
@@ -73,7 +75,7 @@ impl<'a> Target<'a> {
         let mut steps = Vec::new();
         for (path, version) in &self.versions {
             let place = self.place(path);
-            let obstacle = match place.metadata()? {
+            let obstacle = match metadata_at(&place)? {
                 None => {
                     let folder =
                         version.is_folder().then(|| Version::folder(version.permissions()));
@@ -85,11 +87,11 @@ impl<'a> Target<'a> {
                 Some(found) if !found.is_file() && !found.is_symlink() => {
                     "is no longer a file".to_owned()
                 }
-                Some(found) if found.len() > MAX_FILE_BYTES as u64 => {
-                    format!("has grown past {} MiB", MAX_FILE_BYTES >> 20)
+                Some(found) if found.len() > CHANGE_LIMITS.file_bytes as u64 => {
+                    format!("has grown past {} MiB", CHANGE_LIMITS.file_bytes >> 20)
                 }
                 Some(_) => {
-                    let current = place.read()?.map(|found| found.version);
+                    let current = Found::at(&place)?.map(|found| found.version);
                     steps.extend(
                         Some(Step::new(place, current, Some(*version))).filter(Step::has_effect),
                     );

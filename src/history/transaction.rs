@@ -1,20 +1,17 @@
-//! All or none: journal, write, and roll back after a failure or a crash.
+//! All or none: journal, write, and roll back after a failure.
 
 use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::diff::common_prefix;
+use super::error::CommitError;
+use super::found::{Found, metadata_at};
 use super::journal::{self, Pending};
-use super::objects::{Objects, VersionStore};
-use super::place::Found;
+use super::objects::VersionStore;
+use super::project::{JobRef, Workspace};
+use super::rollback::{roll_back, survey};
 use super::step::{Step, Version, paths_of, same_content};
-use super::writer::{Source, Writer, default_permissions, discard_staged};
-use super::{CommitError, JobRef, Lock, Workspace, record};
-use crate::store::{Store, is_alive};
-
-/// A kill stops a write between two pages, never inside one.
-const PAGE_BYTES: usize = 4096;
+use super::writer::{Source, Writer, default_permissions};
 
 impl Workspace {
     /// The caller holds the lock on the steps' paths. `undoes` names the changes that this one takes back.
@@ -73,7 +70,7 @@ impl Workspace {
 
 /// Reads the file, which must have the content that the step starts from.
 pub(super) fn verify(step: &mut Step) -> Result<Option<Found>, CommitError> {
-    let found = step.place.read()?;
+    let found = Found::at(&step.place)?;
     let current = found.as_ref().map(|found| found.version);
     if !same_content(current, step.before) {
         return Err(CommitError::Moved(step.place.path.clone()));
@@ -86,7 +83,7 @@ pub(super) fn verify(step: &mut Step) -> Result<Option<Found>, CommitError> {
 fn with_folders(steps: Vec<Step>) -> Result<Vec<Step>, CommitError> {
     let mut kept = Vec::new();
     for step in steps {
-        if !step.is_folder() || step.place.metadata()?.is_some() == step.before.is_some() {
+        if !step.is_folder() || metadata_at(&step.place)?.is_some() == step.before.is_some() {
             kept.push(step);
         }
     }
@@ -94,7 +91,7 @@ fn with_folders(steps: Vec<Step>) -> Result<Vec<Step>, CommitError> {
     let mut missing = Vec::new();
     for step in kept.iter().filter(|step| step.before.is_none() && step.after.is_some()) {
         for parent in step.place.parents() {
-            if !known.insert(parent.path.clone()) || parent.metadata()?.is_some() {
+            if !known.insert(parent.path.clone()) || metadata_at(&parent)?.is_some() {
                 break;
             }
             missing.push(Step::new(
@@ -106,127 +103,4 @@ fn with_folders(steps: Vec<Step>) -> Result<Vec<Step>, CommitError> {
     }
     kept.extend(missing);
     Ok(kept)
-}
-
-/// Settles what a dead instance left half done, and closes its jobs in the record.
-pub fn recover(store: &Store, dead_instance_id: &str) -> Result<()> {
-    for pending in journal::pending(store, dead_instance_id)? {
-        let _lock = Lock::wait(store, &paths_of(&pending.steps))?;
-        if !journal::is_pending(store, pending.id)? {
-            continue;
-        }
-        let progress = survey(store, &pending)?;
-        let unfinished =
-            progress.iter().any(|state| matches!(state, Progress::Untouched | Progress::Torn(_)));
-        if unfinished || !progress.iter().any(|state| matches!(state, Progress::Written(_))) {
-            roll_back(store, &pending, &progress)?;
-        } else {
-            // Every file is written, and someone may have built on that since. Only folders can be left to remove.
-            let folders: Vec<_> = pending
-                .steps
-                .iter()
-                .filter(|step| step.is_folder() && step.after.is_none())
-                .cloned()
-                .collect();
-            Writer { steps: &folders, token: pending.time, source: &|_| Ok(Default::default()) }
-                .run()?;
-            journal::finish(store, pending.id)?;
-        }
-    }
-    record::close_jobs_of(store, dead_instance_id)
-}
-
-/// Recovers for every instance that has gone and left work open, whether or not it has been reaped.
-pub(super) fn recover_abandoned(store: &Store) -> Result<()> {
-    let query = format!(
-        "SELECT instance FROM changes WHERE state = 'pending' OR job NOT IN (SELECT job FROM jobs)
-         UNION SELECT instance FROM jobs WHERE {}",
-        record::IS_OPEN
-    );
-    let instances: Vec<String> = store
-        .with(|database| database.prepare(&query)?.query_map([], |row| row.get(0))?.collect())?;
-    for instance in instances {
-        // One project that cannot be put back must not stop the work on the others.
-        if !is_alive(store.dir(), &instance)?
-            && let Err(error) = recover(store, &instance)
-        {
-            tracing::warn!("cannot settle an interrupted change: {error:#}");
-        }
-    }
-    Ok(())
-}
-
-/// How far one step of a pending change got.
-enum Progress {
-    Untouched,
-    Written(Option<Version>),
-    /// An overwrite in place stopped part of the way.
-    Torn(Version),
-    /// A folder, a step with nothing to do, or a file that someone else has changed since.
-    Other,
-}
-
-/// Also removes the staged files, which frees their space for a rollback.
-fn survey(store: &Store, pending: &Pending) -> Result<Vec<Progress>, CommitError> {
-    for (position, step) in pending.steps.iter().enumerate() {
-        discard_staged(&step.place, pending.time, position);
-    }
-    let objects = VersionStore::hold(store)?.reader()?;
-    Ok(pending.steps.iter().map(|step| progress(step, &objects)).collect())
-}
-
-fn progress(step: &Step, objects: &Objects) -> Progress {
-    let Some(Ok(found)) = step.changes_file().then(|| step.place.read()) else {
-        return Progress::Other;
-    };
-    let current = found.as_ref().map(|found| found.version);
-    if current == step.after {
-        return Progress::Written(current);
-    }
-    if same_content(current, step.before) {
-        return Progress::Untouched;
-    }
-    if same_content(current, step.after) {
-        return Progress::Written(current);
-    }
-    let load = |version: Option<Version>| objects.read(&version?.id).ok();
-    match (found, load(step.before), load(step.after)) {
-        // The second way round is a rollback that was itself killed.
-        (Some(found), Some(old), Some(new))
-            if is_torn(&found.bytes, &old, &new) || is_torn(&found.bytes, &new, &old) =>
-        {
-            Progress::Torn(found.version)
-        }
-        _ => Progress::Other,
-    }
-}
-
-/// Whether `current` is the first pages, or all, of `new`, followed by the rest of `old`.
-fn is_torn(current: &[u8], old: &[u8], new: &[u8]) -> bool {
-    let common = common_prefix(current, new);
-    let written = if common == new.len() { common } else { common - common % PAGE_BYTES };
-    written > 0 && current[written..] == *old.get(written..).unwrap_or_default()
-}
-
-fn roll_back(store: &Store, pending: &Pending, progress: &[Progress]) -> Result<(), CommitError> {
-    let back = |(step, progress): (&Step, &Progress)| match *progress {
-        Progress::Written(current) => Step { before: current, ..step.reversed() },
-        Progress::Torn(current) => Step { before: Some(current), ..step.reversed() },
-        _ if step.is_folder() => step.reversed(),
-        // It keeps its position, which names its staged file.
-        _ => Step::new(step.place.clone(), None, None),
-    };
-    let steps: Vec<_> = pending.steps.iter().zip(progress).map(back).collect();
-    let objects = VersionStore::hold(store)?.reader()?;
-    Writer {
-        steps: &steps,
-        token: pending.time,
-        source: &|version| Ok(objects.read(&version.id)?.into()),
-    }
-    .run()?;
-    // The files are back. If a full disk keeps the row, a later recovery finds nothing written and drops it.
-    if let Err(error) = journal::forget(store, pending.id) {
-        tracing::warn!("{error:#}");
-    }
-    Ok(())
 }

@@ -6,10 +6,11 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::Params;
 
+use super::journal;
 use super::objects::VersionStore;
-use super::reversal::{Reversal, changed_since};
+use super::project::{JobRef, STANDALONE_TURN};
+use super::reversal::{History, Reversal, Reverted, Run, changed_since};
 use super::step::{Step, same_content};
-use super::{History, JobRef, Reverted, Run, STANDALONE_TURN, journal};
 
 /// In standalone mode, a pause this long (in microseconds) between jobs stands for the end of a turn.
 const QUIET_TIME: i64 = 60_000_000;

@@ -12,30 +12,24 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
-use std::sync::LazyLock;
 
 use nix::errno::Errno;
-use nix::fcntl::{FallocateFlags, OFlag, fallocate, openat, renameat};
+use nix::fcntl::{OFlag, openat, renameat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use xattr::FileExt as _;
 
-use super::CommitError;
-use super::place::{ConfinedPath, MAX_FILE_BYTES, open_beneath, read_entry};
+use super::error::CommitError;
+use super::limits::CHANGE_LIMITS;
 use super::step::{Step, Version};
+use crate::fs::{ConfinedPath, read_entry};
+use crate::linux::files::{open_beneath, reserve, umask};
 
 /// Gives the bytes of a version.
 pub(super) type Source<'a> = &'a dyn Fn(Version) -> anyhow::Result<Cow<'a, [u8]>>;
 
-/// Read from `/proc`, because the system call can only ask by changing it, for every OS thread.
-static UMASK: LazyLock<u32> = LazyLock::new(|| {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let value = status.lines().find_map(|line| line.strip_prefix("Umask:"));
-    value.and_then(|value| u32::from_str_radix(value.trim(), 8).ok()).unwrap_or(0o077)
-});
-
 pub(super) fn default_permissions(widest: u32) -> u32 {
-    widest & !*UMASK
+    widest & !umask()
 }
 
 /// In the order in which they run.
@@ -109,7 +103,7 @@ impl Writer<'_> {
         if action == Action::RemoveFolder {
             Ok(())
         } else {
-            outcome.map_err(|error| step.place.error(error))
+            outcome.map_err(|error| CommitError::io(&step.place.path, error))
         }
     }
 
@@ -147,7 +141,7 @@ impl Writer<'_> {
                 }
                 _ => {
                     let _ = unlinkat(parent, staged, UnlinkatFlags::NoRemoveDir);
-                    return reserve(&step.place.open(OFlag::O_WRONLY)?, bytes.len());
+                    return reserve(&step.place.open(OFlag::O_WRONLY)?, bytes.len() as u64);
                 }
             }
         } else {
@@ -214,16 +208,8 @@ fn set_permissions(file: &File, version: Version) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(version.permissions()))
 }
 
-/// Takes the space for an overwrite now, where the file system can.
-fn reserve(file: &File, length: usize) -> io::Result<()> {
-    match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length.max(1) as i64) {
-        Ok(()) | Err(Errno::EOPNOTSUPP) => Ok(()),
-        Err(errno) => Err(errno.into()),
-    }
-}
-
 fn overwrite(parent: &OwnedFd, name: &Path, bytes: &[u8], version: Version) -> io::Result<()> {
-    let old = read_entry(parent, name, libc::S_IFREG, MAX_FILE_BYTES)?;
+    let old = read_entry(parent, name, libc::S_IFREG, CHANGE_LIMITS.file_bytes)?;
     let file = open_beneath(parent, name, OFlag::O_WRONLY)?;
     let fill =
         |bytes: &[u8]| file.write_all_at(bytes, 0).and_then(|()| file.set_len(bytes.len() as u64));

@@ -1,6 +1,7 @@
 //! All that is particular to Linux: Landlock, seccomp, namespaces, subreapers and `/proc`.
 
 mod access;
+pub mod files;
 mod filter;
 mod launcher;
 mod level;

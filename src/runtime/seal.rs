@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use sha2::{Digest, Sha256};
 
-const RECORD: &str = "hashes.txt";
+use crate::fs::Stamp;
 
-/// A second write within one tick of the kernel's clock leaves the change time as it was, so a young stamp proves nothing.
-const SETTLING_TIME: Duration = Duration::from_millis(50);
+const RECORD: &str = "hashes.txt";
 
 /// From a file's path in the runtime to its hash and whether it can be run.
 type Listing = BTreeMap<String, String>;
@@ -78,7 +77,7 @@ fn render(name: &str, listing: &Listing) -> String {
 
 fn list(folder: &Path, known: &Stamps) -> Result<(Listing, Stamps)> {
     let (mut listing, mut stamps) = (Listing::new(), Stamps::new());
-    let settled = SystemTime::now().duration_since(UNIX_EPOCH)?.saturating_sub(SETTLING_TIME);
+    let started = jiff::Timestamp::now();
     let mut folders = vec![folder.to_owned()];
     while let Some(current) = folders.pop() {
         for entry in fs::read_dir(current)? {
@@ -90,24 +89,27 @@ fn list(folder: &Path, known: &Stamps) -> Result<(Listing, Stamps)> {
             } else if !metadata.is_file() {
                 bail!("`{file}` is not a regular file");
             } else if file != RECORD {
-                let changed =
-                    Duration::new(metadata.ctime().try_into()?, metadata.ctime_nsec().try_into()?);
-                let stamp =
-                    format!("{} {} {} {changed:?}", metadata.dev(), metadata.ino(), metadata.len());
-                let hash = known.get(&stamp).cloned().map_or_else(|| hash_file(&path), Ok)?;
+                let stamp = Stamp::of(&metadata);
+                let key = cache_key(&stamp)?;
+                let hash = known.get(&key).cloned().map_or_else(|| hash_file(&path), Ok)?;
                 let suffix = if metadata.mode() & 0o100 == 0 || file != super::BUN {
                     ""
                 } else {
                     " executable"
                 };
                 listing.insert(file, format!("{hash}{suffix}"));
-                if changed < settled {
-                    stamps.insert(stamp, hash);
+                if stamp.is_settled_at(started) {
+                    stamps.insert(key, hash);
                 }
             }
         }
     }
     Ok((listing, stamps))
+}
+
+fn cache_key(stamp: &Stamp) -> Result<String> {
+    let changed = Duration::from_nanos(stamp.changed.try_into()?);
+    Ok(format!("{} {} {} {changed:?}", stamp.device, stamp.inode, stamp.size))
 }
 
 fn hash_file(path: &Path) -> Result<String> {
@@ -145,7 +147,7 @@ mod tests {
             < 2
         {
             check(&folder, "runtime").unwrap();
-            std::thread::sleep(SETTLING_TIME);
+            std::thread::sleep(Duration::from_millis(20));
         }
         tamper(&folder).unwrap();
         check(&folder, "runtime").map_or_else(|error| error.to_string(), |()| "intact".to_owned())

@@ -269,6 +269,7 @@ fn start_frame(
         user_agent: &format!("notioncode/{VERSION}"),
         reply_bytes: settings.limits.reply_bytes,
         attachment_bytes: settings.limits.attachment_bytes,
+        change_limits: crate::history::CHANGE_LIMITS,
     };
     ToWorker::Start { version: frames::VERSION, settings: &settings }.encode()
 }

@@ -14,7 +14,8 @@ use tokio_util::task::TaskTracker;
 use super::ledger::Turns;
 use super::recorder::Recorder;
 use super::slots::Slots;
-use crate::config::{Settings, real_path};
+use crate::config::Settings;
+use crate::fs::resolve;
 use crate::history;
 use crate::linux::Level;
 use crate::runtime::{self, Link, Location, Runtime};
@@ -72,7 +73,7 @@ impl Services {
             write: access.write.clone(),
             variables: access.variables.clone(),
             private: [&settings.paths.state, &settings.paths.config, &settings.notion.account_file]
-                .map(|path| real_path(path))
+                .map(|path| resolve(path))
                 .into(),
         };
         let level = sandbox.check()?;

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 
 use crate::config::Rules;
+use crate::history::ChangeLimits;
 
 pub const VERSION: u32 = 1;
 
@@ -57,6 +58,7 @@ pub struct WorkerSettings<'a> {
     pub user_agent: &'a str,
     pub reply_bytes: usize,
     pub attachment_bytes: usize,
+    pub change_limits: ChangeLimits,
 }
 
 #[derive(Debug, Serialize)]

@@ -46,7 +46,7 @@ async function attempt(
   terms: { patterns: string[]; ask: boolean; overwrite: boolean },
 ): Promise<Result> {
   const { lsp, formatter } = job.settings
-  const overlay = new Overlay()
+  const overlay = new Overlay(job.settings.changeLimits)
   const input = plan.stage(overlay)
   let committed: Promise<FileDiff[]> | undefined
 

@@ -1,12 +1,8 @@
 /** The files of one change, in memory. Upstream's tools read and write only this; the daemon makes the change real. */
 import { lstatSync, readFileSync, readlinkSync } from "node:fs"
 import { requireRegular } from "../paths.ts"
-import type { FileChange } from "../protocol.ts"
+import type { ChangeLimits, FileChange } from "../protocol.ts"
 import { Effect } from "../upstream.js"
-import { MAX_FILE_BYTES } from "./text.ts"
-
-/** Keeps a commit within one frame. */
-const MAX_CHANGE_BYTES = 48 * 2 ** 20
 
 export interface Entry {
   /** What is on disk. For a symlink, which can only be deleted, its target. */
@@ -25,6 +21,8 @@ export class Overlay {
   readonly entries = new Map<string, Entry>()
   private bytes = 0
 
+  constructor(private readonly limits: ChangeLimits) {}
+
   load(path: string): Entry {
     if (this.entries.has(path)) {
       throw new Error(
@@ -38,7 +36,7 @@ export class Overlay {
     } else if (stats) {
       requireRegular(path, stats)
       if (stats.isDirectory()) throw new Error(`Path is a directory, not a file: ${path}`)
-      this.bytes = counted(path, stats.size, this.bytes)
+      this.bytes = counted(this.limits, path, stats.size, this.bytes)
       entry.base = readFileSync(path)
       entry.mode = stats.mode & 0o777
     }
@@ -80,7 +78,7 @@ export class Overlay {
       if (written === undefined)
         throw new Error(`The tool left out ${path}, so nothing was changed.`)
       const bytes = written === null ? undefined : store(written)
-      total = counted(path, bytes?.length ?? 0, total)
+      total = counted(this.limits, path, bytes?.length ?? 0, total)
       if (bytes) contents.push(bytes)
       files.push({
         path,
@@ -94,10 +92,17 @@ export class Overlay {
   }
 }
 
-export function counted(path: string, size: number, others = 0): number {
-  if (size > MAX_FILE_BYTES)
-    throw new Error(`${path} is past the 32 MiB limit of the file tools. Use bash for it.`)
-  if (others + size > MAX_CHANGE_BYTES)
-    throw new Error("This change is past the 48 MiB limit. Split it up.")
+export function counted(limits: ChangeLimits, path: string, size: number, others = 0): number {
+  const { fileBytes, totalBytes } = limits
+  if (size > fileBytes) {
+    const limit = mebibytes(fileBytes)
+    throw new Error(`${path} is past the ${limit} limit of the file tools. Use bash for it.`)
+  }
+  if (others + size > totalBytes)
+    throw new Error(`This change is past the ${mebibytes(totalBytes)} limit. Split it up.`)
   return others + size
+}
+
+export function mebibytes(bytes: number): string {
+  return `${bytes / 2 ** 20} MiB`
 }

@@ -8,8 +8,6 @@ import { restateHunks, restoreEnd } from "./patch.ts"
 import { parsePatch, type Section } from "./patch-syntax.ts"
 import { decode, encode, encodingOf, literal, requireText, shielded, unshielded } from "./text.ts"
 
-const MAX_PATCH_FILES = 500
-
 export interface Plan {
   targets: Target[]
   /** Loads the files as they are now, and returns the tool's input. */
@@ -62,6 +60,7 @@ export const planEdit: Planner = (input, settings) => {
       const all = input.replaceAll === true
       const edit = restate(file, target.real, { oldString, newString }, all)
       counted(
+        settings.changeLimits,
         target.real,
         file.text.length + edit.count * (edit.newString.length - edit.oldString.length),
       )
@@ -80,8 +79,8 @@ export const planEdit: Planner = (input, settings) => {
 export const planPatch: Planner = ({ patchText }, settings) => {
   if (!patchText || typeof patchText !== "string") return undefined
   const sections = parsePatch(patchText)
-  if (sections.length > MAX_PATCH_FILES)
-    throw new Error(`A patch may name ${MAX_PATCH_FILES} files. Split it up.`)
+  if (sections.length > settings.changeLimits.files)
+    throw new Error(`A patch may name ${settings.changeLimits.files} files. Split it up.`)
   const steps = sections.map((section) => {
     const moveTo = section.kind === "update" ? section.moveTo : undefined
     const source = locate(

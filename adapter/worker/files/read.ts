@@ -29,7 +29,7 @@ export function guardRead(tool: NativeTool): Handler {
     const target = locate(job.settings, input.filePath, "read")
     const approval = judgeReading(job, [target])
     if (approval) await approval
-    const source = Source.open(target.real)
+    const source = Source.open(target.real, job.settings.changeLimits)
     const result = await tool.run({ ...input, filePath: target.real }, job, {
       ask: () => undefined,
       services: {
@@ -97,7 +97,7 @@ function fileService({ settings }: Job, source: Source | undefined, lastLine: nu
       Effect.succeed(
         source.size <= CHUNK_BYTES
           ? Stream.succeed(source.all())
-          : Stream.fromIterable(source.chunks(lastLine), { chunkSize: 1 }),
+          : Stream.fromIterable(source.chunks(lastLine, settings.changeLimits), { chunkSize: 1 }),
       ),
     readFile: () =>
       Effect.sync(() => {

@@ -1,8 +1,9 @@
 /** The one file that a `read` was asked for. */
 import { closeSync, constants, openSync, readFileSync, readSync, statSync } from "node:fs"
 import { requireRegular } from "../paths.ts"
-import { counted } from "./overlay.ts"
-import { decode, encodingOf, MAX_FILE_BYTES, shown } from "./text.ts"
+import type { ChangeLimits } from "../protocol.ts"
+import { counted, mebibytes } from "./overlay.ts"
+import { decode, encodingOf, shown } from "./text.ts"
 
 /** A smaller file is read whole and known by its hash; a larger one is streamed and known by its size and time. */
 const SMALL_BYTES = 2 ** 20
@@ -20,7 +21,7 @@ export class Source {
   ) {}
 
   /** Nothing for a folder or a missing file. */
-  static open(path: string): Source | undefined {
+  static open(path: string, limits: ChangeLimits): Source | undefined {
     const stats = statSync(path, { bigint: true, throwIfNoEntry: false })
     if (!stats || stats.isDirectory()) return undefined
     requireRegular(path, stats)
@@ -28,7 +29,7 @@ export class Source {
     if (size > SMALL_BYTES) {
       const streamed = new Source(path, size, `stat:${size}:${stats.mtimeNs}`)
       if (!encodingOf(streamed.sample(2)).startsWith("utf-16")) return streamed
-      counted(path, size)
+      counted(limits, path, size)
     }
     const bytes = readFileSync(path)
     const text = encodingOf(bytes).startsWith("utf-16") ? decode(bytes) : undefined
@@ -51,7 +52,7 @@ export class Source {
   }
 
   /** Ends soon after `lastLine`. Upstream would only count the rest, at a hundred times the cost of `linesLeft`. */
-  *chunks(lastLine: number): Generator<Buffer> {
+  *chunks(lastLine: number, { fileBytes }: ChangeLimits): Generator<Buffer> {
     for (let lines = 0, lineBytes = 0; lines <= lastLine; ) {
       let chunk = this.slice(this.consumed, CHUNK_BYTES)
       if (!chunk.length) return
@@ -61,8 +62,10 @@ export class Source {
       this.consumed += chunk.length
       // Upstream holds each line whole before it cuts it.
       lineBytes = ends ? 0 : lineBytes + chunk.length
-      if (lineBytes > MAX_FILE_BYTES)
-        throw new Error(`${this.path} has a line past the 32 MiB limit. Use bash for it.`)
+      if (lineBytes > fileBytes) {
+        const limit = mebibytes(fileBytes)
+        throw new Error(`${this.path} has a line past the ${limit} limit. Use bash for it.`)
+      }
       yield chunk
     }
   }

@@ -11,9 +11,6 @@ const ESCAPE_LEAD = "\uDBFF"
 /** What upstream's tools treat specially: line endings, a BOM, `$` in a replacement and the end of a patch. */
 const FRAGILE = /[\r\uFEFF$]|\*(?=\*\* End Patch)/g
 
-/** A file past this size is no source file, and changing it would take several times its size in memory. */
-export const MAX_FILE_BYTES = 32 * 2 ** 20
-
 export type Encoding = "utf-8" | "utf-8-bom" | "utf-16le" | "utf-16be"
 
 export interface Text {

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::folder::store_of;
+use super::listing::read_listing;
 use super::pack::PackWriter;
-use super::{read_listing, store_of};
 use crate::history::objects::{FolderLock, ObjectId, Objects};
 use crate::store::Store;
 

@@ -4,24 +4,12 @@
 //! unchanged with the one before it, and adds the rest as a single pack.
 
 mod compact;
+mod folder;
 mod listing;
 mod pack;
 mod scan;
 mod take;
-mod tracked;
-
-use std::path::PathBuf;
-
-use crate::store::Store;
 
 pub(super) use compact::{compact, disk_use};
+pub(super) use folder::{all_stores, store_of};
 pub(super) use listing::{Item, read_listing};
-pub(super) use tracked::Tracked;
-
-pub(super) fn all_stores(store: &Store) -> PathBuf {
-    store.dir().join("history/checkpoints")
-}
-
-pub(super) fn store_of(store: &Store, project: i64) -> PathBuf {
-    all_stores(store).join(project.to_string())
-}

@@ -19,11 +19,12 @@ use anyhow::{Result, ensure};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use nix::dir::Dir;
 use nix::fcntl::{AtFlags, OFlag};
-use nix::sys::stat::{FileStat, fstatat};
+use nix::sys::stat::fstatat;
 
 use super::listing::NO_STAMP;
-use super::tracked::Tracked;
-use crate::history::place::{open_base, open_beneath, read_entry};
+use crate::fs::{Stamp, read_entry, work_tree_top};
+use crate::history::tracked::Tracked;
+use crate::linux::files::{open_base, open_beneath};
 
 /// A larger file is left out.
 pub const MAX_FILE_BYTES: usize = 8 << 20;
@@ -44,7 +45,7 @@ pub struct Node {
 pub fn scan(root: &Path, tracked: &Tracked) -> Result<Vec<Node>> {
     let scan = Scan {
         tracked,
-        started: jiff::Timestamp::now().as_nanosecond(),
+        started: jiff::Timestamp::now(),
         entries: AtomicUsize::new(0),
         bytes: AtomicUsize::new(0),
         spare_threads: AtomicUsize::new(
@@ -57,7 +58,7 @@ pub fn scan(root: &Path, tracked: &Tracked) -> Result<Vec<Node>> {
 
 struct Scan<'a> {
     tracked: &'a Tracked,
-    started: i128,
+    started: jiff::Timestamp,
     entries: AtomicUsize,
     bytes: AtomicUsize,
     spare_threads: AtomicUsize,
@@ -102,7 +103,7 @@ impl Scan<'_> {
             let (is_folder, stamp) = match status.st_mode & libc::S_IFMT {
                 libc::S_IFDIR if depth < MAX_DEPTH => (true, NO_STAMP),
                 libc::S_IFREG | libc::S_IFLNK if status.st_size as usize <= MAX_FILE_BYTES => {
-                    (false, self.stamp(&status))
+                    (false, self.digest(Stamp::from(&status)))
                 }
                 _ => continue,
             };
@@ -151,16 +152,11 @@ impl Scan<'_> {
         })
     }
 
-    fn stamp(&self, status: &FileStat) -> u64 {
-        // A file written within the current tick of its file system's clock can change again and keep its times.
-        let tick = if status.st_ctime_nsec == 0 { 2_000_000_000 } else { 20_000_000 };
-        let changed =
-            i128::from(status.st_ctime) * 1_000_000_000 + i128::from(status.st_ctime_nsec);
-        if changed + tick > self.started {
+    fn digest(&self, stamp: Stamp) -> u64 {
+        if !stamp.is_settled_at(self.started) {
             return NO_STAMP;
         }
-        let facts = (changed, status.st_mtime, status.st_mtime_nsec, status.st_size, status.st_ino);
-        BuildHasherDefault::<DefaultHasher>::default().hash_one(facts)
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(stamp)
     }
 }
 
@@ -194,10 +190,10 @@ fn read_rules(folder: impl AsFd, path: &Path) -> Gitignore {
 
 /// The rules of the repository that the root is a subfolder of. One that ignores the root says nothing of its files.
 fn inherited_rules(root: &Path) -> Vec<Gitignore> {
-    let ancestors: Vec<_> = root.ancestors().collect();
-    let top = ancestors.iter().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+    let top = work_tree_top(root).unwrap_or(root);
+    let ancestors: Vec<_> = root.ancestors().take_while(|folder| folder.starts_with(top)).collect();
     let mut rules = Vec::new();
-    for pair in ancestors[..=top].windows(2).rev() {
+    for pair in ancestors.windows(2).rev() {
         rules.extend(open_base(pair[1]).map(|folder| read_rules(folder, pair[1])));
         if is_ignored(&rules, pair[0], true) {
             return Vec::new();

@@ -7,15 +7,15 @@ use std::sync::PoisonError;
 use anyhow::Result;
 use rusqlite::{OptionalExtension, params};
 
+use super::folder::store_of;
 use super::listing::{Item, NO_STAMP, read_listing};
 use super::pack::PackWriter;
 use super::scan::{MAX_FILE_BYTES, Node, scan};
-use super::store_of;
+use crate::fs::read_entry;
 use crate::history::objects::{FolderLock, ObjectId, Objects, object_id};
-use crate::history::place::{open_base, read_entry};
-use crate::history::project::now;
+use crate::history::project::{JobRef, Workspace, now};
 use crate::history::step::Version;
-use crate::history::{JobRef, Workspace};
+use crate::linux::files::open_base;
 
 impl Workspace {
     /// Saves the project as it is before `job`, but for ignored and very large files. An error means that there is

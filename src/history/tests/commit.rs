@@ -1,4 +1,3 @@
-use crate::history::place::MAX_FILE_BYTES;
 use std::os::unix::fs::symlink;
 
 use super::*;
@@ -52,10 +51,12 @@ fn bad_changes_are_refused_and_write_nothing() {
         (vec![project.delete("absent")], "does not exist"),
         (project.rename("file", "folder/inner", ""), "only be moved to a new file"),
         (vec![FileChange { base: None, ..write("file") }], "has changed since"),
-        (vec![project.write("large", vec![0; MAX_FILE_BYTES + 1])], "32 MiB"),
+        (vec![project.write("large", vec![0; CHANGE_LIMITS.file_bytes + 1])], "32 MiB"),
         (
-            (0..=MAX_FILES).map(|number| project.write(&number.to_string(), "")).collect(),
-            "at most 1000 files",
+            (0..=CHANGE_LIMITS.files)
+                .map(|number| project.write(&number.to_string(), ""))
+                .collect(),
+            "at most 500 files",
         ),
     ];
     for (files, expected) in cases {

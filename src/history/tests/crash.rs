@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use super::*;
+use crate::fs::ConfinedPath;
+use crate::history::found::Found;
 use crate::history::objects::object_id;
-use crate::history::place::ConfinedPath;
 use crate::history::step::{Step, Version};
 use crate::history::writer::Writer;
 
@@ -18,7 +19,7 @@ fn killed_after(count: usize) -> (Project, Tree, bool) {
     let before = project.tree();
     let place = |name| ConfinedPath { base: project.root.clone(), path: project.path(name) };
     let step = |name, after| {
-        Step::new(place(name), place(name).read().unwrap().map(|found| found.version), after)
+        Step::new(place(name), Found::at(&place(name)).unwrap().map(|found| found.version), after)
     };
     let new = Some(Version { mode: 0o100640, id: object_id(NEW) });
     let mut steps = ["edited", "linked", "new/deep/added"].map(|name| step(name, new)).to_vec();

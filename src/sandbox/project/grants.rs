@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::fs::resolve;
 use crate::linux::SYSTEM_FOLDERS;
 use crate::linux::plan::Grants;
 
@@ -90,12 +91,4 @@ fn outermost(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     paths.sort();
     paths.dedup_by(|later, kept| later.starts_with(kept));
     paths
-}
-
-/// Canonical as far as it exists: a config folder may be made only later.
-fn resolve(path: &Path) -> PathBuf {
-    let resolved = |ancestor: &Path| {
-        Some(ancestor.canonicalize().ok()?.join(path.strip_prefix(ancestor).ok()?))
-    };
-    path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned())
 }

@@ -1,7 +1,6 @@
 //! What the workers of one claim may reach, and the environment that they get. Worked out once, as plain data.
 
 mod grants;
-mod repository;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -17,9 +16,9 @@ use anyhow::{Context, Result};
 use nix::unistd::geteuid;
 
 use super::{Home, Sandbox};
+use crate::fs::Repository;
 use crate::linux::plan::{Grants, Seed};
 
-pub(super) use repository::Repository;
 pub(super) use settings::quote_for_git;
 pub use variables::toolchain_variables;
 

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 
 use git2::{Config, ConfigEntry, ConfigLevel};
 
-use super::Repository;
 use super::grants::existing;
-use super::repository::regular;
 use super::variables::has_credentials;
+use crate::fs::{Repository, regular};
 use crate::linux::plan::Seed;
 
 /// None of these runs a program or holds a secret.

@@ -4,23 +4,21 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::fcntl::OFlag;
 
-use crate::history::place::{open_base, open_beneath, read_entry, resolve};
+use crate::fs::{Stamp, git_directory, work_tree_top};
+use crate::linux::files::{descriptor_path, open_base, open_beneath};
 
 const MAX_INDEX_BYTES: u64 = 64 << 20;
-const MAX_POINTER_BYTES: usize = 8192;
 
 /// Kept between checkpoints, because parsing a large index can cost as much as the whole scan.
 #[derive(Debug, Default)]
 pub struct Tracked {
     /// What `stat` said of the index.
-    stamp: Option<(u64, u64, i64, i64)>,
+    stamp: Option<Stamp>,
     /// Of each file, and each folder on the way to one.
     hashes: HashSet<u64>,
 }
@@ -28,21 +26,18 @@ pub struct Tracked {
 impl Tracked {
     /// Reads the index of the repository around `root`, if it has changed. One that cannot be read tracks nothing.
     pub fn refresh(&mut self, root: &Path) {
-        let top = root.ancestors().find(|folder| folder.join(".git").exists());
+        let top = work_tree_top(root);
         let index = top.and_then(open_index);
         let status = index.as_ref().and_then(|index| index.metadata().ok());
         let status = status.filter(|status| status.is_file() && status.len() <= MAX_INDEX_BYTES);
-        let stamp =
-            status.map(|status| (status.ino(), status.len(), status.ctime(), status.ctime_nsec()));
+        let stamp = status.as_ref().map(Stamp::of);
         if stamp == self.stamp {
             return;
         }
         *self = Self { stamp, hashes: HashSet::new() };
         let (Some(top), Some(index), Some(_)) = (top, index, stamp) else { return };
         // By its descriptor, so that a command cannot have swapped it for a FIFO since.
-        let Ok(index) =
-            git2::Index::open(Path::new(&format!("/proc/self/fd/{}", index.as_raw_fd())))
-        else {
+        let Ok(index) = git2::Index::open(&descriptor_path(&index)) else {
             return;
         };
         for entry in index.iter() {
@@ -66,12 +61,7 @@ fn hash(path: &Path) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(path.as_os_str())
 }
 
-/// In a linked worktree or a submodule, `.git` is a file that names the git directory.
 fn open_index(top: &Path) -> Option<File> {
-    let pointer =
-        read_entry(open_base(top).ok()?, Path::new(".git"), libc::S_IFREG, MAX_POINTER_BYTES);
-    let pointer = pointer.unwrap_or_default();
-    let directory = pointer.strip_prefix(b"gitdir:").map_or(b".git".as_slice(), <[u8]>::trim_ascii);
-    let directory = open_base(&resolve(&top.join(OsStr::from_bytes(directory)))).ok()?;
+    let directory = open_base(&git_directory(top)).ok()?;
     open_beneath(directory, Path::new("index"), OFlag::O_RDONLY).ok()
 }

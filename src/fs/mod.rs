@@ -1,0 +1,11 @@
+//! The ways of reaching and recognising files that several parts share.
+
+mod confined;
+mod repository;
+mod resolve;
+mod stamp;
+
+pub use confined::{ConfinedPath, read_entry};
+pub use repository::{Repository, git_directory, regular, work_tree_top};
+pub use resolve::resolve;
+pub use stamp::Stamp;
