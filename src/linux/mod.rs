@@ -1,6 +1,7 @@
 //! All that is particular to Linux: Landlock, seccomp, namespaces, subreapers and `/proc`.
 
 mod access;
+mod file_call;
 mod filter;
 mod launcher;
 mod level;
@@ -15,6 +16,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 pub use access::{landlock_abi, separate_from_worker};
+pub use file_call::FileCall;
 pub use launcher::{LAUNCH_MODE, SWEEP_GRACE, launch, launcher_command};
 pub use level::Level;
 pub use mounts::{PROBE_MODE, has_namespaces, probe};
