@@ -50,7 +50,9 @@ pub(super) fn begin(
             let (base, path) = (path_bytes(&step.place.base), path_bytes(&step.place.path));
             let moved_from = step.moved_from.as_deref().map(path_bytes);
             let values = params![id, position, base, path, moved_from, step.before, step.after];
-            transaction.prepare_cached("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(values)?;
+            let step = "INSERT INTO steps (change, position, base, path, moved_from, before, after)
+                        VALUES (?, ?, ?, ?, ?, ?, ?)";
+            transaction.prepare_cached(step)?.execute(values)?;
         }
         transaction.commit()?;
         Ok(Pending { id, time, steps })

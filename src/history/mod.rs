@@ -9,6 +9,7 @@ mod checkpoint;
 mod diff;
 mod error;
 mod found;
+mod git_index;
 mod journal;
 mod limits;
 mod lock;

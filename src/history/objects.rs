@@ -1,29 +1,90 @@
-//! File contents, kept as blobs in private SHA-256 git object stores.
+//! File contents, kept as blobs in private SHA-256 git object stores, or as plain files when large.
 //!
-//! `git2` reads and verifies them. They are written here, because libgit2 makes objects world-readable, hashes
-//! without the processor's help, and writes only through a repository, which loads the user's git configuration.
+//! `git2` reads and verifies the blobs. They are written here, because libgit2 makes objects
+//! world-readable, hashes without the processor's help, and writes only through a repository, which
+//! loads the user's git configuration.
 
 use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use flate2::Compression;
+use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use git2::{ObjectFormat, Odb, OdbLookupFlags, Oid};
 use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
 
+use crate::linux::{copy_content, next_data};
 use crate::store::{Store, private_dir};
+
+/// `keep` stores a longer file as it is, so that it can share blocks and have holes.
+const MAX_BLOB_BYTES: u64 = 1 << 20;
+
+/// Up to this length an id is git's. Past it, blocks of zeros are left out of the hash, so that a
+/// sparse file costs only what it holds. Stored ids depend on this number and the next.
+const MAX_DENSE_BYTES: u64 = 32 << 20;
+const BLOCK_BYTES: u64 = 64 << 10;
+
+const MISSING: &str = "a saved version is missing or damaged";
 
 pub(super) type ObjectId = [u8; 32];
 
-fn header(bytes: &[u8]) -> String {
-    format!("blob {}\0", bytes.len())
+fn header(length: u64) -> String {
+    format!("blob {length}\0")
+}
+
+struct Hasher {
+    digest: Sha256,
+    is_dense: bool,
+}
+
+impl Hasher {
+    fn new(length: u64) -> Self {
+        let digest = Sha256::new().chain_update(header(length));
+        Self { digest, is_dense: length <= MAX_DENSE_BYTES }
+    }
+
+    fn add_block(&mut self, offset: u64, block: &[u8]) {
+        static ZEROS: [u8; BLOCK_BYTES as usize] = [0; _];
+        if self.is_dense {
+            self.digest.update(block);
+        } else if *block != ZEROS[..block.len()] {
+            self.digest.update(offset.to_be_bytes());
+            self.digest.update(block);
+        }
+    }
 }
 
 pub(super) fn object_id(bytes: &[u8]) -> ObjectId {
-    Sha256::new().chain_update(header(bytes)).chain_update(bytes).finalize().into()
+    let mut hasher = Hasher::new(bytes.len() as u64);
+    for (number, block) in (0..).zip(bytes.chunks(BLOCK_BYTES as usize)) {
+        hasher.add_block(number * BLOCK_BYTES, block);
+    }
+    hasher.digest.finalize().into()
+}
+
+/// The `object_id` of the file's content, read a block at a time.
+pub(super) fn hash_file(file: &File) -> io::Result<ObjectId> {
+    let length = file.metadata()?.len();
+    let mut hasher = Hasher::new(length);
+    let mut buffer = vec![0; BLOCK_BYTES.min(length) as usize];
+    let mut offset = 0;
+    while offset < length {
+        let rest = offset..length;
+        let data = if hasher.is_dense { Some(rest) } else { next_data(file, rest)? };
+        let Some(data) = data else { break };
+        offset = data.start - data.start % BLOCK_BYTES;
+        while offset < data.end {
+            let block = &mut buffer[..BLOCK_BYTES.min(length - offset) as usize];
+            file.read_exact_at(block, offset)?;
+            hasher.add_block(offset, block);
+            offset += BLOCK_BYTES;
+        }
+    }
+    Ok(hasher.digest.finalize().into())
 }
 
 /// Reads one object store.
@@ -53,14 +114,15 @@ impl Objects {
     }
 }
 
-/// The store of the versions that changes name: one loose object each, for all projects.
+/// The store of the versions that changes name: one file each, for all projects.
 pub(super) struct VersionStore {
     folder: PathBuf,
     _kept: FolderLock,
 }
 
 impl VersionStore {
-    /// While the result lives nothing is swept, so an object can be saved before the row that names it.
+    /// While the result lives nothing is swept, so an object can be saved before the row that names
+    /// it.
     pub fn hold(store: &Store) -> Result<Self> {
         let folder = Self::folder(store);
         Ok(Self { _kept: FolderLock::shared(&folder)?, folder })
@@ -70,31 +132,133 @@ impl VersionStore {
         store.dir().join("history/versions")
     }
 
-    pub fn path(folder: &Path, id: &ObjectId) -> PathBuf {
-        folder.join(hex::encode(&id[..1])).join(hex::encode(&id[1..]))
+    /// Where the version would be as a blob, and as a plain file.
+    pub fn paths(folder: &Path, id: &ObjectId) -> [PathBuf; 2] {
+        let blob = folder.join(hex::encode(&id[..1])).join(hex::encode(&id[1..]));
+        [blob, folder.join("large").join(hex::encode(id))]
     }
 
+    /// Reads blobs only.
     pub fn reader(&self) -> Result<Objects> {
         Objects::open(&self.folder)
     }
 
+    pub fn contains(&self, id: &ObjectId) -> bool {
+        Self::paths(&self.folder, id).iter().any(|path| is_written(path))
+    }
+
     pub fn save(&self, id: &ObjectId, bytes: &[u8]) -> Result<()> {
-        let path = Self::path(&self.folder, id);
-        let folder = path.parent().unwrap_or(&self.folder);
-        // A power cut can leave an empty file under the name.
-        if path.metadata().is_ok_and(|metadata| metadata.len() > 0) {
+        let [path, _] = Self::paths(&self.folder, id);
+        if is_written(&path) {
             return Ok(());
         }
-        if !folder.exists() {
-            private_dir(folder)?;
-        }
-        let mut encoder =
-            ZlibEncoder::new(tempfile::NamedTempFile::new_in(folder)?, Compression::fast());
-        encoder.write_all(header(bytes).as_bytes())?;
+        let mut encoder = ZlibEncoder::new(draft_beside(&path)?, Compression::fast());
+        encoder.write_all(header(bytes.len() as u64).as_bytes())?;
         encoder.write_all(bytes)?;
         encoder.finish()?.persist(path)?;
         Ok(())
     }
+
+    /// Saves a file of any size. The id is that of what was saved, even if the file is changing.
+    pub fn keep(&self, file: &File) -> Result<ObjectId> {
+        let length = file.metadata()?.len();
+        if length <= MAX_BLOB_BYTES {
+            let mut bytes = vec![0; length as usize];
+            file.read_exact_at(&mut bytes, 0)?;
+            let id = object_id(&bytes);
+            self.save(&id, &bytes)?;
+            return Ok(id);
+        }
+        let [_, any_large] = Self::paths(&self.folder, &ObjectId::default());
+        let draft = draft_beside(&any_large)?;
+        copy_content(file, draft.as_file())?;
+        let id = hash_file(draft.as_file())?;
+        if !self.contains(&id) {
+            let [_, large] = Self::paths(&self.folder, &id);
+            draft.persist(large)?;
+        }
+        Ok(id)
+    }
+
+    /// Like `keep`, for a file in the state directory that nothing will write again. A large one is
+    /// not copied.
+    pub fn adopt(&self, path: &Path) -> Result<ObjectId> {
+        let file = fs_err::File::open(path)?.into_file();
+        if file.metadata()?.len() <= MAX_BLOB_BYTES {
+            return self.keep(&file);
+        }
+        let id = hash_file(&file)?;
+        let [_, large] = Self::paths(&self.folder, &id);
+        private_dir(self.folder.join("large"))?;
+        if self.contains(&id) || std::fs::hard_link(path, large).is_ok() {
+            return Ok(id);
+        }
+        self.keep(&file)
+    }
+
+    /// Makes a saved version outlast a power cut.
+    pub fn flush(&self, id: &ObjectId) -> Result<()> {
+        let paths = Self::paths(&self.folder, id);
+        let path = paths.iter().find(|path| is_written(path)).context(MISSING)?;
+        File::open(path)?.sync_all()?;
+        Ok(File::open(path.parent().unwrap_or(&self.folder))?.sync_all()?)
+    }
+
+    pub fn size(&self, id: &ObjectId) -> Result<u64> {
+        let [blob, large] = Self::paths(&self.folder, id);
+        if is_written(&large) {
+            return Ok(large.metadata()?.len());
+        }
+        Ok(open_blob(&blob).context(MISSING)?.0)
+    }
+
+    pub fn read(&self, id: &ObjectId) -> Result<Vec<u8>> {
+        let [blob, large] = Self::paths(&self.folder, id);
+        let mut bytes = Vec::new();
+        if is_written(&large) {
+            File::open(large)?.read_to_end(&mut bytes)?;
+        } else {
+            let (_, mut content) = open_blob(&blob).context(MISSING)?;
+            content.read_to_end(&mut bytes).context(MISSING)?;
+        }
+        ensure!(object_id(&bytes) == *id, MISSING);
+        Ok(bytes)
+    }
+
+    /// Makes the version the whole content of `target`. A damaged one leaves `target` untouched.
+    pub fn copy_to(&self, id: &ObjectId, target: &File) -> Result<()> {
+        let [_, large] = Self::paths(&self.folder, id);
+        if is_written(&large) {
+            let source = File::open(large)?;
+            ensure!(hash_file(&source)? == *id, MISSING);
+            return Ok(copy_content(&source, target)?);
+        }
+        let bytes = self.read(id)?;
+        target.write_all_at(&bytes, 0)?;
+        Ok(target.set_len(bytes.len() as u64)?)
+    }
+}
+
+/// A power cut can leave an empty file under the name.
+fn is_written(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.len() > 0)
+}
+
+fn draft_beside(path: &Path) -> Result<NamedTempFile> {
+    let folder = path.parent().unwrap_or(path);
+    if !folder.exists() {
+        private_dir(folder)?;
+    }
+    Ok(NamedTempFile::new_in(folder)?)
+}
+
+/// The blob's length, and its content.
+fn open_blob(path: &Path) -> Result<(u64, impl Read + use<>)> {
+    let mut content = BufReader::new(ZlibDecoder::new(File::open(path)?));
+    let mut header = Vec::new();
+    content.read_until(0, &mut header)?;
+    let length = str::from_utf8(&header)?.trim_start_matches("blob ").trim_end_matches('\0');
+    Ok((length.parse()?, content))
 }
 
 /// A lock on an object store's folder, which is made if need be. Objects are removed only under an exclusive one.

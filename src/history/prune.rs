@@ -89,7 +89,7 @@ fn sweep(store: &Store) -> Result<()> {
         let query = "SELECT before FROM steps WHERE before NOT NULL UNION ALL SELECT after FROM steps WHERE after NOT NULL";
         let versions: Vec<Version> = store
             .with(|database| database.prepare(query)?.query_map([], |row| row.get(0))?.collect())?;
-        Ok(versions.iter().map(|version| VersionStore::path(&folder, &version.id)).collect())
+        Ok(versions.iter().flat_map(|version| VersionStore::paths(&folder, &version.id)).collect())
     };
     let live = named()?;
     let subfolders =

@@ -44,7 +44,7 @@ impl Workspace {
 
     pub(super) fn write_entries(&self, entries: &[Entry]) -> Result<()> {
         let upsert = "INSERT OR REPLACE INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
-                      max(?8, coalesce((SELECT max(updated) + 1 FROM jobs WHERE project = ?2), 0)), ?9, ?10, ?11, ?12)";
+                      max(?8, coalesce((SELECT max(updated) + 1 FROM jobs WHERE project = ?2), 0)), ?9, ?10, ?11, ?12, NULL)";
         self.store.with(|database| {
             let transaction = database.transaction()?;
             for Entry { job, time, tool, summary, approver, outcome } in entries {

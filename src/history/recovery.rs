@@ -64,7 +64,7 @@ fn close_jobs_of(store: &Store, instance: &str) -> Result<()> {
     let interrupt =
         format!("UPDATE jobs SET outcome = 'interrupted' WHERE instance = ? AND {IS_OPEN}");
     let add = "INSERT OR IGNORE INTO jobs
-               SELECT job, project, instance, env, thread, turn, time, time, 'unknown', '', NULL, 'interrupted'
+               SELECT job, project, instance, env, thread, turn, time, time, 'unknown', '', NULL, 'interrupted', NULL
                FROM changes WHERE instance = ?";
     store.with(|database| {
         database.execute(&interrupt, [instance])?;

@@ -16,8 +16,13 @@ pub(super) struct Version {
 }
 
 impl Version {
+    /// As the id of both versions of a file: only its mode changed. Folders have this id too.
+    pub const UNREAD: ObjectId = [0; 32];
+    /// As the id of `after`: the file changed again before it could be read. It matches no content.
+    pub const UNKNOWN: ObjectId = [0xff; 32];
+
     pub fn folder(permissions: u32) -> Self {
-        Self { mode: libc::S_IFDIR | permissions, id: ObjectId::default() }
+        Self { mode: libc::S_IFDIR | permissions, id: Self::UNREAD }
     }
 
     pub fn kind(&self) -> u32 {

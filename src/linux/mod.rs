@@ -1,6 +1,7 @@
 //! All that is particular to Linux: Landlock, seccomp, namespaces, subreapers and `/proc`.
 
 mod access;
+mod copy;
 mod file_call;
 pub mod files;
 mod filter;
@@ -17,6 +18,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 pub use access::{landlock_abi, separate_from_worker};
+pub use copy::{copy_content, next_data};
 pub use file_call::FileCall;
 pub use launcher::{LAUNCH_MODE, SWEEP_GRACE, launch, launcher_command};
 pub use level::Level;

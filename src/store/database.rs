@@ -18,6 +18,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/002_ledger.sql"),
     include_str!("migrations/003_oauth.sql"),
     include_str!("migrations/004_chat.sql"),
+    include_str!("migrations/005_commands.sql"),
 ];
 
 const FILE_NAME: &str = "state.db";
