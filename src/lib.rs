@@ -32,6 +32,7 @@ pub fn run() -> ExitCode {
         Some("__command") => process::supervise(),
         Some(linux::LAUNCH_MODE) => linux::launch(),
         Some(linux::PROBE_MODE) => linux::probe(),
+        Some(linux::gate::TRIAL_MODE) => linux::gate::trial(),
         _ => {
             linux::tune_allocator();
             return cli::run();

@@ -5,6 +5,7 @@ mod copy;
 mod file_call;
 pub mod files;
 mod filter;
+pub mod gate;
 mod launcher;
 mod level;
 mod mounts;

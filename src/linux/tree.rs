@@ -179,7 +179,7 @@ fn memory(pid: Pid) -> Option<u64> {
 }
 
 /// Parents come before their children.
-fn descendants(root: Pid) -> Vec<Pid> {
+pub(super) fn descendants(root: Pid) -> Vec<Pid> {
     // Listing children is a kernel option. Without it every process of the machine has to be read.
     let everyone = (!fs::exists("/proc/thread-self/children").unwrap_or(false)).then(parents);
     let mut found = vec![root];

@@ -1,0 +1,28 @@
+//! Stops each call with which a command would change a file, and asks a [`Judge`] first.
+//!
+//! A runner calls [`enter`], which binds it and all its descendants for good. At the other end of
+//! the same socket the server calls [`Gate::serve`]. Once the server or its OS thread is gone, no
+//! such call goes on.
+
+mod caller;
+mod decode;
+mod filter;
+mod handshake;
+mod listener;
+mod naming;
+mod probe;
+mod resolve;
+mod serve;
+mod stop;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+mod tracer;
+mod writers;
+
+pub use handshake::enter;
+pub use probe::{TRIAL_MODE, probe, trial};
+pub use serve::{Gate, Judge, Verdict};
+pub use stop::Way;
+pub use writers::{has_writer, open_for_writing};
