@@ -11,7 +11,7 @@ const SECOND: i128 = 1_000_000_000;
 const TICK: i128 = SECOND / 20;
 
 /// What `stat` says of a file. While a settled stamp stays the same, so does the content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Stamp {
     pub device: u64,
     pub inode: u64,

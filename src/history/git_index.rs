@@ -6,6 +6,9 @@ use std::path::Path;
 
 use bytes::Buf;
 
+/// A longer file is not read as an index.
+pub(super) const MAX_INDEX_BYTES: u64 = 256 << 20;
+
 /// Of SHA-1 and SHA-256. An index does not say which it uses.
 const HASH_LENGTHS: [usize; 2] = [20, 32];
 const HAS_MORE_FLAGS: u16 = 0x4000;

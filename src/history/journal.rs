@@ -12,6 +12,9 @@ use super::step::{Step, Version};
 use crate::fs::ConfinedPath;
 use crate::store::Store;
 
+/// A larger change by a command, an undo or a restore is bulk, and ages out by a budget of its own.
+pub(super) const MAX_ORDINARY_BYTES: u64 = 64 << 20;
+
 /// A change that is journalled and may be partly written.
 pub(super) struct Pending {
     pub id: i64,
@@ -53,6 +56,12 @@ pub(super) fn begin(
             let step = "INSERT INTO steps (change, position, base, path, moved_from, before, after)
                         VALUES (?, ?, ?, ?, ?, ?, ?)";
             transaction.prepare_cached(step)?.execute(values)?;
+        }
+        // An undo or a restore is its own turn.
+        if job.turn_id == job.job_id && size as u64 > MAX_ORDINARY_BYTES {
+            let row = "UPDATE changes SET bulk_size = size, size = 0 WHERE id = ?";
+            transaction.execute(row, [id])?;
+            transaction.execute("UPDATE steps SET bulk = 1 WHERE change = ?", [id])?;
         }
         transaction.commit()?;
         Ok(Pending { id, time, steps })
@@ -153,7 +162,7 @@ pub(super) fn amend(
     })
 }
 
-fn read_step(row: &Row) -> rusqlite::Result<Step> {
+pub(super) fn read_step(row: &Row) -> rusqlite::Result<Step> {
     let path = |bytes: Vec<u8>| PathBuf::from(OsString::from_vec(bytes));
     Ok(Step {
         place: ConfinedPath { base: path(row.get("base")?), path: path(row.get("path")?) },

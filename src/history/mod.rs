@@ -6,6 +6,7 @@
 
 mod change;
 mod checkpoint;
+mod command;
 mod diff;
 mod error;
 mod found;
@@ -24,6 +25,7 @@ mod restore;
 mod reversal;
 mod rollback;
 mod step;
+mod sweep;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -33,6 +35,7 @@ mod undo;
 mod writer;
 
 pub use change::{Change, FileChange};
+pub use command::{CannotKeep, Changed, CommandRecord, Finished};
 pub use diff::{ChangeKind, ChangedFile, FileDiff};
 pub use error::CommitError;
 pub use limits::{CHANGE_LIMITS, ChangeLimits};

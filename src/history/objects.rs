@@ -5,6 +5,7 @@
 //! loads the user's git configuration.
 
 use std::fs::File;
+use std::io::ErrorKind::WouldBlock;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -271,6 +272,17 @@ impl FolderLock {
 
     pub fn exclusive(folder: &Path) -> Result<Self> {
         Self::take(folder, File::lock)
+    }
+
+    /// `None` if it is held.
+    pub fn try_exclusive(folder: &Path) -> Result<Option<Self>> {
+        let is_held = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == WouldBlock)
+        };
+        match Self::take(folder, |file| Ok(file.try_lock()?)) {
+            Err(error) if is_held(&error) => Ok(None),
+            other => other.map(Some),
+        }
     }
 
     fn take(folder: &Path, lock: fn(&File) -> std::io::Result<()>) -> Result<Self> {

@@ -29,7 +29,7 @@ pub struct Workspace {
     pub(super) tracked: Arc<Mutex<Tracked>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub struct JobRef {
     pub job_id: String,
     pub env_id: String,

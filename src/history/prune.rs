@@ -1,21 +1,18 @@
 //! Keeps the history within its bounds.
 
-use std::collections::{BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 
 use super::checkpoint::{all_stores, compact, disk_use};
-use super::objects::{FolderLock, VersionStore};
+use super::command::store_abandoned;
+use super::journal;
 use super::project::now;
 use super::recovery::recover_abandoned;
-use super::step::Version;
+use super::sweep::{BULK_LIMITS, BulkLimits, drop_bulk, sweep};
 use crate::store::{RangeLock, Store, private_file};
 
 const DAY: i64 = 86_400_000_000;
-
-/// How many objects are removed while commits wait.
-const SWEEP_BATCH: usize = 256;
 
 /// Counts are for each project, sizes for all together.
 pub(super) struct Limits {
@@ -24,6 +21,7 @@ pub(super) struct Limits {
     pub jobs: i64,
     pub changes: i64,
     pub change_bytes: i64,
+    pub bulk: BulkLimits,
     pub checkpoints: i64,
     pub checkpoint_bytes: u64,
 }
@@ -33,11 +31,13 @@ pub(super) const LIMITS: Limits = Limits {
     jobs: 10_000,
     changes: 2_000,
     change_bytes: 1 << 30,
+    bulk: BULK_LIMITS,
     checkpoints: 100,
     checkpoint_bytes: 4 << 30,
 };
 
-/// Drops the oldest history past the limits. It is safe beside running servers, and returns at once if one is pruning.
+/// Drops the oldest history past the limits. It is safe beside running servers, and returns at once
+/// if one is pruning.
 pub fn prune(store: &Store) -> Result<()> {
     prune_to(store, &LIMITS)
 }
@@ -47,13 +47,35 @@ pub(super) fn prune_to(store: &Store, limits: &Limits) -> Result<()> {
     if !alone.try_take(RangeLock::EVERYTHING)? {
         return Ok(());
     }
+    store_abandoned(store);
     recover_abandoned(store)?;
     let oldest = now() - limits.age;
-    // The newest change stays whatever its size, so that a large restore can be undone.
-    let changes = "DELETE FROM changes WHERE time < ?1 OR state != 'pending' AND id IN (
-                       SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY project ORDER BY id DESC) AS place,
-                                              sum(size) OVER (ORDER BY id DESC) - size AS newer_bytes FROM changes)
-                       WHERE place > ?2 OR newer_bytes > ?3)";
+    drop_bulk(store, &limits.bulk)?;
+    prune_changes(store, limits, oldest)?;
+    sweep(store)?;
+    prune_jobs(store, limits, oldest)?;
+    prune_checkpoints(store, limits, oldest)
+}
+
+/// The newest change stays whatever its size. One with only bulk steps counts for nothing here.
+fn prune_changes(store: &Store, limits: &Limits, oldest: i64) -> Result<()> {
+    let query = "SELECT id FROM (
+                     SELECT id, time, state, size > 0 OR bulk_size = 0 AS counts,
+                         sum(size > 0 OR bulk_size = 0)
+                             OVER (PARTITION BY project ORDER BY id DESC) AS place,
+                         sum(size) OVER (ORDER BY id DESC) - size AS newer_bytes
+                     FROM changes)
+                 WHERE time < ? OR state != 'pending' AND counts AND (place > ? OR newer_bytes > ?)";
+    let values = (oldest, limits.changes, limits.change_bytes);
+    let due: Vec<i64> = store
+        .with(|database| database.prepare(query)?.query_map(values, |row| row.get(0))?.collect())?;
+    // One at a time, so that nobody waits long for the database.
+    due.into_iter().try_for_each(|change| journal::forget(store, change))
+}
+
+fn prune_jobs(store: &Store, limits: &Limits, oldest: i64) -> Result<()> {
+    // Asking first takes no write lock, and is much quicker than finding the rows.
+    let is_due = "SELECT 1 FROM jobs GROUP BY project HAVING min(updated) < ? OR count(*) > ?";
     let jobs = "DELETE FROM jobs WHERE rowid IN (
                     SELECT rowid FROM jobs JOIN (
                         SELECT project, (SELECT updated FROM jobs WHERE project = each.project
@@ -61,55 +83,15 @@ pub(super) fn prune_to(store: &Store, limits: &Limits) -> Result<()> {
                         FROM jobs AS each GROUP BY project) USING (project)
                     WHERE updated <= max(?1, coalesce(last_dropped, 0)))
                 AND job NOT IN (SELECT job FROM changes)";
-    // Asking first takes no write lock, and is much quicker than finding the rows.
-    let is_due = |table: &str, time: &str, count: i64, also: &str| {
-        let query = format!(
-            "SELECT 1 FROM {table} GROUP BY project HAVING min({time}) < ? OR count(*) > ? {also}"
-        );
-        store.with(|database| database.prepare(&query)?.exists((oldest, count)))
-    };
-    let too_large = format!("OR (SELECT sum(size) FROM changes) > {}", limits.change_bytes);
-    if is_due("changes", "time", limits.changes, &too_large)?
-        && store.with(|database| {
-            database.execute(changes, (oldest, limits.changes, limits.change_bytes))
-        })? > 0
-    {
-        sweep(store)?;
-    }
-    if is_due("jobs", "updated", limits.jobs, "")? {
-        store.with(|database| database.execute(jobs, (oldest, limits.jobs)))?;
-    }
-    prune_checkpoints(store, limits, oldest)
-}
-
-/// Removes the versions that no change names.
-fn sweep(store: &Store) -> Result<()> {
-    let folder = VersionStore::folder(store);
-    let named = || -> Result<HashSet<PathBuf>> {
-        let query = "SELECT before FROM steps WHERE before NOT NULL UNION ALL SELECT after FROM steps WHERE after NOT NULL";
-        let versions: Vec<Version> = store
-            .with(|database| database.prepare(query)?.query_map([], |row| row.get(0))?.collect())?;
-        Ok(versions.iter().flat_map(|version| VersionStore::paths(&folder, &version.id)).collect())
-    };
-    let live = named()?;
-    let subfolders =
-        fs_err::read_dir(&folder)?.flatten().filter_map(|entry| entry.path().read_dir().ok());
-    let unnamed: Vec<_> = subfolders
-        .flatten()
-        .flatten()
-        .map(|file| file.path())
-        .filter(|path| !live.contains(path))
-        .collect();
-    for batch in unnamed.chunks(SWEEP_BATCH.max(live.len() / 8)) {
-        // A commit may have named one since. With the lock, none is between saving an object and naming it.
-        let _alone = FolderLock::exclusive(&folder)?;
-        let live = named()?;
-        batch
-            .iter()
-            .filter(|path| !live.contains(*path))
-            .for_each(|path| drop(std::fs::remove_file(path)));
-    }
-    Ok(())
+    let remarks = "DELETE FROM remarks WHERE job NOT IN (SELECT job FROM jobs)
+                   AND job NOT IN (SELECT job FROM changes)";
+    store.with(|database| {
+        if database.prepare(is_due)?.exists((oldest, limits.jobs))? {
+            database.execute(jobs, (oldest, limits.jobs))?;
+            database.execute(remarks, [])?;
+        }
+        Ok(())
+    })
 }
 
 fn prune_checkpoints(store: &Store, limits: &Limits, oldest: i64) -> Result<()> {

@@ -54,6 +54,15 @@ impl Store {
         })
     }
 
+    /// A new connection that only reads. It waits for nobody, and sees damage that the shared
+    /// one's cache would hide.
+    pub fn reader(&self) -> rusqlite::Result<Connection> {
+        let flags = rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY;
+        let connection = Connection::open_with_flags(self.dir.join(FILE_NAME), flags)?;
+        connection.busy_timeout(Duration::ZERO)?;
+        Ok(connection)
+    }
+
     pub fn dir(&self) -> &Path {
         &self.dir
     }

@@ -1,0 +1,43 @@
+//! Finds the other names of a file with hard links, since a write through one changes them all.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use super::disk::{Present, look, names_in};
+use super::zones::{Zone, Zones};
+
+/// The names of each kept file that has several. Only a walk can find them, so it is made once,
+/// when a command first threatens such a file.
+pub struct OtherNames(HashMap<(u64, u64), Vec<PathBuf>>);
+
+impl OtherNames {
+    pub fn find(zones: &mut Zones) -> Self {
+        let mut names: HashMap<_, Vec<_>> = HashMap::new();
+        let mut folders = zones.bases().to_vec();
+        while let Some(folder) = folders.pop() {
+            for name in names_in(&folder).unwrap_or_default() {
+                let path = folder.join(name);
+                let Ok(Some(present)) = look(&path) else { continue };
+                if present.has_other_names() {
+                    names.entry(identity(&present)).or_default().push(path);
+                } else if present.is_folder() && is_worth_walking(zones, &path) {
+                    folders.push(path);
+                }
+            }
+        }
+        Self(names)
+    }
+
+    /// Gives the names only once.
+    pub fn take(&mut self, file: &Present) -> Vec<PathBuf> {
+        self.0.remove(&identity(file)).unwrap_or_default()
+    }
+}
+
+fn is_worth_walking(zones: &mut Zones, folder: &Path) -> bool {
+    matches!(zones.of_folder(folder), Zone::Sources | Zone::Git)
+}
+
+fn identity(file: &Present) -> (u64, u64) {
+    (file.stamp().device, file.stamp().inode)
+}

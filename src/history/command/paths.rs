@@ -1,0 +1,194 @@
+//! Decides, path by path, what a call needs kept.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::disk::{Present, is_folder, look, names_in};
+use super::keeper::{CannotKeep, Keeper, Threat};
+use super::other_names::OtherNames;
+use super::touch::Old;
+use super::zones::{Zone, Zones, is_marker};
+
+/// A Python test run touches one in each package, so this cache is named without its path.
+const BYTECODE: &str = "__pycache__";
+const MAX_NAMED_CACHES: usize = 10;
+
+/// The paths that one command has touched.
+pub struct Paths {
+    pub keeper: Keeper,
+    pub zones: Zones,
+    /// Whether a person has let the present call go on, whatever cannot be kept.
+    pub is_allowed: bool,
+    /// From the root.
+    pub caches: BTreeSet<PathBuf>,
+    pub other_names: Option<OtherNames>,
+    /// Git objects that the command made, and git's temporary files among them.
+    new_objects: HashSet<PathBuf>,
+}
+
+impl Paths {
+    pub fn new(keeper: Keeper, zones: Zones) -> Self {
+        Self {
+            keeper,
+            zones,
+            is_allowed: false,
+            caches: BTreeSet::new(),
+            other_names: None,
+            new_objects: HashSet::new(),
+        }
+    }
+
+    /// The call may change or remove what is at the path.
+    pub fn threaten(&mut self, path: &Path, threat: Threat) -> Result<(), CannotKeep> {
+        let zone = self.zones.of_file(path);
+        if !self.admits(&zone, path) {
+            return Ok(());
+        }
+        if let Err(failure) = self.keeper.check_links(threat) {
+            self.excuse(failure)?;
+            self.keeper.stop_checking_links();
+        }
+        if self.keeper.has_enough_for(path, threat) {
+            return Ok(());
+        }
+        match look(path) {
+            Ok(Some(present)) => self.keep(path, &present, zone, threat),
+            Ok(None) => Ok(()),
+            Err(cause) => self.lose(CannotKeep::new(path, cause)),
+        }
+    }
+
+    fn keep(
+        &mut self,
+        path: &Path,
+        present: &Present,
+        mut zone: Zone,
+        threat: Threat,
+    ) -> Result<(), CannotKeep> {
+        if present.is_folder() {
+            zone = self.zones.of_folder(path);
+        }
+        if !self.admits(&zone, path) {
+            return Ok(());
+        }
+        if let Err(cause) = self.keeper.keep(path, present, threat) {
+            self.lose(CannotKeep::new(path, cause))?;
+        }
+        if present.has_other_names() && threat != Threat::Removal && zone != Zone::Objects {
+            let names = self.other_names.get_or_insert_with(|| OtherNames::find(&mut self.zones));
+            for name in names.take(present) {
+                self.threaten(&name, threat)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The call may put something at the path, if nothing is there.
+    pub fn create_file(&mut self, path: &Path) {
+        let zone = self.zones.of_file(path);
+        if self.admits(&zone, path) && self.is_untouched_and_free(path) {
+            self.note_new(path, &zone);
+        }
+    }
+
+    pub fn create_folder(&mut self, path: &Path) {
+        let zone = self.zones.of_file(path);
+        if self.admits(&zone, path) && matches!(look(path), Ok(None)) {
+            self.bring_folder(path, false);
+        }
+    }
+
+    /// A folder may be moved here. Returns whether what it holds is recorded too.
+    pub fn bring_folder(&mut self, path: &Path, is_marked: bool) -> bool {
+        let was_free = match self.keeper.touches().get(path) {
+            Some(old) => matches!(old, Old::Absent),
+            None => matches!(look(path), Ok(None)),
+        };
+        let zone = self.zones.of_new_folder(path, is_marked && was_free);
+        let is_admitted = self.admits(&zone, path);
+        if is_admitted && was_free && !self.keeper.touches().contains_key(path) {
+            self.note_new(path, &zone);
+        }
+        is_admitted
+    }
+
+    /// A marker makes a cache of its folder only if no older file is there to lose by that.
+    pub fn heed_marker(&mut self, marker: &Path) {
+        let Some(folder) = marker.parent().filter(|_| is_marker(marker)) else { return };
+        if self.zones.of_folder(folder) != Zone::Sources || !self.holds_only_new_files(folder) {
+            return;
+        }
+        let mut created = Vec::new();
+        for (path, old) in self.keeper.touches() {
+            match old {
+                _ if !path.starts_with(folder) => {}
+                Old::Absent => created.push(path.clone()),
+                Old::Folder(_) if path == folder => {}
+                _ => return,
+            }
+        }
+        let zone = self.zones.of_new_folder(folder, true);
+        if !self.admits(&zone, folder) {
+            created.iter().for_each(|path| self.keeper.forget(path));
+        }
+    }
+
+    fn holds_only_new_files(&self, folder: &Path) -> bool {
+        let is_new = |name| {
+            let path = folder.join(name);
+            if is_folder(&path) {
+                return self.holds_only_new_files(&path);
+            }
+            // `venv` makes a link before its marker, and may have been settled in between.
+            path.ends_with("lib64") || matches!(self.keeper.touches().get(&path), Some(Old::Absent))
+        };
+        names_in(folder).is_ok_and(|names| names.into_iter().all(is_new))
+    }
+
+    /// Fails, unless a person has allowed the call. Then the path is not asked about again.
+    pub fn lose(&mut self, failure: CannotKeep) -> Result<(), CannotKeep> {
+        let path = failure.path.clone();
+        self.excuse(failure)?;
+        self.keeper.note(&path, Old::Lost);
+        Ok(())
+    }
+
+    fn excuse(&mut self, failure: CannotKeep) -> Result<(), CannotKeep> {
+        if !self.is_allowed {
+            return Err(failure);
+        }
+        let name = self.name_of(&failure.path).display();
+        self.keeper.remark(format!("{name} was not kept: a person allowed it"));
+        Ok(())
+    }
+
+    /// Whether the path is recorded. It remarks on a cache.
+    pub fn admits(&mut self, zone: &Zone, path: &Path) -> bool {
+        if let Zone::Cache(cache) = zone {
+            let name =
+                if cache.ends_with(BYTECODE) { BYTECODE.as_ref() } else { self.name_of(cache) };
+            if !self.caches.contains(name) && self.caches.len() < MAX_NAMED_CACHES {
+                self.caches.insert(name.to_owned());
+                let name = name.display();
+                self.keeper.remark(format!("touched the cache {name}, which is not kept"));
+            }
+        }
+        zone.is_kept() && !(*zone == Zone::Objects && self.new_objects.contains(path))
+    }
+
+    fn is_untouched_and_free(&self, path: &Path) -> bool {
+        !self.keeper.touches().contains_key(path) && matches!(look(path), Ok(None))
+    }
+
+    fn note_new(&mut self, path: &Path, zone: &Zone) {
+        if *zone == Zone::Objects {
+            self.new_objects.insert(path.to_owned());
+        } else {
+            self.keeper.note(path, Old::Absent);
+        }
+    }
+
+    fn name_of<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(self.zones.root()).unwrap_or(path)
+    }
+}

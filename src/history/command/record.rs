@@ -1,0 +1,189 @@
+//! The record of one command, told of each call before it happens.
+
+use std::path::{Path, PathBuf};
+
+use super::changed::Tally;
+use super::disk::{exists, is_folder, look, names_in, open_file};
+use super::finished::Finished;
+use super::keeper::{CannotKeep, Keeper, Threat};
+use super::paths::Paths;
+use super::spool::{Base, Origin};
+use super::storing::await_stored;
+use super::touch::Old;
+use super::zones::{Zone, Zones};
+use crate::history::project::{JobRef, Workspace};
+use crate::linux::{FileCall, has_writer};
+
+/// Every method blocks. Dropping it unfinished loses nothing: the job shows as interrupted.
+pub struct CommandRecord {
+    pub(super) paths: Paths,
+    tally: Tally,
+}
+
+impl CommandRecord {
+    /// `bases` are the root, and the git directory if that is outside it. Touches no disk.
+    pub fn new(project: &Workspace, job: JobRef, mut bases: Vec<PathBuf>) -> Self {
+        bases.sort_by_key(|base| *base != project.root);
+        let origin = Origin {
+            project: project.project,
+            instance: project.instance.clone(),
+            job,
+            bases: bases.iter().cloned().map(Base).collect(),
+        };
+        let keeper = Keeper::new(project.store.clone(), origin);
+        let zones = Zones::new(project.store.clone(), project.project, project.root.clone(), bases);
+        Self { paths: Paths::new(keeper, zones), tally: Tally::default() }
+    }
+
+    /// Keeps all that the call may destroy. After an error, it may be asked again.
+    pub fn before(&mut self, call: &FileCall) -> Result<(), CannotKeep> {
+        match call {
+            FileCall::Write { path } => self.write(path)?,
+            FileCall::MakeFolder { path } => self.paths.create_folder(path),
+            FileCall::MakeNode { path } | FileCall::Symlink { path, .. } => {
+                self.paths.create_file(path);
+            }
+            FileCall::Link { from, to } => self.link(from.as_deref(), to)?,
+            FileCall::Remove { path } => self.paths.threaten(path, Threat::Removal)?,
+            FileCall::Rename { from, to, .. } if from == to => {}
+            FileCall::Rename { from, to, exchange: false } => self.rename(from, to)?,
+            FileCall::Rename { from, to, exchange: true } => {
+                self.carry(from, to, false)?;
+                self.carry(to, from, false)?;
+            }
+            FileCall::Chmod { path, mode } => self.chmod(path, *mode)?,
+        }
+        Ok(())
+    }
+
+    /// A person has let the call go on. This keeps what it can, and remarks on the rest.
+    pub fn give_up(&mut self, call: &FileCall) {
+        self.paths.is_allowed = true;
+        let _ = self.before(call);
+        self.paths.is_allowed = false;
+    }
+
+    /// It stays so while a file that the command touched is open for writing.
+    pub fn is_unsettled(&self) -> bool {
+        self.paths.keeper.is_unsettled()
+    }
+
+    /// Stores what the command has done so far, so that later edits by others are not counted as
+    /// its own. Every call that was let go on must have happened by now.
+    pub fn settle(&mut self, is_being_written: &dyn Fn(&Path) -> bool) {
+        self.settle_but(|path, old| is_being_written(path) || must_carry_over(path, old));
+    }
+
+    /// For when all the command's processes are gone.
+    pub fn finish(mut self) -> Finished {
+        let keeper = &mut self.paths.keeper;
+        let pins = keeper.pin(|_, _| false);
+        self.tally.add(self.paths.zones.root(), &pins.pinned, keeper.spool_path());
+        let changed = self.tally.into_changed(self.paths.caches);
+        let has_news = keeper.close(pins);
+        Finished::new(keeper.store.clone(), keeper.origin.project, changed, has_news)
+    }
+
+    fn settle_but(&mut self, carries_over: impl Fn(&Path, &Old) -> bool) {
+        self.paths.other_names = None;
+        let keeper = &mut self.paths.keeper;
+        let pins = keeper.pin(carries_over);
+        self.tally.add(self.paths.zones.root(), &pins.pinned, keeper.spool_path());
+        let stored = match keeper.close(pins) {
+            Ok(true) => await_stored(&keeper.store, keeper.origin.project),
+            other => other.map(drop),
+        };
+        if let Err(error) = stored {
+            tracing::warn!("cannot store a command's changes yet: {error:#}");
+        }
+    }
+
+    fn write(&mut self, path: &Path) -> Result<(), CannotKeep> {
+        self.paths.create_file(path);
+        let threatened = self.paths.threaten(path, Threat::Content);
+        // A call that is bound to fail needs no person.
+        let is_refused = || matches!(look(path), Ok(Some(file)) if !file.is_writable());
+        if threatened.is_err() && !is_refused() {
+            return threatened;
+        }
+        self.paths.heed_marker(path);
+        Ok(())
+    }
+
+    fn link(&mut self, from: Option<&Path>, to: &Path) -> Result<(), CannotKeep> {
+        // The file can then be written where the gate does not look. Git never rewrites an object.
+        if let Some(from) = from
+            && self.paths.zones.of_file(from) != Zone::Objects
+        {
+            self.paths.threaten(from, Threat::Content)?;
+        }
+        self.paths.create_file(to);
+        Ok(())
+    }
+
+    fn rename(&mut self, from: &Path, to: &Path) -> Result<(), CannotKeep> {
+        self.carry(from, to, true)?;
+        // Last, so that nothing turns its link into a copy.
+        self.paths.threaten(to, Threat::Removal)?;
+        self.paths.heed_marker(to);
+        Ok(())
+    }
+
+    /// Keeps what leaves `from`, and notes what is new at `to`. With `moves_marks`, a folder that
+    /// is a cache by its marker stays one.
+    fn carry(&mut self, from: &Path, to: &Path, moves_marks: bool) -> Result<(), CannotKeep> {
+        let mut moves = vec![(from.to_owned(), to.to_owned())];
+        while let Some((from, to)) = moves.pop() {
+            let zones = &mut self.paths.zones;
+            let holds_base = zones.bases().iter().any(|base| base.starts_with(&from));
+            let is_of_note = zones.of_file(&from).is_kept() || zones.of_file(&to).is_kept();
+            self.paths.threaten(&from, Threat::Content)?;
+            if !is_of_note && !holds_base || !is_folder(&from) {
+                self.paths.create_file(&to);
+                continue;
+            }
+            let is_marked = moves_marks && self.paths.zones.is_marked(&from);
+            let leaves_kept = holds_base || self.paths.zones.of_folder(&from).is_kept();
+            let arrives_kept = self.paths.bring_folder(&to, is_marked);
+            if !leaves_kept && !arrives_kept {
+                continue;
+            }
+            match names_in(&from) {
+                Ok(names) => {
+                    moves.extend(names.iter().map(|name| (from.join(name), to.join(name))))
+                }
+                Err(cause) if leaves_kept && exists(&from) => {
+                    self.paths.lose(CannotKeep::new(&from, cause))?;
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn chmod(&mut self, path: &Path, mode: u32) -> Result<(), CannotKeep> {
+        let is_open_to_owner = mode & 0o500 == 0o500;
+        if is_open_to_owner || !self.paths.zones.of_file(path).is_kept() {
+            return self.paths.threaten(path, Threat::Mode);
+        }
+        if mode & 0o400 != 0 && !is_folder(path) {
+            return self.paths.threaten(path, Threat::Mode);
+        }
+        // Afterwards neither what the command has made of it nor its old content can be read.
+        if self.paths.keeper.touches().keys().any(|touched| touched.starts_with(path)) {
+            self.settle_but(|other, old| !other.starts_with(path) || must_carry_over(other, old));
+        }
+        self.paths
+            .threaten(path, Threat::Content)
+            .or_else(|_| self.paths.threaten(path, Threat::Mode))
+    }
+}
+
+/// A file can be written with no further call while it is open or mapped, under any name. And one
+/// that the command has made unreadable could not be kept a second time.
+fn must_carry_over(path: &Path, old: &Old) -> bool {
+    match open_file(path) {
+        Some(file) => has_writer(&file) == Some(true),
+        None => matches!((old, look(path)), (Old::File(_), Ok(Some(now))) if now.is_file()),
+    }
+}
