@@ -64,6 +64,7 @@ impl History {
             summary: row.get("summary")?,
             approver: row.get("approver")?,
             outcome: row.get("outcome")?,
+            exit: row.get("exit")?,
         };
         Ok(LogEntry { entry, files: changed_files(&steps), undone })
     }

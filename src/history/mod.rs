@@ -27,7 +27,6 @@ mod step;
 mod target;
 #[cfg(test)]
 mod tests;
-mod tracked;
 mod transaction;
 mod undo;
 mod writer;

@@ -2,8 +2,8 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -11,7 +11,6 @@ use rusqlite::Row;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::tracked::Tracked;
 use crate::store::Store;
 
 /// The turn id of standalone mode. That turn never ends, so undoing "the turn" stops at a pause in the work.
@@ -26,7 +25,6 @@ pub struct Workspace {
     pub(super) project: i64,
     /// How many entries have been recorded.
     pub(super) recorded: Arc<AtomicUsize>,
-    pub(super) tracked: Arc<Mutex<Tracked>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -58,7 +56,6 @@ impl Workspace {
             project: path_number(&root),
             root,
             recorded: Arc::default(),
-            tracked: Arc::default(),
         })
     }
 

@@ -27,7 +27,10 @@ pub struct Entry {
     pub summary: String,
     pub approver: Option<String>,
     /// `running`, `awaiting_permission` and `cancelling` become `interrupted` if the instance dies.
+    /// A job whose request got a no is `rejected`, and one whose request got none, `unanswered`.
     pub outcome: String,
+    /// How a command ended: its exit status, such as `0`, or a signal, such as `SIGKILL`.
+    pub exit: Option<String>,
 }
 
 impl Workspace {
@@ -44,10 +47,11 @@ impl Workspace {
 
     pub(super) fn write_entries(&self, entries: &[Entry]) -> Result<()> {
         let upsert = "INSERT OR REPLACE INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
-                      max(?8, coalesce((SELECT max(updated) + 1 FROM jobs WHERE project = ?2), 0)), ?9, ?10, ?11, ?12, NULL)";
+                      max(?8, coalesce((SELECT max(updated) + 1 FROM jobs WHERE project = ?2), 0)),
+                      ?9, ?10, ?11, ?12, ?13)";
         self.store.with(|database| {
             let transaction = database.transaction()?;
-            for Entry { job, time, tool, summary, approver, outcome } in entries {
+            for Entry { job, time, tool, summary, approver, outcome, exit } in entries {
                 transaction.prepare_cached(upsert)?.execute(params![
                     job.job_id,
                     self.project,
@@ -61,6 +65,7 @@ impl Workspace {
                     clip(summary),
                     approver.as_deref().map(clip),
                     clip(outcome),
+                    exit,
                 ])?;
             }
             transaction.commit()

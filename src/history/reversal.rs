@@ -153,6 +153,7 @@ impl History {
                 summary,
                 approver: Some(OPERATOR.into()),
                 outcome: "completed".into(),
+                exit: None,
             };
             // The files are written, so this must not read as a failure. Recovery adds a missing entry.
             if let Err(error) = self.workspace.write_entries(&[entry]) {

@@ -294,6 +294,7 @@ impl Driver {
                     if by == Approver::Client { "client" } else { "operator" }.to_owned()
                 }),
                 outcome: view.status.name().to_owned(),
+                exit: None,
             };
             self.thread.services.recorder.record(&self.claim, entry);
         }

@@ -1,15 +1,9 @@
-//! Snapshots of a whole project, taken before commands run.
+//! Reads the snapshots of a whole project that release 0.1.0 took before commands. None is added.
 //!
-//! Each project has an object store of packs. A checkpoint is one listing for each folder, so it shares all that is
-//! unchanged with the one before it, and adds the rest as a single pack.
+//! Each project has an object store of packs. A snapshot is one listing for each folder.
 
-mod compact;
 mod folder;
 mod listing;
-mod pack;
-mod scan;
-mod take;
 
-pub(super) use compact::{compact, disk_use};
-pub(super) use folder::{all_stores, store_of};
+pub(super) use folder::{all_stores, compact, disk_use, store_of};
 pub(super) use listing::{Item, read_listing};

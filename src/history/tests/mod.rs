@@ -1,6 +1,5 @@
 //! Tests on real folders, and the fixture that they share.
 
-mod checkpoint;
 mod commit;
 mod crash;
 mod diff;

@@ -3,7 +3,15 @@ use crate::history::prune::{LIMITS, Limits, prune_to};
 
 fn entry(job: &JobRef, outcome: &str) -> Entry {
     let (tool, summary, time) = ("edit".to_owned(), "é".repeat(600), jiff::Timestamp::now());
-    Entry { job: job.clone(), time, tool, summary, approver: None, outcome: outcome.to_owned() }
+    Entry {
+        job: job.clone(),
+        time,
+        tool,
+        summary,
+        approver: None,
+        outcome: outcome.to_owned(),
+        exit: None,
+    }
 }
 
 #[test]
