@@ -29,7 +29,6 @@ mod sweep;
 mod target;
 #[cfg(test)]
 mod tests;
-mod tracked;
 mod transaction;
 mod undo;
 mod writer;
