@@ -28,9 +28,8 @@ impl OtherNames {
         Self(names)
     }
 
-    /// Gives the names only once.
-    pub fn take(&mut self, file: &Present) -> Vec<PathBuf> {
-        self.0.remove(&identity(file)).unwrap_or_default()
+    pub fn of(&self, file: &Present) -> Vec<PathBuf> {
+        self.0.get(&identity(file)).cloned().unwrap_or_default()
     }
 }
 

@@ -21,7 +21,9 @@ pub struct Paths {
     pub is_allowed: bool,
     /// From the root.
     pub caches: BTreeSet<PathBuf>,
-    pub other_names: Option<OtherNames>,
+    other_names: Option<OtherNames>,
+    /// Kept files with other names whose content is not kept yet.
+    kept_alone: HashSet<PathBuf>,
     /// Git objects that the command made, and git's temporary files among them.
     new_objects: HashSet<PathBuf>,
 }
@@ -34,6 +36,7 @@ impl Paths {
             is_allowed: false,
             caches: BTreeSet::new(),
             other_names: None,
+            kept_alone: HashSet::new(),
             new_objects: HashSet::new(),
         }
     }
@@ -48,39 +51,69 @@ impl Paths {
             self.excuse(failure)?;
             self.keeper.stop_checking_links();
         }
+        let reaches_other_names = threat != Threat::Removal && zone != Zone::Objects;
         if self.keeper.has_enough_for(path, threat) {
-            return Ok(());
+            let is_due = reaches_other_names && self.kept_alone.contains(path);
+            return if is_due { self.threaten_other_names(path, threat) } else { Ok(()) };
         }
-        match look(path) {
-            Ok(Some(present)) => self.keep(path, &present, zone, threat),
-            Ok(None) => Ok(()),
-            Err(cause) => self.lose(CannotKeep::new(path, cause)),
+        let has_other_names = self.keep(path, threat)?;
+        if has_other_names {
+            self.kept_alone.insert(path.to_owned());
         }
-    }
-
-    fn keep(
-        &mut self,
-        path: &Path,
-        present: &Present,
-        mut zone: Zone,
-        threat: Threat,
-    ) -> Result<(), CannotKeep> {
-        if present.is_folder() {
-            zone = self.zones.of_folder(path);
-        }
-        if !self.admits(&zone, path) {
-            return Ok(());
-        }
-        if let Err(cause) = self.keeper.keep(path, present, threat) {
-            self.lose(CannotKeep::new(path, cause))?;
-        }
-        if present.has_other_names() && threat != Threat::Removal && zone != Zone::Objects {
-            let names = self.other_names.get_or_insert_with(|| OtherNames::find(&mut self.zones));
-            for name in names.take(present) {
-                self.threaten(&name, threat)?;
-            }
+        if has_other_names && reaches_other_names {
+            self.threaten_other_names(path, threat)?;
         }
         Ok(())
+    }
+
+    /// Returns whether it found a file with other names.
+    fn keep(&mut self, path: &Path, threat: Threat) -> Result<bool, CannotKeep> {
+        let present = match look(path) {
+            Ok(Some(present)) => present,
+            Ok(None) => return Ok(false),
+            Err(cause) => return self.lose(CannotKeep::new(path, cause)).map(|()| false),
+        };
+        if present.is_folder() {
+            let zone = self.zones.of_folder(path);
+            if !self.admits(&zone, path) {
+                return Ok(false);
+            }
+        }
+        if let Err(cause) = self.keeper.keep(path, &present, threat) {
+            self.lose(CannotKeep::new(path, cause))?;
+        }
+        Ok(present.has_other_names())
+    }
+
+    fn threaten_other_names(&mut self, path: &Path, threat: Threat) -> Result<(), CannotKeep> {
+        let Some(file) = look(path).ok().flatten().filter(Present::has_other_names) else {
+            return Ok(());
+        };
+        let names = self.other_names.get_or_insert_with(|| OtherNames::find(&mut self.zones));
+        for name in names.of(&file) {
+            if !self.keeper.has_enough_for(&name, threat) {
+                self.keep(&name, threat)?;
+            }
+        }
+        if threat == Threat::Content {
+            self.kept_alone.remove(path);
+        }
+        Ok(())
+    }
+
+    /// The file at `from` may get the name `to`, by a link or a move.
+    pub fn bring_file(&mut self, from: &Path, to: &Path) -> Result<(), CannotKeep> {
+        if self.zones.of_file(to) == Zone::Sources && !self.zones.of_file(from).is_kept() {
+            self.threaten_other_names(from, Threat::Content)?;
+        }
+        self.create_file(to);
+        Ok(())
+    }
+
+    /// Forgets what is known of hard links, which others may change while the command is quiet.
+    pub fn forget_names(&mut self) {
+        self.other_names = None;
+        self.kept_alone.retain(|path| self.keeper.touches().contains_key(path));
     }
 
     /// The call may put something at the path, if nothing is there.
@@ -127,8 +160,7 @@ impl Paths {
                 _ => return,
             }
         }
-        let zone = self.zones.of_new_folder(folder, true);
-        if !self.admits(&zone, folder) {
+        if !self.zones.of_new_folder(folder, true).is_kept() {
             created.iter().for_each(|path| self.keeper.forget(path));
         }
     }

@@ -85,7 +85,6 @@ impl CommandRecord {
     }
 
     fn settle_but(&mut self, carries_over: impl Fn(&Path, &Old) -> bool) {
-        self.paths.other_names = None;
         let keeper = &mut self.paths.keeper;
         let pins = keeper.pin(carries_over);
         self.tally.add(self.paths.zones.root(), &pins.pinned, keeper.spool_path());
@@ -93,6 +92,7 @@ impl CommandRecord {
             Ok(true) => await_stored(&keeper.store, keeper.origin.project),
             other => other.map(drop),
         };
+        self.paths.forget_names();
         if let Err(error) = stored {
             tracing::warn!("cannot store a command's changes yet: {error:#}");
         }
@@ -111,14 +111,15 @@ impl CommandRecord {
     }
 
     fn link(&mut self, from: Option<&Path>, to: &Path) -> Result<(), CannotKeep> {
+        let Some(from) = from else {
+            self.paths.create_file(to);
+            return Ok(());
+        };
         // The file can then be written where the gate does not look. Git never rewrites an object.
-        if let Some(from) = from
-            && self.paths.zones.of_file(from) != Zone::Objects
-        {
+        if self.paths.zones.of_file(from) != Zone::Objects {
             self.paths.threaten(from, Threat::Content)?;
         }
-        self.paths.create_file(to);
-        Ok(())
+        self.paths.bring_file(from, to)
     }
 
     fn rename(&mut self, from: &Path, to: &Path) -> Result<(), CannotKeep> {
@@ -137,13 +138,17 @@ impl CommandRecord {
             let zones = &mut self.paths.zones;
             let holds_base = zones.bases().iter().any(|base| base.starts_with(&from));
             let is_of_note = zones.of_file(&from).is_kept() || zones.of_file(&to).is_kept();
-            self.paths.threaten(&from, Threat::Content)?;
             if !is_of_note && !holds_base || !is_folder(&from) {
-                self.paths.create_file(&to);
+                self.paths.threaten(&from, Threat::Content)?;
+                self.paths.bring_file(&from, &to)?;
                 continue;
             }
             let is_marked = moves_marks && self.paths.zones.is_marked(&from);
             let leaves_kept = holds_base || self.paths.zones.of_folder(&from).is_kept();
+            // A cache that only moves is remarked on by its new name. Cargo's first is a random one.
+            if leaves_kept || !is_marked || self.paths.zones.of_file(&to) == Zone::Outside {
+                self.paths.threaten(&from, Threat::Content)?;
+            }
             let arrives_kept = self.paths.bring_folder(&to, is_marked);
             if !leaves_kept && !arrives_kept {
                 continue;

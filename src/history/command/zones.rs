@@ -104,6 +104,9 @@ impl Zones {
         if matches!(around, Zone::Sources | Zone::Git) {
             let is_cache = is_marked && around == Zone::Sources;
             let zone = if is_cache { Zone::Cache(path.into()) } else { by_name(path, around) };
+            if is_cache {
+                self.folders.retain(|folder, _| !folder.starts_with(path));
+            }
             self.folders.insert(path.to_owned(), zone);
         }
         self.of_folder(path)
