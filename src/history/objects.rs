@@ -1,13 +1,13 @@
-//! File contents, kept as blobs in private SHA-256 git object stores, or as plain files when large.
+//! File contents, kept as blobs in private SHA-256 git object stores, or as plain files.
 //!
-//! `git2` reads and verifies the blobs. They are written here, because libgit2 makes objects
+//! `git2` can read the blobs. They are written here, because libgit2 makes objects
 //! world-readable, hashes without the processor's help, and writes only through a repository, which
 //! loads the user's git configuration.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::ErrorKind::WouldBlock;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -28,6 +28,9 @@ const MAX_BLOB_BYTES: u64 = 1 << 20;
 /// sparse file costs only what it holds. Stored ids depend on this number and the next.
 const MAX_DENSE_BYTES: u64 = 32 << 20;
 const BLOCK_BYTES: u64 = 64 << 10;
+
+/// The folder of the versions that are stored as they are.
+const PLAIN: &str = "plain";
 
 const MISSING: &str = "a saved version is missing or damaged";
 
@@ -136,7 +139,7 @@ impl VersionStore {
     /// Where the version would be as a blob, and as a plain file.
     pub fn paths(folder: &Path, id: &ObjectId) -> [PathBuf; 2] {
         let blob = folder.join(hex::encode(&id[..1])).join(hex::encode(&id[1..]));
-        [blob, folder.join("large").join(hex::encode(id))]
+        [blob, folder.join(PLAIN).join(hex::encode(id))]
     }
 
     /// Reads blobs only.
@@ -170,31 +173,35 @@ impl VersionStore {
             self.save(&id, &bytes)?;
             return Ok(id);
         }
-        let [_, any_large] = Self::paths(&self.folder, &ObjectId::default());
-        let draft = draft_beside(&any_large)?;
+        let [_, any_plain] = Self::paths(&self.folder, &ObjectId::default());
+        let draft = draft_beside(&any_plain)?;
         copy_content(file, draft.as_file())?;
         let id = hash_file(draft.as_file())?;
         if !self.contains(&id) {
-            let [_, large] = Self::paths(&self.folder, &id);
-            draft.persist(large)?;
+            let [_, plain] = Self::paths(&self.folder, &id);
+            draft.persist(plain)?;
         }
         Ok(id)
     }
 
-    /// Like `keep`, for a file in the state directory that nothing will write again. A large one is
-    /// not copied.
+    /// Like `keep`, for a file in the state directory that nothing will write again. That very file
+    /// is stored, so what was safely on disk before a command removed it stays so.
     pub fn adopt(&self, path: &Path) -> Result<ObjectId> {
         let file = fs_err::File::open(path)?.into_file();
-        if file.metadata()?.len() <= MAX_BLOB_BYTES {
+        let metadata = file.metadata()?;
+        if metadata.len() == 0 || metadata.nlink() > 1 {
             return self.keep(&file);
         }
         let id = hash_file(&file)?;
-        let [_, large] = Self::paths(&self.folder, &id);
-        private_dir(self.folder.join("large"))?;
-        if self.contains(&id) || std::fs::hard_link(path, large).is_ok() {
-            return Ok(id);
-        }
-        self.keep(&file)
+        let [_, plain] = Self::paths(&self.folder, &id);
+        let link = || -> Result<()> {
+            file.set_permissions(Permissions::from_mode(0o600))?;
+            std::fs::hard_link(path, &plain).or_else(|_| {
+                private_dir(self.folder.join(PLAIN))?;
+                Ok(std::fs::hard_link(path, &plain)?)
+            })
+        };
+        if self.contains(&id) || link().is_ok() { Ok(id) } else { self.keep(&file) }
     }
 
     /// Makes a saved version outlast a power cut.
@@ -206,18 +213,18 @@ impl VersionStore {
     }
 
     pub fn size(&self, id: &ObjectId) -> Result<u64> {
-        let [blob, large] = Self::paths(&self.folder, id);
-        if is_written(&large) {
-            return Ok(large.metadata()?.len());
+        let [blob, plain] = Self::paths(&self.folder, id);
+        if is_written(&plain) {
+            return Ok(plain.metadata()?.len());
         }
         Ok(open_blob(&blob).context(MISSING)?.0)
     }
 
     pub fn read(&self, id: &ObjectId) -> Result<Vec<u8>> {
-        let [blob, large] = Self::paths(&self.folder, id);
+        let [blob, plain] = Self::paths(&self.folder, id);
         let mut bytes = Vec::new();
-        if is_written(&large) {
-            File::open(large)?.read_to_end(&mut bytes)?;
+        if is_written(&plain) {
+            File::open(plain)?.read_to_end(&mut bytes)?;
         } else {
             let (_, mut content) = open_blob(&blob).context(MISSING)?;
             content.read_to_end(&mut bytes).context(MISSING)?;
@@ -228,9 +235,9 @@ impl VersionStore {
 
     /// Makes the version the whole content of `target`. A damaged one leaves `target` untouched.
     pub fn copy_to(&self, id: &ObjectId, target: &File) -> Result<()> {
-        let [_, large] = Self::paths(&self.folder, id);
-        if is_written(&large) {
-            let source = File::open(large)?;
+        let [_, plain] = Self::paths(&self.folder, id);
+        if is_written(&plain) {
+            let source = File::open(plain)?;
             ensure!(hash_file(&source)? == *id, MISSING);
             return Ok(copy_content(&source, target)?);
         }

@@ -42,6 +42,19 @@ pub fn prune(store: &Store) -> Result<()> {
     prune_to(store, &LIMITS)
 }
 
+/// For a caller that others wait for. The end of the process may cut it short, which does no harm.
+pub(super) fn prune_in_background(store: &Store) {
+    let store = store.clone();
+    let work = move || {
+        if let Err(error) = prune(&store) {
+            tracing::warn!("cannot prune the history: {error:#}");
+        }
+    };
+    if let Err(error) = std::thread::Builder::new().name("prune".into()).spawn(work) {
+        tracing::warn!("cannot start pruning: {error}");
+    }
+}
+
 pub(super) fn prune_to(store: &Store, limits: &Limits) -> Result<()> {
     let alone = RangeLock::new(private_file(&store.dir().join("prune.lock"))?);
     if !alone.try_take(RangeLock::EVERYTHING)? {

@@ -8,7 +8,7 @@ use rusqlite::params;
 use serde::Serialize;
 
 use super::project::{JobRef, Workspace, now};
-use super::prune::prune;
+use super::prune::prune_in_background;
 
 /// Longer text is cut, so that the bound on rows is a bound on size.
 const MAX_TEXT_BYTES: usize = 1000;
@@ -39,10 +39,9 @@ impl Workspace {
         self.write_entries(entries)?;
         let earlier = self.recorded.fetch_add(entries.len(), Ordering::Relaxed);
         if earlier % ENTRIES_PER_PRUNE + entries.len() >= ENTRIES_PER_PRUNE {
-            prune(&self.store)
-        } else {
-            Ok(())
+            prune_in_background(&self.store);
         }
+        Ok(())
     }
 
     pub(super) fn write_entries(&self, entries: &[Entry]) -> Result<()> {

@@ -103,7 +103,7 @@ fn is_named(store: &Store, id: &ObjectId) -> Result<bool> {
     store.with(|database| database.prepare_cached(query)?.exists([id]))
 }
 
-/// A large version's name is its id. A blob's first byte is the name of its folder.
+/// A plain version's name is its id. A blob's first byte is the name of its folder.
 fn id_of(path: &Path) -> Option<ObjectId> {
     let name = path.file_name()?.to_str()?;
     let folder = path.parent()?.file_name()?.to_str()?;

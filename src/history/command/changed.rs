@@ -1,6 +1,6 @@
 //! What a command changed, in brief, as far as can be told at once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::disk::read_file;
@@ -22,9 +22,9 @@ pub struct Changed {
     pub caches: Vec<PathBuf>,
 }
 
-/// Gathers the changed files each time a command is settled.
+/// Gathers the changed files each time a command is settled, and whether each is new.
 #[derive(Default)]
-pub struct Tally(BTreeSet<PathBuf>);
+pub struct Tally(BTreeMap<PathBuf, bool>);
 
 impl Tally {
     /// Past this the count falls short, so that a process cannot fill the server's memory.
@@ -48,8 +48,10 @@ impl Tally {
                     continue;
                 }
             }
-            if self.0.len() < Self::MAX_PATHS {
-                self.0.insert(name.to_owned());
+            if each.new == New::Absent && self.0.get(name) == Some(&true) {
+                self.0.remove(name);
+            } else if self.0.len() < Self::MAX_PATHS {
+                self.0.entry(name.to_owned()).or_insert(matches!(each.old, Old::Absent));
             }
         }
     }
@@ -57,7 +59,7 @@ impl Tally {
     pub fn into_changed(self, caches: BTreeSet<PathBuf>) -> Changed {
         Changed {
             count: self.0.len(),
-            names: self.0.into_iter().take(MAX_NAMES).collect(),
+            names: self.0.into_keys().take(MAX_NAMES).collect(),
             caches: caches.into_iter().collect(),
         }
     }

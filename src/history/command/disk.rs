@@ -92,6 +92,11 @@ impl Present<'_> {
         faccessat(&self.parent, self.name, AccessFlags::W_OK, AtFlags::empty()).is_ok()
     }
 
+    pub fn is_unchanged(&self) -> bool {
+        let now = fstatat(&self.parent, self.name, AtFlags::AT_SYMLINK_NOFOLLOW);
+        now.is_ok_and(|status| Stamp::from(&status) == self.stamp())
+    }
+
     pub fn stamp(&self) -> Stamp {
         Stamp::from(&self.status)
     }

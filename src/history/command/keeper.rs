@@ -11,7 +11,7 @@ use super::budget::{BLOCK_BYTES, Budget, check_room, disk_bytes};
 use super::disk::Present;
 use super::rows::check_database;
 use super::spool::{Ending, Line, Origin, Spool, slot_path};
-use super::storing::let_earlier_be_stored;
+use super::storing::await_read;
 use super::touch::{Kept, Old, Pinned, Seen, Slot};
 use crate::linux::files::open_beneath;
 use crate::linux::has_writer;
@@ -46,7 +46,7 @@ pub struct Keeper {
     /// Since the command was last settled.
     touches: HashMap<PathBuf, Old>,
     spool: Option<Spool>,
-    /// Whether the database has been checked, and earlier commands stored, since then.
+    /// Whether the database has been checked, and what earlier commands left read, since then.
     is_ready: bool,
     next_slot: Slot,
     /// Kept by a hard link, before a removal that may not have happened.
@@ -116,7 +116,7 @@ impl Keeper {
     pub fn keep(&mut self, path: &Path, present: &Present, threat: Threat) -> Result<()> {
         if !self.is_ready {
             check_database(&self.store)?;
-            let_earlier_be_stored(&self.store, self.origin.project);
+            await_read(&self.store, self.origin.project);
             self.is_ready = true;
         }
         let mut seen = Seen::of(present);

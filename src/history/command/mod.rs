@@ -14,6 +14,7 @@ mod finished;
 mod keeper;
 mod other_names;
 mod paths;
+mod read_ahead;
 mod record;
 mod rows;
 mod spool;

@@ -23,6 +23,8 @@ use crate::store::{RangeLock, Store, private_dir, private_file};
 
 const LOG: &str = "log";
 const DRAFT: &str = "draft";
+/// While this is there, whoever is storing the spool needs nothing more from the project.
+const READ: &str = "read";
 
 /// After a kill, a file that changed this much later than the last line of the log may hold someone
 /// else's work.
@@ -159,6 +161,19 @@ pub fn is_closed(spool: &Path) -> bool {
 
 pub fn has_log(spool: &Path) -> bool {
     spool.join(LOG).exists()
+}
+
+pub fn is_read(spool: &Path) -> bool {
+    spool.join(READ).exists()
+}
+
+pub fn mark_read(spool: &Path) {
+    let _ = private_file(&spool.join(READ));
+}
+
+/// Takes away a mark that a failed attempt left.
+pub fn unmark_read(spool: &Path) {
+    let _ = std::fs::remove_file(spool.join(READ));
 }
 
 pub fn mark_stored(spool: &Path) -> io::Result<()> {

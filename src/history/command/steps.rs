@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::budget::{check_room, disk_bytes};
 use super::disk::{Present, look};
+use super::read_ahead::{ReadAhead, read_if_still};
 use super::spool::{Closed, slot_path};
 use super::touch::{Kept, New, Old, Pinned, Seen};
 use crate::fs::{ConfinedPath, Stamp};
@@ -38,12 +39,13 @@ struct Saver<'a> {
     versions: &'a VersionStore,
     spool: &'a Path,
     spool_folder: File,
+    read: ReadAhead<'a>,
     new_bytes: u64,
 }
 
-pub fn save(versions: &VersionStore, closed: &Closed) -> Result<Outcome> {
+pub fn save(versions: &VersionStore, closed: &Closed, read: ReadAhead) -> Result<Outcome> {
     let spool_folder = File::open(&closed.path)?;
-    let mut saver = Saver { versions, spool: &closed.path, spool_folder, new_bytes: 0 };
+    let mut saver = Saver { versions, spool: &closed.path, spool_folder, read, new_bytes: 0 };
     let mut outcome = Outcome { remarks: closed.ending.remarks.clone(), ..Outcome::default() };
     let mut pinned: Vec<_> = closed.ending.pinned.iter().collect();
     pinned.sort_unstable_by_key(|each| &each.path);
@@ -133,22 +135,35 @@ impl Saver<'_> {
 
     /// `None` if the file cannot be read, or has changed since it was seen.
     fn save_if_still(&mut self, path: &Path, seen: &Seen) -> Result<Option<(ObjectId, u64)>> {
+        let is_link = seen.kind() == libc::S_IFLNK;
+        let read_link = || is_link.then(|| read_if_still(path, seen)).flatten();
+        if let Some(bytes) = self.read.contents.get(path).cloned().or_else(read_link) {
+            let id = object_id(&bytes);
+            let size = bytes.len() as u64;
+            let is_saved = self.fits(size) && self.versions.save(&id, &bytes).is_ok();
+            return Ok(Some((id, self.count(is_saved, size))));
+        }
         let is_as_seen = |present: &Present| present.stamp() == seen.stamp;
         let Some(present) = look(path).ok().flatten().filter(is_as_seen) else { return Ok(None) };
-        if !present.is_file() {
-            let Ok(target) = present.read(libc::PATH_MAX as usize) else { return Ok(None) };
-            return Ok(Some((self.save_bytes(&target)?, target.len() as u64)));
-        }
+
         let Ok(file) = present.open() else { return Ok(None) };
         let size = present.disk_bytes();
-        let fits =
-            self.new_bytes + size <= MAX_NEW_BYTES && check_room(&self.spool_folder, size).is_ok();
-        let kept = fits.then(|| self.versions.keep(&file).ok()).flatten();
-        let size = if kept.is_some() { size } else { 0 };
-        self.new_bytes += size;
+        let kept = self.fits(size).then(|| self.versions.keep(&file).ok()).flatten();
+        let size = self.count(kept.is_some(), size);
         let id = kept.or_else(|| hash_file(&file).ok());
         let is_still = Stamp::of(&file.metadata()?) == seen.stamp;
         Ok(id.filter(|_| is_still).map(|id| (id, size)))
+    }
+
+    fn fits(&self, size: u64) -> bool {
+        self.new_bytes + size <= MAX_NEW_BYTES && check_room(&self.spool_folder, size).is_ok()
+    }
+
+    /// Returns what the new version costs.
+    fn count(&mut self, is_saved: bool, size: u64) -> u64 {
+        let cost = if is_saved { size } else { 0 };
+        self.new_bytes += cost;
+        cost
     }
 
     fn save_bytes(&self, bytes: &[u8]) -> Result<ObjectId> {

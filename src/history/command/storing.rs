@@ -6,7 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::bulk::mark_bulk;
-use super::spool::{Closed, all_spools, has_log, is_closed, mark_stored, spools_of};
+use super::read_ahead::ReadAhead;
+use super::spool::{
+    Closed, all_spools, has_log, is_closed, is_read, mark_read, mark_stored, spools_of, unmark_read,
+};
 use super::{rows, steps};
 use crate::history::objects::{FolderLock, ObjectId, VersionStore};
 use crate::history::sweep::{BULK_LIMITS, drop_bulk, sweep_if_idle};
@@ -22,6 +25,19 @@ const LEFTOVER_AGE: Duration = Duration::from_secs(600);
 /// Returns when the changes of all the project's ended commands are in the database, whichever
 /// server ran them, and even if it died.
 pub fn await_stored(store: &Store, project: i64) -> Result<()> {
+    store_closed(store, project, |_| false)
+}
+
+/// Returns when a command may change the files that ended ones left. It goes on whatever comes of
+/// this, since their spools stay until they can be stored.
+pub fn await_read(store: &Store, project: i64) {
+    if let Err(error) = store_closed(store, project, is_read) {
+        tracing::warn!("{error:#}");
+    }
+}
+
+/// While someone else is storing, it waits for each spool until that `is_far_enough`.
+fn store_closed(store: &Store, project: i64, is_far_enough: fn(&Path) -> bool) -> Result<()> {
     let folder = spools_of(store, project);
     let started = Instant::now();
     let alone = loop {
@@ -31,6 +47,9 @@ pub fn await_stored(store: &Store, project: i64) -> Result<()> {
         if let Some(alone) = FolderLock::try_exclusive(&folder)? {
             break alone;
         }
+        if closed_in(&folder).all(|spool| is_far_enough(&spool)) {
+            return Ok(());
+        }
         ensure!(
             started.elapsed() < PATIENCE,
             "a server is still storing what a command changed; try again"
@@ -39,6 +58,7 @@ pub fn await_stored(store: &Store, project: i64) -> Result<()> {
     };
     let mut spools = Vec::new();
     for path in closed_in(&folder) {
+        unmark_read(&path);
         match Closed::read(&path)? {
             Some(closed) => spools.push(closed),
             None => drop(mark_stored(&path)),
@@ -64,7 +84,7 @@ pub fn await_stored(store: &Store, project: i64) -> Result<()> {
     Ok(())
 }
 
-/// For a command, which goes on whatever comes of it: the spools stay until they can be stored.
+/// For a caller that goes on whatever comes of it.
 pub fn let_earlier_be_stored(store: &Store, project: i64) {
     if let Err(error) = await_stored(store, project) {
         tracing::warn!("{error:#}");
@@ -84,8 +104,12 @@ pub fn store_abandoned(store: &Store) {
 }
 
 fn store_one(store: &Store, closed: &Closed) -> Result<Vec<ObjectId>> {
+    let read = ReadAhead::of(&closed.ending.pinned);
+    if read.is_complete {
+        mark_read(&closed.path);
+    }
     let versions = VersionStore::hold(store)?;
-    let mut outcome = steps::save(&versions, closed)?;
+    let mut outcome = steps::save(&versions, closed, read)?;
     if let Some(root) = closed.origin.bases.first() {
         mark_bulk(&root.0, &mut outcome.steps);
     }

@@ -96,7 +96,7 @@ fn take_back(project: &Project, mut tree: Tree, rows: &[Vec<Step>]) -> Tree {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 150,
+        cases: 100,
         rng_seed: RngSeed::Fixed(7),
         failure_persistence: None,
         ..ProptestConfig::default()

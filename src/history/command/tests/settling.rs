@@ -101,3 +101,31 @@ fn taking_away_the_owners_access_loses_no_version() {
     project.shell("chmod 755 folder");
     assert_eq!(project.story(), ["folder/inner: 2 > 3, file: 1 > -, folder: folder > folder"]);
 }
+
+#[test]
+fn a_file_that_came_and_went_over_a_pause_is_no_change() {
+    let project = Project::with(&[]);
+    let changed = project.run(|command| {
+        command.write("lock", "1");
+        command.settle();
+        command.remove("lock");
+    });
+    assert_eq!((changed.count, project.rows().len()), (0, 0));
+    assert_eq!(project.files_in_state(""), 0);
+}
+
+#[test]
+fn a_command_may_remove_what_the_last_made_while_that_is_being_stored() {
+    let project = Project::with(&[]);
+    let names: Vec<_> = (100..300).map(|number| number.to_string()).collect();
+    let mut first = project.command();
+    names.iter().for_each(|name| first.write(name, name));
+    let finished = first.record.finish();
+    std::thread::scope(|scope| {
+        scope.spawn(|| finished.store().unwrap());
+        project.run(|command| names.iter().rev().for_each(|name| command.remove(name)));
+    });
+    let tell = |step: fn(&String) -> String| names.iter().map(step).collect::<Vec<_>>().join(", ");
+    let made = tell(|name| format!("{name}: - > {name}"));
+    assert_eq!(project.story(), [made, tell(|name| format!("{name}: {name} > -"))]);
+}
