@@ -134,7 +134,8 @@ impl Decoder<'_> {
             Some(_) => alters && found.is(libc::S_IFREG),
             None => flags & O_CREAT != 0,
         };
-        Ok(self.path(found.filter(changes))?.map(|path| FileCall::Write { path }))
+        let Some(found) = found.filter(changes) else { return Ok(None) };
+        Ok(self.namer.content_path(self.caller, &found)?.map(|path| FileCall::Write { path }))
     }
 
     fn make_folder(&self, named: Named) -> Decoded {
@@ -156,7 +157,7 @@ impl Decoder<'_> {
         let Some(from) = from.filter(|from| from.mode.is_some() && !from.is(libc::S_IFDIR)) else {
             return Ok(None);
         };
-        let from = self.path(Some(from))?;
+        let from = self.namer.content_path(self.caller, &from)?;
         Ok(self.free_name(to)?.map(|to| FileCall::Link { from, to }))
     }
 

@@ -36,6 +36,18 @@ impl Namer {
         Ok(path)
     }
 
+    /// For a call that gives access to content. A descriptor whose own name was removed reaches a
+    /// file that has other names, which we cannot find, so that is refused.
+    pub fn content_path(&self, caller: Caller, found: &Found) -> nix::Result<Option<PathBuf>> {
+        let path = self.path(caller, found)?;
+        let is_nameless = path.is_none() && found.name.is_none();
+        if is_nameless && is_removed(&self.shown(&found.handle)?) {
+            let has_other_names = fstat(&found.handle)?.st_nlink > 0;
+            return if has_other_names { Err(Errno::EACCES) } else { Ok(None) };
+        }
+        Ok(path)
+    }
+
     fn name(&self, caller: Caller, handle: &OwnedFd) -> nix::Result<Option<PathBuf>> {
         let status = fstat(handle)?;
         let shown = match self.shown(handle) {
@@ -48,8 +60,7 @@ impl Namer {
         if leads_to(&shown, &status) {
             return Ok(Some(shown));
         }
-        let is_removed = shown.as_os_str().as_bytes().ends_with(b" (deleted)");
-        if is_removed || self.foreign_devices.borrow().contains(&status.st_dev) {
+        if is_removed(&shown) || self.foreign_devices.borrow().contains(&status.st_dev) {
             return Ok(None);
         }
         self.translate(caller, handle, &shown, &status)
@@ -104,6 +115,10 @@ impl Namer {
             same_device.iter().filter_map(|own| rebase(&within, &own.source, &own.point)).collect();
         Ok(paths.iter().find(|path| leads_to(path, status)).or(paths.first()).cloned())
     }
+}
+
+fn is_removed(shown: &Path) -> bool {
+    shown.as_os_str().as_bytes().ends_with(b" (deleted)")
 }
 
 fn leads_to(path: &Path, status: &FileStat) -> bool {

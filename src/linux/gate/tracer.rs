@@ -67,7 +67,7 @@ impl Tracer {
         }
         let mut status = 0;
         SigSet::from(ALARM_SIGNAL).thread_unblock()?;
-        // SAFETY: `status` outlives the call. The last flag leaves other OS threads' children alone.
+        // SAFETY: `status` outlives the call. The last flag skips other OS threads' children.
         let pid = unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL | libc::__WNOTHREAD) };
         let pid = Errno::result(pid);
         SigSet::from(ALARM_SIGNAL).thread_block()?;

@@ -144,6 +144,13 @@ fn links_and_dots_lead_where_they_do_for_the_caller() {
 }
 
 #[test]
+fn a_file_cannot_be_changed_through_a_name_that_is_gone() {
+    let script = "exec 3< twin 2> /dev/null; rm twin
+        if echo y > /dev/fd/3 || ln -L /dev/fd/3 again; then exit 1; fi; grep -q x a";
+    check("echo x > a; ln a twin", script, &["remove twin"]);
+}
+
+#[test]
 fn a_thread_has_its_own_folder_and_its_processs_self() {
     let program = "
 def work():
