@@ -12,6 +12,7 @@ mod linux;
 mod mcp;
 pub mod notion;
 mod process;
+mod protected;
 mod refusal;
 mod runtime;
 mod sandbox;

@@ -19,10 +19,10 @@ use super::limits::CHANGE_LIMITS;
 use super::lock::Lock;
 use super::objects::{ObjectId, VersionStore, object_id};
 use super::project::{JobRef, Workspace};
-use super::protected::is_protected;
 use super::step::{Step, Version, paths_of};
 use super::writer::default_permissions;
-use crate::fs::{ConfinedPath, Stamp};
+use crate::fs::{ConfinedPath, Repository, Stamp};
+use crate::protected::Protected;
 
 /// One file as a worker wants it. Nothing in it is trusted.
 #[derive(Debug, Deserialize)]
@@ -91,9 +91,15 @@ impl Workspace {
             return Err(CommitError::refused(path, "is used both as a file and as a folder"));
         }
         change.carry_modes_of_moves()?;
-        change.protected = is_protected(&self.root, &change.steps);
+        change.protected = self.is_protected(&change.paths());
         change.diffs = diff_steps(&change.steps, |version| Ok(change.content(version)))?;
         Ok(change)
+    }
+
+    fn is_protected(&self, paths: &[PathBuf]) -> bool {
+        let home = std::env::home_dir().unwrap_or_default();
+        let git_directory = Repository::find(&self.root, &home).map(|found| found.common);
+        Protected::new(&self.root, git_directory.as_deref()).tool_change(paths)
     }
 
     /// Checks the bases again, records the change and writes all of it or none.
@@ -138,7 +144,7 @@ impl Change {
         &self.diffs
     }
 
-    /// Whether it touches something that git or OpenCode would run or obey.
+    /// Whether it touches a protected path.
     pub fn protected(&self) -> bool {
         self.protected
     }

@@ -16,7 +16,6 @@ mod lock;
 mod log;
 mod objects;
 mod project;
-mod protected;
 mod prune;
 mod record;
 mod recovery;

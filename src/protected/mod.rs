@@ -1,0 +1,20 @@
+//! The files that the user's git, editor, shell or AI client runs or obeys by itself, outside any
+//! sandbox. Only a person may let a file tool or a command change one.
+
+mod aliases;
+mod concern;
+mod content;
+mod git_config;
+mod git_directory;
+mod git_settings;
+mod inspect;
+mod names;
+mod project;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod watch;
+
+pub use concern::{Concern, Group};
+pub use project::Protected;
+pub use watch::Watch;
