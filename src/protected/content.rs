@@ -9,12 +9,12 @@ use super::git_directory::{open_regular, read_whole};
 use super::git_settings::runs_nothing;
 use super::names::{self, fold};
 use crate::fs::resolve;
-use crate::linux::gate::has_writer;
+use crate::linux::has_writer;
 
 /// The content of a file, unless it could still change under another name or an open descriptor.
 pub(super) fn read_final(path: &Path) -> Option<Vec<u8>> {
     let file = open_regular(path)?;
-    let is_final = file.metadata().ok()?.nlink() == 1 && !has_writer(&file);
+    let is_final = file.metadata().ok()?.nlink() == 1 && has_writer(&file) != Some(true);
     is_final.then(|| read_whole(&file))?
 }
 

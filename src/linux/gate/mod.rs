@@ -25,4 +25,4 @@ pub use handshake::enter;
 pub use probe::{TRIAL_MODE, probe, trial};
 pub use serve::{Gate, Judge, Verdict};
 pub use stop::Way;
-pub use writers::{has_writer, open_for_writing};
+pub use writers::open_for_writing;

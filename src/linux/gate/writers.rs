@@ -2,13 +2,11 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::os::fd::AsRawFd;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use crate::linux::tree::descendants;
@@ -18,19 +16,6 @@ pub fn open_for_writing(root: Pid) -> HashSet<PathBuf> {
     let processes = descendants(root).into_iter().chain([root]);
     let paths = processes.flat_map(|process| opened(process).chain(mapped(process)));
     paths.filter(|path| path.is_absolute()).collect()
-}
-
-/// Whether any process at all has this file open for writing, by whatever name. `file` must be
-/// open for reading only. Says no where the kernel will not tell, as for another user's file.
-pub fn has_writer(file: &File) -> bool {
-    const F_SETSIG: i32 = 10;
-    // SAFETY: These commands take plain numbers.
-    let control = |command, value: i32| unsafe { libc::fcntl(file.as_raw_fd(), command, value) };
-    // A writer that came during the lease would otherwise kill us with `SIGIO`.
-    control(F_SETSIG, libc::SIGURG);
-    let lease = Errno::result(control(libc::F_SETLEASE, libc::F_RDLCK));
-    control(libc::F_SETLEASE, libc::F_UNLCK);
-    lease == Err(Errno::EAGAIN)
 }
 
 fn opened(process: Pid) -> impl Iterator<Item = PathBuf> {

@@ -11,7 +11,8 @@ use nix::unistd::Pid;
 use super::{Run, WAYS, python};
 use crate::linux::gate::probe::{TRIAL_FOLDER, choose, try_way};
 use crate::linux::gate::testing::{ask, finish, spawn_entering};
-use crate::linux::gate::{Way, filter, has_writer, open_for_writing};
+use crate::linux::gate::{Way, filter, open_for_writing};
+use crate::linux::has_writer;
 
 #[test]
 fn a_refused_call_fails_with_the_judges_error() {
@@ -151,7 +152,7 @@ os.mkdir('held')";
     for (name, expected) in [("mapped", true), ("read", false), ("written", true)] {
         let path = run.folder.path().canonicalize().unwrap().join(name);
         assert_eq!(written.contains(&path), expected, "{name}");
-        assert_eq!(has_writer(&File::open(path).unwrap()), expected, "{name}");
+        assert_eq!(has_writer(&File::open(path).unwrap()), Some(expected), "{name}");
     }
     run.release("folder held");
     assert_eq!(run.finish().0, "status 0\n");
