@@ -269,7 +269,8 @@ fn open_blob(path: &Path) -> Result<(u64, impl Read + use<>)> {
     Ok((length.parse()?, content))
 }
 
-/// A lock on an object store's folder, which is made if need be. Objects are removed only under an exclusive one.
+/// A lock on an object store's folder, which is made if need be. Objects are removed only under an
+/// exclusive one.
 pub(super) struct FolderLock(File);
 
 impl FolderLock {

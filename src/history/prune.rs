@@ -78,7 +78,8 @@ fn prune_changes(store: &Store, limits: &Limits, oldest: i64) -> Result<()> {
                              OVER (PARTITION BY project ORDER BY id DESC) AS place,
                          sum(size) OVER (ORDER BY id DESC) - size AS newer_bytes
                      FROM changes)
-                 WHERE time < ? OR state != 'pending' AND counts AND (place > ? OR newer_bytes > ?)";
+                 WHERE time < ?
+                 OR state != 'pending' AND counts AND (place > ? OR newer_bytes > ?)";
     let values = (oldest, limits.changes, limits.change_bytes);
     let due: Vec<i64> = store
         .with(|database| database.prepare(query)?.query_map(values, |row| row.get(0))?.collect())?;
@@ -117,7 +118,8 @@ fn prune_checkpoints(store: &Store, limits: &Limits, oldest: i64) -> Result<()> 
     };
     let keep = |project: i64, count: i64, since: i64| {
         let delete = "DELETE FROM checkpoints WHERE project = ?1 AND id NOT IN (
-                      SELECT id FROM checkpoints WHERE project = ?1 AND time >= ?3 ORDER BY id DESC LIMIT ?2)";
+                      SELECT id FROM checkpoints WHERE project = ?1 AND time >= ?3
+                      ORDER BY id DESC LIMIT ?2)";
         store.with(|database| database.execute(delete, (project, count, since)))?;
         compact(store, project)
     };

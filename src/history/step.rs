@@ -7,7 +7,8 @@ use rusqlite::types::{Assign, FromSql, FromSqlResult, ToSql, ValueRef};
 use super::objects::ObjectId;
 use crate::fs::ConfinedPath;
 
-/// What is at a path: a file, a symbolic link (whose content is its target) or a folder (which has none).
+/// What is at a path: a file, a symbolic link (whose content is its target) or a folder
+/// (which has none).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Version {
     /// Type and permission bits, as `stat` gives them.
@@ -77,7 +78,8 @@ impl Step {
         self.has_effect() && !self.is_folder()
     }
 
-    /// Starts from `current`, which has the expected content. Its mode stays, unless the step sets another.
+    /// Starts from `current`, which has the expected content. Its mode stays, unless the step sets
+    /// another.
     pub fn rebase(&mut self, current: Option<Version>) {
         if let (Some(before), Some(after), Some(current)) = (self.before, &mut self.after, current)
             && before.mode == after.mode

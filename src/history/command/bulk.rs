@@ -17,8 +17,8 @@ use crate::history::step::Step;
 const LARGE_BYTES: u64 = 16 << 20;
 const MAX_RULES_BYTES: usize = 1 << 20;
 
-/// Marks what git ignores and what is large. If the rest is still a flood, it marks what the command
-/// created, and then everything.
+/// Marks what git ignores and what is large. If the rest is still a flood, it marks what the
+/// command created, and then everything.
 pub fn mark_bulk(root: &Path, steps: &mut [Weighed]) {
     if steps.is_empty() {
         return;

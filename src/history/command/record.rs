@@ -145,7 +145,7 @@ impl CommandRecord {
             }
             let is_marked = moves_marks && self.paths.zones.is_marked(&from);
             let leaves_kept = holds_base || self.paths.zones.of_folder(&from).is_kept();
-            // A cache that only moves is remarked on by its new name. Cargo's first is a random one.
+            // A cache that only moves is remarked on by its new name: cargo's first is random.
             if leaves_kept || !is_marked || self.paths.zones.of_file(&to) == Zone::Outside {
                 self.paths.threaten(&from, Threat::Content)?;
             }

@@ -118,7 +118,8 @@ fn join_last_row(
     spare: &mut Vec<ObjectId>,
 ) -> rusqlite::Result<Option<(i64, Vec<Placed>)>> {
     let query = "SELECT id, state = 'done' AND by_command AND NOT EXISTS (
-                         SELECT 1 FROM changes WHERE id > own.id AND project = ?2 AND NOT by_command),
+                         SELECT 1 FROM changes
+                         WHERE id > own.id AND project = ?2 AND NOT by_command),
                      NOT EXISTS (SELECT 1 FROM changes WHERE id > own.id AND project = ?2)
                  FROM changes AS own WHERE job = ?1 ORDER BY id DESC LIMIT 1";
     let values = (&origin.job.job_id, origin.project);
@@ -184,7 +185,8 @@ fn follow(earlier: &Step, later: &Step) -> Option<Step> {
 fn tidy(database: &Connection, change: i64, time: i64) -> rusqlite::Result<()> {
     database.execute("DELETE FROM steps WHERE change = ? AND before IS after", [change])?;
     let moves = "UPDATE steps SET moved_from = NULL WHERE change = ?1 AND moved_from NOT NULL
-                 AND moved_from NOT IN (SELECT path FROM steps WHERE change = ?1 AND after IS NULL)";
+                 AND moved_from NOT IN (
+                     SELECT path FROM steps WHERE change = ?1 AND after IS NULL)";
     database.execute(moves, [change])?;
     let sums = "UPDATE changes SET time = max(time, ?2), (size, bulk_size) = (
                     SELECT coalesce(sum(size * (1 - bulk)), 0), coalesce(sum(size * bulk), 0)

@@ -1,4 +1,4 @@
-//! Tests on real folders. `Command` does what the gate does: it tells the record, then makes the call.
+//! Tests on real folders. Like the gate, `Command` tells the record, then makes the call.
 
 mod caches;
 mod limits;

@@ -108,7 +108,8 @@ proptest! {
     ) {
         let project = Project::with(&[("a", "A"), ("b", "B"), ("d/a", "DA"), ("d/e/a", "DEA")]);
         project.shell("ln b d/b");
-        for script in actions.split_inclusive(|each| matches!(each, Action::Finish | Action::Kill)) {
+        let is_end = |action: &Action| matches!(action, Action::Finish | Action::Kill);
+        for script in actions.split_inclusive(is_end) {
             let before = tree_of(&project.root);
             let earlier_rows = project.rows().len();
             let mut command = project.command();
@@ -118,7 +119,8 @@ proptest! {
                 _ => drop(command.finish()),
             }
             let rows = project.rows();
-            prop_assert_eq!(take_back(&project, tree_of(&project.root), &rows[earlier_rows..]), before);
+            let undone = take_back(&project, tree_of(&project.root), &rows[earlier_rows..]);
+            prop_assert_eq!(undone, before);
             prop_assert_eq!(project.files_in_state("commands"), 0);
         }
     }
