@@ -1,6 +1,5 @@
 //! A file tool's result: checked, shown, then committed.
 
-use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +10,9 @@ use nix::unistd::{AccessFlags, faccessat};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use super::access::OpenedFolders;
+use super::check::{Author, Check};
+use super::contents::Contents;
 use super::diff::{FileDiff, diff_steps};
 use super::error::CommitError;
 use super::found::{Found, check_size, metadata_at};
@@ -21,6 +23,7 @@ use super::objects::{ObjectId, VersionStore, object_id};
 use super::project::{JobRef, Workspace};
 use super::protected::is_protected;
 use super::step::{Step, Version, paths_of};
+use super::transaction::Transaction;
 use super::writer::default_permissions;
 use crate::fs::{ConfinedPath, Stamp};
 
@@ -92,7 +95,7 @@ impl Workspace {
         }
         change.carry_modes_of_moves()?;
         change.protected = is_protected(&self.root, &change.steps);
-        change.diffs = diff_steps(&change.steps, |version| Ok(change.content(version)))?;
+        change.diffs = diff_steps(&change.steps, |version| &change.contents[&version.id]);
         Ok(change)
     }
 
@@ -104,7 +107,10 @@ impl Workspace {
             ));
         }
         change.steps.iter().try_for_each(|step| check_writable(&step.place))?;
-        self.transact(job, &[], change.steps.clone(), &|version| Ok(change.content(version)))
+        let contents = &Contents::hold(&self.store)?.with_memory(&change.contents);
+        let check = Check { author: Author::Tool, contents, opened: &OpenedFolders::default() };
+        let steps = check.run(change.steps.clone())?;
+        Transaction { job, undoes: &[], steps, detached: HashSet::new(), contents }.run(self)
     }
 
     /// Takes what a formatter has made of these files as the job's result, so that the job can still be undone.
@@ -146,10 +152,6 @@ impl Change {
     /// The file as it was found: `sha256:<hex>` and `stat:<size>:<mtime in ns>`. `None` if there was none.
     pub fn versions(&self, path: &Path) -> Option<[String; 2]> {
         self.versions.get(path).cloned()
-    }
-
-    fn content(&self, version: Version) -> Cow<'_, [u8]> {
-        Cow::Borrowed(&self.contents[&version.id])
     }
 
     fn add(

@@ -16,10 +16,13 @@ const CONTEXT_LINES: usize = 4;
 /// Common ends are compared this many bytes at a time.
 const BLOCK_BYTES: usize = 64;
 
-/// How long the search for the smallest diffs of one change may take. What is left gets a coarser, still true, diff.
-const SEARCH_TIME: Duration = Duration::from_millis(200);
+/// How much of a file's start decides whether it is binary.
+const SNIFFED_BYTES: usize = 8000;
 
-/// Past this many lines between the first and the last difference, indexing them would cost too much memory.
+/// How long the search for the smallest diff may take. What is left gets a coarser, still true, one.
+pub(super) const SEARCH_TIME: Duration = Duration::from_millis(200);
+
+/// Past this many lines from the first difference to the last, an index would take too much memory.
 const MAX_SEARCHED_LINES: usize = 400_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -35,6 +38,7 @@ pub enum ChangeKind {
 pub struct FileDiff {
     #[serde(serialize_with = "lossy_path")]
     pub path: PathBuf,
+    #[serde(serialize_with = "lossy_source")]
     pub moved_from: Option<PathBuf>,
     pub kind: ChangeKind,
     pub patch: String,
@@ -46,6 +50,7 @@ pub struct FileDiff {
 pub struct ChangedFile {
     #[serde(serialize_with = "lossy_path")]
     pub path: PathBuf,
+    #[serde(serialize_with = "lossy_source")]
     pub moved_from: Option<PathBuf>,
     pub kind: ChangeKind,
 }
@@ -55,12 +60,17 @@ fn lossy_path<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Err
     serializer.serialize_str(&path.to_string_lossy())
 }
 
-/// The steps as a user counts them: no folders, and a move as one step from its source's old version.
-fn visible(steps: &[Step]) -> Vec<(ChangeKind, Step)> {
+fn lossy_source<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+    path.as_deref().map(Path::to_string_lossy).serialize(serializer)
+}
+
+/// The steps as a user counts them: no folders, and a move as one step from its source's version.
+pub(super) fn visible(steps: &[Step]) -> Vec<(ChangeKind, Step)> {
     let sources: HashSet<_> = steps.iter().filter_map(|step| step.moved_from.as_ref()).collect();
-    let before: HashMap<_, _> = steps.iter().map(|step| (&step.place.path, step.before)).collect();
-    let shown =
-        steps.iter().filter(|step| !step.is_folder() && !sources.contains(&step.place.path));
+    let deletions = steps.iter().filter(|step| step.after.is_none() && !step.is_folder());
+    let before: HashMap<_, _> = deletions.map(|step| (&step.place.path, step.before)).collect();
+    let is_source = |step: &Step| step.after.is_none() && sources.contains(&step.place.path);
+    let shown = steps.iter().filter(|step| !step.is_folder() && !is_source(step));
     let classify = |step: &Step| match (&step.moved_from, step.before, step.after) {
         (Some(source), ..) => (
             ChangeKind::Move,
@@ -73,41 +83,47 @@ fn visible(steps: &[Step]) -> Vec<(ChangeKind, Step)> {
     shown.map(classify).collect()
 }
 
-pub(super) fn changed_files(steps: &[Step]) -> Vec<ChangedFile> {
-    let describe = |(kind, step): (_, Step)| ChangedFile {
-        path: step.place.path,
-        moved_from: step.moved_from,
-        kind,
-    };
-    visible(steps).into_iter().map(describe).collect()
-}
-
 /// `content` gives the bytes of a version that the steps name.
 pub(super) fn diff_steps<'a>(
     steps: &[Step],
-    content: impl Fn(Version) -> anyhow::Result<Cow<'a, [u8]>>,
-) -> anyhow::Result<Vec<FileDiff>> {
+    content: impl Fn(Version) -> &'a [u8],
+) -> Vec<FileDiff> {
     let deadline = Instant::now() + SEARCH_TIME;
+    let load = |version: Option<Version>| version.map(&content).unwrap_or_default();
     let diff = |(kind, step): (ChangeKind, Step)| {
-        let load = |version: Option<Version>| version.map_or(Ok(Cow::default()), &content);
-        let (old, new) = (load(step.before)?, load(step.after)?);
-        let (path, moved_from) = (step.place.path, step.moved_from);
-        let (from, to) = (moved_from.as_ref().unwrap_or(&path).display(), path.display());
-        let patch = format!("Index: {to}\n{}\n--- {from}\n+++ {to}\n", "=".repeat(67));
-        let mut diff = FileDiff { path, moved_from, kind, patch, additions: 0, deletions: 0 };
-        diff.compare(&decode(&old), &decode(&new), deadline);
-        Ok(diff)
+        let mut diff = FileDiff::empty(kind, &step);
+        diff.compare(load(step.before), load(step.after), deadline);
+        diff
     };
     visible(steps).into_iter().map(diff).collect()
 }
 
+/// By git's rule, but text in UTF-16 is text.
+pub(super) fn is_binary(bytes: &[u8]) -> bool {
+    let has_zero = |bytes: &[u8]| memchr(0, &bytes[..bytes.len().min(SNIFFED_BYTES)]).is_some();
+    has_zero(bytes) && has_zero(&decode(bytes))
+}
+
 impl FileDiff {
-    fn compare(&mut self, old: &[u8], new: &[u8], deadline: Instant) {
+    /// Only the heading.
+    pub(super) fn empty(kind: ChangeKind, step: &Step) -> Self {
+        let path = step.place.path.clone();
+        let moved_from = step.moved_from.clone();
+        let from = moved_from.as_ref().unwrap_or(&path).display();
+        let to = path.display();
+        let patch = format!("Index: {to}\n{}\n--- {from}\n+++ {to}\n", "=".repeat(67));
+        Self { path, moved_from, kind, patch, additions: 0, deletions: 0 }
+    }
+
+    pub(super) fn compare(&mut self, old: &[u8], new: &[u8], deadline: Instant) {
+        let old = decode(old);
+        let new = decode(new);
         if old == new {
             return;
         }
-        let (skipped, old, new) = trim_common_ends(old, new);
-        let (old_count, new_count) = (lines(old).count(), lines(new).count());
+        let (skipped, old, new) = trim_common_ends(&old, &new);
+        let old_count = lines(old).count();
+        let new_count = lines(new).count();
         let operations = if old_count + new_count > MAX_SEARCHED_LINES {
             vec![DiffOp::Replace {
                 old_index: 0,
@@ -116,13 +132,16 @@ impl FileDiff {
                 new_len: new_count,
             }]
         } else {
-            let (old, new): (Vec<_>, Vec<_>) = (lines(old).collect(), lines(new).collect());
+            let old: Vec<_> = lines(old).collect();
+            let new: Vec<_> = lines(new).collect();
             similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(deadline))
         };
-        let (mut old_lines, mut new_lines) = (lines(old), lines(new));
+        let mut old_lines = lines(old);
+        let mut new_lines = lines(new);
         let mut consumed = 0;
         for hunk in similar::group_diff_ops(in_sequence(operations), CONTEXT_LINES) {
-            let (old_start, new_start) = (hunk[0].old_range().start, hunk[0].new_range().start);
+            let old_start = hunk[0].old_range().start;
+            let new_start = hunk[0].new_range().start;
             let old_length: usize = hunk.iter().map(|operation| operation.old_range().len()).sum();
             let new_length: usize = hunk.iter().map(|operation| operation.new_range().len()).sum();
             old_lines.by_ref().zip(&mut new_lines).take(old_start - consumed).for_each(drop);
@@ -162,12 +181,14 @@ impl FileDiff {
     }
 }
 
-/// Numbers the operations by their lengths alone: `similar` can leave the unused side of one that it moved stale.
+/// Numbers the operations by their lengths alone: `similar` can leave the unused side of one that
+/// it moved stale.
 fn in_sequence(operations: Vec<DiffOp>) -> Vec<DiffOp> {
     let mut next = (0, 0);
     let renumber = |operation: DiffOp| {
         let (old_index, new_index) = next;
-        let (old_len, new_len) = (operation.old_range().len(), operation.new_range().len());
+        let old_len = operation.old_range().len();
+        let new_len = operation.new_range().len();
         next = (old_index + old_len, new_index + new_len);
         match operation.tag() {
             DiffTag::Equal => DiffOp::Equal { old_index, new_index, len: old_len },
@@ -185,7 +206,7 @@ fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-pub(super) fn common_prefix(one: &[u8], other: &[u8]) -> usize {
+fn common_prefix(one: &[u8], other: &[u8]) -> usize {
     let blocks = equal_bytes(one.chunks(BLOCK_BYTES), other.chunks(BLOCK_BYTES));
     blocks + equal_bytes(one[blocks..].chunks(1), other[blocks..].chunks(1))
 }
@@ -206,7 +227,8 @@ fn equal_bytes<'a>(
     one.zip(other).take_while(|(one, other)| one == other).map(|(chunk, _)| chunk.len()).sum()
 }
 
-/// Drops the whole lines that both texts start and end with, but for the context. Also counts those at the start.
+/// Drops the whole lines that both texts start and end with, but for the context. Also counts
+/// those at the start.
 fn trim_common_ends<'a>(old: &'a [u8], new: &'a [u8]) -> (usize, &'a [u8], &'a [u8]) {
     let prefix = common_prefix(old, new);
     let start = memrchr_iter(b'\n', &old[..prefix]).nth(CONTEXT_LINES).map_or(0, |end| end + 1);
@@ -221,7 +243,8 @@ fn trim_common_ends<'a>(old: &'a [u8], new: &'a [u8]) -> (usize, &'a [u8], &'a [
     )
 }
 
-/// UTF-16 with a byte order mark becomes UTF-8. All else is compared as it is, so that no difference is hidden.
+/// UTF-16 with a byte order mark becomes UTF-8. All else is compared as it is, so that no
+/// difference is hidden.
 fn decode(bytes: &[u8]) -> Cow<'_, [u8]> {
     let unit: fn([u8; 2]) -> u16 = match bytes {
         [0xff, 0xfe, ..] => u16::from_le_bytes,

@@ -9,6 +9,8 @@ pub enum CommitError {
     /// The file is not the version that the change was computed from.
     #[error("{} has changed since it was read; read it again and redo the change", .0.display())]
     Moved(PathBuf),
+    #[error("{} cannot be reached", .0.display())]
+    Unreachable(PathBuf),
     #[error("{0}")]
     Refused(String),
     #[error("cannot change {}: {cause}", path.display())]
@@ -16,7 +18,8 @@ pub enum CommitError {
     #[error("cannot keep the history of this change: {0:#}")]
     History(anyhow::Error),
     #[error(
-        "{cause}; putting the other files back failed too ({rollback}), and is tried again at the next start"
+        "{cause}; putting the other files back failed too ({rollback}), and is tried again at the \
+         next start"
     )]
     Incomplete { cause: Box<CommitError>, rollback: Box<CommitError> },
 }

@@ -1,20 +1,32 @@
-//! Writes a project's files on behalf of the tools, keeps the record of it, and takes changes back.
+//! Writes a project's files for the tools, keeps the record of every change, and takes changes back.
 //!
-//! Every write, whether by a tool, an undo or a restore, is a list of steps from one version of a path to another.
-//! `transaction` stores both versions and journals the steps before `writer` touches a file, so a failure or a kill
-//! can always be rolled back. Everything here blocks, except [`Workspace::lock`] and [`Workspace::try_lock`].
+//! A change is a list of steps, each from one version of a path to another. `command` records those
+//! that a command makes. Those of a tool, an undo or a restore are compared with the disk by `check`,
+//! saved and journalled by `transaction`, and only then carried out by `writer`, so a failure or a
+//! kill can always be rolled back. Everything here blocks, except the locks of [`Workspace`].
 
+mod access;
 mod change;
+mod check;
 mod checkpoint;
+mod contents;
+mod current;
 mod diff;
 mod error;
 mod found;
 mod git_index;
+mod git_path;
+mod git_remark;
 mod journal;
+mod last_versions;
 mod limits;
 mod lock;
 mod log;
+mod net;
 mod objects;
+mod operator;
+mod overview;
+mod points;
 mod project;
 mod protected;
 mod prune;
@@ -23,6 +35,9 @@ mod recovery;
 mod restore;
 mod reversal;
 mod rollback;
+mod schedule;
+mod selection;
+mod staged;
 mod step;
 mod target;
 #[cfg(test)]
@@ -37,9 +52,10 @@ pub use error::CommitError;
 pub use limits::{CHANGE_LIMITS, ChangeLimits};
 pub use lock::Lock;
 pub use log::{Cursor, LogEntry};
+pub use operator::History;
 pub use project::{JobRef, STANDALONE_TURN, Workspace};
 pub use prune::prune;
 pub use record::Entry;
-pub use recovery::recover;
-pub use reversal::{History, Reverted, Run};
-pub use undo::UndoScope;
+pub use recovery::{recover, recover_abandoned};
+pub use reversal::{Reverted, Run};
+pub use selection::Span;

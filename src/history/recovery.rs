@@ -2,49 +2,41 @@
 
 use anyhow::Result;
 
-use super::journal;
+use super::error::CommitError;
+use super::journal::{self, Pending};
 use super::lock::Lock;
-use super::rollback::{Progress, roll_back, survey};
-use super::step::paths_of;
-use super::writer::Writer;
+use super::rollback::Interrupted;
 use crate::store::{Store, is_alive};
 
 const IS_OPEN: &str = "outcome IN ('running', 'awaiting_permission', 'cancelling')";
 
 /// Settles what a dead instance left half done, and closes its jobs in the record.
 pub fn recover(store: &Store, dead_instance_id: &str) -> Result<()> {
+    let mut failure = None;
     for pending in journal::pending(store, dead_instance_id)? {
-        let _lock = Lock::wait(store, &paths_of(&pending.steps))?;
-        if !journal::is_pending(store, pending.id)? {
-            continue;
-        }
-        let progress = survey(store, &pending)?;
-        let unfinished =
-            progress.iter().any(|state| matches!(state, Progress::Untouched | Progress::Torn(_)));
-        if unfinished || !progress.iter().any(|state| matches!(state, Progress::Written(_))) {
-            roll_back(store, &pending, &progress)?;
-        } else {
-            // Every file is written, and someone may have built on that since. Only folders can be left to remove.
-            let folders: Vec<_> = pending
-                .steps
-                .iter()
-                .filter(|step| step.is_folder() && step.after.is_none())
-                .cloned()
-                .collect();
-            Writer { steps: &folders, token: pending.time, source: &|_| Ok(Default::default()) }
-                .run()?;
-            journal::finish(store, pending.id)?;
+        match settle(store, &pending) {
+            // It stays pending, and is settled once its project is back.
+            Ok(()) | Err(CommitError::Unreachable(_)) => {}
+            Err(error) => failure = Some(error),
         }
     }
-    close_jobs_of(store, dead_instance_id)
+    close_jobs_of(store, dead_instance_id)?;
+    failure.map_or(Ok(()), |error| Err(error.into()))
+}
+
+fn settle(store: &Store, pending: &Pending) -> Result<(), CommitError> {
+    let _lock = Lock::wait(store, &pending.steps)?;
+    if !journal::is_pending(store, pending.id)? {
+        return Ok(());
+    }
+    Interrupted::survey(store, pending)?.settle()
 }
 
 /// Recovers for every instance that has gone and left work open, whether or not it has been reaped.
-pub(super) fn recover_abandoned(store: &Store) -> Result<()> {
+pub fn recover_abandoned(store: &Store) -> Result<()> {
     let query = format!(
         "SELECT instance FROM changes WHERE state = 'pending' OR job NOT IN (SELECT job FROM jobs)
-         UNION SELECT instance FROM jobs WHERE {}",
-        IS_OPEN
+         UNION SELECT instance FROM jobs WHERE {IS_OPEN}"
     );
     let instances: Vec<String> = store
         .with(|database| database.prepare(&query)?.query_map([], |row| row.get(0))?.collect())?;
@@ -64,7 +56,8 @@ fn close_jobs_of(store: &Store, instance: &str) -> Result<()> {
     let interrupt =
         format!("UPDATE jobs SET outcome = 'interrupted' WHERE instance = ? AND {IS_OPEN}");
     let add = "INSERT OR IGNORE INTO jobs
-               SELECT job, project, instance, env, thread, turn, time, time, 'unknown', '', NULL, 'interrupted', NULL
+               SELECT job, project, instance, env, thread, turn, time, time,
+                      'unknown', '', NULL, 'interrupted', NULL
                FROM changes WHERE instance = ?";
     store.with(|database| {
         database.execute(&interrupt, [instance])?;

@@ -1,210 +1,218 @@
-//! Lists checkpoints and brings paths back from one.
+//! Brings chosen paths back, from the record or from a snapshot.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
-use rusqlite::Row;
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
-use super::checkpoint::store_of;
-use super::journal;
-use super::objects::{FolderLock, ObjectId, Objects, VersionStore};
-use super::project::{JobRef, time_from_row};
-use super::reversal::{History, Reversal, Reverted, Run};
-use super::target::{Target, descend};
+use super::checkpoint::{Snapshot, store_of};
+use super::contents::Contents;
+use super::objects::{FolderLock, Objects};
+use super::operator::History;
+use super::points::Checkpoint;
+use super::reversal::{Reversal, Reverted, Run};
+use super::step::paths_of;
+use super::target::{Condition, Target};
 use crate::fs::resolve;
+
+const LIST: &str = "`notioncode restore` lists the checkpoints";
+
+/// How far back to look for a checkpoint that differs. Each comparison may read every file.
+const MAX_COMPARED: usize = 10;
 
 #[derive(Debug, Serialize)]
 pub struct Restored {
     #[serde(flatten)]
     pub reverted: Reverted,
-    /// If there was nothing to do: the newest checkpoint, up to the one used, from which something would come back.
+    /// If there was nothing to do: the newest checkpoint from which something would come back.
     pub differing_checkpoint: Option<i64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Checkpoint {
-    pub id: i64,
-    pub time: Timestamp,
-    /// The job that it was taken before.
-    #[serde(flatten)]
-    pub job: JobRef,
-    /// That job's arguments in brief, while the record has them.
-    pub summary: Option<String>,
-    pub files: u32,
-    #[serde(skip)]
-    listing: ObjectId,
+/// All that a restore can draw on.
+struct Sources<'a> {
+    history: &'a History,
+    contents: &'a Contents<'a>,
+    objects: Option<&'a Objects>,
+    /// Oldest first.
+    snapshots: Vec<Checkpoint>,
+    point_offset: i64,
 }
 
 impl History {
-    /// Oldest first.
-    pub fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
-        let query = "SELECT checkpoints.*, summary FROM checkpoints LEFT JOIN jobs USING (job)
-                     WHERE checkpoints.project = ? ORDER BY id";
-        let read = |row: &Row| {
-            let (id, time, job) = (row.get("id")?, time_from_row(row)?, JobRef::from_row(row)?);
-            let (summary, files, listing) =
-                (row.get("summary")?, row.get("files")?, row.get("listing")?);
-            Ok(Checkpoint { id, time, job, summary, files, listing })
-        };
-        self.workspace.store.with(|database| {
-            database.prepare(query)?.query_map([self.workspace.project], read)?.collect()
-        })
-    }
-
-    /// Makes these files, and the files in these folders, what they were at the checkpoint. Other files stay.
-    /// With no id, it uses the newest checkpoint that holds all the paths, and what file tools have written since.
+    /// Makes these files, and those in these folders, what they were at the checkpoint. With none,
+    /// it brings back the last version of what commands removed or changed. Other files stay.
     pub fn restore(
         &self,
         checkpoint: Option<i64>,
         typed: &[PathBuf],
         run: Run,
     ) -> Result<Restored> {
-        const LIST: &str = "`notioncode restore` lists the checkpoints";
-        ensure!(
-            !typed.is_empty(),
-            "name the files or folders to restore; `.` is the current folder"
-        );
+        ensure!(!typed.is_empty(), "name the files or folders to restore; `.` is this folder");
+        self.catch_up()?;
         let store = &self.workspace.store;
-        let folder = store_of(store, self.workspace.project);
-        let _kept = (FolderLock::shared(&folder)?, VersionStore::hold(store)?);
-        let objects = Objects::open(&folder)?.and(&VersionStore::folder(store))?;
-        let all = self.checkpoints()?;
-        let candidates: Vec<_> =
-            all.iter().filter(|one| checkpoint.is_none_or(|id| id == one.id)).collect();
-        ensure!(
-            checkpoint.is_none() || !candidates.is_empty(),
-            "{} has no such checkpoint; {LIST}",
-            self.root().display()
-        );
-        let holder = |paths: &[PathBuf]| newest_holder(&objects, &candidates, paths);
+        let snapshots = self.snapshots()?;
+        let folder = (!snapshots.is_empty()).then(|| store_of(store, self.workspace.project));
+        let _kept = folder.as_deref().map(FolderLock::shared).transpose()?;
+        let objects = folder.as_deref().map(Objects::open).transpose()?;
+        let objects = objects.as_ref();
+        let contents = &Contents::hold(store)?.with_snapshots(objects);
+        let point_offset = self.point_offset()?;
+        let sources = Sources { history: self, contents, objects, snapshots, point_offset };
 
-        let mut paths = Vec::new();
-        for path in typed {
-            let (literal, resolved) = self.relative(path)?;
-            // A symbolic link that took the place of a folder must not send the restore to other files.
-            paths.push(match literal {
-                Some(literal) if holder(std::slice::from_ref(&literal))?.is_some() => literal,
-                _ => resolved,
-            });
-        }
-        paths.sort();
-        paths.dedup_by(|later, earlier| later.starts_with(earlier));
-
-        let (mut held, mut written) = (Vec::new(), Vec::new());
-        let tool_steps = |path: &Path, since| match checkpoint {
-            Some(_) => Ok(Vec::new()),
-            None => journal::tool_steps(
-                &self.workspace,
-                &self.root().join(path).components().collect::<PathBuf>(),
-                since,
-            ),
-        };
+        let paths = sources.paths(typed)?;
+        let mut target = Target::new(self.root());
+        let mut used = Vec::new();
         for path in &paths {
-            if holder(std::slice::from_ref(path))?.is_some() {
-                held.push(path.clone());
-                continue;
+            let source = match checkpoint {
+                Some(id) => sources.want_checkpoint(id, path, &mut target)?,
+                None => sources.want_latest(path, &mut target)?,
+            };
+            if !used.contains(&source) {
+                used.push(source);
             }
-            let steps = tool_steps(path, 0)?;
-            let place =
-                checkpoint.map_or("any checkpoint".to_owned(), |id| format!("checkpoint {id}"));
-            ensure!(
-                !steps.is_empty(),
-                "{} is not in {place} (ignored and very large files never are); {LIST}",
-                path.display()
-            );
-            written.extend(steps);
         }
-        let (mut target, mut sources, mut older) =
-            (Target::new(self.root(), &paths), Vec::new(), &all[..0]);
-        if !held.is_empty() {
-            let used = holder(&held)?
-                .context("no one checkpoint holds all these paths; restore them one at a time")?;
-            target.add_checkpoint(&objects, used.listing)?;
-            for path in &held {
-                written.extend(tool_steps(path, used.time.as_microsecond())?);
-            }
-            sources.push(format!("checkpoint {}", used.id));
-            older = &all[..all.partition_point(|one| one.id <= used.id)];
-        }
-        sources.extend((!written.is_empty()).then(|| "the last writes by file tools".to_owned()));
-        written.iter().for_each(|step| target.add_tool_step(step));
-
         let steps = target.steps()?;
         let differing_checkpoint =
-            if steps.is_empty() { self.newest_differing(&objects, older, &paths)? } else { None };
-        let names: Vec<_> =
-            paths.iter().map(|path| Path::new(".").join(path).display().to_string()).collect();
-        let summary = format!("{}: {}", sources.join(" and "), names.join(" "));
-        let reversal =
-            Reversal { tool: "restore", summary, undoes: Vec::new(), steps, objects: &objects };
-        Ok(Restored { reverted: self.revert(reversal, run)?, differing_checkpoint })
+            if steps.is_empty() { sources.newest_differing(&paths, checkpoint)? } else { None };
+        let name = |path: &PathBuf| Path::new(".").join(path).display().to_string();
+        let names: Vec<_> = paths.iter().map(name).collect();
+        let reversal = Reversal {
+            tool: "restore",
+            summary: format!("{}: {}", used.join(" and "), names.join(" ")),
+            undoes: Vec::new(),
+            by_commands: paths_of(&steps).into_iter().collect(),
+            steps,
+        };
+        Ok(Restored { reverted: self.revert(reversal, contents, run)?, differing_checkpoint })
+    }
+}
+
+/// Paths are from the root. What wants something returns the name of its source.
+impl Sources<'_> {
+    fn want_latest(&self, path: &Path, target: &mut Target) -> Result<String> {
+        let named = self.absolute(path);
+        let trail = self.history.trail_in_effect(&named, self.contents)?;
+        let recent = self.history.last_harmful_turn(&trail)?;
+        if recent.is_empty()
+            && let Some(holder) = self.newest_holder(path)?
+        {
+            let mut source = self.want_checkpoint(holder.id, path, target)?;
+            if trail.want_writes_after(holder.time, target) {
+                source += " and the last writes by file tools";
+            }
+            return Ok(source);
+        }
+        ensure!(
+            !trail.is_empty(),
+            "history has no version of {}: no job changed it, or that is undone or no longer kept; \
+             `notioncode log` shows what changed",
+            named.display()
+        );
+        trail.want_last_versions(&recent, target);
+        Ok("the last versions".to_owned())
     }
 
-    fn newest_differing(
-        &self,
-        objects: &Objects,
-        checkpoints: &[Checkpoint],
-        paths: &[PathBuf],
-    ) -> Result<Option<i64>> {
-        // Most checkpoints hold the same for these paths, and each comparison reads every file.
-        let mut compared = HashSet::new();
-        for checkpoint in checkpoints.iter().rev() {
-            let content = |path: &PathBuf| {
-                let chain = descend(objects, checkpoint.listing, path)?;
-                Ok(chain.map(|chain| {
-                    chain.last().map_or((0, checkpoint.listing), |item| {
-                        (item.version.mode, item.version.id)
-                    })
-                }))
-            };
-            let contents = paths.iter().map(content).collect::<Result<Option<Vec<_>>>>()?;
-            if contents.is_some_and(|contents| compared.insert(contents)) {
-                let mut target = Target::new(self.root(), paths);
-                target.add_checkpoint(objects, checkpoint.listing)?;
-                // Something in the way is a difference too.
-                if !target.steps().is_ok_and(|steps| steps.is_empty()) {
-                    return Ok(Some(checkpoint.id));
-                }
+    fn want_checkpoint(&self, id: i64, path: &Path, target: &mut Target) -> Result<String> {
+        let old = self.snapshots.iter().find(|snapshot| snapshot.id == id);
+        if let Some(snapshot) = old.and_then(|old| self.open(old)) {
+            ensure!(
+                snapshot.holds(path)?,
+                "{} is not in checkpoint {id} (ignored and very large files never are); {LIST}",
+                path.display()
+            );
+            for (path, version) in snapshot.versions(path)? {
+                let condition =
+                    if version.is_folder() { Condition::IfMissing } else { Condition::Always };
+                target.want(&self.absolute(&path), version, condition);
+            }
+            return Ok(format!("checkpoint {id}"));
+        }
+        let change = id.saturating_sub(self.point_offset);
+        if self.history.changes("id = ?", [change])?.is_empty() {
+            bail!("{} has no such checkpoint; {LIST}", self.history.root().display());
+        }
+        let named = self.absolute(path);
+        let trail = self.history.trail(&named, &format!("id >= {change}"), self.contents)?;
+        trail.want_first_versions(target);
+        let is_there = target.get(&named).is_some() || named.symlink_metadata().is_ok();
+        ensure!(is_there, "{} is not in checkpoint {id}; {LIST}", path.display());
+        Ok(format!("checkpoint {id}"))
+    }
+
+    fn newest_differing(&self, paths: &[PathBuf], limit: Option<i64>) -> Result<Option<i64>> {
+        let mut candidates: Vec<_> = self.snapshots.iter().map(|snapshot| snapshot.id).collect();
+        for path in paths {
+            let named = self.absolute(path);
+            let trail = self.history.trail_in_effect(&named, self.contents)?;
+            candidates.extend(trail.harmful_commands().map(|made| self.point_offset + made.id));
+        }
+        candidates.retain(|id| limit.is_none_or(|limit| *id < limit));
+        candidates.sort_unstable();
+        candidates.dedup();
+        let differs = |id: &i64| {
+            let mut target = Target::new(self.history.root());
+            let holds = |path: &PathBuf| self.want_checkpoint(*id, path, &mut target).is_ok();
+            // Something in the way is a difference too.
+            paths.iter().all(holds) && !target.steps().is_ok_and(|steps| steps.is_empty())
+        };
+        Ok(candidates.into_iter().rev().take(MAX_COMPARED).find(differs))
+    }
+
+    fn newest_holder(&self, path: &Path) -> Result<Option<&Checkpoint>> {
+        for checkpoint in self.snapshots.iter().rev() {
+            if let Some(snapshot) = self.open(checkpoint)
+                && snapshot.holds(path)?
+            {
+                return Ok(Some(checkpoint));
             }
         }
         Ok(None)
     }
 
-    /// The path from the root as it was typed, and with links followed. It may be gone, and if it is a symbolic link,
-    /// the link itself is meant. From outside the project, one that does not lead into it starts at the root.
-    fn relative(&self, typed: &Path) -> Result<(Option<PathBuf>, PathBuf)> {
-        let (root, here) =
-            (self.root(), std::env::current_dir().unwrap_or_else(|_| self.root().to_owned()));
-        let follow = |absolute: &Path| match (
-            resolve(absolute),
-            absolute.parent().zip(absolute.file_name()),
-        ) {
-            (resolved, Some((parent, name))) if resolved != root => resolve(parent).join(name),
-            (resolved, _) => resolved,
-        };
-        let from_here = here.starts_with(root) || follow(&here.join(typed)).starts_with(root);
-        let absolute = if from_here { here.join(typed) } else { root.join(typed) };
-        let (resolved, inside) =
-            (follow(&absolute), |path: &Path| path.strip_prefix(root).ok().map(Path::to_owned));
-        let outside =
-            || format!("{} is outside the project {}", resolved.display(), root.display());
-        Ok((inside(&absolute), inside(&resolved).with_context(outside)?))
+    fn open(&self, checkpoint: &Checkpoint) -> Option<Snapshot<'_>> {
+        Some(Snapshot { objects: self.objects?, top: checkpoint.listing? })
+    }
+
+    /// Sorted, and without those that lie beneath another.
+    fn paths(&self, typed: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for path in typed {
+            let (literal, resolved) = relative(self.history.root(), path)?;
+            // A symbolic link that took the place of a folder must not send the restore elsewhere.
+            paths.push(match literal {
+                Some(literal) if literal != resolved && self.knows(&literal)? => literal,
+                _ => resolved,
+            });
+        }
+        paths.sort();
+        paths.dedup_by(|later, earlier| later.starts_with(earlier));
+        Ok(paths)
+    }
+
+    fn knows(&self, path: &Path) -> Result<bool> {
+        let named = self.absolute(path);
+        let is_on_record = !self.history.trail_in_effect(&named, self.contents)?.is_empty();
+        Ok(is_on_record || self.newest_holder(path)?.is_some())
+    }
+
+    fn absolute(&self, path: &Path) -> PathBuf {
+        self.history.root().join(path).components().collect()
     }
 }
 
-fn newest_holder<'a>(
-    objects: &Objects,
-    checkpoints: &[&'a Checkpoint],
-    paths: &[PathBuf],
-) -> Result<Option<&'a Checkpoint>> {
-    for checkpoint in checkpoints.iter().rev() {
-        let chains = paths.iter().map(|path| descend(objects, checkpoint.listing, path));
-        if chains.collect::<Result<Option<Vec<_>>>>()?.is_some() {
-            return Ok(Some(checkpoint));
-        }
-    }
-    Ok(None)
+/// The path from the root as it was typed, and with links followed. It may be gone, and if it is a
+/// symbolic link, the link itself is meant. From outside the project, one that does not lead into
+/// it starts at the root.
+fn relative(root: &Path, typed: &Path) -> Result<(Option<PathBuf>, PathBuf)> {
+    let here = std::env::current_dir().unwrap_or_else(|_| root.to_owned());
+    let follow = |absolute: &Path| match absolute.parent().zip(absolute.file_name()) {
+        Some((parent, name)) if resolve(absolute) != root => resolve(parent).join(name),
+        _ => resolve(absolute),
+    };
+    let is_from_here = here.starts_with(root) || follow(&here.join(typed)).starts_with(root);
+    let absolute = if is_from_here { here.join(typed) } else { root.join(typed) };
+    let resolved = follow(&absolute);
+    let inside = |path: &Path| path.strip_prefix(root).ok().map(Path::to_owned);
+    let outside = || format!("{} is outside the project {}", resolved.display(), root.display());
+    Ok((inside(&absolute), inside(&resolved).with_context(outside)?))
 }

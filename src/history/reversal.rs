@@ -1,35 +1,25 @@
-//! A project's history as the operator's commands use it, whether or not a server is running.
+//! Carries out an undo or a restore.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::diff::{ChangedFile, FileDiff, changed_files, diff_steps};
+use super::access::OpenedFolders;
+use super::check::{Author, Check};
+use super::contents::Contents;
+use super::diff::{ChangedFile, FileDiff};
 use super::error::CommitError;
-use super::found::Found;
 use super::lock::Lock;
-use super::objects::Objects;
-use super::project::{JobRef, Workspace, path_number};
+use super::operator::{History, OPERATOR};
+use super::overview::Overview;
+use super::project::JobRef;
 use super::record::Entry;
-use super::recovery::recover_abandoned;
-use super::step::{Step, Version, paths_of};
-use super::transaction::verify;
-use crate::fs::resolve;
-use crate::store::{Instance, Store};
-
-/// The environment, thread and approver of an undo or a restore in the record.
-const OPERATOR: &str = "operator";
-
-/// Opening one registers an instance, and settles what dead ones left half done.
-#[derive(Debug)]
-pub struct History {
-    pub(super) workspace: Workspace,
-    _instance: Instance,
-}
+use super::step::{Step, same_content};
+use super::transaction::Transaction;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Run {
@@ -41,141 +31,126 @@ pub enum Run {
 /// What an undo or a restore did, or would do.
 #[derive(Debug, Serialize)]
 pub struct Reverted {
-    /// Undoing this id takes it back. `None` after a dry run, or a restore that found nothing to do.
+    /// Undoing this id takes it back. `None` after a dry run, or a restore with nothing to do.
     pub job_id: Option<String>,
-    /// The jobs undone, newest first, or the checkpoint and paths restored.
+    /// The jobs undone, newest first, or the source and the paths of a restore.
     pub summary: String,
     pub files: Vec<ChangedFile>,
+    pub remarks: Vec<String>,
     /// Only after a dry run.
     pub diffs: Vec<FileDiff>,
 }
 
 /// An undo or a restore, worked out but not yet checked against the disk.
-pub(super) struct Reversal<'a> {
+pub(super) struct Reversal {
     pub tool: &'static str,
     pub summary: String,
     pub undoes: Vec<i64>,
     pub steps: Vec<Step>,
-    pub objects: &'a Objects,
+    /// The paths that commands changed.
+    pub by_commands: HashSet<PathBuf>,
 }
 
 impl History {
-    /// The project with exactly this root.
-    pub fn open(store: &Store, root: &Path) -> Result<Self> {
-        if !root.try_exists()? {
-            let root = resolve(root);
-            if has_history(store, &root)? {
-                bail!(
-                    "{} is gone, but its history is kept; make the folder again with `mkdir`, then repeat this",
-                    root.display()
-                );
-            }
-            bail!("there is no folder {}; check `--root`", root.display());
-        }
-        let instance = Instance::register(store)?;
-        recover_abandoned(store)?;
-        Ok(Self { workspace: Workspace::open(store, instance.id(), root)?, _instance: instance })
-    }
-
-    /// The nearest project with a history at or above `directory`, or else `directory` itself.
-    pub fn find(store: &Store, directory: &Path) -> Result<Self> {
-        let directory = fs_err::canonicalize(directory)?;
-        for root in directory.ancestors() {
-            if has_history(store, root)? {
-                return Self::open(store, root);
-            }
-        }
-        Self::open(store, &directory)
-    }
-
-    pub fn root(&self) -> &Path {
-        self.workspace.root()
-    }
-
-    /// Finds a job of this project by its id, or by a start of it that no other shares.
-    pub(super) fn job(&self, typed: &str) -> Result<JobRef> {
-        let query = "SELECT job, env, thread, turn FROM (SELECT job, env, thread, turn, project FROM jobs
-                     UNION ALL SELECT job, env, thread, turn, project FROM changes)
-                     WHERE project = ? AND instr(job, ?) = 1 GROUP BY job ORDER BY length(job) LIMIT 2";
-        let typed = typed.trim();
-        let found: Vec<JobRef> = self.workspace.store.with(|database| {
-            database
-                .prepare(query)?
-                .query_map((self.workspace.project, typed), JobRef::from_row)?
-                .collect()
-        })?;
-        match found.first().filter(|_| !typed.is_empty()) {
-            Some(job) if found.len() == 1 || job.job_id == typed => Ok(job.clone()),
-            Some(_) => bail!("several jobs start with `{typed}`; give more of the id"),
-            None => bail!(
-                "{} has no job `{typed}`; `notioncode log` lists its jobs",
-                self.root().display()
-            ),
-        }
-    }
-
-    pub(super) fn revert(&self, reversal: Reversal, run: Run) -> Result<Reverted> {
-        let Reversal { tool, summary, undoes, mut steps, objects } = reversal;
-        let explain = |error| match error {
-            CommitError::Moved(path) => changed_since(&path),
-            other => other.into(),
+    pub(super) fn revert(
+        &self,
+        reversal: Reversal,
+        contents: &Contents,
+        run: Run,
+    ) -> Result<Reverted> {
+        let Reversal { tool, summary, undoes, steps, by_commands } = reversal;
+        let time = Timestamp::now();
+        let _lock = Lock::wait(&self.workspace.store, &steps)?;
+        let opened = OpenedFolders::for_steps(&steps);
+        let check = Check { author: Author::Operator, contents, opened: &opened };
+        let steps = check.run(steps).map_err(explain)?;
+        let overview = Overview::of(&steps, self.root(), contents).with_old_files_on_disk();
+        let mut reverted = Reverted {
+            job_id: None,
+            summary,
+            files: overview.files(),
+            remarks: overview.remarks(),
+            diffs: Vec::new(),
         };
-        let source = |version: Version| objects.read(&version.id).map(Cow::Owned);
-        let mut reverted =
-            Reverted { job_id: None, summary, files: changed_files(&steps), diffs: Vec::new() };
         if run == Run::Dry {
-            let mut files = steps.iter_mut().filter(|step| !step.is_folder());
-            files.try_for_each(|step| verify(step).map(drop)).map_err(explain)?;
-            let on_disk: HashMap<_, _> =
-                steps.iter().filter_map(|step| Some((step.before?.id, &step.place))).collect();
-            reverted.diffs = diff_steps(&steps, |version| match on_disk.get(&version.id) {
-                Some(place) => {
-                    Ok(Found::at(place)?.map(|found| found.bytes).unwrap_or_default().into())
-                }
-                None => source(version),
-            })?;
-        } else if !steps.is_empty() || !undoes.is_empty() {
-            let id = format!("{tool}-{}", hex::encode(&uuid::Uuid::new_v4().as_bytes()[..5]));
-            let job = JobRef {
-                job_id: id.clone(),
-                env_id: OPERATOR.into(),
-                thread_id: OPERATOR.into(),
-                turn_id: id.clone(),
-            };
-            let (time, _lock) =
-                (Timestamp::now(), Lock::wait(&self.workspace.store, &paths_of(&steps))?);
-            self.workspace.transact(&job, &undoes, steps, &source).map_err(explain)?;
-            let (tool, summary) = (tool.to_owned(), reverted.summary.clone());
-            let entry = Entry {
-                job,
-                time,
-                tool,
-                summary,
-                approver: Some(OPERATOR.into()),
-                outcome: "completed".into(),
-                exit: None,
-            };
-            // The files are written, so this must not read as a failure. Recovery adds a missing entry.
-            if let Err(error) = self.workspace.write_entries(&[entry]) {
-                tracing::warn!("{error:#}");
-            }
-            reverted.job_id = Some(id);
+            reverted.diffs = overview.diffs();
+            return Ok(reverted);
+        }
+        if undoes.is_empty() && !steps.iter().any(Step::has_effect) {
+            return Ok(reverted);
+        }
+        let job = new_job(tool);
+        let detached = names_to_detach(&steps, &by_commands);
+        let transaction = Transaction { job: &job, undoes: &undoes, steps, detached, contents };
+        transaction.run(&self.workspace).map_err(explain)?;
+        opened.forget();
+        reverted.job_id = Some(job.job_id.clone());
+        let entry = Entry {
+            job,
+            time,
+            tool: tool.to_owned(),
+            summary: reverted.summary.clone(),
+            approver: Some(OPERATOR.into()),
+            outcome: "completed".into(),
+            exit: None,
+        };
+        // The files are written, so this must not read as a failure. Recovery adds a missing entry.
+        if let Err(error) = self.workspace.write_entries(&[entry]) {
+            tracing::warn!("{error:#}");
         }
         Ok(reverted)
     }
 }
 
-fn has_history(store: &Store, root: &Path) -> Result<bool> {
-    let known =
-        "SELECT 1 FROM jobs WHERE project = ?1 UNION ALL SELECT 1 FROM changes WHERE project = ?1
-                 UNION ALL SELECT 1 FROM checkpoints WHERE project = ?1";
-    store.with(|database| database.prepare_cached(known)?.exists([path_number(root)]))
+/// An undo or a restore is its own turn.
+fn new_job(tool: &str) -> JobRef {
+    let id = format!("{tool}-{}", hex::encode(&uuid::Uuid::new_v4().as_bytes()[..5]));
+    JobRef { job_id: id.clone(), env_id: OPERATOR.into(), thread_id: OPERATOR.into(), turn_id: id }
+}
+
+/// The hard-linked files that must be replaced, because an overwrite would reach other names.
+///
+/// A command that writes such a file has a step for each of its names. If a name has none, the
+/// command only put a link at this path (`ln -f`, `mv`), or the link is someone else's.
+fn names_to_detach(steps: &[Step], by_commands: &HashSet<PathBuf>) -> HashSet<PathBuf> {
+    let mut files: HashMap<_, Vec<&Step>> = HashMap::new();
+    for step in steps {
+        if step.before.is_some_and(|before| before.is_file())
+            && !same_content(step.before, step.after)
+            && let Ok(Some(found)) = step.place.metadata()
+            && found.nlink() > 1
+        {
+            files.entry((found.dev(), found.ino(), found.nlink())).or_default().push(step);
+        }
+    }
+    let mut detached = HashSet::new();
+    for ((.., link_count), names) in files {
+        let mut votes: HashMap<_, usize> = HashMap::new();
+        for after in names.iter().filter_map(|step| step.after).filter(|after| after.is_file()) {
+            *votes.entry(after.id).or_default() += 1;
+        }
+        let has_all_names = names.len() == link_count as usize;
+        let is_by_command = names.iter().any(|step| by_commands.contains(&step.place.path));
+        let favourite = votes.into_iter().max_by_key(|(id, count)| (*count, *id));
+        let shared = favourite.map(|(id, _)| id).filter(|_| has_all_names || !is_by_command);
+        let differs = |step: &&Step| step.after.map(|after| after.id) != shared;
+        detached.extend(names.into_iter().filter(differs).map(|step| step.place.path.clone()));
+    }
+    detached
+}
+
+fn explain(error: CommitError) -> anyhow::Error {
+    match error {
+        CommitError::Moved(path) => changed_since(&path),
+        other => other.into(),
+    }
 }
 
 pub(super) fn changed_since(path: &Path) -> anyhow::Error {
     anyhow::anyhow!(
-        "{} has changed since, so nothing was touched; undo the later change first, bring the file back with \
-         `notioncode restore PATH`, or take back another job with `notioncode undo JOB_ID`",
+        "{} has changed since, so nothing was touched; if a later job changed it, take that back \
+         too with `notioncode undo --since JOB_ID`; if you did, bring back the files that you want \
+         with `notioncode restore PATH`",
         path.display()
     )
 }

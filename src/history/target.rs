@@ -1,123 +1,135 @@
 //! What a restore should leave on disk, and the steps that lead there.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::checkpoint::{Item, read_listing};
-use super::found::{Found, metadata_at};
-use super::limits::CHANGE_LIMITS;
-use super::objects::{ObjectId, Objects};
-use super::step::{Step, Version};
-use super::writer::default_permissions;
+use super::access::OpenedFolders;
+use super::check::look;
+use super::current::{current_metadata, current_version};
+use super::step::{Step, Version, same_content};
 use crate::fs::ConfinedPath;
+
+/// When a version is brought back.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Condition {
+    /// Whatever is there. Something of another kind in the way stops the restore.
+    Always,
+    /// If nothing is there, or still the content that a command left.
+    IfStill(Version),
+    /// If nothing is there. Something of another kind in the way stops the restore.
+    IfMissing,
+    /// If nothing is there or in the way.
+    IfFree,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wanted {
+    /// With the id `UNREAD`, only the mode of a file that is there.
+    pub version: Version,
+    pub condition: Condition,
+}
 
 pub(super) struct Target<'a> {
     root: &'a Path,
-    /// What the user named, from the root.
-    paths: &'a [PathBuf],
     /// By absolute path, so a folder comes just before what is in it.
-    versions: BTreeMap<PathBuf, Version>,
+    wanted: BTreeMap<PathBuf, Wanted>,
 }
 
 impl<'a> Target<'a> {
-    pub fn new(root: &'a Path, paths: &'a [PathBuf]) -> Self {
-        Self { root, paths, versions: BTreeMap::new() }
+    pub fn new(root: &'a Path) -> Self {
+        Self { root, wanted: BTreeMap::new() }
     }
 
-    /// Adds those of the paths that the checkpoint holds, with the folders above and all that is beneath them.
-    pub fn add_checkpoint(&mut self, objects: &Objects, top: ObjectId) -> Result<()> {
-        let mut queue = Vec::new();
-        for named in self.paths {
-            let Some(chain) = descend(objects, top, named)? else { continue };
-            let (mut path, mut version) =
-                (self.root.to_owned(), Version { id: top, ..Version::folder(0) });
-            for item in chain {
-                self.versions.insert(path.clone(), version);
-                path.push(item.name);
-                version = item.version;
-            }
-            queue.push((path, version));
+    pub fn want(&mut self, path: &Path, version: Version, condition: Condition) {
+        let is_folder = version.is_folder();
+        let version = if is_folder { Version::folder(version.permissions()) } else { version };
+        if !is_folder {
+            self.forget(path);
         }
-        while let Some((path, version)) = queue.pop() {
-            if version.is_folder() {
-                let items = read_listing(objects, &version.id)?;
-                queue.extend(items.into_iter().map(|item| (path.join(item.name), item.version)));
+        for parent in path.ancestors().skip(1) {
+            if self.wanted.get(parent).is_some_and(|other| !other.version.is_folder()) {
+                self.wanted.remove(parent);
             }
-            self.versions.insert(path, version);
         }
-        self.versions.remove(self.root);
-        Ok(())
-    }
-
-    /// Lays a file tool's later step over the rest. A file that it deleted comes back only if it was named.
-    pub fn add_tool_step(&mut self, step: &Step) {
-        let path = &step.place.path;
-        let beneath = self.versions.range(path.clone()..).map(|(other, _)| other);
-        for replaced in
-            beneath.take_while(|other| other.starts_with(path)).cloned().collect::<Vec<_>>()
-        {
-            self.versions.remove(&replaced);
-        }
-        let is_named = self.paths.iter().any(|named| self.root.join(named) == *path);
-        let Some(version) = step.after.or(step.before.filter(|_| is_named)) else { return };
-        self.versions.insert(path.clone(), version);
-        for parent in self.place(path).parents() {
-            if !self.versions.get(&parent.path).is_some_and(Version::is_folder) {
-                self.versions.insert(parent.path, Version::folder(default_permissions(0o777)));
-            }
+        if path != self.root {
+            self.wanted.insert(path.to_owned(), Wanted { version, condition });
         }
     }
 
-    /// Refuses to replace what an undo could not put back.
+    pub fn get(&self, path: &Path) -> Option<Wanted> {
+        self.wanted.get(path).copied()
+    }
+
+    /// Forgets the path and all beneath it.
+    pub fn forget(&mut self, path: &Path) {
+        let onwards = self.wanted.range(path.to_owned()..).map(|(other, _)| other);
+        let beneath: Vec<_> =
+            onwards.take_while(|other| other.starts_with(path)).cloned().collect();
+        for other in beneath {
+            self.wanted.remove(&other);
+        }
+    }
+
+    /// A restore removes nothing, so it refuses to replace a folder with a file, or the reverse.
     pub fn steps(&self) -> Result<Vec<Step>> {
+        let place = |path: &PathBuf| ConfinedPath { base: self.root.into(), path: path.clone() };
+        let places: Vec<_> = self.wanted.iter().map(|(path, one)| (place(path), *one)).collect();
+        let opened = OpenedFolders::around(
+            places.iter().map(|(place, one)| (place, one.version.is_folder())),
+        );
         let mut steps = Vec::new();
-        for (path, version) in &self.versions {
-            let place = self.place(path);
-            let obstacle = match metadata_at(&place)? {
-                None => {
-                    let folder =
-                        version.is_folder().then(|| Version::folder(version.permissions()));
-                    steps.push(Step::new(place, None, folder.or(Some(*version))));
-                    continue;
+        for (place, wanted) in places {
+            match (obstacle(&place, wanted.version)?, wanted.condition) {
+                (None, _) => steps.extend(step_towards(place, wanted, &opened)?),
+                (Some(_), Condition::IfFree) => {}
+                (Some(obstacle), _) => {
+                    bail!("{obstacle}, so nothing was touched; move it away first")
                 }
-                Some(found) if version.is_folder() && found.is_dir() => continue,
-                Some(_) if version.is_folder() => "is no longer a folder".to_owned(),
-                Some(found) if !found.is_file() && !found.is_symlink() => {
-                    "is no longer a file".to_owned()
-                }
-                Some(found) if found.len() > CHANGE_LIMITS.file_bytes as u64 => {
-                    format!("has grown past {} MiB", CHANGE_LIMITS.file_bytes >> 20)
-                }
-                Some(_) => {
-                    let current = Found::at(&place)?.map(|found| found.version);
-                    steps.extend(
-                        Some(Step::new(place, current, Some(*version))).filter(Step::has_effect),
-                    );
-                    continue;
-                }
-            };
-            bail!("{} {obstacle}, so nothing was touched; move it away first", path.display());
+            }
         }
         Ok(steps)
     }
-
-    fn place(&self, path: &Path) -> ConfinedPath {
-        ConfinedPath { base: self.root.to_owned(), path: path.to_owned() }
-    }
 }
 
-/// The item for each component of `path`, if the checkpoint holds it.
-pub(super) fn descend(objects: &Objects, top: ObjectId, path: &Path) -> Result<Option<Vec<Item>>> {
-    let (mut chain, mut folder) = (Vec::new(), Some(top));
-    for name in path {
-        let items = folder.map(|id| read_listing(objects, &id)).transpose()?;
-        let Some(item) = items.into_iter().flatten().find(|item| item.name == name) else {
-            return Ok(None);
+fn step_towards(place: ConfinedPath, one: Wanted, opened: &OpenedFolders) -> Result<Option<Step>> {
+    let Wanted { version, condition } = one;
+    let has_content = version.id != Version::UNREAD;
+    let Some(found) = look(&place, current_metadata)? else {
+        let can_be_made = has_content || version.is_folder();
+        return Ok(can_be_made.then(|| Step::new(place, None, Some(version))));
+    };
+    let current = match condition {
+        Condition::IfMissing | Condition::IfFree => return Ok(None),
+        _ if has_content => look(&place, current_version)?,
+        _ if found.is_symlink() => return Ok(None),
+        _ => opened.original(&place.path).or(Some(Version { mode: found.mode(), ..version })),
+    };
+    let is_later_work = match condition {
+        Condition::IfStill(left) if has_content => !same_content(current, Some(left)),
+        Condition::IfStill(left) => current != Some(left),
+        _ => false,
+    };
+    let step = Step::new(place, current, Some(version));
+    Ok(Some(step).filter(|step| step.has_effect() && !is_later_work))
+}
+
+/// Names what is of another kind, at the path or above it.
+fn obstacle(place: &ConfinedPath, version: Version) -> Result<Option<String>> {
+    let mut is_folder_wanted = version.is_folder();
+    for place in [place.clone()].into_iter().chain(place.parents()) {
+        let Some(found) = look(&place, current_metadata)? else {
+            is_folder_wanted = true;
+            continue;
         };
-        folder = item.version.is_folder().then_some(item.version.id);
-        chain.push(item);
+        let lost_kind = match is_folder_wanted {
+            true if !found.is_dir() => "folder",
+            false if !found.is_file() && !found.is_symlink() => "file",
+            _ => break,
+        };
+        return Ok(Some(format!("{} is no longer a {lost_kind}", place.path.display())));
     }
-    Ok(Some(chain))
+    Ok(None)
 }

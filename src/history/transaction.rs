@@ -1,41 +1,43 @@
-//! All or none: journal, write, and roll back after a failure.
+//! All or none: save, journal, write, and roll back after a failure.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use nix::fcntl::OFlag;
 
+use super::access::open_as_owner;
+use super::check::look;
+use super::contents::Contents;
+use super::current::read_current;
 use super::error::CommitError;
-use super::found::{Found, metadata_at};
 use super::journal::{self, Pending};
-use super::objects::VersionStore;
+use super::net::is_mode_only;
+use super::objects::object_id;
 use super::project::{JobRef, Workspace};
-use super::rollback::{roll_back, survey};
-use super::step::{Step, Version, paths_of, same_content};
-use super::writer::{Source, Writer, default_permissions};
+use super::rollback::Interrupted;
+use super::step::{Step, Version};
+use super::writer::Writer;
+use crate::fs::ConfinedPath;
 
-impl Workspace {
-    /// The caller holds the lock on the steps' paths. `undoes` names the changes that this one takes back.
-    pub(super) fn transact<'a>(
-        &self,
-        job: &JobRef,
-        undoes: &[i64],
-        steps: Vec<Step>,
-        source: Source<'a>,
-    ) -> Result<(), CommitError> {
-        let pending = self.begin(job, undoes, steps, source)?;
-        let written = Writer {
-            steps: &pending.steps,
-            token: pending.time,
-            source: &|version| source(version),
-        }
-        .run();
-        let Err(cause) = written.and_then(|()| Ok(journal::finish(&self.store, pending.id)?))
-        else {
-            return Ok(());
-        };
-        match survey(&self.store, &pending)
-            .and_then(|progress| roll_back(&self.store, &pending, &progress))
-        {
+/// Steps that have been checked against the disk, under the lock on their paths.
+pub(super) struct Transaction<'a> {
+    pub job: &'a JobRef,
+    /// The changes that this one takes back.
+    pub undoes: &'a [i64],
+    pub steps: Vec<Step>,
+    /// Files that are to be parted from their other names.
+    pub detached: HashSet<PathBuf>,
+    pub contents: &'a Contents<'a>,
+}
+
+impl Transaction<'_> {
+    pub fn run(mut self, project: &Workspace) -> Result<(), CommitError> {
+        let pending = self.begin(project)?;
+        let writer = Writer::new(&pending.steps, pending.time, self.contents);
+        let written = writer.detaching(&self.detached).run();
+        let finished = written.and_then(|()| Ok(journal::finish(&project.store, pending.id)?));
+        let Err(cause) = finished else { return Ok(()) };
+        match Interrupted::survey(&project.store, &pending).and_then(Interrupted::roll_back) {
             Ok(()) => Err(cause),
             Err(rollback) => {
                 Err(CommitError::Incomplete { cause: cause.into(), rollback: rollback.into() })
@@ -43,64 +45,40 @@ impl Workspace {
         }
     }
 
-    /// Checks each file, saves both of its versions and journals the steps. Nothing in the project changes yet.
-    pub(super) fn begin(
-        &self,
-        job: &JobRef,
-        undoes: &[i64],
-        mut steps: Vec<Step>,
-        source: Source,
-    ) -> Result<Pending, CommitError> {
-        let versions = VersionStore::hold(&self.store)?;
+    /// Saves both versions of each file and journals the steps. The project does not change yet.
+    pub fn begin(&mut self, project: &Workspace) -> Result<Pending, CommitError> {
         let mut size = 0;
-        for step in steps.iter_mut().filter(|step| !step.is_folder()) {
-            if let Some(found) = verify(step)? {
-                versions.save(&found.version.id, &found.bytes)?;
-                size += found.bytes.len();
+        for step in self.steps.iter().filter(|step| !step.is_folder() && !is_mode_only(step)) {
+            size += match step.before {
+                Some(before) if self.contents.has(&before.id) => self.contents.save(&before.id)?,
+                Some(before) => self.keep(&step.place, before)?,
+                None => 0,
+            };
+            let Some(after) = step.after else { continue };
+            if !self.contents.has(&after.id) {
+                let reason = "cannot be brought back, because that version is no longer kept";
+                return Err(CommitError::refused(&step.place.path, reason));
             }
-            if let Some(after) = step.after {
-                let bytes = source(after)?;
-                versions.save(&after.id, &bytes)?;
-                size += bytes.len();
-            }
+            size += self.contents.save(&after.id)?;
         }
-        Ok(journal::begin(self, job, undoes, with_folders(steps)?, size)?)
+        let steps = std::mem::take(&mut self.steps);
+        Ok(journal::begin(project, self.job, self.undoes, steps, size as usize)?)
     }
-}
 
-/// Reads the file, which must have the content that the step starts from.
-pub(super) fn verify(step: &mut Step) -> Result<Option<Found>, CommitError> {
-    let found = Found::at(&step.place)?;
-    let current = found.as_ref().map(|found| found.version);
-    if !same_content(current, step.before) {
-        return Err(CommitError::Moved(step.place.path.clone()));
-    }
-    step.rebase(current);
-    Ok(found)
-}
-
-/// Keeps the folder steps that have something to do, and adds one for each missing parent.
-fn with_folders(steps: Vec<Step>) -> Result<Vec<Step>, CommitError> {
-    let mut kept = Vec::new();
-    for step in steps {
-        if !step.is_folder() || metadata_at(&step.place)?.is_some() == step.before.is_some() {
-            kept.push(step);
+    /// Saves what is on disk, which must be `version`. Returns its size.
+    fn keep(&self, place: &ConfinedPath, version: Version) -> Result<u64, CommitError> {
+        let versions = &self.contents.versions;
+        let id = if version.is_file() {
+            versions.keep(&look(place, |place| open_as_owner(place, OFlag::O_RDONLY))?)?
+        } else {
+            let target = look(place, |place| read_current(place, version.mode, 0))?;
+            let id = object_id(&target);
+            versions.save(&id, &target)?;
+            id
+        };
+        if id != version.id {
+            return Err(CommitError::Moved(place.path.clone()));
         }
+        Ok(versions.size(&id)?)
     }
-    let mut known: HashSet<_> = paths_of(&kept).into_iter().collect();
-    let mut missing = Vec::new();
-    for step in kept.iter().filter(|step| step.before.is_none() && step.after.is_some()) {
-        for parent in step.place.parents() {
-            if !known.insert(parent.path.clone()) || metadata_at(&parent)?.is_some() {
-                break;
-            }
-            missing.push(Step::new(
-                parent,
-                None,
-                Some(Version::folder(default_permissions(0o777))),
-            ));
-        }
-    }
-    kept.extend(missing);
-    Ok(kept)
 }

@@ -1,217 +1,245 @@
 //! Carries steps out on disk.
 //!
-//! All new content is staged beside its target before the first file is replaced, so a full disk stops a change while
-//! nothing has happened. A rename then replaces each file, and readers never see half of one. Where a new inode would
-//! lose something (hard links, the owner, an attribute), the file is overwritten in place instead.
+//! All new content is staged before the first file is replaced, so a full disk stops a change while
+//! nothing has happened. A swap then replaces each file, and readers never see half of one. Where a
+//! new inode would lose something (hard links, the owner, an attribute), the file is overwritten in
+//! place instead.
 
-use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::{File, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::io::{self, ErrorKind, Seek};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat, renameat};
+use nix::fcntl::{AtFlags, OFlag};
 use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
-use xattr::FileExt as _;
+use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
+use super::access::{OWNER_ALL, change_mode, open_as_owner};
+use super::contents::Contents;
 use super::error::CommitError;
 use super::limits::CHANGE_LIMITS;
+use super::schedule::{Action, Schedule};
+use super::staged::{
+    Failure, Staged, copy_identity, expect, holds, is_out_of_space, set_permissions,
+};
 use super::step::{Step, Version};
-use crate::fs::{ConfinedPath, read_entry};
-use crate::linux::files::{open_beneath, reserve, umask};
-
-/// Gives the bytes of a version.
-pub(super) type Source<'a> = &'a dyn Fn(Version) -> anyhow::Result<Cow<'a, [u8]>>;
+use crate::fs::ConfinedPath;
+use crate::linux::files::{flush_file_system, reserve, umask, write_out};
 
 pub(super) fn default_permissions(widest: u32) -> u32 {
     widest & !umask()
 }
 
-/// In the order in which they run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Action {
-    MakeFolder,
-    Stage,
-    Install,
-    Delete,
-    RemoveFolder,
-}
-
 pub(super) struct Writer<'a> {
-    pub steps: &'a [Step],
+    steps: &'a [Step],
+    schedule: Schedule<'a>,
     /// Names the staged files, so that they can be found after a crash.
-    pub token: i64,
-    pub source: Source<'a>,
+    token: i64,
+    contents: &'a Contents<'a>,
+    /// Files that are to be parted from their other names, and not overwritten in place.
+    detached: Option<&'a HashSet<PathBuf>>,
+    /// The positions of the steps that turned out to need an overwrite.
+    in_place: HashSet<usize>,
 }
 
-impl Writer<'_> {
-    pub fn run(&self) -> Result<(), CommitError> {
-        self.actions().into_iter().try_for_each(|(action, position)| self.perform(action, position))
+impl<'a> Writer<'a> {
+    pub fn new(steps: &'a [Step], token: i64, contents: &'a Contents<'a>) -> Self {
+        let schedule = Schedule::new(steps);
+        Self { steps, schedule, token, contents, detached: None, in_place: HashSet::new() }
+    }
+
+    pub fn detaching(self, paths: &'a HashSet<PathBuf>) -> Self {
+        Self { detached: Some(paths), ..self }
+    }
+
+    pub fn run(mut self) -> Result<(), CommitError> {
+        for (action, position) in self.actions() {
+            self.perform(action, position)?;
+        }
+        Ok(())
     }
 
     pub fn actions(&self) -> Vec<(Action, usize)> {
-        let mut actions = Vec::new();
-        for (position, step) in self.steps.iter().enumerate().filter(|(_, step)| step.has_effect())
-        {
-            let needed: &[Action] = match (step.is_folder(), step.after) {
-                (true, Some(_)) => &[Action::MakeFolder],
-                (true, None) => &[Action::RemoveFolder],
-                (false, Some(_)) => &[Action::Stage, Action::Install],
-                (false, None) => &[Action::Delete],
-            };
-            actions.extend(needed.iter().map(|action| (*action, position)));
-        }
-        // Folders are made from the top and removed from the bottom.
-        actions.sort_by_cached_key(|&(action, position)| {
-            let depth = self.steps[position].place.path.components().count() as isize;
-            match action {
-                Action::MakeFolder => (action, depth),
-                Action::RemoveFolder => (action, -depth),
-                _ => (action, 0),
-            }
-        });
-        actions
+        self.schedule.actions(self.is_large())
     }
 
-    pub fn perform(&self, action: Action, position: usize) -> Result<(), CommitError> {
+    pub fn perform(&mut self, action: Action, position: usize) -> Result<(), CommitError> {
+        let path = &self.steps[position].place.path;
+        self.try_perform(action, position).map_err(|failure| match failure {
+            Failure::Stale => CommitError::Moved(path.clone()),
+            Failure::Io(error) => CommitError::io(path, error),
+        })
+    }
+
+    pub fn staged(&self, position: usize) -> Staged<'a> {
         let step = &self.steps[position];
-        let (name, staged) = (step.place.name(), staged_name(self.token, position));
-        let outcome = step.place.open_parent().and_then(|parent| match (action, step.after) {
-            (Action::MakeFolder, Some(after)) => make_folder(&parent, name, after),
-            (Action::Stage, Some(after)) => self.stage(&parent, &staged, step, after),
-            (Action::Install, Some(after)) => {
-                match renameat(&parent, staged.as_str(), &parent, name) {
-                    // Nothing was staged, or the file is a mount point.
-                    Err(Errno::ENOENT | Errno::EBUSY | Errno::EROFS)
-                        if after.is_file() && step.before.is_some() =>
-                    {
-                        let _ = unlinkat(&parent, staged.as_str(), UnlinkatFlags::NoRemoveDir);
-                        overwrite(&parent, Path::new(name), &self.content(after)?, after)
-                    }
-                    renamed => Ok(renamed?),
-                }
+        let name = format!(".notioncode-{:x}-{position}.tmp", self.token);
+        let path = self.schedule.staging_folder(step).join(name);
+        Staged { step, place: ConfinedPath { base: step.place.base.clone(), path } }
+    }
+
+    /// So many files are quicker to flush all together than one by one.
+    fn is_large(&self) -> bool {
+        self.steps.len() > 4 * CHANGE_LIMITS.files
+    }
+
+    fn try_perform(&mut self, action: Action, position: usize) -> Result<(), Failure> {
+        let step = &self.steps[position];
+        let Some(version) = step.after.or(step.before) else { return Ok(()) };
+        match action {
+            Action::MakeFolder => make_folder(&step.place, version)?,
+            Action::Stage => self.stage(position, version)?,
+            Action::Flush => flush_file_system(&step.place.base)?,
+            Action::Install => self.install(position)?,
+            Action::Delete => self.staged(position).delete()?,
+            Action::RemoveFolder => remove_folder(&step.place),
+            Action::Overwrite if self.in_place.contains(&position) => {
+                self.overwrite(step, version)?;
             }
-            (Action::RemoveFolder, _) => Ok(unlinkat(&parent, name, UnlinkatFlags::RemoveDir)?),
-            _ => Ok(unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir)?),
-        });
-        // A folder that has gained other files stays.
-        if action == Action::RemoveFolder {
-            Ok(())
-        } else {
-            outcome.map_err(|error| CommitError::io(&step.place.path, error))
+            Action::Overwrite => {}
+            Action::SetMode => match change_mode(&step.place, version) {
+                // The folder has been removed, as it should be.
+                Err(_) if step.after.is_none() => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                changed => changed?,
+            },
         }
+        Ok(())
     }
 
-    fn content(&self, version: Version) -> io::Result<Cow<'_, [u8]>> {
-        (self.source)(version).map_err(io::Error::other)
-    }
-
-    fn stage(&self, parent: &OwnedFd, staged: &str, step: &Step, after: Version) -> io::Result<()> {
-        let bytes = self.content(after)?;
+    fn stage(&mut self, position: usize, after: Version) -> Result<(), Failure> {
+        let staged = self.staged(position);
+        let step = staged.step;
         if !after.is_file() {
-            return Ok(symlinkat(OsStr::from_bytes(&bytes), parent, staged)?);
+            let target = self.contents.read(&after.id).map_err(io::Error::other)?;
+            let folder = staged.place.open_parent()?;
+            return Ok(symlinkat(OsStr::from_bytes(&target), folder, staged.place.name())?);
         }
-        let create = || {
-            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            io::Result::Ok(File::from(openat(
-                parent,
-                staged,
-                flags,
-                Mode::S_IRUSR | Mode::S_IWUSR,
-            )?))
-        };
-        let mut file = if step.before.is_some_and(|before| before.is_file()) {
-            let old = step.place.open(OFlag::O_RDONLY)?;
-            let twin = (old.metadata()?.nlink() == 1)
-                .then(|| create().and_then(|new| copy_identity(&old, new)));
-            match twin {
-                Some(Ok(file)) => file,
-                Some(Err(error))
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
-                    ) =>
-                {
-                    return Err(error);
-                }
-                _ => {
-                    let _ = unlinkat(parent, staged, UnlinkatFlags::NoRemoveDir);
-                    return reserve(&step.place.open(OFlag::O_WRONLY)?, bytes.len() as u64);
-                }
+        if link_moved_file(&staged) {
+            return Ok(());
+        }
+        let file = match self.create_successor(&staged) {
+            Err(Failure::Io(error)) if is_out_of_space(&error) => return Err(error.into()),
+            Ok(None) | Err(Failure::Io(_)) if step.before.is_some_and(|old| old.is_file()) => {
+                staged.discard();
+                self.in_place.insert(position);
+                let size = self.contents.size(&after.id).map_err(io::Error::other)?;
+                return Ok(reserve(&open_as_owner(&step.place, OFlag::O_WRONLY)?, size)?);
             }
-        } else {
-            let file = create()?;
-            let source = |path: &Path| self.steps.iter().find(|other| other.place.path == *path);
-            if let Some(source) = step.moved_from.as_deref().and_then(source) {
-                // Like `mv` between file systems, a move goes ahead if the owner or an attribute cannot follow.
-                let _ = source
-                    .place
-                    .open(OFlag::O_RDONLY)
-                    .and_then(|old| copy_identity(&old, file.try_clone()?));
-            }
-            file
+            created => created?.ok_or(Failure::Stale)?,
         };
-        file.write_all(&bytes)?;
-        set_permissions(&file, after)
+        self.contents.copy_to(&after.id, &file).map_err(io::Error::other)?;
+        if !self.is_large() {
+            write_out(&file)?;
+        }
+        Ok(set_permissions(&file, after)?)
+    }
+
+    /// An empty staged file that is like the one that it follows. `None` if that has other names.
+    fn create_successor(&self, staged: &Staged) -> Result<Option<File>, Failure> {
+        let step = staged.step;
+        if !step.before.is_some_and(|before| before.is_file()) {
+            let file = staged.create()?;
+            if let Some(Ok(source)) = move_source(step).map(|place| place.open(OFlag::O_RDONLY)) {
+                // Like `mv` between file systems, it goes ahead if these cannot follow.
+                let _ = copy_identity(&source, &file);
+            }
+            return Ok(Some(file));
+        }
+        if self.detached.is_some_and(|paths| paths.contains(&step.place.path)) {
+            return Ok(Some(staged.create()?));
+        }
+        let old = match open_as_owner(&step.place, OFlag::O_RDONLY) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Err(Failure::Stale),
+            opened => opened?,
+        };
+        if old.metadata()?.nlink() > 1 {
+            return Ok(None);
+        }
+        let file = staged.create()?;
+        copy_identity(&old, &file)?;
+        Ok(Some(file))
+    }
+
+    fn install(&mut self, position: usize) -> Result<(), Failure> {
+        let staged = self.staged(position);
+        if self.in_place.contains(&position) {
+            return Ok(());
+        }
+        if staged.step.before.is_none() {
+            return staged.add();
+        }
+        match staged.replace() {
+            // The file is a mount point.
+            Err(Failure::Io(error))
+                if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EROFS))
+                    && staged.step.after.is_some_and(|after| after.is_file()) =>
+            {
+                staged.discard();
+                self.in_place.insert(position);
+                Ok(())
+            }
+            replaced => replaced,
+        }
+    }
+
+    fn overwrite(&self, step: &Step, after: Version) -> Result<(), Failure> {
+        // Another name of the same file has had its turn.
+        if holds(&step.place, step.after) {
+            return Ok(change_mode(&step.place, after)?);
+        }
+        // A power cut can tear the file, so history must have the old version for certain. A torn
+        // version that is being rolled back was never saved.
+        if let Some(before) = step.before.filter(|before| self.contents.has(&before.id)) {
+            self.contents.flush(&before.id).map_err(io::Error::other)?;
+        }
+        let mut source = self.contents.open(&after.id).map_err(io::Error::other)?;
+        expect(&step.place, step.before)?;
+        let mut file = open_as_owner(&step.place, OFlag::O_WRONLY)?;
+        io::copy(&mut source, &mut file)?;
+        let length = file.stream_position()?;
+        file.set_len(length)?;
+        Ok(set_permissions(&file, after)?)
     }
 }
 
-fn staged_name(token: i64, position: usize) -> String {
-    format!(".notioncode-{token:x}-{position}.tmp")
+fn move_source(step: &Step) -> Option<ConfinedPath> {
+    ConfinedPath::beneath([&step.place.base], step.moved_from.as_deref()?).ok()
 }
 
-pub(super) fn discard_staged(place: &ConfinedPath, token: i64, position: usize) {
-    if let Ok(parent) = place.open_parent() {
-        let _ = unlinkat(parent, staged_name(token, position).as_str(), UnlinkatFlags::NoRemoveDir);
-    }
-}
-
-fn make_folder(parent: &OwnedFd, name: &OsStr, version: Version) -> io::Result<()> {
-    // The owner must be able to fill it.
-    let permissions = version.permissions() | 0o700;
-    match mkdirat(parent, name, Mode::from_bits_truncate(permissions)) {
-        Ok(()) if permissions != default_permissions(permissions & 0o777) => {
-            let folder =
-                open_beneath(parent, Path::new(name), OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
-            folder.set_permissions(Permissions::from_mode(permissions))
+/// Stages a file that only moves as a further name of itself, so that it stays the same file.
+fn link_moved_file(staged: &Staged) -> bool {
+    let Some(source) = move_source(staged.step) else { return false };
+    let link = || -> io::Result<bool> {
+        let mode = source.metadata()?.map(|metadata| metadata.mode());
+        let after = staged.step.after;
+        if mode != after.map(|version| version.mode) || !holds(&source, after) {
+            return Ok(false);
         }
+        let from = source.open_parent()?;
+        let to = staged.place.open_parent()?;
+        linkat(from, source.name(), to, staged.place.name(), AtFlags::empty())?;
+        Ok(true)
+    };
+    link().unwrap_or(false)
+}
+
+/// The owner must be able to fill it, so it gets its own mode only at the end.
+fn make_folder(place: &ConfinedPath, version: Version) -> io::Result<()> {
+    let mode = Mode::from_bits_truncate(version.permissions() | OWNER_ALL);
+    match mkdirat(place.open_parent()?, Path::new(place.name()), mode) {
         Ok(()) | Err(Errno::EEXIST) => Ok(()),
         Err(errno) => Err(errno.into()),
     }
 }
 
-/// Gives `new` the owner and exactly the extended attributes of `old`. Access control lists are among those.
-fn copy_identity(old: &File, new: File) -> io::Result<File> {
-    let (wanted, actual) = (old.metadata()?, new.metadata()?);
-    if (wanted.uid(), wanted.gid()) != (actual.uid(), actual.gid()) {
-        fchown(&new, Some(wanted.uid()), Some(wanted.gid()))?;
+/// A folder that has gained other files stays.
+fn remove_folder(place: &ConfinedPath) {
+    if let Ok(parent) = place.open_parent() {
+        let _ = unlinkat(parent, place.name(), UnlinkatFlags::RemoveDir);
     }
-    for name in old.list_xattr().into_iter().chain(new.list_xattr()).flatten() {
-        match (old.get_xattr(&name)?, new.get_xattr(&name)?) {
-            (wanted, actual) if wanted == actual => {}
-            (Some(value), _) => new.set_xattr(&name, &value)?,
-            (None, _) => new.remove_xattr(&name)?,
-        }
-    }
-    Ok(new)
-}
-
-fn set_permissions(file: &File, version: Version) -> io::Result<()> {
-    if file.metadata()?.mode() == version.mode {
-        return Ok(());
-    }
-    file.set_permissions(Permissions::from_mode(version.permissions()))
-}
-
-fn overwrite(parent: &OwnedFd, name: &Path, bytes: &[u8], version: Version) -> io::Result<()> {
-    let old = read_entry(parent, name, libc::S_IFREG, CHANGE_LIMITS.file_bytes)?;
-    let file = open_beneath(parent, name, OFlag::O_WRONLY)?;
-    let fill =
-        |bytes: &[u8]| file.write_all_at(bytes, 0).and_then(|()| file.set_len(bytes.len() as u64));
-    fill(bytes).and_then(|()| set_permissions(&file, version)).inspect_err(|_| drop(fill(&old)))
 }

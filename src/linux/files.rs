@@ -1,13 +1,22 @@
 //! The file calls that only Linux has.
 
-use std::fs::File;
+use std::ffi::{CStr, OsStr};
+use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use nix::NixPath;
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, FallocateFlags, OFlag, OpenHow, ResolveFlag, fallocate, openat2};
+use nix::fcntl::{
+    AT_FDCWD, FallocateFlags, OFlag, OpenHow, ResolveFlag, fallocate, openat2, renameat,
+};
+use nix::sys::statfs::{EXT4_SUPER_MAGIC, FsType, fstatfs};
+
+/// `nix` has no name for it with musl.
+const XFS_MAGIC: FsType = FsType(0x5846_5342);
 
 /// A handle on a folder, whose path must hold no symbolic link.
 pub fn open_base(path: &Path) -> io::Result<OwnedFd> {
@@ -48,4 +57,82 @@ pub fn reserve(file: &File, length: u64) -> io::Result<()> {
         Ok(()) | Err(Errno::EOPNOTSUPP) => Ok(()),
         Err(errno) => Err(errno.into()),
     }
+}
+
+/// Swaps two names in one step. Watchers hear of the arrival at `name` last, as after a rename.
+/// Fails with `EINVAL` on a file system that cannot.
+pub fn exchange(
+    folder: impl AsFd,
+    name: &OsStr,
+    other_folder: impl AsFd,
+    other_name: &OsStr,
+) -> nix::Result<()> {
+    rename_with(folder, name, other_folder, other_name, libc::RENAME_EXCHANGE)
+}
+
+/// Renames, unless something has the new name.
+pub fn rename_to_free(
+    folder: impl AsFd,
+    name: &OsStr,
+    new_folder: impl AsFd,
+    new_name: &OsStr,
+) -> nix::Result<()> {
+    match rename_with(&folder, name, &new_folder, new_name, libc::RENAME_NOREPLACE) {
+        // The kernel has found the name free, but the file system cannot promise that it stays so.
+        Err(Errno::EINVAL) => renameat(folder, name, new_folder, new_name),
+        renamed => renamed,
+    }
+}
+
+/// By its number, because musl has no function for it.
+fn rename_with(
+    folder: impl AsFd,
+    name: &OsStr,
+    new_folder: impl AsFd,
+    new_name: &OsStr,
+    flags: u32,
+) -> nix::Result<()> {
+    let from = folder.as_fd().as_raw_fd();
+    let to = new_folder.as_fd().as_raw_fd();
+    let rename = |name: &CStr, new_name: &CStr| {
+        // SAFETY: Both descriptors are open, and both names end with a zero.
+        unsafe {
+            libc::syscall(libc::SYS_renameat2, from, name.as_ptr(), to, new_name.as_ptr(), flags)
+        }
+    };
+    let result =
+        name.with_nix_path(|name| new_name.with_nix_path(|new_name| rename(name, new_name)))??;
+    Errno::result(result).map(drop)
+}
+
+/// Makes sure that no later rename of the file reaches the disk before its content does.
+///
+/// ext4 and XFS journal in order, so it is enough that the content has been handed to the device.
+/// That spares the commit of the journal and the flush of the device's cache, which take far longer.
+pub fn write_out(file: &File) -> io::Result<()> {
+    let kind = fstatfs(file)?.filesystem_type();
+    if kind != EXT4_SUPER_MAGIC && kind != XFS_MAGIC {
+        return file.sync_data();
+    }
+    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE
+        | libc::SYNC_FILE_RANGE_WRITE
+        | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+    // SAFETY: The descriptor is open.
+    if unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) } == 0 {
+        return Ok(());
+    }
+    match Errno::last() {
+        Errno::ENOSYS | Errno::EPERM => file.sync_data(),
+        errno => Err(errno.into()),
+    }
+}
+
+/// Flushes all of the file system that holds `folder`.
+pub fn flush_file_system(folder: &Path) -> io::Result<()> {
+    Ok(nix::unistd::syncfs(File::open(folder)?)?)
+}
+
+/// Sets the mode of what an `O_PATH` handle names, which needs no permission on it.
+pub fn set_mode(handle: impl AsFd, permissions: u32) -> io::Result<()> {
+    std::fs::set_permissions(descriptor_path(handle), Permissions::from_mode(permissions))
 }

@@ -54,6 +54,11 @@ impl Store {
         })
     }
 
+    /// Makes what has been committed outlast a power cut. SQLite holds no lock on its log's file.
+    pub fn flush(&self) -> Result<()> {
+        Ok(fs_err::File::open(self.dir.join(format!("{FILE_NAME}-wal")))?.sync_data()?)
+    }
+
     pub fn dir(&self) -> &Path {
         &self.dir
     }

@@ -71,6 +71,7 @@ impl Claim {
         let shield =
             shared.unwrap_or_else(|| Arc::new(Shield::new(&project, folder.join("quarantine"))));
         shields.insert(root.to_owned(), Arc::downgrade(&shield));
+        crate::history::recover_abandoned(&services.store)?;
         let workspace = Workspace::open(&services.store, services.instance.id(), root)?;
         Ok(Arc::new(Self { terms, project, workspace, shield, _in_use: in_use }))
     }

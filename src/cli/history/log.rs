@@ -1,26 +1,25 @@
 //! `notioncode log`
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::join_all;
 
-use super::{Project, redact, show_diffs, show_files};
+use super::project::Project;
+use super::show::{redact, show_counts, show_diffs, show_files, show_remarks};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
-use crate::control::{Client, Request};
-use crate::history::{Cursor, LogEntry};
+use crate::history::{Cursor, History, LogEntry};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
-/// A suspended server must not hide what is on record already.
-const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Show what ran in a project, who approved it and which files it changed
+/// Show what ran in a project, who approved it, how it ended and which files it changed
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  notioncode log --follow\n  notioncode log job_0123")]
 pub struct Log {
-    /// Show this job's diff instead
+    /// Show this job with its diff instead
     job_id: Option<String>,
+    /// List the job's files with their counts of lines, in place of its diff
+    #[arg(long, requires = "job_id")]
+    stat: bool,
     /// Keep printing jobs as they start and end
     #[arg(long, short, conflicts_with = "job_id")]
     follow: bool,
@@ -33,66 +32,64 @@ pub struct Log {
 
 impl Log {
     pub async fn run(self) -> Result<()> {
-        catch_up().await?;
-        let history = self.project.history()?;
+        let history = self.project.history().await?;
         if let Some(job_id) = &self.job_id {
-            let mut diffs = history.diff(job_id.trim())?;
-            redact(&mut diffs)?;
-            return if self.project.json {
-                Ok(say_json(&diffs)?)
-            } else {
-                show_diffs(&diffs, "That job changed no file.")
-            };
+            return self.show_job(&history, job_id);
         }
         let mut cursor = Cursor::default();
-        loop {
-            let entries = history.log(&mut cursor, self.limit)?;
-            for entry in &entries {
-                if self.project.json {
-                    say_json(entry)?
-                } else {
-                    show_entry(history.root(), entry)?
-                }
+        let count = self.show_news(&history, &mut cursor)?;
+        if self.follow {
+            loop {
+                tokio::time::sleep(FOLLOW_INTERVAL).await;
+                self.show_news(&history, &mut cursor)?;
             }
-            if !self.follow {
-                let quiet = self.project.json || !entries.is_empty();
-                return if quiet {
-                    Ok(())
-                } else {
-                    Ok(say(format!("Nothing has run in {}.", one_line(history.root().display())))?)
-                };
+        }
+        if count == 0 && !self.project.json {
+            say(format!("Nothing has run in {}.", one_line(history.root().display())))?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many jobs there were.
+    fn show_news(&self, history: &History, cursor: &mut Cursor) -> Result<usize> {
+        let entries = history.log(cursor, self.limit)?;
+        for entry in &entries {
+            if self.project.json {
+                say_json(entry)?;
+                continue;
             }
-            tokio::time::sleep(FOLLOW_INTERVAL).await;
+            show_heading(entry)?;
+            show_files(history.root(), &entry.entry.job.job_id, &entry.files)?;
+            show_remarks(&entry.remarks)?;
+        }
+        Ok(entries.len())
+    }
+
+    fn show_job(&self, history: &History, job_id: &str) -> Result<()> {
+        let (entry, mut diff) = history.show_job(job_id)?;
+        redact(&mut diff.files)?;
+        if self.project.json {
+            return Ok(say_json(&diff.files)?);
+        }
+        entry.iter().try_for_each(show_heading)?;
+        if self.stat {
+            show_counts(history.root(), &diff.files, &diff.remarks)
+        } else {
+            show_diffs(&diff.files, &diff.remarks, "That job changed no file.")
         }
     }
 }
 
-/// A server records jobs in batches, and writes the open one when it is asked for its status.
-async fn catch_up() -> Result<()> {
-    let servers = Client::all(&crate::cli::settings()?.paths.state)?;
-    let request = Request::Status { memory: false };
-    let _ = tokio::time::timeout(
-        PATIENCE,
-        join_all(servers.iter().map(|server| server.send(&request))),
-    )
-    .await;
-    Ok(())
-}
-
-fn show_entry(root: &Path, LogEntry { entry, files, undone }: &LogEntry) -> Result<()> {
-    let approver = entry
-        .approver
-        .as_ref()
-        .map(|approver| format!(", approved by {approver}"))
-        .unwrap_or_default();
-    let (job, undone) = (&entry.job, if *undone { ", undone" } else { "" });
-    say(format!(
-        "{}  {}  {}  {}{approver}{undone}",
-        local_time(entry.time),
-        job.job_id,
-        job.thread_id,
-        entry.outcome
-    ))?;
-    say(format!("  {} {}", entry.tool, one_line(&entry.summary)))?;
-    show_files(root, files)
+fn show_heading(LogEntry { entry, undone, .. }: &LogEntry) -> Result<()> {
+    let mut facts = vec![entry.outcome.clone()];
+    facts.extend(entry.exit.as_ref().map(|exit| match exit.parse::<i32>() {
+        Ok(status) => format!("exit {status}"),
+        Err(_) => format!("ended by {}", one_line(exit)),
+    }));
+    facts.extend(entry.approver.as_ref().map(|approver| format!("approved by {approver}")));
+    facts.extend(undone.then(|| "undone".to_owned()));
+    let time = local_time(entry.time);
+    let job = &entry.job;
+    say(format!("{time}  {}  {}  {}", job.job_id, job.thread_id, facts.join(", ")))?;
+    Ok(say(format!("  {} {}", entry.tool, one_line(&entry.summary)))?)
 }

@@ -4,17 +4,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Project, redact, report, run};
+use super::project::{Project, run};
+use super::show::{count_of_files, redact, report};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
 use crate::history::History;
 
-/// List the checkpoints taken before commands, or bring paths back from one
+/// Bring back what commands removed or changed, or list the checkpoints before them
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  notioncode restore\n  notioncode restore src --checkpoint 12")]
+#[command(after_help = "Examples:\n  notioncode restore\n  notioncode restore src\n  \
+                        notioncode restore src --checkpoint 12")]
 pub struct Restore {
     /// The files and folders to bring back
     paths: Vec<PathBuf>,
-    /// Use exactly this checkpoint [default: the newest that holds the paths, and what file tools wrote since]
+    /// Use exactly this checkpoint [default: the last versions that were not undone]
     #[arg(long, value_name = "ID", requires = "paths")]
     checkpoint: Option<i64>,
     /// Show the diff and change nothing
@@ -25,8 +27,8 @@ pub struct Restore {
 }
 
 impl Restore {
-    pub fn run(self) -> Result<()> {
-        let history = self.project.history()?;
+    pub async fn run(self) -> Result<()> {
+        let history = self.project.history().await?;
         if !self.paths.is_empty() {
             return self.restore(&history);
         }
@@ -35,13 +37,13 @@ impl Restore {
             return Ok(checkpoints.iter().try_for_each(say_json)?);
         }
         for checkpoint in &checkpoints {
-            let (id, time, files) = (checkpoint.id, local_time(checkpoint.time), checkpoint.files);
+            let time = local_time(checkpoint.time);
+            let files = count_of_files(checkpoint.files as usize);
             let before = one_line(checkpoint.summary.as_ref().unwrap_or(&checkpoint.job.job_id));
-            let plural = if files == 1 { "" } else { "s" };
-            say(format!("{id:>4}  {time}  {files} file{plural}, before: {before}"))?;
+            say(format!("{:>4}  {time}  {files}, before: {before}", checkpoint.id))?;
         }
         let next = if checkpoints.is_empty() {
-            "There is no checkpoint yet."
+            "There is no checkpoint yet: no command has removed or changed a file."
         } else {
             "To bring paths back: notioncode restore PATH"
         };
@@ -57,7 +59,7 @@ impl Restore {
         if restored.reverted.job_id.is_none() {
             say(format!("Compared with {}", one_line(&restored.reverted.summary)))?;
         }
-        report(history, "Restored", &restored.reverted)?;
+        report(history.root(), "Restored", &restored.reverted)?;
         if let Some(id) = restored.differing_checkpoint {
             say(format!("Checkpoint {id} differs. To restore from it, use --checkpoint {id}"))?;
         }

@@ -2,19 +2,24 @@
 
 use anyhow::Result;
 
-use super::{Project, redact, report, run};
+use super::project::{Project, run};
+use super::show::{redact, report};
 use crate::cli::terminal::say_json;
-use crate::history::UndoScope;
+use crate::history::Span;
 
-/// Take back the last change by a file tool, one job, or a whole turn
+/// Take back the last change by a tool or a command, one job, a whole turn, or all since a job
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  notioncode undo\n  notioncode undo --turn --dry-run")]
+#[command(after_help = "Examples:\n  notioncode undo\n  notioncode undo --turn --dry-run\n  \
+                        notioncode undo --since job_0123")]
 pub struct Undo {
     /// The job to take back, which may be an undo or a restore
     job_id: Option<String>,
     /// Take back the job's whole turn
     #[arg(long)]
     turn: bool,
+    /// Take back this job and all after it
+    #[arg(long, value_name = "JOB_ID", conflicts_with_all = ["job_id", "turn"])]
+    since: Option<String>,
     /// Show the diff and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -23,16 +28,20 @@ pub struct Undo {
 }
 
 impl Undo {
-    pub fn run(self) -> Result<()> {
-        let history = self.project.history()?;
-        let scope = if self.turn { UndoScope::Turn } else { UndoScope::Job };
-        let mut reverted =
-            history.undo(self.job_id.as_deref().map(str::trim), scope, run(self.dry_run))?;
+    pub async fn run(self) -> Result<()> {
+        let history = self.project.history().await?;
+        let span = match self.since {
+            Some(_) => Span::Since,
+            None if self.turn => Span::Turn,
+            None => Span::Job,
+        };
+        let job_id = self.since.or(self.job_id);
+        let mut reverted = history.undo(job_id.as_deref(), span, run(self.dry_run))?;
         redact(&mut reverted.diffs)?;
         if self.project.json {
             Ok(say_json(&reverted)?)
         } else {
-            report(&history, "Undid", &reverted)
+            report(history.root(), "Undid", &reverted)
         }
     }
 }

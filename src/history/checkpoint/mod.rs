@@ -4,6 +4,7 @@
 
 mod folder;
 mod listing;
+mod snapshot;
 
 pub(super) use folder::{all_stores, compact, disk_use, store_of};
-pub(super) use listing::{Item, read_listing};
+pub(super) use snapshot::Snapshot;

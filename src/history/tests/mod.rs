@@ -4,6 +4,8 @@ mod commit;
 mod crash;
 mod diff;
 mod record;
+mod shell;
+mod staging;
 mod undo;
 
 use std::cell::Cell;
@@ -17,6 +19,8 @@ use proptest::test_runner::{Config, RngSeed};
 use sha2::{Digest, Sha256};
 
 use super::*;
+use crate::fs::ConfinedPath;
+use crate::history::step::{Step, Version};
 use crate::store::{Instance, Store};
 
 /// Every path beneath a folder, with its mode and content.
@@ -113,7 +117,7 @@ impl Project {
         History::open(&self.store, &self.root).unwrap()
     }
 
-    fn undo(&self, job_id: Option<&str>, scope: UndoScope) -> anyhow::Result<String> {
+    fn undo(&self, job_id: Option<&str>, scope: Span) -> anyhow::Result<String> {
         Ok(self.history().undo(job_id, scope, Run::Apply)?.job_id.unwrap())
     }
 
@@ -150,7 +154,7 @@ fn handles_can_be_shared_between_os_threads() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             workspace.commit(&change, &lock, &job).unwrap();
-            assert_eq!(history.diff(&job.job_id).unwrap()[0].additions, 1);
+            assert_eq!(history.show_job(&job.job_id).unwrap().1.files[0].additions, 1);
         });
     });
 }

@@ -30,14 +30,16 @@ fn the_log_is_found_from_a_subfolder_and_followed() {
     };
     assert_eq!((log.len(), &log[0].files, log[0].entry.summary.len()), (2, &vec![file], 1000));
     assert!(
-        history.diff(&moved.job_id).unwrap()[0].patch.ends_with("@@ -1,1 +1,1 @@\n-text\n+more\n")
+        history.show_job(&moved.job_id).unwrap().1.files[0]
+            .patch
+            .ends_with("@@ -1,1 +1,1 @@\n-text\n+more\n")
     );
-    assert_fails(history.diff("job-"), "several jobs");
-    assert_fails(history.diff("%"), "has no job");
+    assert_fails(history.show_job("job-"), "several jobs");
+    assert_fails(history.show_job("%"), "has no job");
 
     assert!(history.log(&mut cursor, 10).unwrap().is_empty());
     project.workspace.record(&[entry(&slow, "awaiting_permission")]).unwrap();
-    project.undo(None, UndoScope::Job).unwrap();
+    project.undo(None, Span::Job).unwrap();
     let tools: Vec<_> =
         history.log(&mut cursor, 1).unwrap().into_iter().map(|line| line.entry.tool).collect();
     assert_eq!(tools, ["edit", "undo"]);
@@ -71,7 +73,7 @@ fn pruning_bounds_rows_and_objects_and_what_is_kept_can_be_undone() {
     assert_eq!(kept(LIMITS), (40, 20, 20));
     assert_eq!(kept(Limits { jobs: 4, changes: 5, ..LIMITS }), (7, 5, 6));
     assert_eq!(kept(Limits { change_bytes: 10, ..LIMITS }), (7, 3, 4));
-    project.undo(None, UndoScope::Turn).unwrap();
+    project.undo(None, Span::Turn).unwrap();
     assert_eq!(project.text("file"), "26");
     assert_eq!(kept(Limits { age: 0, ..LIMITS }), (0, 0, 0));
 }
@@ -89,7 +91,7 @@ fn pruning_beside_commits_never_takes_a_version_in_use() {
     });
     for round in 0..100 {
         let job = project.commit(vec![project.write("file", (round % 3).to_string())]);
-        assert_eq!(project.history().diff(&job.job_id).unwrap().len(), 1);
+        assert_eq!(project.history().show_job(&job.job_id).unwrap().1.files.len(), 1);
     }
     drop(stop);
     pruner.join().unwrap();

@@ -36,11 +36,11 @@ fn any_commits_undone_in_reverse_restore_the_tree() {
         trees.truncate(if by_turn { 1 } else { usize::MAX });
         let mut undos = Vec::new();
         for expected in trees.iter().rev() {
-            undos.push(project.undo(None, if by_turn { UndoScope::Turn } else { UndoScope::Job }).unwrap());
+            undos.push(project.undo(None, if by_turn { Span::Turn } else { Span::Job }).unwrap());
             prop_assert_eq!(&project.tree(), expected);
         }
-        assert_fails(project.undo(None, UndoScope::Job), "nothing to undo");
-        undos.iter().rev().for_each(|id| drop(project.undo(Some(id), UndoScope::Job).unwrap()));
+        assert_fails(project.undo(None, Span::Job), "nothing to undo");
+        undos.iter().rev().for_each(|id| drop(project.undo(Some(id), Span::Job).unwrap()));
         prop_assert_eq!(project.tree(), end);
     });
 }
@@ -53,19 +53,19 @@ fn a_turn_is_undone_around_other_work_unless_a_file_has_changed_since() {
     project.commit(vec![project.write("ours", "2")]);
     project.put("added", "by hand");
     let before = project.tree();
-    assert_fails(project.undo(None, UndoScope::Turn), "added has changed since");
+    assert_fails(project.undo(None, Span::Turn), "added has changed since");
     assert_fails(
-        project.history().undo(Some(&first.job_id), UndoScope::Job, Run::Dry),
+        project.history().undo(Some(&first.job_id), Span::Job, Run::Dry),
         "has changed since",
     );
     assert_eq!(project.tree(), before);
 
     project.put("added", "1");
     project.chmod("ours", 0o700);
-    let preview = project.history().undo(None, UndoScope::Turn, Run::Dry).unwrap();
+    let preview = project.history().undo(None, Span::Turn, Run::Dry).unwrap();
     assert!(preview.diffs[1].patch.contains("-2\n\\ No newline at end of file\n+0\n"));
     assert_eq!(project.text("ours"), "2");
-    project.undo(None, UndoScope::Turn).unwrap();
+    project.undo(None, Span::Turn).unwrap();
     assert_eq!(project.tree()[&project.path("ours")], (0o100700, b"0".to_vec()));
     assert_eq!((project.text("theirs").as_str(), project.tree().len()), ("1", 2));
 }
@@ -76,18 +76,18 @@ fn a_change_by_hand_in_the_middle_of_a_turn_is_not_lost() {
     project.commit(vec![project.write("file", "1")]);
     project.put("file", "1, and by hand");
     project.commit(vec![project.write("file", "2, and by hand")]);
-    assert_fails(project.undo(None, UndoScope::Turn), "has changed since");
+    assert_fails(project.undo(None, Span::Turn), "has changed since");
 }
 
 #[test]
 fn an_undone_undo_puts_its_job_back_in_effect() {
     let project = Project::with(&[("file", "0")]);
     let job = project.commit(vec![project.write("file", "1")]);
-    let undo = project.undo(None, UndoScope::Job).unwrap();
-    assert_fails(project.undo(Some(&job.job_id), UndoScope::Job), "already undone");
-    project.undo(Some(&undo), UndoScope::Job).unwrap();
+    let undo = project.undo(None, Span::Job).unwrap();
+    assert_fails(project.undo(Some(&job.job_id), Span::Job), "already undone");
+    project.undo(Some(&undo), Span::Job).unwrap();
     assert_eq!(project.text("file"), "1");
-    project.undo(None, UndoScope::Job).unwrap();
+    project.undo(None, Span::Job).unwrap();
     assert_eq!(project.text("file"), "0");
 }
 
@@ -99,7 +99,7 @@ fn a_standalone_turn_stops_at_a_quiet_minute() {
     }
     let backdate = "UPDATE changes SET time = time - 61000000 WHERE id = 1";
     project.store.with(|database| database.execute(backdate, [])).unwrap();
-    project.undo(None, UndoScope::Turn).unwrap();
+    project.undo(None, Span::Turn).unwrap();
     assert_eq!(project.tree().into_keys().collect::<Vec<_>>(), [project.path("earlier")]);
 }
 
@@ -115,6 +115,6 @@ fn a_formatted_file_is_undone_and_a_vanished_temporary_folder_passed_over() {
         .commit_prepared(&project.workspace.prepare(vec![scratch], &temporary).unwrap(), "turn")
         .unwrap();
     fs::remove_dir_all(&temporary[0]).unwrap();
-    project.undo(None, UndoScope::Job).unwrap();
+    project.undo(None, Span::Job).unwrap();
     assert_eq!(project.text("file"), "0");
 }

@@ -1,0 +1,44 @@
+//! `notioncode diff`
+
+use anyhow::Result;
+
+use super::project::Project;
+use super::show::{redact, show_counts, show_diffs};
+use crate::cli::terminal::say_json;
+use crate::history::Span;
+
+/// Show one diff of all that tools and commands changed, and that has not been undone
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  notioncode diff --turn\n  notioncode diff --stat")]
+pub struct Diff {
+    /// Show only the turn of the last change
+    #[arg(long)]
+    turn: bool,
+    /// Show only this job and all after it
+    #[arg(long, value_name = "JOB_ID", conflicts_with = "turn")]
+    since: Option<String>,
+    /// List the files with their counts of lines instead
+    #[arg(long)]
+    stat: bool,
+    #[command(flatten)]
+    project: Project,
+}
+
+impl Diff {
+    pub async fn run(self) -> Result<()> {
+        let history = self.project.history().await?;
+        let span = match self.since {
+            Some(_) => Some(Span::Since),
+            None => self.turn.then_some(Span::Turn),
+        };
+        let mut diff = history.diff(self.since.as_deref(), span)?;
+        redact(&mut diff.files)?;
+        if self.project.json {
+            Ok(say_json(&diff.files)?)
+        } else if self.stat {
+            show_counts(history.root(), &diff.files, &diff.remarks)
+        } else {
+            show_diffs(&diff.files, &diff.remarks, "No file has changed.")
+        }
+    }
+}
