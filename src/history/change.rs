@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::access::OpenedFolders;
 use super::check::{Author, Check};
+use super::command::await_stored;
 use super::contents::Contents;
 use super::diff::{FileDiff, diff_steps};
 use super::error::CommitError;
@@ -107,6 +108,10 @@ impl Workspace {
             ));
         }
         change.steps.iter().try_for_each(|step| check_writable(&step.place))?;
+        // So that the rows are in the order of what happened.
+        if let Err(error) = await_stored(&self.store, self.project) {
+            tracing::warn!("{error:#}");
+        }
         let contents = &Contents::hold(&self.store)?.with_memory(&change.contents);
         let check = Check { author: Author::Tool, contents, opened: &OpenedFolders::default() };
         let steps = check.run(change.steps.clone())?;

@@ -69,9 +69,9 @@ impl<'a> Contents<'a> {
         Ok(copy)
     }
 
-    /// Puts the version among the saved ones. Returns the bytes that this change is charged for it.
+    /// Puts the version among the saved ones. Returns its size.
     pub fn save(&self, id: &ObjectId) -> Result<u64> {
-        let Some(bytes) = self.unsaved(id)? else { return Ok(0) };
+        let Some(bytes) = self.unsaved(id)? else { return self.versions.size(id) };
         self.versions.save(id, &bytes)?;
         Ok(bytes.len() as u64)
     }

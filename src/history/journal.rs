@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, Row, params};
@@ -11,6 +12,13 @@ use super::project::{JobRef, Workspace, now, path_bytes};
 use super::step::{Step, Version};
 use crate::fs::ConfinedPath;
 use crate::store::Store;
+
+/// A larger change by a command, an undo or a restore is bulk, and ages out by a budget of its own.
+pub(super) const MAX_ORDINARY_BYTES: u64 = 64 << 20;
+
+/// A huge change is journalled this many steps at a time, so that it holds up no other project.
+const BATCH_STEPS: usize = 1000;
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// A change that is journalled and may be partly written.
 pub(super) struct Pending {
@@ -29,34 +37,58 @@ pub(super) fn begin(
     steps: Vec<Step>,
     size: usize,
 ) -> Result<Pending> {
-    let (time, undoes) = (now(), serde_json::to_string(undoes)?);
-    at.store.with(|database| {
+    let time = now();
+    let undoes = serde_json::to_string(undoes)?;
+    // An undo or a restore is its own turn.
+    let is_bulk = job.turn_id == job.job_id && size as u64 > MAX_ORDINARY_BYTES;
+    let (size, bulk_size) = if is_bulk { (0, size as i64) } else { (size as i64, 0) };
+    let change = "INSERT INTO changes
+                  (project, instance, job, env, thread, turn, time, state, undoes, size, bulk_size)
+                  VALUES (?, ?, ?, ?, ?, ?, ?, 'pending', ?, ?, ?)";
+    let JobRef { job_id, env_id, thread_id, turn_id } = job;
+    let mut batches = steps.chunks(BATCH_STEPS);
+    let id = at.store.with(|database| {
         let transaction = database.transaction()?;
-        let change = "INSERT INTO changes (project, instance, job, env, thread, turn, time, state, undoes, size)
-                      VALUES (?, ?, ?, ?, ?, ?, ?, 'pending', ?, ?)";
-        let values = params![
-            at.project,
-            at.instance,
-            job.job_id,
-            job.env_id,
-            job.thread_id,
-            job.turn_id,
-            time,
-            undoes,
-            size as i64
-        ];
+        let Workspace { project, instance, .. } = at;
+        let values =
+            (project, instance, job_id, env_id, thread_id, turn_id, time, undoes, size, bulk_size);
         let id = transaction.prepare_cached(change)?.insert(values)?;
-        for (position, step) in (0i64..).zip(&steps) {
-            let (base, path) = (path_bytes(&step.place.base), path_bytes(&step.place.path));
-            let moved_from = step.moved_from.as_deref().map(path_bytes);
-            let values = params![id, position, base, path, moved_from, step.before, step.after];
-            let step = "INSERT INTO steps (change, position, base, path, moved_from, before, after)
-                        VALUES (?, ?, ?, ?, ?, ?, ?)";
-            transaction.prepare_cached(step)?.execute(values)?;
-        }
+        insert_steps(&transaction, (id, 0), batches.next().unwrap_or_default(), is_bulk)?;
         transaction.commit()?;
-        Ok(Pending { id, time, steps })
-    })
+        Ok(id)
+    })?;
+    for (position, batch) in (0..).step_by(BATCH_STEPS).skip(1).zip(batches) {
+        let started = Instant::now();
+        let inserted = at.store.with(|database| {
+            let transaction = database.transaction()?;
+            insert_steps(&transaction, (id, position), batch, is_bulk)?;
+            transaction.commit()
+        });
+        inserted.inspect_err(|_| drop(forget(&at.store, id)))?;
+        // Other writers poll for the database, so they need it to be free half of the time.
+        std::thread::sleep(started.elapsed().min(LONGEST_PAUSE));
+    }
+    Ok(Pending { id, time, steps })
+}
+
+fn insert_steps(
+    database: &Connection,
+    (change, first): StepKey,
+    steps: &[Step],
+    is_bulk: bool,
+) -> rusqlite::Result<()> {
+    let mut insert = database.prepare_cached(
+        "INSERT INTO steps (change, position, base, path, moved_from, before, after, bulk)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+    )?;
+    for (position, Step { place, moved_from, before, after }) in (first..).zip(steps) {
+        let base = path_bytes(&place.base);
+        let path = path_bytes(&place.path);
+        let moved_from = moved_from.as_deref().map(path_bytes);
+        insert
+            .execute(params![change, position, base, path, moved_from, before, after, is_bulk])?;
+    }
+    Ok(())
 }
 
 /// Marks the change as done. If it is an undo, what it took back is undone, what those took back is done, and so on.
@@ -119,22 +151,6 @@ pub(super) fn latest_step(
     })
 }
 
-/// What file tools did at or beneath `path` after the time `since`, oldest first, but for what has been undone.
-pub(super) fn tool_steps(at: &Workspace, path: &Path, since: i64) -> Result<Vec<Step>> {
-    // An undo or a restore is its own turn.
-    let query = "SELECT steps.* FROM changes JOIN steps ON change = id
-                 WHERE project = ?1 AND time > ?2 AND state = 'done' AND turn != job
-                 AND substr(path, 1, length(?3)) = ?3 ORDER BY id, position";
-    let mut steps: Vec<Step> = at.store.with(|database| {
-        database
-            .prepare_cached(query)?
-            .query_map((at.project, since, path_bytes(path)), read_step)?
-            .collect()
-    })?;
-    steps.retain(|step| step.place.path.starts_with(path) && !step.is_folder());
-    Ok(steps)
-}
-
 pub(super) fn amend(
     store: &Store,
     (change, position): StepKey,
@@ -153,7 +169,7 @@ pub(super) fn amend(
     })
 }
 
-fn read_step(row: &Row) -> rusqlite::Result<Step> {
+pub(super) fn read_step(row: &Row) -> rusqlite::Result<Step> {
     let path = |bytes: Vec<u8>| PathBuf::from(OsString::from_vec(bytes));
     Ok(Step {
         place: ConfinedPath { base: path(row.get("base")?), path: path(row.get("path")?) },

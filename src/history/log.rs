@@ -49,7 +49,9 @@ impl History {
         let newest =
             store.with(|database| database.query_row(last_update, [project], |row| row.get(0)))?;
         // Only now, so that every command which shows as ended shows with its files.
-        self.catch_up()?;
+        if let Err(error) = self.catch_up() {
+            tracing::warn!("{error:#}");
+        }
         let window = (project, cursor.0.unwrap_or(0), newest, limit);
         cursor.0 = Some(newest);
         let entries: Vec<_> = store

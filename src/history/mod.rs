@@ -9,6 +9,7 @@ mod access;
 mod change;
 mod check;
 mod checkpoint;
+mod command;
 mod contents;
 mod current;
 mod diff;
@@ -39,6 +40,7 @@ mod schedule;
 mod selection;
 mod staged;
 mod step;
+mod sweep;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -47,6 +49,7 @@ mod undo;
 mod writer;
 
 pub use change::{Change, FileChange};
+pub use command::{CannotKeep, Changed, CommandRecord, Finished};
 pub use diff::{ChangeKind, ChangedFile, FileDiff};
 pub use error::CommitError;
 pub use limits::{CHANGE_LIMITS, ChangeLimits};

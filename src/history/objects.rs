@@ -5,6 +5,7 @@
 //! loads the user's git configuration.
 
 use std::fs::File;
+use std::io::ErrorKind::WouldBlock;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -92,15 +93,10 @@ pub(super) struct Objects(Odb<'static>);
 
 impl Objects {
     pub fn open(folder: &Path) -> Result<Self> {
-        Self(Odb::new_ext(ObjectFormat::Sha256)?).and(folder)
-    }
-
-    /// Reads this store too.
-    pub fn and(self, folder: &Path) -> Result<Self> {
-        self.0.add_disk_alternate(
-            folder.to_str().context("the state directory's path must be UTF-8")?,
-        )?;
-        Ok(self)
+        let objects = Odb::new_ext(ObjectFormat::Sha256)?;
+        let folder = folder.to_str().context("the state directory's path must be UTF-8")?;
+        objects.add_disk_alternate(folder)?;
+        Ok(Self(objects))
     }
 
     pub fn contains(&self, id: &ObjectId) -> bool {
@@ -136,11 +132,6 @@ impl VersionStore {
     pub fn paths(folder: &Path, id: &ObjectId) -> [PathBuf; 2] {
         let blob = folder.join(hex::encode(&id[..1])).join(hex::encode(&id[1..]));
         [blob, folder.join("large").join(hex::encode(id))]
-    }
-
-    /// Reads blobs only.
-    pub fn reader(&self) -> Result<Objects> {
-        Objects::open(&self.folder)
     }
 
     pub fn contains(&self, id: &ObjectId) -> bool {
@@ -271,6 +262,17 @@ impl FolderLock {
 
     pub fn exclusive(folder: &Path) -> Result<Self> {
         Self::take(folder, File::lock)
+    }
+
+    /// `None` if it is held.
+    pub fn try_exclusive(folder: &Path) -> Result<Option<Self>> {
+        let is_held = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == WouldBlock)
+        };
+        match Self::take(folder, |file| Ok(file.try_lock()?)) {
+            Err(error) if is_held(&error) => Ok(None),
+            other => other.map(Some),
+        }
     }
 
     fn take(folder: &Path, lock: fn(&File) -> std::io::Result<()>) -> Result<Self> {

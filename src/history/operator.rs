@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
+use super::command::await_stored;
 use super::project::{JobRef, Workspace, path_number};
 use super::recovery::recover_abandoned;
 use crate::fs::resolve;
@@ -55,7 +56,7 @@ impl History {
 
     /// Waits until the changes of every command that has ended are in the database.
     pub(super) fn catch_up(&self) -> Result<()> {
-        Ok(())
+        await_stored(&self.workspace.store, self.workspace.project)
     }
 
     /// Finds a job of this project by its id, or by a start of it that no other shares.

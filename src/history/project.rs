@@ -27,7 +27,7 @@ pub struct Workspace {
     pub(super) recorded: Arc<AtomicUsize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub struct JobRef {
     pub job_id: String,
     pub env_id: String,

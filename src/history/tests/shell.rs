@@ -91,7 +91,7 @@ impl Project {
 
 fn operation() -> impl Strategy<Value = String> {
     let name = || prop::sample::select(&["a", "b", "d", "d/a", "d/e", "d/e/a", "a/x", "b/y/z"][..]);
-    (0..11, name(), name(), 0..100).prop_map(|(kind, one, other, number)| match kind {
+    (0..11, name(), name(), 0..100usize).prop_map(|(kind, one, other, number)| match kind {
         0 => format!("echo {number} > {one}"),
         1 => format!("echo {number} >> {one}"),
         2 => format!("rm -rf {one}"),
