@@ -14,15 +14,12 @@ use super::access::OpenedFolders;
 use super::contents::Contents;
 use super::current::{current_metadata, current_version, read_current};
 use super::error::CommitError;
-use super::git_index::{is_index, same_entries};
+use super::git_index::{MAX_INDEX_BYTES, is_index, same_entries};
 use super::git_path::GitPath;
 use super::net::{is_mode_only, merged_mode};
 use super::step::{Step, Version, same_content};
 use super::writer::default_permissions;
 use crate::fs::ConfinedPath;
-
-/// Git's index for a million files is smaller than this.
-const MAX_INDEX_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Author {

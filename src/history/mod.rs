@@ -29,7 +29,6 @@ mod operator;
 mod overview;
 mod points;
 mod project;
-mod protected;
 mod prune;
 mod record;
 mod recovery;

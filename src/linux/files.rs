@@ -37,7 +37,7 @@ pub fn open_beneath(folder: impl AsFd, path: &Path, mut flags: OFlag) -> io::Res
 }
 
 /// A path that leads to this very file while it is open, whatever happens to its name.
-pub fn descriptor_path(file: impl AsFd) -> PathBuf {
+pub fn descriptor_path(file: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
@@ -134,5 +134,5 @@ pub fn flush_file_system(folder: &Path) -> io::Result<()> {
 
 /// Sets the mode of what an `O_PATH` handle names, which needs no permission on it.
 pub fn set_mode(handle: impl AsFd, permissions: u32) -> io::Result<()> {
-    std::fs::set_permissions(descriptor_path(handle), Permissions::from_mode(permissions))
+    std::fs::set_permissions(descriptor_path(&handle), Permissions::from_mode(permissions))
 }

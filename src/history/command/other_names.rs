@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk::{Present, look, names_in};
 use super::zones::{Zone, Zones};
+use crate::history::project::Workspace;
 
 /// The names of each kept file that has several. Only a walk can find them, so it is made once,
 /// when a command first threatens such a file.
@@ -31,6 +32,26 @@ impl OtherNames {
     pub fn of(&self, file: &Present) -> Vec<PathBuf> {
         self.0.get(&identity(file)).cloned().unwrap_or_default()
     }
+}
+
+/// For a file tool: each of the paths that has other names in the project, with one of those.
+pub fn other_names_of(project: &Workspace, paths: &[PathBuf]) -> Vec<(PathBuf, PathBuf)> {
+    let root = &project.root;
+    let mut zones =
+        Zones::new(project.store.clone(), project.project, root.clone(), vec![root.clone()]);
+    let mut found = None;
+    let mut pairs = Vec::new();
+    for path in paths {
+        if let Ok(Some(present)) = look(path)
+            && present.has_other_names()
+            && zones.of_file(path).is_kept()
+        {
+            let names = found.get_or_insert_with(|| OtherNames::find(&mut zones)).of(&present);
+            let others = names.into_iter().filter(|name| name != path);
+            pairs.extend(others.map(|name| (path.clone(), name)));
+        }
+    }
+    pairs
 }
 
 fn is_worth_walking(zones: &mut Zones, folder: &Path) -> bool {

@@ -8,6 +8,7 @@ use crate::history::contents::Contents;
 use crate::history::current::current_version;
 use crate::history::journal::Pending;
 use crate::history::objects::{ObjectId, object_id};
+use crate::history::rollback::Interrupted;
 use crate::history::schedule::Action;
 use crate::history::transaction::Transaction;
 use crate::history::writer::Writer;
@@ -79,6 +80,10 @@ impl Paused {
             writer.perform(action, position)?;
         }
         Ok(true)
+    }
+
+    pub fn roll_back(&self) {
+        Interrupted::survey(&self.store, &self.pending).unwrap().roll_back().unwrap();
     }
 
     pub fn staged_path(&self, name: &str) -> PathBuf {

@@ -278,3 +278,17 @@ fn restore_brings_back_the_last_versions_and_leaves_the_users_edits() {
     assert_fails(project.restore(Some(99), "src"), "no such checkpoint");
     assert_fails(project.restore(None, "never"), "has no version");
 }
+
+#[test]
+fn a_tools_write_through_a_hard_link_is_undone_after_the_names_are_parted() {
+    let project = Project::with(&[("file", "old")]);
+    let before = project.tree();
+    project.command("turn", "ln file twin");
+    project.commit(vec![project.write("file", "new")]);
+    project.command("turn", "rm twin");
+    project.undo(None, Span::Job).unwrap();
+    project.undo(None, Span::Job).unwrap();
+    assert_eq!(project.text("twin"), "old");
+    project.undo(None, Span::Job).unwrap();
+    assert_eq!(project.tree(), before);
+}

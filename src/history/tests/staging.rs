@@ -27,7 +27,7 @@ fn a_save_while_files_are_staged_stops_the_change_and_stays() {
                 true
             });
             assert!(matches!(outcome, Err(CommitError::Moved(path)) if path.ends_with(name)));
-            recover(&project.store, project.instance.id()).unwrap();
+            paused.roll_back();
 
             assert_eq!(project.text(name), "theirs");
             let others = |mut tree: Tree| {
