@@ -1,5 +1,6 @@
 // Claims, leases, signals and kills.
 import assert from "node:assert/strict"
+import { once } from "node:events"
 import http from "node:http"
 import { describe, test } from "node:test"
 import { descendants, eventually, gone, isAlive, Place } from "../support/place.js"
@@ -195,13 +196,16 @@ describe("lifetime", { concurrency: 2 }, () => {
 
   test("a connection that drops during a claim or a release leaves nothing behind", async (t) => {
     const daemon = await startDaemon(t)
-    const abandon = (body) =>
-      new Promise((resolve) => {
-        const headers = { authorization: `Bearer ${daemon.place.token("control-token")}` }
-        const request = http.request(daemon.control_url, { method: "POST", headers, agent: false })
-        request.on("error", () => {}).on("close", resolve)
-        request.end(JSON.stringify(body), () => setTimeout(() => request.destroy(), 50))
-      })
+    /** Sends a request, and drops its connection once a later one has been told of no owner. */
+    async function abandon(body) {
+      const headers = { authorization: `Bearer ${daemon.place.token("control-token")}` }
+      const request = http.request(daemon.control_url, { method: "POST", headers, agent: false })
+      const closed = new Promise((resolve) => request.on("error", () => {}).on("close", resolve))
+      await once(request.end(JSON.stringify(body)), "finish")
+      await countsReach(daemon, { owners: 0 })
+      request.destroy()
+      await closed
+    }
     const owner = { owner_id: "dropped", env_id: "dropped" }
     await whileDatabaseIsBusy(daemon.place, () =>
       abandon({ op: "claim", ...owner, root: daemon.place.root }),

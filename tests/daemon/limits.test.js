@@ -1,7 +1,7 @@
 // Each limit's refusal, idle workers and spares, and the event queue.
 import assert from "node:assert/strict"
 import { describe, test } from "node:test"
-import { descendants, eventually, gone, isAlive } from "../support/place.js"
+import { descendants, eventually, gone } from "../support/place.js"
 import { workerBelow } from "../support/servers.js"
 import { PNG } from "../support/web.js"
 import {
@@ -157,26 +157,30 @@ describe("limits", { concurrency: 2 }, () => {
   })
 
   test("spares stay within their cap, serve only their own claim, and are not restarted", async (t) => {
-    const daemon = await startDaemon(t, { env: settings({ MAX_SPARES: 1 }) })
+    const daemon = await startDaemon(t, {
+      env: settings({ MAX_SPARES: 1, THREAD_IDLE_SECONDS: 1 }),
+    })
+    const buns = () => descendants(daemon.pid).filter(({ name }) => name === "bun")
     const strict = await daemon.claim({ permissions: { bash: "deny" } })
     await daemon.claim()
-    await eventually(
-      "one spare",
-      () => descendants(daemon.pid).filter(({ name }) => name === "bun").length === 1,
-    )
+    await eventually("one spare", () => buns().length === 1)
     assert.equal((await counts(daemon)).spares, 1)
     await (await daemon.begin(strict)).fails("bash", { command: "true" }, /denied/)
     await daemon.must("release", strict)
 
     const owner = await daemon.claim()
     assert.equal((await counts(daemon)).spares, 1)
-    await eventually("no spare", async () => {
-      for (const { name, pid } of descendants(daemon.pid))
-        if (name === "bun" && isAlive(pid)) process.kill(pid, "SIGKILL")
-      return (await counts(daemon)).spares === 0
-    })
-    await daemon.must("events", { ...owner, wait_seconds: 1 })
-    assert.deepEqual(descendants(daemon.pid), [])
+    const clock = await daemon.begin(owner)
+    await clock.ok("glob", { pattern: "no" })
+    await countsReach(daemon, { spares: 1 })
+    await eventually("the next spare", () => buns().length === 2)
+    for (const { pid } of buns()) process.kill(pid, "SIGKILL")
+    await countsReach(daemon, { spares: 0 })
+    // A thread is forgotten by a later round of the housekeeping that dropped the spare.
+    await clock.end()
+    await countsReach(daemon, { threads: 0 })
+    await eventually("no process to be left", () => descendants(daemon.pid).length === 0)
+    assert.equal((await counts(daemon)).spares, 0)
     assert.equal(
       (await (await daemon.begin(owner)).ok("bash", { command: "echo hello" })).text,
       "hello\n",
@@ -217,8 +221,15 @@ describe("limits", { concurrency: 2 }, () => {
       async () => {
         const { turn, poll } = await open()
         const held = poll(0, 50)
-        const command = "for n in 1 2 3 4 5 6; do echo $n; sleep 0.15; done"
-        await turn.sh(command)
+        const command = "for n in 1 2 3; do echo $n; until [ -e seen$n ]; do sleep 0.02; done; done"
+        const finished = turn.sh(command)
+        for (const step of [1, 2, 3]) {
+          await eventually(`the progress of step ${step}`, async () =>
+            (await poll(0)).events.at(-1)?.event.job.progress?.output.endsWith(`${step}\n`),
+          )
+          daemon.place.write(`seen${step}`, "")
+        }
+        await finished
         const { event } = (await held).events[0]
         assert.deepEqual([event.type, event.input, event.scope], ["start", { command }, turn.scope])
         const all = await poll(0)

@@ -1,7 +1,7 @@
 // What the fakes of Notion's two APIs share: a loopback server, strictness, scripted faults and an MCP client.
 import { once } from "node:events"
 import { createServer } from "node:http"
-import { setImmediate, setTimeout } from "node:timers/promises"
+import { setImmediate } from "node:timers/promises"
 import { Client } from "@modelcontextprotocol/sdk/client/index.js"
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js"
 
@@ -101,8 +101,7 @@ export class Fake {
 
   /** Breaks the connection once what was written has left. */
   async cut(response) {
-    response.socket?.end()
-    await setTimeout()
+    if (response.socket) await new Promise((resolve) => response.socket.end(resolve))
     response.destroy()
   }
 

@@ -1,11 +1,10 @@
 // The life of a job: permissions, waits, cancels, deadlines, progress and limits.
 import assert from "node:assert/strict"
 import { describe, test } from "node:test"
-import { ALLOW_ALL, eventually, gone } from "../support/place.js"
+import { ALLOW_ALL, eventually, gone, UNTIL_GO } from "../support/place.js"
 import { Caller, connectHttp, serve, TRANSPORTS } from "../support/servers.js"
 
 const NO_WAIT = { ...ALLOW_ALL, OPENCODE_MCP_WAIT_MAX_SECONDS: "0" }
-const UNTIL_GO = "until [ -e go ]; do sleep 0.02; done"
 
 for (const transport of TRANSPORTS) {
   describe(transport, { concurrency: 4 }, () => {
@@ -98,11 +97,15 @@ for (const transport of TRANSPORTS) {
         command: "echo begun; trap '' TERM; echo $$ > pid; sleep 600",
       })
       const pid = await server.place.pid("pid")
+      // The job stays "cancelling" for as long as its worker cannot confirm.
+      const worker = await server.workerPid()
+      process.kill(worker, "SIGSTOP")
       const cancel = server.call("opencode_job_cancel", { job_id })
       await eventually(
         "cancelling",
         async () => (await server.call("opencode_job_result", { job_id })).status === "cancelling",
       )
+      process.kill(worker, "SIGCONT")
       const { status, isError, text } = await cancel
       assert.deepEqual([status, isError], ["cancelled", true])
       assert.match(text, /^begun\n/)
@@ -193,8 +196,8 @@ test("over HTTP a job outlives its connection, is listed, and runs once", async 
   assert.equal(server.place.read("ran"), `${pid}\n`)
 })
 
-test("over stdio, withdrawing a call cancels its job, and withdrawing an answered call or a poll does not", async (t) => {
-  const server = await serve(t, { env: { ...ALLOW_ALL, OPENCODE_MCP_WAIT_MAX_SECONDS: "3" } })
+test("over stdio, withdrawing a call cancels its job", async (t) => {
+  const server = await serve(t, { env: ALLOW_ALL })
   const withdrawal = new AbortController()
   server
     .call("bash", { command: "echo $$ > pid; sleep 600" }, { signal: withdrawal.signal })
@@ -202,11 +205,24 @@ test("over stdio, withdrawing a call cancels its job, and withdrawing an answere
   const pid = await server.place.pid("pid")
   withdrawal.abort()
   await gone(pid)
+})
 
-  const job = await server.call("bash", { command: `${UNTIL_GO}; echo done` })
+test("over stdio, withdrawing an answered call or a poll cancels nothing", async (t) => {
+  const server = await serve(t, { env: NO_WAIT })
+  const { job_id } = await server.call("bash", { command: `${UNTIL_GO}; echo done` })
   for (const requestId of [0, 1, 2, 3])
     await server.client.notification({ method: "notifications/cancelled", params: { requestId } })
-  await assert.rejects(server.call("opencode_job_result", { job_id: job.job_id }, { timeout: 50 }))
+
+  // Messages are read in order, so the answer to a later call shows that the earlier has arrived.
+  const laterCall = async () => server.settled(await server.call("glob", { pattern: "*" }))
+  const withdrawal = new AbortController()
+  const { signal } = withdrawal
+  const poll = server.call("opencode_job_result", { job_id, wait_seconds: 50 }, { signal })
+  await laterCall()
+  withdrawal.abort()
+  await assert.rejects(poll)
+  await laterCall()
+  assert.equal((await server.call("opencode_job_result", { job_id })).status, "running")
   server.place.write("go", "")
-  assert.equal((await server.settled(job)).text, "done\n")
+  assert.equal((await server.settled({ job_id })).text, "done\n")
 })

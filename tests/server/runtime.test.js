@@ -59,10 +59,17 @@ test("setup and verification", async (t) => {
   })
 
   await t.test("it is safe to interrupt, and to run twice at once", async () => {
-    const interrupted = setup()
-    await eventually("the link step", () => interrupted.output.stderr.includes("linking"), 120)
+    // OpenCode's package is a pipe that gives nothing, so setup stops there, with Bun staged.
+    const stalling = place.folder("stalling")
+    for (const name of fs.readdirSync(packages)) {
+      if (name.startsWith("opencode-")) execFileSync("mkfifo", [path.join(stalling, name)])
+      else fs.symlinkSync(path.join(packages, name), path.join(stalling, name))
+    }
+    const interrupted = place.start(["setup", "--from", stalling])
+    const isStaged = (name) => path.basename(name) === "bun"
+    await eventually("Bun", () => fs.readdirSync(dir, { recursive: true }).some(isStaged), 120)
     interrupted.kill("SIGKILL")
-    await interrupted.ended
+    assert.equal((await interrupted.ended).signal, "SIGKILL")
     assert.deepEqual(installed(dir), [])
     const both = await Promise.all([setup().ended, setup().ended])
     assert.deepEqual(

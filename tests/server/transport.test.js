@@ -6,7 +6,7 @@ import path from "node:path"
 import test from "node:test"
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client"
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio"
-import { ALLOW_ALL, binary, eventually, Place } from "../support/place.js"
+import { ALLOW_ALL, binary, eventually, Place, UNTIL_GO } from "../support/place.js"
 import { serve } from "../support/servers.js"
 
 const REVISIONS = ["2025-03-26", "2025-06-18", "2025-11-25"]
@@ -108,13 +108,15 @@ test("HTTP", async (t) => {
     for (const accept of ["application/json", "*/*", undefined]) await assertServed({ accept })
     const slow = request(1, "tools/call", {
       name: "bash",
-      arguments: { command: "echo a; sleep 1" },
+      arguments: { command: `echo a; touch printed; ${UNTIL_GO}` },
       _meta: { progressToken: 1 },
     })
-    assert.equal(
-      (await send(slow, { accept: "application/json" })).json().result.content[0].text,
-      "a\n",
-    )
+    const plain = send(slow, { accept: "application/json" })
+    await eventually("its output", () => server.place.exists("printed"))
+    // Once a later call has streamed its progress, the first has had progress to send too.
+    const onprogress = ({ message }) => message.endsWith(": b") && server.place.write("go", "")
+    await server.call("bash", { command: `echo b; ${UNTIL_GO}` }, { onprogress })
+    assert.equal((await plain).json().result.content[0].text, "a\n")
     assert.equal((await post(server.url, undefined, usual, "GET")).code, 405)
   })
 

@@ -18,6 +18,9 @@ export const ALLOW_ALL = {
   OPENCODE_MCP_PERMISSIONS: '{"edit":"allow","bash":"allow","webfetch":"allow"}',
 }
 
+/** Holds a command until the test writes the file `go`. */
+export const UNTIL_GO = "until [ -e go ]; do sleep 0.02; done"
+
 export class Place {
   #cleanups = []
 

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import test from "node:test"
-import { ALLOW_ALL, Place } from "../support/place.js"
+import { ALLOW_ALL, eventually, Place } from "../support/place.js"
 import { patch, serve } from "../support/servers.js"
 
 const latin1 = (text) => Buffer.from(text, "latin1")
@@ -355,7 +355,10 @@ test("a call that is cancelled before it runs writes nothing", async (t) => {
     await server.call("bash", { command: "touch b" }),
   ]
   const cancels = jobs.map(({ job_id }) => server.call("opencode_job_cancel", { job_id }))
-  await server.call("opencode_job_list")
+  await eventually("both cancels to arrive", async () => {
+    const listed = (await server.call("opencode_job_list")).jobs
+    return listed.every(({ status }) => status !== "running")
+  })
   process.kill(worker, "SIGCONT")
   assert.deepEqual(
     (await Promise.all(cancels)).map(({ status }) => status),

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict"
 import path from "node:path"
 import { describe, test } from "node:test"
-import { ALLOW_ALL, gone, programs } from "../support/place.js"
+import { ALLOW_ALL, eventually, gone, programs, UNTIL_GO } from "../support/place.js"
 import { serve } from "../support/servers.js"
 
 const INSTALLED = { ...ALLOW_ALL, OPENCODE_MCP_ALLOW_READ: path.dirname(programs) }
@@ -54,16 +54,20 @@ describe("language tools", { concurrency: 3 }, () => {
   })
 
   test("a slow formatter does not overwrite a parallel change", async (t) => {
-    const slow = forText("sh", "-c", 'text=$(cat "$0"); sleep 0.2; echo "$text" > "$0"', "$FILE")
+    const script = `text=$(cat "$0"); touch holding; ${UNTIL_GO}; echo "$text" > "$0"`
+    const slow = forText("sh", "-c", script, "$FILE")
     const server = await serve(t, {
       files: { "a.txt": "a\nb\nc\n" },
       env: { ...ALLOW_ALL, OPENCODE_MCP_FORMATTER: slow },
     })
-    await Promise.all(
-      [..."abc"].map((old) =>
-        server.ok("edit", { filePath: "a.txt", oldString: old, newString: old.toUpperCase() }),
-      ),
-    )
+    const edit = (old) =>
+      server.ok("edit", { filePath: "a.txt", oldString: old, newString: old.toUpperCase() })
+    const first = edit("a")
+    await eventually("the formatter to hold the text", () => server.place.exists("holding"))
+    const parallel = [edit("b"), edit("c")]
+    // Sent after those two, so it ends once they have gone as far as they can.
+    await server.ok("write", { filePath: "go", content: "" })
+    await Promise.all([first, ...parallel])
     assert.equal(server.place.read("a.txt"), "A\nB\nC\n")
   })
 
