@@ -1,7 +1,7 @@
 //! OpenCode's real tools as an MCP toolbox. `docs/architecture.md` has the code map.
 
 mod auth;
-pub mod chat;
+mod chat;
 mod cli;
 mod config;
 mod control;
@@ -10,7 +10,7 @@ mod fs;
 mod history;
 mod linux;
 mod mcp;
-pub mod notion;
+mod notion;
 mod process;
 mod refusal;
 mod runtime;

@@ -16,3 +16,16 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         Err(_) => std::future::pending().await,
     }
 }
+
+/// Whether parsing or copying this much would hold other requests up for longer than a hop takes.
+pub fn is_large(bytes: usize) -> bool {
+    bytes > 64 << 10
+}
+
+/// For work that grows with `bytes`. A small piece is done on the spot.
+pub async fn blocking_if_large<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if is_large(bytes) { blocking(work).await } else { work() }
+}

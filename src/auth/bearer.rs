@@ -18,10 +18,10 @@ pub struct Bearer(pub SecretString);
 
 impl Bearer {
     pub fn mcp(settings: &Settings) -> Result<Self> {
-        settings
-            .token
-            .clone()
-            .map_or_else(|| Self::stored(&settings.paths.state, MCP_FILE), |token| Ok(Self(token)))
+        match &settings.token {
+            Some(token) => Ok(Self(token.clone())),
+            None => Self::stored(&settings.paths.state, MCP_FILE),
+        }
     }
 
     pub fn control(state_dir: &Path) -> Result<Self> {
@@ -32,9 +32,9 @@ impl Bearer {
     pub fn existing(settings: &Settings) -> Result<Vec<SecretString>> {
         let mut tokens = Vec::from_iter(settings.token.clone());
         for name in [MCP_FILE, CONTROL_FILE] {
-            tokens.extend(
-                config::read_text(&settings.paths.state.join(name))?.map(|text| text.trim().into()),
-            );
+            if let Some(text) = config::read_text(&settings.paths.state.join(name))? {
+                tokens.push(text.trim().into());
+            }
         }
         Ok(tokens)
     }
@@ -63,8 +63,8 @@ impl Bearer {
                 write_private(&path, super::new_secret())?;
             }
         }
-        let token = config::token(config::read_text(&path)?.unwrap_or_default().trim());
-        token.map(Self).map_err(|error| {
+        let text = config::read_text(&path)?.unwrap_or_default();
+        config::token(text.trim()).map(Self).map_err(|error| {
             anyhow!("the token in {} {error}; delete the file to get a new one", path.display())
         })
     }

@@ -16,40 +16,44 @@ use crate::runtime::pin;
 
 /// A remote AI that keeps conversations and calls our MCP server.
 ///
-/// A turn is `prepare`, journal the ticket, then `send`. Dropping a `send` or `recover` future only stops listening:
-/// the remote turn goes on until `stop`.
+/// A turn is `prepare`, journal the ticket, then `send`. Dropping a `send` or `recover` future only
+/// stops listening: the remote turn goes on until `stop`.
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// Mints the ids of the turn after `previous`, or of a new conversation. Sends no message.
     ///
-    /// The caller must be done with the previous turn: if it still holds the conversation, it is stopped.
+    /// The caller must be done with the previous turn: if it still holds the conversation, it is
+    /// stopped.
     async fn prepare(
         &self,
         previous: Option<&Ticket>,
         choice: &ModelChoice,
     ) -> Result<Ticket, Failure>;
 
-    /// Sends the message once and follows the turn to its end, reading it back if the stream is lost.
+    /// Sends the message once and follows the turn to its end, reading it back if the stream is
+    /// lost.
     async fn send(&self, ticket: &Ticket, message: &Message, updates: &Updates) -> Ending;
 
-    /// Follows a turn that may have been sent, replaying its reply from the start. Sends no message.
+    /// Follows a turn that may have been sent, replaying its reply from the start. Sends no
+    /// message.
     async fn recover(&self, ticket: &Ticket, updates: &Updates) -> Ending;
 
     /// Stops this turn if it is running, and leaves any other alone.
     async fn stop(&self, ticket: &Ticket) -> Result<(), Failure>;
 
     /// The models to offer. `include_unlisted` adds those that the account was not told about.
-    async fn models(&self, include_unlisted: bool) -> Models;
+    async fn models(&self, include_unlisted: bool) -> ModelList;
 
-    /// Makes our MCP server callable. `fingerprint` is the one last returned in [`Connection::Ready`].
+    /// Makes our MCP server callable. `fingerprint` is the one last returned in
+    /// [`McpConnection::Ready`].
     async fn ensure_connection(
         &self,
         server: &McpServer,
         fingerprint: Option<&str>,
-    ) -> Result<Connection, Failure>;
+    ) -> Result<McpConnection, Failure>;
 }
 
-/// Finds the back end of whoever is logged in now, so that a new login needs no restart.
+/// Finds the back end of whoever is logged in now, so that a new login needs no restart. It blocks.
 pub trait Logins: Send + Sync {
     fn current(&self, preferences: &Preferences) -> Result<LoggedIn, Failure>;
 }
@@ -90,17 +94,18 @@ pub struct ModelChoice {
 #[derive(Clone, Debug, Default)]
 pub struct Message {
     pub text: String,
-    pub attachments: Vec<Attachment>,
+    pub attachments: Vec<AttachedFile>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Attachment {
+pub struct AttachedFile {
     pub name: String,
     pub media_type: String,
     pub bytes: Bytes,
 }
 
-/// Where a back end reports progress. A full channel slows the read from the network; a closed one is ignored.
+/// Where a back end reports progress. A full channel slows the read from the network; a closed one
+/// is ignored.
 pub type Updates = mpsc::Sender<Update>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,9 +124,11 @@ pub enum Update {
     },
 }
 
-/// Cuts one block of the reply to `keep` bytes, then appends to it. The reply is its blocks in rising order.
+/// Cuts one block of the reply to `keep` bytes, then appends to it. The reply is its blocks in
+/// rising order.
 ///
-/// Text usually only grows, so `append` is just the new text, but Notion also rewrites what it has said.
+/// Text usually only grows, so `append` is just the new text, but Notion also rewrites what it has
+/// said.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TextEdit {
     pub block: usize,
@@ -132,9 +139,8 @@ pub struct TextEdit {
 impl TextEdit {
     /// The edit that turns `old` into `new`, if they differ.
     pub fn between(block: usize, old: &str, new: &str) -> Option<Self> {
-        let keep = new.floor_char_boundary(
-            old.bytes().zip(new.bytes()).take_while(|(old, new)| old == new).count(),
-        );
+        let shared = old.bytes().zip(new.bytes()).take_while(|(old, new)| old == new).count();
+        let keep = new.floor_char_boundary(shared);
         (old != new).then(|| Self { block, keep, append: new[keep..].to_owned() })
     }
 
@@ -175,7 +181,7 @@ pub enum Ending {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Models {
+pub struct ModelList {
     pub models: Vec<Model>,
     /// The display name of what a turn runs when no model is chosen.
     pub default_name: String,
@@ -216,9 +222,10 @@ impl McpServer {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Connection {
+pub enum McpConnection {
     /// Store `fingerprint` for the next call.
     Ready { name: String, fingerprint: String },
-    /// The back end cannot register a server, and did not find ours: show the user what to do by hand.
+    /// The back end cannot register a server, and did not find ours: show the user what to do by
+    /// hand.
     Manual { name: String, instructions: String },
 }

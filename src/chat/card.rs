@@ -1,9 +1,10 @@
 //! A job as the UI shows it.
 
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-/// The host stores every card and redraws it often, so it gets only as much as a person would read there.
+/// The host stores every card and redraws it often, so it gets only as much as a person would read
+/// there.
 const MAX_TEXT_BYTES: usize = 32 << 10;
 const MAX_VALUE_BYTES: usize = 256 << 10;
 /// What each list item and field costs, so that many small values are bounded like one large one.
@@ -32,7 +33,8 @@ pub enum CardState {
 
 /// A copy without the secrets, and of bounded size. Every cut in a text is marked.
 pub fn for_display(value: &Value, secrets: &[SecretString]) -> Value {
-    copy(value, secrets, &mut { MAX_VALUE_BYTES })
+    let mut budget = MAX_VALUE_BYTES;
+    copy(value, secrets, &mut budget)
 }
 
 fn copy(value: &Value, secrets: &[SecretString], budget: &mut usize) -> Value {
@@ -43,27 +45,33 @@ fn copy(value: &Value, secrets: &[SecretString], budget: &mut usize) -> Value {
             let mut text = secrets.iter().fold(text.clone(), |text, secret| {
                 text.replace(secret.expose_secret(), "[secret]")
             });
-            let (length, kept) =
-                (text.len(), text.floor_char_boundary(MAX_TEXT_BYTES.min(*budget)));
+            let length = text.len();
+            let kept = text.floor_char_boundary(MAX_TEXT_BYTES.min(*budget));
             *budget -= kept;
             if kept < length {
-                text.replace_range(
-                    kept..,
-                    &format!("\n[{} more bytes are not shown]", length - kept),
-                );
+                text.truncate(kept);
+                text += &format!("\n[{} more bytes are not shown]", length - kept);
             }
             text.into()
         }
-        Value::Array(items) => items
-            .iter()
-            .map_while(|item| (*budget > 0).then(|| copy(item, secrets, budget)))
-            .collect(),
+        Value::Array(items) => {
+            let mut kept = Vec::new();
+            for item in items {
+                if *budget == 0 {
+                    break;
+                }
+                kept.push(copy(item, secrets, budget));
+            }
+            kept.into()
+        }
         Value::Object(fields) => {
-            let fields = fields.iter().map_while(|(name, field)| {
-                *budget = budget.checked_sub(name.len().max(1))?;
-                Some((name.clone(), copy(field, secrets, budget)))
-            });
-            Value::Object(fields.collect())
+            let mut kept = Map::new();
+            for (name, field) in fields {
+                let Some(rest) = budget.checked_sub(name.len().max(1)) else { break };
+                *budget = rest;
+                kept.insert(name.clone(), copy(field, secrets, budget));
+            }
+            kept.into()
         }
         scalar => scalar.clone(),
     }

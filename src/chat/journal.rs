@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Ticket, Usage};
 use crate::scope::Id;
 use crate::store::Store;
-use crate::tasks::blocking;
+use crate::tasks::{blocking, blocking_if_large};
 use crate::tools::clip;
 
 /// The oldest go first. A session that is forgotten starts a new conversation.
@@ -18,6 +18,10 @@ const MESSAGES: i64 = 100_000;
 const REPLIES: i64 = 200;
 const REPLY_BYTES: usize = 256 << 10;
 const FACTS: i64 = 1_000;
+const FORGOTTEN: &str =
+    "This message was sent before, and its reply is no longer kept. Read it in Notion.";
+
+type SessionRow = (String, Option<String>, Option<String>, Option<String>);
 
 #[derive(Clone)]
 pub struct Journal(pub Store);
@@ -33,7 +37,7 @@ pub struct Session {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct TurnRecord {
     pub reply: String,
     pub usage: Usage,
     pub failure: Option<String>,
@@ -48,34 +52,39 @@ impl Journal {
         let row = self
             .with(move |database| database.query_row(query, [key], |row| row.try_into()).optional())
             .await?;
-        let row: (String, Option<String>, Option<String>, Option<String>) =
-            row.unwrap_or_else(|| (Id::mint("thread").to_string(), None, None, None));
+        let mut session =
+            Session { id: id.clone(), thread_id: Id::mint("thread"), ticket: None, open: None };
+        let Some(row): Option<SessionRow> = row else { return Ok(session) };
+        let (thread_id, ticket, open_message, open_ticket) = row;
         let to_id = |text| Id::try_from(text).map_err(anyhow::Error::msg);
-        let open = row
-            .2
-            .zip(row.3)
-            .map(|(message, ticket)| anyhow::Ok((to_id(message)?, serde_json::from_str(&ticket)?)));
-        let ticket = row.1.map(|ticket| serde_json::from_str(&ticket)).transpose()?;
-        Ok(Session { id: id.clone(), thread_id: to_id(row.0)?, ticket, open: open.transpose()? })
+        session.thread_id = to_id(thread_id)?;
+        if let Some(ticket) = ticket {
+            session.ticket = Some(serde_json::from_str(&ticket)?);
+        }
+        if let (Some(message), Some(ticket)) = (open_message, open_ticket) {
+            session.open = Some((to_id(message)?, serde_json::from_str(&ticket)?));
+        }
+        Ok(session)
     }
 
     /// `None` if the message was never sent.
-    pub async fn outcome(&self, session_id: &str, message_id: &str) -> Result<Option<Outcome>> {
+    pub async fn outcome(&self, session_id: &str, message_id: &str) -> Result<Option<TurnRecord>> {
         let query = "SELECT outcome FROM chat_turns WHERE session_id = ? AND message_id = ?";
         let key = [session_id, message_id].map(str::to_owned);
-        let row = self
-            .with(move |database| database.query_row(query, key, |row| row.get(0)).optional())
-            .await?;
-        let failure = Some(
-            "This message was sent before, and its reply is no longer kept. Read it in Notion."
-                .into(),
-        );
-        let read = |saved: Option<String>| {
-            saved.map_or(Ok(Outcome { failure, ..Outcome::default() }), |saved| {
-                serde_json::from_str(&saved)
-            })
+        let read = move |database: &mut Connection| {
+            database.query_row(query, key, |row| row.get(0)).optional()
         };
-        Ok(row.map(read).transpose()?)
+        let row: Option<Option<String>> = self.with(read).await?;
+        match row {
+            None => Ok(None),
+            Some(None) => {
+                Ok(Some(TurnRecord { failure: Some(FORGOTTEN.into()), ..TurnRecord::default() }))
+            }
+            Some(Some(saved)) => {
+                let outcome = blocking_if_large(saved.len(), move || serde_json::from_str(&saved));
+                Ok(Some(outcome.await?))
+            }
+        }
     }
 
     /// Records a turn that is about to be sent, or a better ticket for it.
@@ -97,7 +106,8 @@ impl Journal {
             let latest: i64 =
                 change.query_row("SELECT max(number) FROM chat_turns", [], |row| row.get(0))?;
             change.execute(
-                "INSERT INTO chat_sessions (id, last_turn, thread_id, open_message, open_ticket) VALUES (?1, ?2, ?3, ?4, ?5)
+                "INSERT INTO chat_sessions (id, last_turn, thread_id, open_message, open_ticket)
+                 VALUES (?1, ?2, ?3, ?4, ?5)
                  ON CONFLICT DO UPDATE SET last_turn = ?2, open_message = ?4, open_ticket = ?5",
                 params![id, latest, thread, message, stored],
             )?;
@@ -107,7 +117,9 @@ impl Journal {
             change.execute(forget, [latest - REPLIES])?;
             change.execute(
                 "DELETE FROM chat_sessions
-                 WHERE last_turn < (SELECT last_turn FROM chat_sessions ORDER BY last_turn DESC LIMIT 1 OFFSET ?)",
+                 WHERE last_turn <
+                     (SELECT last_turn FROM chat_sessions
+                      ORDER BY last_turn DESC LIMIT 1 OFFSET ?)",
                 [SESSIONS - 1],
             )?;
             change.commit()
@@ -118,27 +130,32 @@ impl Journal {
     }
 
     /// Settles the open turn. Without an outcome it was not sent, and leaves no trace.
-    pub async fn close(&self, session: &mut Session, outcome: Option<Outcome>) -> Result<()> {
+    pub async fn close(&self, session: &mut Session, outcome: Option<TurnRecord>) -> Result<()> {
         let Some((message_id, ticket)) = session.open.take() else { return Ok(()) };
-        let saved = outcome
-            .map(|outcome| json!(Outcome { reply: clip(&outcome.reply, REPLY_BYTES), ..outcome }));
-        session.ticket = saved.as_ref().map(|_| ticket).or(session.ticket.take());
+        if outcome.is_some() {
+            session.ticket = Some(ticket);
+        }
         let ticket = session.ticket.as_ref().map(|ticket| json!(ticket).to_string());
         let [id, message] = [&session.id, &message_id].map(Id::to_string);
         let write = move |database: &mut Connection| {
             let change = database.transaction()?;
-            let settle = "UPDATE chat_sessions SET ticket = ?, open_message = NULL, open_ticket = NULL WHERE id = ?";
+            let settle =
+                "UPDATE chat_sessions SET ticket = ?, open_message = NULL, open_ticket = NULL
+                WHERE id = ?";
             change.execute(settle, params![ticket, id])?;
-            match saved {
-                Some(saved) => change.execute(
-                    "UPDATE chat_turns SET outcome = ? WHERE session_id = ? AND message_id = ?",
-                    [saved.to_string(), id, message],
-                ),
-                None => change.execute(
-                    "DELETE FROM chat_turns WHERE session_id = ? AND message_id = ?",
-                    [id, message],
-                ),
-            }?;
+            match outcome {
+                Some(outcome) => {
+                    let saved =
+                        json!(TurnRecord { reply: clip(&outcome.reply, REPLY_BYTES), ..outcome });
+                    let query =
+                        "UPDATE chat_turns SET outcome = ? WHERE session_id = ? AND message_id = ?";
+                    change.execute(query, [saved.to_string(), id, message])?;
+                }
+                None => {
+                    let query = "DELETE FROM chat_turns WHERE session_id = ? AND message_id = ?";
+                    change.execute(query, [id, message])?;
+                }
+            }
             change.commit()
         };
         self.with(write).await
@@ -151,13 +168,15 @@ impl Journal {
     }
 
     pub async fn learn(&self, name: String, value: String) -> Result<()> {
-        let forget = "DELETE FROM chat_facts WHERE number IN (SELECT number FROM chat_facts ORDER BY 1 DESC LIMIT -1 OFFSET ?)";
+        let forget = "DELETE FROM chat_facts
+            WHERE number IN (SELECT number FROM chat_facts ORDER BY 1 DESC LIMIT -1 OFFSET ?)";
         self.with(move |database| {
             database.execute(
                 "INSERT OR REPLACE INTO chat_facts (name, value) VALUES (?, ?)",
                 [name, value],
             )?;
-            database.execute(forget, [FACTS]).map(drop)
+            database.execute(forget, [FACTS])?;
+            Ok(())
         })
         .await
     }
@@ -193,19 +212,27 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(16) })]
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::with_cases(16)
+        })]
 
         /// A step is a turn in one of three sessions, which was sent or was not.
         #[test]
-        fn a_session_continues_from_its_last_sent_turn(steps in prop::collection::vec((0..3_usize, any::<bool>()), 1..20)) {
+        fn a_session_continues_from_its_last_sent_turn(
+            steps in prop::collection::vec((0..3_usize, any::<bool>()), 1..20),
+        ) {
             run(async |journal| {
                 let mut last_sent = [None, None, None];
                 for (number, (which, was_sent)) in steps.into_iter().enumerate() {
-                    let (mut session, ticket) = (journal.session(&id(which)).await?, Ticket(json!(number)));
+                    let mut session = journal.session(&id(which)).await?;
+                    let ticket = Ticket(json!(number));
                     assert_eq!((&session.ticket, &session.open), (&last_sent[which], &None));
                     journal.open(&mut session, &id(number), &ticket).await?;
                     assert_eq!(journal.session(&id(which)).await?, session);
-                    let outcome = was_sent.then(|| Outcome { reply: number.to_string(), ..Outcome::default() });
+                    let outcome = was_sent
+                        .then(|| TurnRecord { reply: number.to_string(), ..TurnRecord::default() });
                     journal.close(&mut session, outcome.clone()).await?;
                     assert_eq!(journal.outcome(&id(which), &id(number)).await?, outcome);
                     last_sent[which] = was_sent.then_some(ticket).or(last_sent[which].take());
@@ -221,12 +248,13 @@ mod tests {
             for number in 0..SESSIONS + 2 {
                 let mut session = journal.session(&id(number)).await?;
                 journal.open(&mut session, &id("message"), &Ticket(json!(number))).await?;
-                journal.close(&mut session, Some(Outcome::default())).await?;
+                journal.close(&mut session, Some(TurnRecord::default())).await?;
             }
             for number in 0..FACTS + 2 {
                 journal.learn(number.to_string(), "value".into()).await?;
             }
-            let query = "SELECT (SELECT count(*) FROM chat_sessions), count(outcome), (SELECT count(*) FROM chat_facts)
+            let query = "SELECT (SELECT count(*) FROM chat_sessions), count(outcome),
+                (SELECT count(*) FROM chat_facts)
                          FROM chat_turns";
             let counts: (i64, i64, i64) =
                 journal.0.with(|database| database.query_row(query, [], |row| row.try_into()))?;

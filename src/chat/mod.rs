@@ -1,7 +1,7 @@
 //! Drives a chat turn from OpenCode's UI. It knows a back end only as the [`Backend`] trait.
 //!
-//! [`Chat`] lets one turn at a time hold a session. A turn writes its ids to the journal, sends the prompt, and merges the
-//! reply with its own jobs into the stream that the plugin forwards.
+//! [`Chat`] lets one turn at a time hold a session. A turn writes its ids to the journal, sends the
+//! prompt, and merges the reply with its own jobs into the stream that the plugin forwards.
 
 mod backend;
 mod card;
@@ -13,17 +13,19 @@ mod parts;
 mod picker;
 pub mod plugin;
 mod prompt;
+mod screen;
 mod service;
 mod turn;
 
 pub use backend::{
-    Attachment, Backend, Connection, Counters, Ending, LoggedIn, Logins, McpServer, Message, Model,
-    ModelChoice, Models, Preferences, TextEdit, Ticket, Update, Updates, Usage,
+    AttachedFile, Backend, Counters, Ending, LoggedIn, Logins, McpConnection, McpServer, Message,
+    Model, ModelChoice, ModelList, Preferences, TextEdit, Ticket, Update, Updates, Usage,
 };
 use card::{Card, CardState};
 
 pub use failure::Failure;
-pub use options::Options;
+pub use options::PluginOptions;
 pub use picker::DEFAULT_MODEL_KEY;
 pub use prompt::MAX_ATTACHMENT_MIB;
 pub use service::{Chat, TurnRequest};
+pub use turn::start_turn;

@@ -18,14 +18,14 @@ const SETTINGS: [(&str, &str, bool); 8] = [
     ("port", "OPENCODE_MCP_PORT", false),
 ];
 
-pub struct Options {
+pub struct PluginOptions {
     /// The settings as the plugin sees them: an option counts as a flag.
     pub settings: Settings,
     pub auto_setup: bool,
     pub preferences: Preferences,
 }
 
-impl Options {
+impl PluginOptions {
     /// Reads them from the user's own OpenCode configuration.
     pub fn load() -> Result<Self> {
         let folder = plugin::folder()?;
@@ -33,8 +33,9 @@ impl Options {
         let Value::Object(options) = plugin::options(&folder)? else {
             bail!("the options of the notioncode plugin {place} must be an object");
         };
-        let (mut flags, mut auto_setup, mut preferences) =
-            (Flags::new(), true, Preferences::default());
+        let mut flags = Flags::new();
+        let mut auto_setup = true;
+        let mut preferences = Preferences::default();
         for (name, value) in options.iter().filter(|(_, value)| !value.is_null() && *value != "") {
             let text =
                 value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
@@ -64,13 +65,9 @@ impl Options {
             }
         }
         let settings = Settings::load(flags)?;
-        let notion = settings.notion.clone();
-        let (login, space_id, default_model) =
-            (notion.own_login, notion.space_id, notion.default_model);
-        Ok(Self {
-            settings,
-            auto_setup,
-            preferences: Preferences { login, space_id, default_model, ..preferences },
-        })
+        preferences.login = settings.notion.own_login.clone();
+        preferences.space_id = settings.notion.space_id.clone();
+        preferences.default_model = settings.notion.default_model.clone();
+        Ok(Self { settings, auto_setup, preferences })
     }
 }

@@ -1,7 +1,8 @@
-//! Merges a reply's text with its jobs into the AI SDK stream parts that the plugin hands to OpenCode.
+//! Merges a reply's text with its jobs into the AI SDK stream parts that the plugin hands to
+//! OpenCode.
 //!
-//! Three kinds of part are our own, and the plugin acts on them itself: `text-correction`, `tool-progress` and
-//! `permission-withdrawn`. So is the `final` field of `text-end`.
+//! Three kinds of part are our own, and the plugin acts on them itself: `text-correction`,
+//! `tool-progress` and `permission-withdrawn`. So is the `final` field of `text-end`.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,7 +12,8 @@ use serde_json::{Value, json};
 use super::card::for_display;
 use super::{Card, CardState, Counters, TextEdit, Usage};
 
-/// The host sends a turn again if its error sounds passing, so the real message goes in a text part.
+/// The host sends a turn again if its error sounds passing, so the real message goes in a text
+/// part.
 const FAILED: &str = "The turn did not complete. The reason is shown above.";
 
 /// One turn's output. Feed it in arrival order, and [`Self::take`] the parts after each call.
@@ -32,7 +34,8 @@ struct Block {
     pieces: Vec<Piece>,
 }
 
-/// A text part, showing its block from `start` up to the next piece. A card in mid-block starts a new one.
+/// A text part, showing its block from `start` up to the next piece. A card in mid-block starts a
+/// new one.
 struct Piece {
     id: String,
     start: usize,
@@ -80,7 +83,8 @@ impl Parts {
                 piece.start = edit.keep;
             }
             if !block.pieces.is_empty() {
-                // When Notion starts a model call afresh, the withdrawn text should not stay above the new.
+                // When Notion starts a model call afresh, the withdrawn text should not stay above
+                // the new.
                 if block.text.is_empty() && self.open_block == Some(edit.block) {
                     self.close_text();
                 }
@@ -137,7 +141,8 @@ impl Parts {
             .insert(job_id.clone(), Shown::Open { tool: tool.clone(), question: question.clone() });
         match (state, question.filter(|question| asked.as_ref() != Some(question))) {
             (CardState::AwaitingPermission { request }, Some(call_id)) => {
-                // The stock prompt for a command shows the `command` field of the call that raised it.
+                // The stock prompt for a command shows the `command` field of the call that raised
+                // it.
                 let input = json!({"command": card.input["command"], "request": request});
                 self.host_call(&call_id, "notion_ask", &input);
             }
@@ -160,13 +165,14 @@ impl Parts {
             let ends =
                 block.pieces.iter().skip(1).map(|piece| piece.start).chain([block.text.len()]);
             for (piece, end) in block.pieces.iter().zip(ends).filter(|(piece, _)| piece.is_stale) {
-                self.ready
-                    .push(json!({"type": "text-correction", "id": piece.id, "text": block.text[piece.start..end]}));
+                let text = &block.text[piece.start..end];
+                self.ready.push(json!({"type": "text-correction", "id": piece.id, "text": text}));
             }
         }
     }
 
-    /// Always gives exactly one last part, since the host starts another model step when it gets none.
+    /// Always gives exactly one last part, since the host starts another model step when it gets
+    /// none.
     pub fn finish(mut self, usage: Usage, failure: Option<&str>) -> Vec<Value> {
         self.close_text();
         for (job_id, shown) in std::mem::take(&mut self.cards) {
@@ -185,7 +191,8 @@ impl Parts {
         self.ready.push(match failure {
             Some(_) => json!({"type": "error", "error": FAILED}),
             None => json!({
-                "type": "finish", "finishReason": {"unified": "stop"}, "usage": host_usage(usage.last),
+                "type": "finish", "finishReason": {"unified": "stop"},
+                "usage": host_usage(usage.last),
                 "providerMetadata": {"notion-ai": {"turnTotal": usage.total}},
             }),
         });
@@ -201,13 +208,12 @@ impl Parts {
     }
 
     fn close_text(&mut self) {
-        let Some(block) = self.open_block.take().and_then(|block| self.blocks.get_mut(&block))
-        else {
-            return;
-        };
+        let Some(open) = self.open_block.take() else { return };
+        let Some(block) = self.blocks.get_mut(&open) else { return };
         let Some(piece) = block.pieces.last_mut() else { return };
         let mut end = json!({"type": "text-end", "id": piece.id});
-        if std::mem::take(&mut piece.is_stale) {
+        if piece.is_stale {
+            piece.is_stale = false;
             end["final"] = json!(block.text[piece.start..]);
         }
         self.ready.push(end);
@@ -221,7 +227,8 @@ impl Parts {
         }
     }
 
-    /// A call that the host runs. The metadata keeps it from starting another model step afterwards.
+    /// A call that the host runs. The metadata keeps it from starting another model step
+    /// afterwards.
     fn host_call(&mut self, id: &str, tool: &str, input: &Value) {
         self.call(id, tool, input, json!({"providerMetadata": {"providerExecuted": {}}}));
     }
@@ -238,15 +245,16 @@ impl Parts {
     fn result(&mut self, id: &str, tool: &str, result: &Value, is_error: bool) {
         self.cards.insert(id.into(), Shown::Closed);
         self.ready.push(json!({
-            "type": "tool-result", "toolCallId": id, "toolName": tool, "dynamic": true, "isError": is_error,
-            "result": for_display(result, &self.secrets),
+            "type": "tool-result", "toolCallId": id, "toolName": tool, "dynamic": true,
+            "isError": is_error, "result": for_display(result, &self.secrets),
         }));
     }
 
     /// The host would wait for ever on a prompt whose job has moved on.
     fn withdraw(&mut self, question: Option<&str>) {
-        self.ready
-            .extend(question.map(|id| json!({"type": "permission-withdrawn", "toolCallId": id})));
+        if let Some(id) = question {
+            self.ready.push(json!({"type": "permission-withdrawn", "toolCallId": id}));
+        }
     }
 }
 
@@ -255,9 +263,13 @@ fn host_usage(last: Option<Counters>) -> Value {
     let Some(Counters { input, output, cache_read, cache_write }) = last else {
         return json!({"inputTokens": {}, "outputTokens": {}});
     };
-    let (read, write) = (cache_read.unwrap_or(0), cache_write.unwrap_or(0));
+    let read = cache_read.unwrap_or(0);
+    let write = cache_write.unwrap_or(0);
     json!({
-        "inputTokens": {"total": input.saturating_add(write), "noCache": input.saturating_sub(read), "cacheRead": read, "cacheWrite": write},
+        "inputTokens": {
+            "total": input.saturating_add(write), "noCache": input.saturating_sub(read),
+            "cacheRead": read, "cacheWrite": write,
+        },
         "outputTokens": {"total": output},
     })
 }

@@ -1,4 +1,5 @@
-//! Puts the plugin into the user's OpenCode configuration and takes it out, leaving all else as it was.
+//! Puts the plugin into the user's OpenCode configuration and takes it out, leaving all else as it
+//! was.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -12,16 +13,18 @@ use crate::config::read_text;
 use crate::store::write_private;
 
 const SOURCE: &str = include_str!("../../adapter/plugin/notioncode.ts");
-/// The line of the plugin that `install` rewrites, since a desktop launcher's `PATH` may lack our binary.
+/// The line of the plugin that `install` rewrites, since a desktop launcher's `PATH` may lack our
+/// binary.
 const BINARY_LINE: &str = "const BINARY = \"notioncode\"";
-/// Beside the configuration and not in `plugins/`, because only a listed plugin has a place for options.
+/// Beside the configuration and not in `plugins/`, because only a listed plugin has a place for
+/// options.
 const ENTRY: &str = "./notioncode.ts";
 /// Strongest first. The host does not join their `plugin` lists: the strongest that has one wins.
 const CONFIG_FILES: [&str; 3] = ["opencode.jsonc", "opencode.json", "config.json"];
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum PluginState {
     Missing,
     /// Another version wrote it, or it names another binary.
     Stale,
@@ -36,12 +39,12 @@ pub fn folder() -> Result<PathBuf> {
         .join("opencode"))
 }
 
-pub fn state(folder: &Path, binary: &Path) -> Result<State> {
+pub fn state(folder: &Path, binary: &Path) -> Result<PluginState> {
     Ok(match read_text(&folder.join(ENTRY))? {
-        _ if ConfigFile::in_force(folder)?.our_entries().is_empty() => State::Missing,
-        None => State::Missing,
-        Some(installed) if installed == source(binary)? => State::Current,
-        Some(_) => State::Stale,
+        _ if ConfigFile::in_force(folder)?.our_entries().is_empty() => PluginState::Missing,
+        None => PluginState::Missing,
+        Some(installed) if installed == source(binary)? => PluginState::Current,
+        Some(_) => PluginState::Stale,
     })
 }
 
@@ -77,12 +80,16 @@ pub fn uninstall(folder: &Path) -> Result<bool> {
     for config in ConfigFile::all(folder)? {
         let entries = config.our_entries();
         if !entries.is_empty() {
-            entries.into_iter().for_each(CstNode::remove);
+            for entry in entries {
+                entry.remove();
+            }
             let property = config.root.object_value().and_then(|settings| settings.get("plugin"));
             let is_bare = |list: CstArray| {
                 list.elements().is_empty() && !list.children().iter().any(CstNode::is_comment)
             };
-            if let Some(property) = property.filter(|_| config.list().is_some_and(is_bare)) {
+            if let Some(property) = property
+                && config.list().is_some_and(is_bare)
+            {
                 property.remove();
             }
             config.save()?;
@@ -91,13 +98,15 @@ pub fn uninstall(folder: &Path) -> Result<bool> {
     }
     match fs_err::remove_file(folder.join(ENTRY)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(removed),
-        result => Ok(result.map(|()| true)?),
+        Err(error) => Err(error.into()),
+        Ok(()) => Ok(true),
     }
 }
 
 /// The options in the user's own entry, `["./notioncode.ts", {...}]`.
 ///
-/// Those that the host hands the plugin cannot be trusted, since a project's configuration can replace them.
+/// Those that the host hands the plugin cannot be trusted, since a project's configuration can
+/// replace them.
 pub(super) fn options(folder: &Path) -> Result<Value> {
     let entry = ConfigFile::in_force(folder)?.our_entries().last().and_then(value_of);
     Ok(entry.and_then(|entry| entry.get(1).cloned()).unwrap_or(json!({})))
@@ -121,7 +130,8 @@ impl ConfigFile {
         if files.is_empty() {
             return Self::parse("", folder.join("opencode.json"));
         }
-        Ok(files.swap_remove(files.iter().position(|file| file.list().is_some()).unwrap_or(0)))
+        let listing = files.iter().position(|file| file.list().is_some());
+        Ok(files.swap_remove(listing.unwrap_or(0)))
     }
 
     fn parse(text: &str, path: PathBuf) -> Result<Self> {
@@ -153,14 +163,8 @@ impl ConfigFile {
     }
 
     fn save(&self) -> Result<()> {
-        replace(
-            &self.path,
-            &format!(
-                "{}{}",
-                if self.has_byte_order_mark { BYTE_ORDER_MARK } else { "" },
-                self.root
-            ),
-        )
+        let mark = if self.has_byte_order_mark { BYTE_ORDER_MARK } else { "" };
+        replace(&self.path, &format!("{mark}{}", self.root))
     }
 }
 
@@ -168,7 +172,8 @@ fn value_of(node: &CstNode) -> Option<Value> {
     jsonc_parser::parse_to_serde_value(&node.to_string(), &ParseOptions::default()).ok()
 }
 
-/// Writes in one step, keeping the file's mode, and any link that leads to it from a dotfiles folder.
+/// Writes in one step, keeping the file's mode, and any link that leads to it from a dotfiles
+/// folder.
 fn replace(path: &Path, text: &str) -> Result<()> {
     let path = if path.exists() { fs_err::canonicalize(path)? } else { path.to_owned() };
     let before = path.metadata();
@@ -193,10 +198,13 @@ mod tests {
             "{\"plugin\": [[\"other\", {\"a\": 1}]]}",
         ] {
             let folder = tempfile::tempdir().unwrap();
-            let (folder, real) = (folder.path(), folder.path().join("dotfile"));
+            let folder = folder.path();
+            let real = folder.join("dotfile");
             fs_err::write(&real, before).unwrap();
             std::os::unix::fs::symlink(&real, folder.join("opencode.json")).unwrap();
-            (0..2).for_each(|_| drop(install(folder, Path::new(BINARY)).unwrap()));
+            for _ in 0..2 {
+                install(folder, Path::new(BINARY)).unwrap();
+            }
             assert_eq!(fs_err::read_to_string(&real).unwrap().matches(ENTRY).count(), 1);
             assert!(
                 fs_err::read_to_string(folder.join(ENTRY))
@@ -216,7 +224,7 @@ mod tests {
         assert_eq!(options(&folder).unwrap(), json!({}));
         let states = [(&*folder, BINARY), (&folder, "/moved"), (&folder.join("none"), BINARY)];
         let states = states.map(|(folder, binary)| state(folder, Path::new(binary)).unwrap());
-        assert_eq!(states, [State::Current, State::Stale, State::Missing]);
+        assert_eq!(states, [PluginState::Current, PluginState::Stale, PluginState::Missing]);
         fs_err::write(&listing, json!({"plugin": [[ENTRY, {"approval": "ask"}]]}).to_string())
             .unwrap();
         fs_err::write(folder.join("opencode.jsonc"), "{}").unwrap();

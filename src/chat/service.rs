@@ -1,16 +1,15 @@
 //! Chat's operations on `/control`, and what its turns share.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
-use futures_util::Stream;
+
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::sync::mpsc;
+
 use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
 
@@ -18,16 +17,16 @@ use super::journal::Journal;
 use super::picker::picker;
 use super::prompt::UserMessage;
 use super::{
-    Connection, DEFAULT_MODEL_KEY, Failure, LoggedIn, Logins, McpServer, Model, Preferences, turn,
+    DEFAULT_MODEL_KEY, Failure, LoggedIn, Logins, McpConnection, McpServer, Model, Preferences,
 };
 use crate::auth::proof;
 use crate::engine::Engine;
-use crate::refusal::Refusal;
+use crate::tasks::{blocking, lock};
+
 use crate::scope::Id;
 
-/// Writes that a slow host may fall behind by, before it slows the read from Notion.
-const BACKLOG: usize = 32;
-/// The user may remove the connection in Notion, but looking before every turn would delay each by four requests.
+/// The user may remove the connection in Notion, but looking before every turn would delay each by
+/// four requests.
 const CONNECTION_TRUST: Duration = Duration::from_secs(300);
 /// A message typed straight after Esc may overtake the closing of the last turn's connection.
 const CLOSE_DELAY: Duration = Duration::from_secs(1);
@@ -35,15 +34,15 @@ const CLOSE_DELAY: Duration = Duration::from_secs(1);
 pub struct Chat {
     pub(super) engine: Arc<Engine>,
     pub(super) journal: Journal,
-    pub(super) logins: Box<dyn Logins>,
+    logins: Arc<dyn Logins>,
     /// Kept out of cards, as is the login's own secret.
     pub(super) secrets: Vec<SecretString>,
     server: Result<McpServer, Failure>,
     /// Where the public URL must lead.
     local_url: Option<Url>,
-    /// Whose connection was last checked, and when. Held during a check, so that racing turns make one.
-    connection: tokio::sync::Mutex<Option<(String, Instant, Connection)>>,
-    sessions: Mutex<HashMap<Id, Holder>>,
+    /// Held during a check, so that racing turns make one.
+    connection: tokio::sync::Mutex<Option<CheckedConnection>>,
+    sessions: Mutex<HashMap<Id, SessionHolder>>,
     /// As last listed, for their names.
     models: Mutex<Vec<Model>>,
 }
@@ -68,15 +67,21 @@ pub struct TurnRequest {
     pub preferences: Preferences,
 }
 
+struct CheckedConnection {
+    login_id: String,
+    at: Instant,
+    connection: McpConnection,
+}
+
 #[derive(Clone)]
-struct Holder {
+struct SessionHolder {
     /// Cancelled once the host stops listening.
     left: CancellationToken,
     done: CancellationToken,
 }
 
 /// One turn's hold on its session.
-pub(super) struct Hold<'a> {
+pub(super) struct SessionHold<'a> {
     chat: &'a Chat,
     session_id: Id,
     _done: DropGuard,
@@ -85,94 +90,89 @@ pub(super) struct Hold<'a> {
 impl Chat {
     pub fn new(
         engine: Arc<Engine>,
-        logins: Box<dyn Logins>,
+        logins: Arc<dyn Logins>,
         server: Result<McpServer, Failure>,
         local_url: Option<Url>,
         secrets: Vec<SecretString>,
     ) -> Arc<Self> {
-        let (journal, (connection, sessions, models)) =
-            (Journal(engine.services.store.clone()), Default::default());
         Arc::new(Self {
+            journal: Journal(engine.services.store.clone()),
             engine,
-            journal,
             logins,
             secrets,
             server,
             local_url,
-            connection,
-            sessions,
-            models,
+            connection: tokio::sync::Mutex::default(),
+            sessions: Mutex::default(),
+            models: Mutex::default(),
         })
     }
 
     /// The models, as OpenCode's provider configuration lists them.
     pub async fn models(&self, preferences: &Preferences) -> Result<Value> {
-        let models =
-            self.logins.current(preferences)?.backend.models(preferences.include_unlisted).await;
+        let login = self.login(preferences).await?;
+        let models = login.backend.models(preferences.include_unlisted).await;
         if let Some(failure) = &models.fallback {
             tracing::warn!("listing the shipped models: {failure}");
         }
         let mut limits = HashMap::new();
         for key in models.models.iter().map(|model| model.key.as_str()).chain([DEFAULT_MODEL_KEY]) {
             let limit = self.journal.fact(limit_name(key, preferences)).await?;
-            limits.extend(limit.and_then(|limit| Some((key, limit.parse::<u64>().ok()?))));
+            if let Some(limit) = limit.and_then(|limit| limit.parse::<u64>().ok()) {
+                limits.insert(key, limit);
+            }
         }
         lock(&self.models).clone_from(&models.models);
         Ok(picker(&models, |key| limits.get(key).copied()))
     }
 
-    /// Starts a turn, and gives its stream parts as lines of JSON. Dropping the stream stops the turn.
-    pub fn turn(
-        self: &Arc<Self>,
-        request: TurnRequest,
-    ) -> Result<impl Stream<Item = Bytes> + use<>, Refusal> {
-        let lease = self.engine.lease(&request.owner_id)?;
-        let ((lines, mut reader), left) = (mpsc::channel(BACKLOG), CancellationToken::new());
-        let (chat, listening) = (self.clone(), left.clone().drop_guard());
-        tokio::spawn(async move {
-            turn::run(&chat, &request, lines, left).await;
-            drop(lease);
-        });
-        Ok(futures_util::stream::poll_fn(move |context| {
-            let _listening = &listening;
-            reader.poll_recv(context)
-        }))
+    pub(super) async fn login(&self, preferences: &Preferences) -> Result<LoggedIn, Failure> {
+        let logins = self.logins.clone();
+        let preferences = preferences.clone();
+        blocking(move || logins.current(&preferences)).await
     }
 
     /// Waits for a turn that is being stopped, and refuses to join one that is running.
-    pub(super) async fn hold(&self, session_id: &Id, left: &CancellationToken) -> Result<Hold<'_>> {
-        let ours = Holder { left: left.clone(), done: CancellationToken::new() };
+    pub(super) async fn hold(
+        &self,
+        session_id: &Id,
+        left: &CancellationToken,
+    ) -> Result<SessionHold<'_>> {
+        let ours = SessionHolder { left: left.clone(), done: CancellationToken::new() };
         loop {
             let holder = lock(&self.sessions)
                 .entry(session_id.clone())
                 .or_insert_with(|| ours.clone())
                 .clone();
             if holder.done == ours.done {
-                return Ok(Hold {
+                return Ok(SessionHold {
                     chat: self,
                     session_id: session_id.clone(),
                     _done: ours.done.drop_guard(),
                 });
             }
+            let has_left = tokio::time::timeout(CLOSE_DELAY, holder.left.cancelled()).await.is_ok();
             ensure!(
-                tokio::time::timeout(CLOSE_DELAY, holder.left.cancelled()).await.is_ok(),
-                "Another OpenCode window is running a turn in this session, so your message was not sent. Wait for it, \
-                 stop it there, or start a new session."
+                has_left,
+                "Another OpenCode window is running a turn in this session, so your message was \
+                 not sent. Wait for it, stop it there, or start a new session."
             );
             holder.done.cancelled().await;
         }
     }
 
-    pub(super) async fn connection(&self, login: &LoggedIn) -> Result<Connection> {
+    pub(super) async fn connection(&self, login: &LoggedIn) -> Result<McpConnection> {
         let server = self.server.as_ref().map_err(Failure::clone)?;
         let mut last = self.connection.lock().await;
-        if let Some((id, checked, connection @ Connection::Ready { .. })) = &*last
-            && *id == login.id
-            && checked.elapsed() < CONNECTION_TRUST
+        if let Some(last) = &*last
+            && matches!(last.connection, McpConnection::Ready { .. })
+            && last.login_id == login.id
+            && last.at.elapsed() < CONNECTION_TRUST
         {
-            return Ok(connection.clone());
+            return Ok(last.connection.clone());
         }
-        // Even for a connection that Notion already has: a turn makes it send the token to that URL.
+        // Even for a connection that Notion already has: a turn makes it send the token to that
+        // URL.
         let local_url = self
             .local_url
             .as_ref()
@@ -186,10 +186,14 @@ impl Chat {
         let name = format!("connection {} {}", login.id, server.public_url);
         let known = self.journal.fact(name.clone()).await?;
         let connection = login.backend.ensure_connection(server, known.as_deref()).await?;
-        if let Connection::Ready { fingerprint, .. } = &connection {
+        if let McpConnection::Ready { fingerprint, .. } = &connection {
             self.journal.learn(name, fingerprint.clone()).await?;
         }
-        *last = Some((login.id.clone(), Instant::now(), connection.clone()));
+        *last = Some(CheckedConnection {
+            login_id: login.id.clone(),
+            at: Instant::now(),
+            connection: connection.clone(),
+        });
         Ok(connection)
     }
 
@@ -208,19 +212,15 @@ impl Chat {
     }
 }
 
-impl Drop for Hold<'_> {
+impl Drop for SessionHold<'_> {
     fn drop(&mut self) {
         lock(&self.chat.sessions).remove(&self.session_id);
     }
 }
 
 fn limit_name(key: &str, preferences: &Preferences) -> String {
-    format!(
-        "limit {}",
-        preferences.default_model.as_deref().filter(|_| key == DEFAULT_MODEL_KEY).unwrap_or(key)
-    )
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    match &preferences.default_model {
+        Some(model) if key == DEFAULT_MODEL_KEY => format!("limit {model}"),
+        _ => format!("limit {key}"),
+    }
 }

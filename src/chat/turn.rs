@@ -1,24 +1,28 @@
 //! One turn: settle the last, journal this one, send it once, and show what comes of it.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
+use futures_util::Stream;
 use futures_util::future::OptionFuture;
-use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::jobs::Jobs;
-use super::journal::{Outcome, Session};
+use super::journal::{Session, TurnRecord};
 use super::parts::Parts;
 use super::prompt::Prompt;
+use super::screen::Screen;
 use super::{
-    Card, CardState, Chat, Connection, DEFAULT_MODEL_KEY, Ending, Failure, LoggedIn, Message,
+    Card, CardState, Chat, DEFAULT_MODEL_KEY, Ending, Failure, LoggedIn, McpConnection, Message,
     ModelChoice, TextEdit, Ticket, TurnRequest, Update, Usage,
 };
+use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
+use crate::tasks::blocking;
 use crate::thread::Events;
 
 /// The plugin's agent. Only its rules make the host really ask the user for a permission.
@@ -30,13 +34,16 @@ const SHUT_DOWN: &str =
     "The notioncode daemon was stopped. Send a message to pick the conversation up again.";
 const NEW_CONVERSATION: &str =
     "This starts a new conversation in Notion, which has not seen the messages above.";
+/// Writes that a slow host may fall behind by, before it slows the read from Notion.
+const BACKLOG: usize = 32;
 const UPDATE_BACKLOG: usize = 64;
-/// The session stays held meanwhile. If the stop is lost, the next turn's `prepare` makes up for it.
+/// The session stays held meanwhile. If the stop is lost, the next turn's `prepare` makes up for
+/// it.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
-struct Turn<'a> {
+struct ChatTurn<'a> {
     chat: &'a Chat,
-    request: &'a TurnRequest,
+    request: &'a Arc<TurnRequest>,
     login: LoggedIn,
     session: Session,
     screen: &'a mut Screen,
@@ -45,42 +52,56 @@ struct Turn<'a> {
     jobs: Option<Jobs>,
 }
 
-/// What the host is shown.
-struct Screen {
-    parts: Parts,
-    usage: Usage,
-    lines: mpsc::Sender<Bytes>,
+/// Starts a turn, and gives its stream parts as lines of JSON. Dropping the stream stops the turn.
+pub fn start_turn(
+    chat: Arc<Chat>,
+    request: TurnRequest,
+) -> Result<impl Stream<Item = Bytes>, Refusal> {
+    let lease = chat.engine.lease(&request.owner_id)?;
+    let (lines, mut reader) = mpsc::channel(BACKLOG);
+    let left = CancellationToken::new();
+    let listening = left.clone().drop_guard();
+    tokio::spawn(async move {
+        let _lease = lease;
+        run(&chat, &Arc::new(request), lines, left).await;
+    });
+    Ok(futures_util::stream::poll_fn(move |context| {
+        let _listening = &listening;
+        reader.poll_recv(context)
+    }))
 }
 
-pub async fn run(
+async fn run(
     chat: &Chat,
-    request: &TurnRequest,
+    request: &Arc<TurnRequest>,
     lines: mpsc::Sender<Bytes>,
     left: CancellationToken,
 ) {
-    let mut screen = Screen { parts: Parts::default(), usage: Usage::default(), lines };
-    let failure =
-        drive(chat, request, &mut screen, &left).await.err().map(|error| format!("{error:#}"));
-    tracing::info!(session = %request.session_id, "chat turn ended: {}", failure.as_deref().unwrap_or("completed"));
-    write(&screen.lines, screen.parts.finish(screen.usage, failure.as_deref())).await;
+    let mut screen = Screen::new(lines);
+    let outcome = drive(chat, request, &mut screen, &left).await;
+    let failure = outcome.err().map(|error| format!("{error:#}"));
+    let ending = failure.as_deref().unwrap_or("completed");
+    tracing::info!(session = %request.session_id, "chat turn ended: {ending}");
+    screen.finish(failure.as_deref()).await;
 }
 
 async fn drive(
     chat: &Chat,
-    request: &TurnRequest,
+    request: &Arc<TurnRequest>,
     screen: &mut Screen,
     left: &CancellationToken,
 ) -> Result<()> {
     ensure!(
         request.agent == AGENT || (request.agent == BUILD_AGENT && !request.preferences.ask),
-        "Notion AI cannot keep to the rules of the `{}` agent, so nothing was sent. Press Tab to switch to `{AGENT}`.",
+        "Notion AI cannot keep to the rules of the `{}` agent, so nothing was sent. Press Tab to \
+         switch to `{AGENT}`.",
         request.agent
     );
-    let login = chat.logins.current(&request.preferences)?;
+    let login = chat.login(&request.preferences).await?;
     screen.parts = Parts::new(chat.secrets.iter().chain([&login.secret]).cloned().collect());
     let _hold = chat.hold(&request.session_id, left).await?;
     let session = chat.journal.session(&request.session_id).await?;
-    let mut turn = Turn { chat, request, login, session, screen, scope: None, jobs: None };
+    let mut turn = ChatTurn { chat, request, login, session, screen, scope: None, jobs: None };
     let outcome = tokio::select! {
         biased;
         // The turn stays open in the journal, for the next daemon to read back.
@@ -95,10 +116,10 @@ async fn drive(
     }
 }
 
-impl Turn<'_> {
+impl ChatTurn<'_> {
     async fn converse(&mut self) -> Result<()> {
-        let (journal, TurnRequest { session_id, message_id, .. }) =
-            (&self.chat.journal, self.request);
+        let journal = &self.chat.journal;
+        let TurnRequest { session_id, message_id, .. } = &**self.request;
         if let Some((open, ticket)) = self.session.open.clone() {
             if open == *message_id {
                 let ending = self.follow(&ticket, None).await?;
@@ -106,10 +127,12 @@ impl Turn<'_> {
             }
             self.catch_up(&ticket).await?;
         }
-        if let Some(Outcome { reply, usage, failure }) =
+        if let Some(TurnRecord { reply, usage, failure }) =
             journal.outcome(session_id, message_id).await?
         {
-            TextEdit::between(0, "", &reply).inspect(|edit| self.screen.parts.text(edit));
+            if let Some(edit) = TextEdit::between(0, "", &reply) {
+                self.screen.parts.text(&edit);
+            }
             self.screen.usage = usage;
             return failure.map_or(Ok(()), |failure| bail!(failure));
         }
@@ -138,11 +161,12 @@ impl Turn<'_> {
 
     /// Opens the turn for tools, and makes what will be sent.
     async fn prepare(&mut self) -> Result<(Ticket, Message)> {
-        let (chat, request) = (self.chat, self.request);
+        let chat = self.chat;
+        let request = self.request;
         let mut unsent = Vec::new();
-        for message in &request.messages {
+        for (index, message) in request.messages.iter().enumerate() {
             if chat.journal.outcome(&request.session_id, &message.id).await?.is_none() {
-                unsent.push(message);
+                unsent.push(index);
             }
         }
         ensure!(
@@ -150,7 +174,8 @@ impl Turn<'_> {
             "This message did not reach Notion, and nothing ran. Send it again."
         );
 
-        let (env_id, thread_id) = (request.env_id.clone(), self.session.thread_id.clone());
+        let env_id = request.env_id.clone();
+        let thread_id = self.session.thread_id.clone();
         let scope = Scope { env_id, thread_id, turn_id: Id::mint("turn") };
         let events = Events::new(&chat.engine.services.settings.limits);
         // First, so that the worker starts while Notion is being asked.
@@ -161,24 +186,29 @@ impl Turn<'_> {
         self.jobs = Some(Jobs::new(thread, scope.clone(), events));
 
         let connection = chat.connection(&self.login).await?;
-        if let (Connection::Manual { instructions, .. }, None) = (&connection, &self.session.ticket)
+        if let McpConnection::Manual { instructions, .. } = &connection
+            && self.session.ticket.is_none()
         {
             self.screen.parts.notice(instructions);
         }
         if request.has_history && self.session.ticket.is_none() {
             self.screen.parts.notice(NEW_CONVERSATION);
         }
-        let (Connection::Ready { name, .. } | Connection::Manual { name, .. }) = &connection;
-        let message = Prompt { connection: name, root: &root, scope: &scope }.build(unsent)?;
+        let (McpConnection::Ready { name, .. } | McpConnection::Manual { name, .. }) = &connection;
+        let prompt = Prompt { connection: name.clone(), root: root.to_path_buf(), scope };
+        let shared = request.clone();
+        let decode = move || prompt.build(unsent.iter().map(|&index| &shared.messages[index]));
+        let message = blocking(decode).await?;
         let model = Some(request.model.clone()).filter(|key| key != DEFAULT_MODEL_KEY);
         let choice = ModelChoice { model, effort: request.effort.clone() };
-        Ok((self.login.backend.prepare(self.session.ticket.as_ref(), &choice).await?, message))
+        let ticket = self.login.backend.prepare(self.session.ticket.as_ref(), &choice).await?;
+        Ok((ticket, message))
     }
 
     /// Sends `message`, or without one reads the turn back, and shows text and jobs as they come.
     async fn follow(&mut self, ticket: &Ticket, message: Option<&Message>) -> Result<Ending> {
-        let (backend, (updates, mut inbox)) =
-            (self.login.backend.clone(), mpsc::channel(UPDATE_BACKLOG));
+        let backend = self.login.backend.clone();
+        let (updates, mut inbox) = mpsc::channel(UPDATE_BACKLOG);
         let mut call = pin!(match message {
             Some(message) => backend.send(ticket, message, &updates),
             None => backend.recover(ticket, &updates),
@@ -188,15 +218,18 @@ impl Turn<'_> {
         let mut ending = None;
         loop {
             self.screen.flush().await;
-            if let Some(ending) = ending.take_if(|_| inbox.is_empty()) {
+            if inbox.is_empty()
+                && let Some(ending) = ending
+            {
                 return Ok(ending);
             }
+            let cards = self.jobs.as_mut().map(|jobs| jobs.next(Duration::MAX));
             // In this order, the text that announces a tool call comes before its card.
             tokio::select! {
                 biased;
                 last = &mut call, if ending.is_none() => ending = Some(last),
                 Some(update) = inbox.recv() => self.take(update, &mut is_chosen_model).await?,
-                Some(cards) = OptionFuture::from(self.jobs.as_mut().map(|jobs| jobs.next(Duration::MAX))) => self.show(cards),
+                Some(cards) = OptionFuture::from(cards) => self.show(cards),
             }
         }
     }
@@ -213,7 +246,8 @@ impl Turn<'_> {
             }
             Update::Model { ran, instead_of: Some(asked) } => {
                 *is_chosen_model = false;
-                let (ran, asked) = (chat.model_name(&ran), chat.model_name(&asked));
+                let ran = chat.model_name(&ran);
+                let asked = chat.model_name(&asked);
                 self.screen.parts.notice(&format!("Notion ran {ran} in place of {asked}."));
             }
             Update::ContextLimit(limit) if *is_chosen_model => {
@@ -229,7 +263,8 @@ impl Turn<'_> {
             if matches!(card.state, CardState::AwaitingPermission { .. })
                 && self.request.agent != AGENT
             {
-                let advice = "This agent cannot ask you for a permission. Answer it with `notioncode approve`.";
+                let advice = "This agent cannot ask you for a permission. Answer it with \
+                    `notioncode approve`.";
                 self.screen.parts.notice(advice);
             } else {
                 self.screen.parts.card(&card);
@@ -263,7 +298,7 @@ impl Turn<'_> {
     }
 
     async fn close(&mut self, failure: Option<String>) -> Result<()> {
-        let outcome = Outcome {
+        let outcome = TurnRecord {
             reply: self.screen.parts.reply(),
             usage: self.screen.usage,
             failure: failure.clone(),
@@ -276,7 +311,8 @@ impl Turn<'_> {
         let Some((_, ticket)) = &self.session.open else { return };
         let stopped = tokio::time::timeout(STOP_TIMEOUT, self.login.backend.stop(ticket)).await;
         if stopped != Ok(Ok(())) {
-            tracing::warn!(session = %self.session.id, "cannot stop the turn in Notion: {stopped:?}");
+            let session = &self.session.id;
+            tracing::warn!(%session, "cannot stop the turn in Notion: {stopped:?}");
         }
     }
 
@@ -286,22 +322,8 @@ impl Turn<'_> {
         let _ =
             self.chat.engine.end(&self.request.owner_id, &env_id, &thread_id, Some(&turn_id)).await;
         if let Some(mut jobs) = self.jobs.take() {
-            self.show(jobs.next(Duration::ZERO).await);
+            let cards = jobs.next(Duration::ZERO).await;
+            self.show(cards);
         }
-    }
-}
-
-impl Screen {
-    async fn flush(&mut self) {
-        write(&self.lines, self.parts.take()).await;
-    }
-}
-
-async fn write(lines: &mpsc::Sender<Bytes>, parts: Vec<Value>) {
-    if !parts.is_empty() {
-        // A host that has left is noticed through the turn's token.
-        let _ = lines
-            .send(parts.iter().map(|part| format!("{part}\n")).collect::<String>().into())
-            .await;
     }
 }

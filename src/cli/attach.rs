@@ -9,10 +9,10 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Listen;
-use super::approve::Desk;
+use super::prompter::Prompter;
 use super::terminal::{one_line, say};
 use crate::config::Settings;
-use crate::control::{self, ADDRESS_FILE, Client, Request};
+use crate::control::{self, ADDRESS_FILE, Client, ControlRequest};
 use crate::sandbox::toolchain_variables;
 use crate::scope::{Id, Scope};
 use crate::server::Signals;
@@ -22,7 +22,8 @@ const POLL_SECONDS: f64 = 25.0;
 const RETRY: Duration = Duration::from_millis(250);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Offer a project through the shared daemon until interrupted, and print the ids to paste into any chat
+/// Offer a project through the shared daemon until interrupted, and print the ids to paste into any
+/// chat
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  notioncode attach ~/code/app")]
 pub struct Attach {
@@ -33,7 +34,7 @@ pub struct Attach {
     listen: Listen,
 }
 
-struct Owner {
+struct AttachedProject {
     settings: Settings,
     root: PathBuf,
     owner_id: Id,
@@ -42,24 +43,24 @@ struct Owner {
 }
 
 #[derive(Deserialize)]
-struct Batch {
-    events: Vec<Numbered>,
+struct PolledEvents {
+    events: Vec<PolledEntry>,
     cursor: u64,
     gap: bool,
 }
 
 #[derive(Deserialize)]
-struct Numbered {
-    event: Event,
+struct PolledEntry {
+    event: PolledEvent,
 }
 
 #[derive(Deserialize)]
-struct Event {
-    job: JobState,
+struct PolledEvent {
+    job: PolledJob,
 }
 
 #[derive(Deserialize)]
-struct JobState {
+struct PolledJob {
     status: JobStatus,
 }
 
@@ -68,36 +69,33 @@ impl Attach {
         let settings = self.listen.settings()?;
         let root = settings.check_root(&self.dir)?;
         let [owner_id, env_id, thread_id] = ["owner", "env", "thread"].map(Id::mint);
-        let owner = Owner { settings, root, owner_id, env_id, thread_id };
+        let project = AttachedProject { settings, root, owner_id, env_id, thread_id };
         let mut signals = Signals::new()?;
-        let outcome = tokio::select! { outcome = owner.stay_attached() => outcome, () = signals.next() => Ok(()) };
-        if let Some(client) = Client::daemon(&owner.settings.paths.state)? {
-            let _ = timeout(
-                RELEASE_TIMEOUT,
-                client.send(&Request::Release { owner_id: owner.owner_id }),
-            )
-            .await;
+        let outcome = tokio::select! {
+            outcome = project.stay_attached() => outcome,
+            () = signals.next() => Ok(()),
+        };
+        if let Some(client) = Client::daemon(&project.settings.paths.state)? {
+            let release = ControlRequest::Release { owner_id: project.owner_id };
+            let _ = timeout(RELEASE_TIMEOUT, client.send(&release)).await;
         }
         outcome
     }
 }
 
-impl Owner {
+impl AttachedProject {
     async fn stay_attached(&self) -> Result<()> {
-        let mut desk = Desk::open();
+        let mut prompter = Prompter::open();
         let (mut client, mut scope) = self.attach().await?;
         loop {
             self.show(&client, &scope)?;
             let (asked, mut requests) = mpsc::channel(1);
             let review = async {
                 while requests.recv().await.is_some() {
-                    let own = client
-                        .approvals()
-                        .await?
-                        .into_iter()
-                        .filter(|pending| pending.scope == scope);
-                    for pending in own.collect::<Vec<_>>() {
-                        desk.review(&client, &pending).await?;
+                    for pending in client.approvals().await? {
+                        if pending.scope == scope {
+                            prompter.review(&client, &pending).await?;
+                        }
                     }
                 }
                 anyhow::Ok(())
@@ -113,7 +111,7 @@ impl Owner {
 
     /// A turn cannot be reopened, so each attachment has a new one.
     async fn attach(&self) -> Result<(Client, Scope)> {
-        let (owner_id, env_id, thread_id) = (&self.owner_id, &self.env_id, &self.thread_id);
+        let Self { owner_id, env_id, thread_id, .. } = self;
         let terms = Terms {
             env: Some(toolchain_variables(&self.settings.access.variables)),
             ..Terms::default()
@@ -125,20 +123,23 @@ impl Owner {
             turn_id: Id::mint("turn"),
         };
         client
-            .send(&Request::Fence {
+            .send(&ControlRequest::Fence {
                 owner_id: owner_id.clone(),
                 env_id: env_id.clone(),
                 thread_id: thread_id.clone(),
             })
             .await?;
-        client.send(&Request::Begin { owner_id: owner_id.clone(), scope: scope.clone() }).await?;
+        client
+            .send(&ControlRequest::Begin { owner_id: owner_id.clone(), scope: scope.clone() })
+            .await?;
         Ok((client, scope))
     }
 
     fn show(&self, client: &Client, scope: &Scope) -> Result<()> {
         let url = self.settings.public_url.as_ref().or(client.address.mcp_url.as_ref());
         Ok(say(format!(
-            "Attached {} to {}\nPaste these lines into your chat. They work until you press Ctrl-C.\n\n{scope}\n",
+            "Attached {} to {}\nPaste these lines into your chat. They work until you press \
+             Ctrl-C.\n\n{scope}\n",
             one_line(self.root.display()),
             url.map_or("the daemon", |url| url.as_str()),
         ))?)
@@ -148,25 +149,22 @@ impl Owner {
     async fn follow(&self, client: &Client, asked: mpsc::Sender<()>) -> Result<()> {
         let mut cursor = 0;
         loop {
-            let request = Request::Events {
+            let request = ControlRequest::Events {
                 owner_id: self.owner_id.clone(),
                 cursor,
                 wait_seconds: Some(POLL_SECONDS),
             };
-            let batch: Batch = client.call(&request).await?;
+            let batch: PolledEvents = client.call(&request).await?;
             cursor = batch.cursor;
-            if batch.gap
-                || batch
-                    .events
-                    .iter()
-                    .any(|entry| entry.event.job.status == JobStatus::AwaitingPermission)
-            {
+            let mut statuses = batch.events.iter().map(|entry| entry.event.job.status);
+            if batch.gap || statuses.any(|status| status == JobStatus::AwaitingPermission) {
                 let _ = asked.try_send(());
             }
         }
     }
 
-    /// A daemon that crashed is replaced. One that was told to stop removes its address, and stays stopped.
+    /// A daemon that crashed is replaced. One that was told to stop removes its address, and stays
+    /// stopped.
     async fn wait_if_stopped(&self, state: &Path) {
         loop {
             sleep(RETRY).await;

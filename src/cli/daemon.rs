@@ -1,22 +1,17 @@
 //! `notioncode daemon`
 
-use std::fs::File;
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use futures_util::FutureExt;
 use sd_notify::NotifyState;
 use tracing::Level;
 
 use super::{Listen, logging};
-use crate::control::{ADDRESS_FILE, Client, LOCK_FILE};
+use crate::control::{ADDRESS_FILE, take_place};
 use crate::server::Server;
-use crate::store::{private_dir, private_file, write_private};
+use crate::store::write_private;
 use crate::thread::Mode;
-
-/// How long another daemon may take to become ready or to finish leaving.
-const HANDOVER: Duration = Duration::from_secs(25);
 
 /// Run the shared daemon, which serves every claimed project on one /mcp
 #[derive(clap::Args)]
@@ -61,28 +56,8 @@ impl Daemon {
             tracing::info!("serving {url}; sandbox: {}", engine.services.level);
         }
         let outcome = server.run(engine.keep_house(self.idle_exit.0).map(Ok)).await;
-        fs_err::remove_file(address_file).ok();
+        let _ = fs_err::remove_file(address_file);
         tracing::info!("stopped");
         outcome
     }
-}
-
-/// The kernel drops the lock when the daemon ends, however it ends.
-async fn take_place(state: &Path) -> Result<File> {
-    private_dir(state)?;
-    let (place, started) = (private_file(&state.join(LOCK_FILE))?, Instant::now());
-    while place.try_lock().is_err() {
-        let running = Client::daemon(state)?;
-        if running.is_some() || started.elapsed() > HANDOVER {
-            let pid =
-                running.map(|client| format!(" (pid {})", client.address.pid)).unwrap_or_default();
-            bail!(
-                "a daemon{pid} is already running for the state directory {}; see `notioncode status`, run `notioncode \
-                 stop`, or set another OPENCODE_MCP_STATE_DIR and OPENCODE_MCP_PORT",
-                state.display()
-            );
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-    Ok(place)
 }

@@ -26,8 +26,8 @@ pub fn start(level: Level, state_dir: Option<&Path>) -> Result<()> {
             private_dir(folder)?;
             let mut options = OpenOptions::new();
             options.read(true).append(true).create(true).mode(0o600);
-            let (path, limit) =
-                (folder.join("daemon.log"), ContentLimit::BytesSurpassed(FILE_BYTES));
+            let path = folder.join("daemon.log");
+            let limit = ContentLimit::BytesSurpassed(FILE_BYTES);
             BoxMakeWriter::new(Mutex::new(FileRotate::new(
                 path,
                 AppendCount::new(1),

@@ -1,17 +1,18 @@
 //! `notioncode login`
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Context, Result, bail};
 
-use super::terminal::{one_line, say};
-use crate::chat::Options;
-use crate::notion::{self, Account, Credential, Workspace};
+use super::terminal::{one_line, prompt, say};
+use crate::chat::PluginOptions;
+use crate::notion::{self, Account, Credential, NotionWorkspace};
 
 const MAX_INPUT_BYTES: u64 = 128 << 10;
 const PROMPT: &str = "\
 Paste one of these. It will not be shown.
-  - The token_v2 cookie of a browser that is signed in to Notion (developer tools, Application, Cookies)
+  - The token_v2 cookie of a browser that is signed in to Notion (developer tools, \
+    Application, Cookies)
   - A personal access token (ntn_...), for Notion's official Agents API
 Token: ";
 const WARNING: &str =
@@ -28,13 +29,14 @@ pub struct Login {
 
 impl Login {
     pub async fn run(self) -> Result<()> {
-        let settings = Options::load()?.settings.notion;
+        let settings = PluginOptions::load()?.settings.notion;
         let credential = Credential::parse(&read_token()?)?;
         let login = notion::check_login(&settings, &credential).await?;
         let workspace =
             pick(&login.workspaces, self.workspace.as_deref().or(settings.space_id.as_deref()))?;
-        Account { credential, space_id: workspace.map(|workspace| workspace.id.clone()) }
-            .save(&settings.account_file)?;
+        let account =
+            Account { credential, space_id: workspace.map(|workspace| workspace.id.clone()) };
+        account.save(&settings.account_file)?;
 
         let place =
             workspace.map(|workspace| format!(" in {}", workspace.name)).unwrap_or_default();
@@ -52,7 +54,8 @@ impl Login {
             say("NOTION_TOKEN_V2 is set, and wins. Unset it to use this login.")?;
         }
         Ok(say(
-            "Next: `notioncode plugin install`, and `notioncode doctor --notion` once you have a public URL.",
+            "Next: `notioncode plugin install`, and `notioncode doctor --notion` once you have a \
+             public URL.",
         )?)
     }
 }
@@ -67,7 +70,10 @@ fn read_token() -> Result<String> {
 }
 
 /// An access token has no workspaces to pick from.
-fn pick<'a>(workspaces: &'a [Workspace], wanted: Option<&str>) -> Result<Option<&'a Workspace>> {
+fn pick<'a>(
+    workspaces: &'a [NotionWorkspace],
+    wanted: Option<&str>,
+) -> Result<Option<&'a NotionWorkspace>> {
     let named = |typed: &str| workspaces.iter().find(|workspace| workspace.is_named(typed));
     if let Some(wanted) = wanted.filter(|_| !workspaces.is_empty()) {
         let names: Vec<_> = workspaces.iter().map(|workspace| workspace.name.as_str()).collect();
@@ -82,7 +88,7 @@ fn pick<'a>(workspaces: &'a [Workspace], wanted: Option<&str>) -> Result<Option<
     if workspaces.len() < 2 || !io::stdin().is_terminal() {
         return Ok(workspaces.first());
     }
-    for (index, Workspace { name, plan, ai_disabled, .. }) in workspaces.iter().enumerate() {
+    for (index, NotionWorkspace { name, plan, ai_disabled, .. }) in workspaces.iter().enumerate() {
         say(one_line(format!(
             "  {}. {name} ({plan}{})",
             index + 1,
@@ -90,16 +96,15 @@ fn pick<'a>(workspaces: &'a [Workspace], wanted: Option<&str>) -> Result<Option<
         )))?;
     }
     loop {
-        write!(io::stdout(), "Workspace [1]: ").and_then(|()| io::stdout().flush())?;
+        prompt("Workspace [1]: ")?;
         let mut typed = String::new();
         if io::stdin().read_line(&mut typed)? == 0 {
             bail!("no workspace was picked, so nothing was stored");
         }
         let number =
             if typed.trim().is_empty() { Some(1) } else { typed.trim().parse::<usize>().ok() };
-        if let Some(picked) =
-            number.and_then(|number| workspaces.get(number.checked_sub(1)?)).or(named(&typed))
-        {
+        let numbered = number.and_then(|number| workspaces.get(number.checked_sub(1)?));
+        if let Some(picked) = numbered.or(named(&typed)) {
             return Ok(Some(picked));
         }
     }

@@ -4,11 +4,13 @@ mod approve;
 mod attach;
 mod clients;
 mod daemon;
+mod flags;
 mod history;
 mod logging;
 mod login;
 mod models;
 mod plugin;
+mod prompter;
 mod serve;
 mod service;
 mod setup;
@@ -19,9 +21,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::{Flags, Settings};
+use self::flags::{Listen, settings};
 
 /// OpenCode's real tools as a sandboxed MCP toolbox, for Notion AI and any other MCP client
 #[derive(Parser)]
@@ -37,8 +39,8 @@ enum Command {
     Serve(serve::Serve),
     Daemon(daemon::Daemon),
     Attach(attach::Attach),
-    Status(status::Show),
-    Stop(status::Stop),
+    Status(status::ShowStatus),
+    Stop(status::StopDaemon),
     Approve(approve::Approve),
     Log(history::Log),
     Undo(history::Undo),
@@ -47,39 +49,32 @@ enum Command {
     Models(models::Models),
     Plugin(plugin::Plugin),
     Service(service::Service),
-    #[command(flatten)]
-    Clients(clients::Command),
+    Connect(clients::Connect),
+    Oauth(clients::Oauth),
+    Doctor(clients::Doctor),
+    Completions(clients::Completions),
 }
 
 /// Exits 0 on success, 1 on failure and 2 on a wrong command line.
 pub fn run() -> ExitCode {
     let command = Cli::parse().command;
-    // One OS thread: no call pays for a hop between threads, and the thread that starts workers lasts as long as we do.
-    let outcome = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(Into::into)
-        .and_then(|runtime| {
-            let outcome = runtime.block_on(command.run());
-            // A read of the terminal, or a setup that nobody waits for, must not hold up the exit.
-            runtime.shutdown_background();
-            outcome
-        });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            let _ =
-                writeln!(io::stderr(), "notioncode: {}", terminal::plain(&format!("{error:#}")));
-            ExitCode::FAILURE
-        }
+    let Err(error) = run_to_end(command) else { return ExitCode::SUCCESS };
+    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    if kind == Some(io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
     }
+    let _ = writeln!(io::stderr(), "notioncode: {}", terminal::plain(&format!("{error:#}")));
+    ExitCode::FAILURE
+}
+
+fn run_to_end(command: Command) -> Result<()> {
+    // One OS thread: no call pays for a hop between threads, and the thread that starts workers
+    // lasts as long as we do.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command.run());
+    // A read of the terminal, or a setup that nobody waits for, must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
 }
 
 impl Command {
@@ -99,36 +94,10 @@ impl Command {
             Self::Models(command) => command.run().await,
             Self::Plugin(command) => command.run().await,
             Self::Service(command) => command.run(),
-            Self::Clients(command) => command.run().await,
+            Self::Connect(command) => command.run().await,
+            Self::Oauth(command) => command.run(),
+            Self::Doctor(command) => command.run().await,
+            Self::Completions(command) => command.run(Cli::command()),
         }
     }
-}
-
-/// Where `/mcp` listens.
-#[derive(clap::Args)]
-struct Listen {
-    /// The address to listen on [default: 127.0.0.1]
-    #[arg(long, value_name = "ADDRESS")]
-    host: Option<String>,
-    /// The port to listen on; 0 picks a free one [default: 8787]
-    #[arg(long)]
-    port: Option<String>,
-    /// The URL at which a tunnel or proxy offers /mcp
-    #[arg(long, value_name = "URL")]
-    public_url: Option<String>,
-}
-
-impl Listen {
-    fn settings(self) -> Result<Settings> {
-        let Self { host, port, public_url } = self;
-        Settings::load(vec![
-            ("OPENCODE_MCP_HOST", host),
-            ("OPENCODE_MCP_PORT", port),
-            ("OPENCODE_NOTION_MCP_URL", public_url),
-        ])
-    }
-}
-
-fn settings() -> Result<Settings> {
-    Settings::load(Flags::new())
 }

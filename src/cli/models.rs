@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::terminal::{one_line, plain, say, say_json};
-use crate::chat::{DEFAULT_MODEL_KEY, Options};
+use crate::chat::{DEFAULT_MODEL_KEY, PluginOptions};
 use crate::notion;
 
 /// List the models of your Notion account, with their reasoning efforts
@@ -23,7 +23,7 @@ pub struct Models {
 
 impl Models {
     pub async fn run(self) -> Result<()> {
-        let Options { settings, preferences, .. } = Options::load()?;
+        let PluginOptions { settings, preferences, .. } = PluginOptions::load()?;
         let found = notion::backend(&settings.notion)?
             .models(self.all || preferences.include_unlisted)
             .await;

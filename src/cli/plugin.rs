@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::terminal::{one_line, say, say_json};
 use crate::auth::Bearer;
-use crate::chat::{Failure, Options, plugin};
+use crate::chat::{Failure, PluginOptions, plugin};
 use crate::config::{Approver, Rules};
 use crate::notion::Account;
 use crate::sandbox::toolchain_variables;
@@ -22,11 +22,11 @@ use crate::{control, runtime};
 #[command(after_help = "Example:\n  notioncode plugin install")]
 pub struct Plugin {
     #[command(subcommand)]
-    action: Action,
+    action: PluginAction,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum PluginAction {
     /// Install or upgrade the plugin in your OpenCode configuration
     #[command(after_help = "Example:\n  notioncode plugin install")]
     Install,
@@ -41,12 +41,9 @@ enum Action {
 impl Plugin {
     pub async fn run(self) -> Result<()> {
         match self.action {
-            Action::Install => install(),
-            Action::Uninstall if plugin::uninstall(&plugin::folder()?)? => {
-                Ok(say("The plugin is removed.")?)
-            }
-            Action::Uninstall => Ok(say("The plugin was not installed.")?),
-            Action::Start { owner_id, dir } => start(to_id(owner_id)?, &dir).await,
+            PluginAction::Install => install(),
+            PluginAction::Uninstall => uninstall(),
+            PluginAction::Start { owner_id, dir } => start(to_id(owner_id)?, &dir).await,
         }
     }
 }
@@ -54,19 +51,23 @@ impl Plugin {
 fn install() -> Result<()> {
     let listing = plugin::install(&plugin::folder()?, &std::env::current_exe()?)?;
     say(one_line(format!("The plugin is installed, and listed in {}.", listing.display())))?;
-    let settings = Options::load()?.settings;
-    let no_url = settings.public_url.is_none().then_some(Failure::NoPublicUrl);
-    Account::load(&settings.notion)
-        .err()
-        .into_iter()
-        .chain(no_url)
-        .map(one_line)
-        .try_for_each(say)?;
+    let settings = PluginOptions::load()?.settings;
+    if let Err(failure) = Account::load(&settings.notion) {
+        say(one_line(failure))?;
+    }
+    if settings.public_url.is_none() {
+        say(one_line(Failure::NoPublicUrl))?;
+    }
     Ok(say("Run `opencode` in a project to chat with Notion AI.")?)
 }
 
+fn uninstall() -> Result<()> {
+    let removed = plugin::uninstall(&plugin::folder()?)?;
+    Ok(say(if removed { "The plugin is removed." } else { "The plugin was not installed." })?)
+}
+
 async fn start(owner_id: Id, dir: &Path) -> Result<()> {
-    let Options { settings, auto_setup, preferences } = Options::load()?;
+    let PluginOptions { settings, auto_setup, preferences } = PluginOptions::load()?;
     let root = settings.check_root(dir)?;
     // A daemon started without it would have to be stopped once it is set.
     ensure!(settings.public_url.is_some(), Failure::NoPublicUrl);
@@ -76,7 +77,8 @@ async fn start(owner_id: Id, dir: &Path) -> Result<()> {
     );
     let bearer = Bearer::control(&settings.paths.state)?;
     let token = bearer.0.expose_secret();
-    // The same at every start, so that a session keeps its thread, and unguessable without the token.
+    // The same at every start, so that a session keeps its thread, and unguessable without the
+    // token.
     let digest = Sha256::digest(json!(["env_id", token, root]).to_string());
     let env_id = to_id(format!("env_{}", hex::encode(&digest[..16])))?;
     let terms = Terms {

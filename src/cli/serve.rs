@@ -14,7 +14,8 @@ use crate::thread::Mode;
 /// Serve one project's tools, on stdio or HTTP
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  notioncode serve ~/code/app\n  notioncode serve ~/code/app --http --port 9000"
+    after_help = "Examples:\n  notioncode serve ~/code/app\n  notioncode serve ~/code/app --http \
+        --port 9000"
 )]
 pub struct Serve {
     /// The project's folder [default: OPENCODE_MCP_ROOT]
@@ -46,14 +47,18 @@ impl Serve {
         let Some(url) = server.address.mcp_url.clone() else {
             return server.run(serve_stdio(toolbox)).await;
         };
-        let host = server.engine.services.clone();
+        let services = server.engine.services.clone();
         let _ = writeln!(
             io::stderr(),
             "Serving {} at {url}\nThe bearer token is in {token}.\nSandbox: {}.",
             root.display(),
-            host.level
+            services.level
         );
         // Nobody but the operator can mend a failed setup, and the operator is here.
-        server.run(async { host.runtime().await.map(|_| std::future::pending())?.await }).await
+        let set_up_and_wait = async {
+            services.runtime().await?;
+            std::future::pending().await
+        };
+        server.run(set_up_and_wait).await
     }
 }

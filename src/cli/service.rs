@@ -13,7 +13,8 @@ use crate::runtime;
 use crate::thread::runtime_location;
 
 const UNIT: &str = "notioncode.service";
-const HEADER: &str = "# Written by `notioncode service install`, which replaces this file. Use `systemctl --user edit`.";
+const HEADER: &str = "# Written by `notioncode service install`, which replaces this file. Use \
+    `systemctl --user edit`.";
 
 /// Install or remove the systemd user unit that keeps the daemon running
 #[derive(clap::Args)]
@@ -22,11 +23,11 @@ const HEADER: &str = "# Written by `notioncode service install`, which replaces 
 )]
 pub struct Service {
     #[command(subcommand)]
-    action: Action,
+    action: ServiceAction,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum ServiceAction {
     /// Write the unit, with the settings that are now in the environment, except secrets
     #[command(after_help = "Example:\n  notioncode service install --port 9000")]
     Install(Listen),
@@ -38,8 +39,8 @@ enum Action {
 impl Service {
     pub fn run(self) -> Result<()> {
         let (install, settings) = match self.action {
-            Action::Install(listen) => (true, listen.settings()?),
-            Action::Uninstall => (false, super::settings()?),
+            ServiceAction::Install(listen) => (true, listen.settings()?),
+            ServiceAction::Uninstall => (false, super::settings()?),
         };
         let folder = settings.paths.config.with_file_name("systemd/user");
         let path = folder.join(UNIT);
@@ -66,12 +67,12 @@ fn install(settings: &Settings, folder: &Path, path: &Path) -> Result<()> {
     say(format!("Wrote {}.", path.display()))?;
     for (name, _) in settings.for_daemon().filter(|(name, _)| SECRETS.contains(name)) {
         say(format!(
-            "{name} is a secret, so it is not in the unit. Put it in config.toml if the service needs it."
+            "{name} is a secret, so it is not in the unit. Put it in config.toml if the service \
+             needs it."
         ))?;
     }
-    Ok(say(
-        "Start it with:\n  systemctl --user daemon-reload && systemctl --user enable --now notioncode",
-    )?)
+    Ok(say("Start it with:\n  systemctl --user daemon-reload && systemctl --user enable --now \
+         notioncode")?)
 }
 
 fn uninstall(folder: &Path, path: &Path, exists: bool) -> Result<()> {

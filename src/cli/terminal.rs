@@ -1,4 +1,5 @@
-//! Prints for people. Text that a model or a project wrote never reaches the terminal as anything but text.
+//! Prints for people. Text that a model or a project wrote never reaches the terminal as anything
+//! but text.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -11,16 +12,18 @@ pub fn say(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }
 
+/// Leaves the cursor after the text, for the answer.
+pub fn prompt(text: &str) -> io::Result<()> {
+    write!(io::stdout(), "{text}")?;
+    io::stdout().flush()
+}
+
 pub fn say_json(value: &impl Serialize) -> io::Result<()> {
     say(serde_json::to_string(value)?)
 }
 
 /// Spells out whatever could move the cursor, hide text or reorder it.
 pub fn plain(text: &str) -> String {
-    let is_deceptive = |character: char| {
-        matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
-            || (character.is_control() && !matches!(character, '\n' | '\t'))
-    };
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         if is_deceptive(character) {
@@ -30,6 +33,16 @@ pub fn plain(text: &str) -> String {
         }
     }
     shown
+}
+
+fn is_deceptive(character: char) -> bool {
+    match character {
+        '\n' | '\t' => false,
+        '\u{61c}' | '\u{feff}' => true,
+        '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' => true,
+        '\u{e0000}'..='\u{e007f}' => true,
+        _ => character.is_control(),
+    }
 }
 
 pub fn one_line(text: impl Display) -> String {

@@ -17,7 +17,7 @@ use serde_json::Value;
 use sources::Sources;
 use url::{Host, Url};
 
-pub use notion::Notion;
+pub use notion::NotionSettings;
 pub use rules::Rules;
 pub use sources::{Flags, SECRETS, read_text, switch};
 
@@ -46,7 +46,7 @@ pub struct Settings {
     pub lsp: Value,
     pub formatter: Value,
     pub limits: Limits,
-    pub notion: Notion,
+    pub notion: NotionSettings,
     /// Each command has its own default.
     pub log: Option<tracing::Level>,
     sources: Sources,
@@ -117,7 +117,7 @@ impl Settings {
         };
         let alias = sources.path("OPENCODE_MCP_DEFAULT_DIRECTORY")?;
         let settings = Self {
-            notion: Notion::read(&mut sources, &paths.config)?,
+            notion: NotionSettings::read(&mut sources, &paths.config)?,
             paths,
             root: sources.path("OPENCODE_MCP_ROOT")?.or(alias),
             bun: sources.path("OPENCODE_MCP_BUN")?,

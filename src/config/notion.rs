@@ -13,7 +13,7 @@ use crate::fs::resolve;
 const ARRIVAL_SECONDS: u64 = 30;
 
 #[derive(Clone, Debug)]
-pub struct Notion {
+pub struct NotionSettings {
     /// It beats the account file.
     pub token: Option<SecretString>,
     /// Where `login` stores the account.
@@ -29,18 +29,20 @@ pub struct Notion {
     pub arrival: Duration,
 }
 
-impl Notion {
+impl NotionSettings {
     pub(super) fn read(sources: &mut Sources, config_dir: &Path) -> Result<Self> {
         let mut text = |name| sources.parsed(name, |text| Ok(text.to_owned()));
         let token = text("NOTION_TOKEN_V2")?.map(SecretString::from);
-        let (space_id, default_model) = (text("NOTION_SPACE_ID")?, text("NOTION_DEFAULT_MODEL")?);
+        let space_id = text("NOTION_SPACE_ID")?;
+        let default_model = text("NOTION_DEFAULT_MODEL")?;
         let api_base = text("NOTION_API_BASE")?;
         let account_file = sources.path("NOTION_ACCOUNT_FILE")?;
         let own_login = match (&token, &account_file) {
             (Some(token), _) => Some(Sha256::digest(token.expose_secret())),
-            (None, file) => file
-                .as_ref()
-                .map(|file| Sha256::digest(resolve(file).as_os_str().as_encoded_bytes())),
+            (None, Some(file)) => {
+                Some(Sha256::digest(resolve(file).as_os_str().as_encoded_bytes()))
+            }
+            (None, None) => None,
         };
         Ok(Self {
             token,
@@ -60,21 +62,19 @@ impl Notion {
     }
 }
 
-impl Default for Notion {
+#[cfg(test)]
+impl Default for NotionSettings {
     fn default() -> Self {
-        let (token, account_file, own_login, space_id, default_model, api_base, client_version) =
-            Default::default();
-        let (enable_computer, arrival) = (false, Duration::from_secs(ARRIVAL_SECONDS));
         Self {
-            token,
-            account_file,
-            own_login,
-            space_id,
-            default_model,
-            api_base,
-            client_version,
-            enable_computer,
-            arrival,
+            token: None,
+            account_file: PathBuf::new(),
+            own_login: None,
+            space_id: None,
+            default_model: None,
+            api_base: None,
+            client_version: None,
+            enable_computer: false,
+            arrival: Duration::from_secs(ARRIVAL_SECONDS),
         }
     }
 }

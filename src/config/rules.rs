@@ -1,4 +1,5 @@
-//! Checks the settings that are in OpenCode's own formats. Upstream's code in the worker interprets them.
+//! Checks the settings that are in OpenCode's own formats. Upstream's code in the worker interprets
+//! them.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -45,14 +46,14 @@ impl TryFrom<Value> for Rules {
             );
             match &mut rule {
                 Value::Object(patterns) => {
-                    patterns.values_mut().try_for_each(|action| check_action(&name, action))?
+                    for action in patterns.values_mut() {
+                        check_action(&name, action)?;
+                    }
                 }
                 action => check_action(&name, action)?,
             }
-            ensure!(
-                rules.insert(name.clone(), rule).is_none(),
-                "names `{name}` twice; merge the two"
-            );
+            ensure!(!rules.contains_key(&name), "names `{name}` twice; merge the two");
+            rules.insert(name, rule);
         }
         Ok(Self(rules))
     }
@@ -68,9 +69,9 @@ impl PartialEq for Rules {
 fn check_action(name: &str, action: &mut Value) -> Result<()> {
     let word = action.as_str().map(|word| word.trim().to_lowercase());
     let word = word.filter(|word| ["allow", "ask", "deny"].contains(&word.as_str()));
-    *action = word
-        .with_context(|| format!("must give `{name}` allow, ask or deny, not {action}"))?
-        .into();
+    let word =
+        word.with_context(|| format!("must give `{name}` allow, ask or deny, not {action}"))?;
+    *action = word.into();
     Ok(())
 }
 
@@ -86,7 +87,8 @@ pub fn servers(value: Value) -> Result<Value> {
     ensure!(
         value.is_boolean()
             || value.as_object().is_some_and(|servers| servers.values().all(is_server)),
-        r#"must be true, false, or an object such as {{"name":{{"command":["program"],"extensions":[".py"]}}}}"#
+        "must be true, false, or an object such as {}",
+        r#"{"name":{"command":["program"],"extensions":[".py"]}}"#
     );
     Ok(value)
 }

@@ -16,7 +16,8 @@ pub type Flags = Vec<(&'static str, Option<String>)>;
 
 pub const SECRETS: [&str; 2] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2"];
 
-/// These would mean handing work to another model. Never refuse by prefix: a stdio server inherits its host's variables.
+/// These would mean handing work to another model. Never refuse by prefix: a stdio server inherits
+/// its host's variables.
 const DELEGATION: [&str; 4] = [
     "OPENCODE_BASE_URL",
     "OPENCODE_MCP_DEFAULT_MODEL",
@@ -34,7 +35,7 @@ pub struct Sources {
     given: BTreeMap<&'static str, OsString>,
 }
 
-struct Found {
+struct FoundSetting {
     value: Value,
     /// How an error names it.
     label: String,
@@ -77,18 +78,16 @@ impl Sources {
             })?;
         let mut unread = BTreeMap::new();
         for (name, value) in table {
-            ensure!(
-                unread.insert(key(&name), value).is_none(),
-                "{} sets {name} twice; remove one",
-                file.display()
-            );
+            let earlier = unread.insert(key(&name), value);
+            ensure!(earlier.is_none(), "{} sets {name} twice; remove one", file.display());
         }
         let mut sources =
             Self { flags, home: home.to_owned(), file, unread, given: BTreeMap::new() };
         for name in DELEGATION {
-            if let Some(Found { label, .. }) = sources.find(name)? {
+            if let Some(FoundSetting { label, .. }) = sources.find(name)? {
                 bail!(
-                    "{label} is not supported: notioncode runs tools itself and never delegates to a model; unset it"
+                    "{label} is not supported: notioncode runs tools itself and never delegates \
+                     to a model; unset it"
                 );
             }
         }
@@ -103,27 +102,39 @@ impl Sources {
         )
     }
 
-    /// The settings that came from flags or the environment, as variables, with paths made absolute.
+    /// The settings that came from flags or the environment, as variables, with paths made
+    /// absolute.
     pub fn given(&self) -> impl Iterator<Item = (&'static str, &OsString)> {
         self.given.iter().map(|(name, value)| (*name, value))
     }
 
-    fn find(&mut self, name: &'static str) -> Result<Option<Found>> {
+    fn find(&mut self, name: &'static str) -> Result<Option<FoundSetting>> {
         let in_file = self.unread.remove(&key(name));
         let flag =
             self.flags.iter().find(|(flag, _)| *flag == name).and_then(|(_, value)| value.clone());
-        let variable = || std::env::var_os(name).map(OsString::into_string).transpose();
-        let given = flag
-            .map_or_else(variable, |flag| Ok(Some(flag)))
-            .map_err(|_| anyhow!("{name} is not UTF-8"))?;
+        let given = match (flag, std::env::var_os(name)) {
+            (Some(flag), _) => Some(flag),
+            (None, Some(text)) => {
+                Some(text.into_string().map_err(|_| anyhow!("{name} is not UTF-8"))?)
+            }
+            (None, None) => None,
+        };
         if let Some(text) = given.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
             self.given.insert(name, text.into());
-            return Ok(Some(Found { value: text.into(), label: name.to_owned(), in_file: false }));
+            return Ok(Some(FoundSetting {
+                value: text.into(),
+                label: name.to_owned(),
+                in_file: false,
+            }));
         }
         let label = format!("{name} (`{}` in {})", key(name), self.file.display());
         let value =
             in_file.map(|value| value.as_str().map(|text| text.trim().into()).unwrap_or(value));
-        Ok(value.filter(|value| value != "").map(|value| Found { value, label, in_file: true }))
+        Ok(value.filter(|value| value != "").map(|value| FoundSetting {
+            value,
+            label,
+            in_file: true,
+        }))
     }
 
     /// `parse`'s error continues a sentence that starts with the setting's name.
@@ -132,7 +143,7 @@ impl Sources {
         name: &'static str,
         parse: impl FnOnce(&str) -> Result<T>,
     ) -> Result<Option<T>> {
-        let Some(Found { value, label, .. }) = self.find(name)? else { return Ok(None) };
+        let Some(FoundSetting { value, label, .. }) = self.find(name)? else { return Ok(None) };
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         parse(&text).map(Some).map_err(|error| anyhow!("{label} {error:#}"))
     }
@@ -175,16 +186,16 @@ impl Sources {
     ) -> Result<T> {
         let parse = |text: &str| {
             let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-            Ok(found
-                .with_context(|| {
-                    format!("must be {} or {}, not `{text}`", choices[0].0, choices[1].0)
-                })?
-                .1)
+            let [(first, _), (second, _)] = choices;
+            let (_, choice) =
+                found.with_context(|| format!("must be {first} or {second}, not `{text}`"))?;
+            Ok(*choice)
         };
         Ok(self.parsed(name, parse)?.unwrap_or(choices[0].1))
     }
 
-    /// JSON in a variable; a table, or JSON in a string, in the file. A bare word counts as a switch or a string.
+    /// JSON in a variable; a table, or JSON in a string, in the file. A bare word counts as a
+    /// switch or a string.
     pub(super) fn json<T>(
         &mut self,
         name: &'static str,
@@ -240,7 +251,7 @@ impl Sources {
     }
 }
 
-impl Found {
+impl FoundSetting {
     /// An array, or text with separators.
     fn items(&self, separators: &[char]) -> Result<Vec<String>> {
         let items = match self.value.as_str() {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Address, PROTOCOL, Request};
+use super::{Address, ControlRequest, PROTOCOL};
 use crate::auth::Bearer;
 use crate::config::MAX_WAIT_SECONDS;
 use crate::engine::Pending;
@@ -34,7 +34,8 @@ pub struct Rejected {
 }
 
 impl Client {
-    /// Only servers that hold their kernel lock count, so the token never goes to a stranger on a dead one's port.
+    /// Only servers that hold their kernel lock count, so the token never goes to a stranger on a
+    /// dead one's port.
     pub fn all(state_dir: &Path) -> Result<Vec<Self>> {
         let addresses: Vec<Address> = live_instances(state_dir)?;
         if addresses.is_empty() {
@@ -53,7 +54,7 @@ impl Client {
         Ok(Self::all(state_dir)?.into_iter().find(|client| client.address.mode == Mode::Shared))
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+    pub async fn call<T: DeserializeOwned>(&self, request: &ControlRequest) -> Result<T> {
         let mut body = json!(request);
         body["protocol"] = PROTOCOL.into();
         let sent = self
@@ -73,13 +74,13 @@ impl Client {
             .with_context(|| format!("the server (pid {pid}) gave an answer that cannot be read"))
     }
 
-    pub async fn send(&self, request: &Request) -> Result<()> {
-        self.call::<Value>(request).await.map(drop)
+    pub async fn send(&self, request: &ControlRequest) -> Result<()> {
+        self.call::<Value>(request).await?;
+        Ok(())
     }
 
     pub async fn approvals(&self) -> Result<Vec<Pending>> {
-        Ok(serde_json::from_value(
-            self.call::<Value>(&Request::Approvals).await?["requests"].take(),
-        )?)
+        let mut answer: Value = self.call(&ControlRequest::Approvals).await?;
+        Ok(serde_json::from_value(answer["requests"].take())?)
     }
 }

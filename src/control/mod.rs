@@ -1,13 +1,14 @@
-//! `/control`: how owners and the operator talk to a server. `docs/daemon.md` describes the protocol.
+//! `/control`: how owners and the operator talk to a server. `docs/daemon.md` describes the
+//! protocol.
 
 mod client;
+mod daemon_lock;
 mod protocol;
 mod server;
 mod starter;
 
 pub use client::{Client, Rejected};
-pub use protocol::{Address, Identity, PROTOCOL, Request, Status};
+pub use daemon_lock::{ADDRESS_FILE, daemon_holds_place, take_place};
+pub use protocol::{Address, ControlRequest, DaemonIdentity, PROTOCOL, ServerStatus};
 pub use server::router;
-pub use starter::{
-    ADDRESS_FILE, LOCK_FILE, claim, daemon_holds_place, ensure_no_standalone, join_or_start,
-};
+pub use starter::{claim, ensure_no_standalone, join_or_start};

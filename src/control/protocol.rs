@@ -18,7 +18,7 @@ pub const PROTOCOL: u32 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
-pub enum Request {
+pub enum ControlRequest {
     Status {
         #[serde(default)]
         memory: bool,
@@ -83,24 +83,24 @@ pub struct Address {
 
 /// What starters must agree on to share a daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
+pub struct DaemonIdentity {
     pub public_url: Option<Url>,
     pub port: u16,
     pub state_dir: PathBuf,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Status {
+pub struct ServerStatus {
     pub protocol: u32,
     #[serde(flatten)]
     pub address: Address,
-    pub identity: Identity,
+    pub identity: DaemonIdentity,
     pub sandbox: Level,
     #[serde(flatten)]
     pub report: Report,
 }
 
-impl Identity {
+impl DaemonIdentity {
     pub fn of(settings: &Settings) -> Self {
         Self {
             public_url: settings.public_url.clone(),
@@ -110,7 +110,7 @@ impl Identity {
     }
 }
 
-impl std::fmt::Display for Identity {
+impl std::fmt::Display for DaemonIdentity {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         let public_url = self.public_url.as_ref().map_or("none", Url::as_str);
         write!(

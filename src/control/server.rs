@@ -1,5 +1,6 @@
 //! Serves `/control`, on a loopback port of its own so that no tunnel can reach it.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,34 +12,37 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use futures_util::StreamExt;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Address, Identity, PROTOCOL, Request, Status};
+use super::{Address, ControlRequest, DaemonIdentity, PROTOCOL, ServerStatus};
 use crate::auth::Bearer;
-use crate::chat::{Chat, MAX_ATTACHMENT_MIB};
+use crate::chat::{Chat, MAX_ATTACHMENT_MIB, start_turn};
 use crate::config::{Approver, MAX_WAIT_SECONDS};
 use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
+use crate::tasks::{blocking, blocking_if_large};
 use crate::tools::clip;
 
-struct Control {
+struct ControlEndpoint {
     engine: Arc<Engine>,
     bearer: Bearer,
     address: Address,
+    identity: DaemonIdentity,
     chat: Arc<Chat>,
 }
 
 pub fn router(engine: Arc<Engine>, bearer: Bearer, address: Address, chat: Arc<Chat>) -> Router {
-    Router::new().route("/control", post(serve)).with_state(Arc::new(Control {
-        engine,
-        bearer,
-        address,
-        chat,
-    }))
+    let identity = DaemonIdentity::of(&engine.services.settings);
+    let control = ControlEndpoint { engine, bearer, address, identity, chat };
+    Router::new().route("/control", post(serve)).with_state(Arc::new(control))
 }
 
-async fn serve(State(control): State<Arc<Control>>, request: axum::extract::Request) -> Response {
+async fn serve(
+    State(control): State<Arc<ControlEndpoint>>,
+    request: axum::extract::Request,
+) -> Response {
     let token = request
         .headers()
         .get(header::AUTHORIZATION)
@@ -55,11 +59,12 @@ async fn serve(State(control): State<Arc<Control>>, request: axum::extract::Requ
     let limit = control.engine.services.settings.limits.request_bytes;
     let Ok(body) = to_bytes(request.into_body(), limit).await else {
         let error = format!(
-            "the request is past the limit of {limit} bytes; a message takes at most {MAX_ATTACHMENT_MIB} MiB of attachments"
+            "the request is past the limit of {limit} bytes; a message takes at most \
+             {MAX_ATTACHMENT_MIB} MiB of attachments"
         );
         return refuse(StatusCode::PAYLOAD_TOO_LARGE, &error);
     };
-    let outcome = match parse(&body) {
+    let outcome = match blocking_if_large(body.len(), move || parse(&body)).await {
         Ok(request) => control.carry_out(request).await,
         Err(refusal) => Err(refusal),
     };
@@ -74,7 +79,7 @@ async fn serve(State(control): State<Arc<Control>>, request: axum::extract::Requ
     })
 }
 
-fn parse(body: &[u8]) -> Result<Request, Refusal> {
+fn parse(body: &[u8]) -> Result<ControlRequest, Refusal> {
     let invalid = |error: serde_json::Error| {
         Refusal::Invalid(format!("bad request: {}", clip(&error.to_string(), 400)))
     };
@@ -84,43 +89,53 @@ fn parse(body: &[u8]) -> Result<Request, Refusal> {
     }
     if let Some(theirs) = body.get("protocol").filter(|theirs| **theirs != PROTOCOL) {
         return Err(Refusal::Conflict(format!(
-            "the running server speaks control protocol {PROTOCOL}, not {theirs}; close what uses it and run \
-             `notioncode stop` with the version that started it"
+            "the running server speaks control protocol {PROTOCOL}, not {theirs}; close what \
+             uses it and run `notioncode stop` with the version that started it"
         )));
     }
     serde_json::from_value(body).map_err(invalid)
+}
+
+/// For an answer that holds jobs, whose inputs and diffs can be megabytes.
+async fn large_answer(answer: impl Serialize + Send + 'static) -> Response {
+    blocking(move || Json(answer).into_response()).await
 }
 
 fn refuse(status: StatusCode, error: &str) -> Response {
     (status, Json(json!({"error": error}))).into_response()
 }
 
-impl Control {
-    async fn carry_out(&self, request: Request) -> Result<Response, Refusal> {
-        let (engine, settings) = (&self.engine, &self.engine.services.settings);
+impl ControlEndpoint {
+    async fn carry_out(&self, request: ControlRequest) -> Result<Response, Refusal> {
+        let engine = &self.engine;
+        let settings = &self.engine.services.settings;
         let answer = match request {
-            Request::Status { memory } => json!(Status {
+            ControlRequest::Status { memory } => json!(ServerStatus {
                 protocol: PROTOCOL,
                 address: self.address.clone(),
-                identity: Identity::of(settings),
+                identity: self.identity.clone(),
                 sandbox: engine.services.level,
                 report: engine.report(memory).await,
             }),
-            Request::Claim { owner_id, env_id, root, terms } => {
+            ControlRequest::Claim { owner_id, env_id, root, terms } => {
                 engine.claim(owner_id, env_id, &root, terms).await?;
                 let operator_only = settings.approver == Approver::Operator;
-                json!({"ok": true, "lease_seconds": settings.limits.lease.as_secs(), "operator_only": operator_only})
+                json!({
+                    "ok": true, "lease_seconds": settings.limits.lease.as_secs(),
+                    "operator_only": operator_only,
+                })
             }
-            Request::Begin { owner_id, scope } => {
-                engine.begin(&owner_id, scope, None).map(|()| json!({"ok": true}))?
+            ControlRequest::Begin { owner_id, scope } => {
+                engine.begin(&owner_id, scope, None)?;
+                json!({"ok": true})
             }
-            Request::End { owner_id, scope: Scope { env_id, thread_id, turn_id } } => {
+            ControlRequest::End { owner_id, scope: Scope { env_id, thread_id, turn_id } } => {
                 self.end(&owner_id, &env_id, &thread_id, Some(&turn_id)).await?
             }
-            Request::Fence { owner_id, env_id, thread_id } => {
+            ControlRequest::Fence { owner_id, env_id, thread_id } => {
                 self.end(&owner_id, &env_id, &thread_id, None).await?
             }
-            Request::Events { owner_id, cursor, wait_seconds } => {
+            ControlRequest::Events { owner_id, cursor, wait_seconds } => {
                 let seconds = wait_seconds.unwrap_or_default();
                 if !(0.0..=MAX_WAIT_SECONDS as f64).contains(&seconds) {
                     return Err(Refusal::Invalid(format!(
@@ -128,27 +143,35 @@ impl Control {
                     )));
                 }
                 let lease = engine.lease(&owner_id)?;
-                return Ok(Json(
-                    lease.events.after(cursor, Duration::from_secs_f64(seconds)).await,
-                )
-                .into_response());
+                let events = lease.events.after(cursor, Duration::from_secs_f64(seconds)).await;
+                return Ok(large_answer(events).await);
             }
-            Request::Release { owner_id } => {
-                engine.release(&owner_id).await.map(|()| json!({"ok": true}))?
+            ControlRequest::Release { owner_id } => {
+                engine.release(&owner_id).await?;
+                json!({"ok": true})
             }
-            Request::Shutdown { force } => engine.shut_down(force).map(|()| json!({"ok": true}))?,
-            Request::ChatModels { preferences } => {
-                json!({"models": self.chat.models(&preferences).await?})
+            ControlRequest::Shutdown { force } => {
+                engine.shut_down(force)?;
+                json!({"ok": true})
             }
-            Request::ChatTurn(request) => {
-                let lines = Body::from_stream(self.chat.turn(request)?.map(Ok::<_, Infallible>));
+            ControlRequest::ChatModels { preferences } => {
+                let models = self.chat.models(&preferences).await?;
+                json!({"models": models})
+            }
+            ControlRequest::ChatTurn(request) => {
+                let lines = start_turn(self.chat.clone(), request)?;
+                let lines = Body::from_stream(lines.map(Ok::<_, Infallible>));
                 return Ok(
                     ([(header::CONTENT_TYPE, "application/x-ndjson")], lines).into_response()
                 );
             }
-            Request::Approvals => json!({"requests": engine.pending()}),
-            Request::Approve { permission_id, reply } => {
-                engine.approve(&permission_id, reply).map(|()| json!({"ok": true}))?
+            ControlRequest::Approvals => {
+                let answer = HashMap::from([("requests", engine.pending())]);
+                return Ok(large_answer(answer).await);
+            }
+            ControlRequest::Approve { permission_id, reply } => {
+                engine.approve(&permission_id, reply)?;
+                json!({"ok": true})
             }
         };
         Ok(Json(answer).into_response())
@@ -162,8 +185,7 @@ impl Control {
         turn_id: Option<&Id>,
     ) -> Result<Value, Refusal> {
         let _held = self.engine.lease(owner_id)?;
-        Ok(
-            json!({"ok": true, "ended": self.engine.end(owner_id, env_id, thread_id, turn_id).await?}),
-        )
+        let ended = self.engine.end(owner_id, env_id, thread_id, turn_id).await?;
+        Ok(json!({"ok": true, "ended": ended}))
     }
 }

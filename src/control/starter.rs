@@ -10,7 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::{Address, Client, Identity, Rejected, Request, Status};
+use super::{Address, Client, ControlRequest, DaemonIdentity, Rejected, ServerStatus};
 use crate::config::Settings;
 use crate::runtime;
 use crate::scope::Id;
@@ -18,14 +18,12 @@ use crate::store::{lock_file, private_dir};
 use crate::tasks::blocking;
 use crate::thread::{Mode, Terms, runtime_location};
 
-pub const ADDRESS_FILE: &str = "daemon.json";
-pub const LOCK_FILE: &str = "daemon.lock";
-
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(10);
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Besides our settings, all that a daemon keeps of its starter: whose it is, and how this machine reaches the network.
+/// Besides our settings, all that a daemon keeps of its starter: whose it is, and how this machine
+/// reaches the network.
 const INHERITED: [&str; 16] = [
     "HOME",
     "USER",
@@ -70,17 +68,17 @@ pub fn ensure_no_standalone(settings: &Settings) -> Result<()> {
         ensure!(
             *mode == Mode::Shared
                 || mcp_url.as_ref().and_then(Url::port_or_known_default) != Some(port),
-            "a standalone `notioncode serve --http` (pid {pid}) has port {port}, which the daemon needs; stop that \
-             server with Ctrl-C or `kill {pid}`, or give it another --port"
+            "a standalone `notioncode serve --http` (pid {pid}) has port {port}, which the \
+             daemon needs; stop that server with Ctrl-C or `kill {pid}`, or give it another \
+             --port"
         );
     }
     Ok(())
 }
 
 async fn start(settings: &Settings) -> Result<Client> {
-    let mut child = tokio::process::Command::from(daemon_command(settings)?)
-        .spawn()
-        .context("cannot start the daemon")?;
+    let mut command = tokio::process::Command::from(daemon_command(settings)?);
+    let mut child = command.spawn().context("cannot start the daemon")?;
     loop {
         let exited = child.try_wait()?;
         // It may have lost the lock to one that was started by hand, which does as well.
@@ -89,12 +87,8 @@ async fn start(settings: &Settings) -> Result<Client> {
         }
         if let Some(status) = exited {
             let mut said = String::new();
-            child
-                .stderr
-                .take()
-                .context("the daemon has no stderr")?
-                .read_to_string(&mut said)
-                .await?;
+            let mut stderr = child.stderr.take().context("the daemon has no stderr")?;
+            stderr.read_to_string(&mut said).await?;
             bail!(
                 "the daemon did not start ({status}): {}",
                 said.trim().trim_start_matches("notioncode: ")
@@ -107,16 +101,17 @@ async fn start(settings: &Settings) -> Result<Client> {
 /// `None` if there is no daemon, or it is going away.
 async fn join(settings: &Settings) -> Result<Option<Client>> {
     let Some(client) = Client::daemon(&settings.paths.state)? else { return Ok(None) };
-    let status: Status = match client.call(&Request::Status { memory: false }).await {
+    let status: ServerStatus = match client.call(&ControlRequest::Status { memory: false }).await {
         Ok(status) => status,
         Err(error) if error.is::<Rejected>() => return Err(error),
         Err(_) => return Ok(None),
     };
-    let wanted = Identity::of(settings);
+    let wanted = DaemonIdentity::of(settings);
     ensure!(
         status.identity == wanted,
-        "a daemon (pid {}) is running with {}, but these settings have {wanted}; use the same settings, run \
-         `notioncode stop`, or set another OPENCODE_MCP_STATE_DIR and OPENCODE_MCP_PORT",
+        "a daemon (pid {}) is running with {}, but these settings have {wanted}; use the same \
+         settings, run `notioncode stop`, or set another OPENCODE_MCP_STATE_DIR and \
+         OPENCODE_MCP_PORT",
         status.address.pid,
         status.identity,
     );
@@ -129,8 +124,12 @@ fn daemon_command(settings: &Settings) -> Result<Command> {
     command.args(["daemon", "--log-to-file"]).current_dir("/");
     command.env_clear().env("PATH", SYSTEM_PATH).envs(inherited).envs(settings.for_daemon());
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let new_session = || {
+        nix::unistd::setsid()?;
+        Ok(())
+    };
     // SAFETY: `setsid` is one system call, which neither allocates nor locks.
-    unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+    unsafe { command.pre_exec(new_session) };
     Ok(command)
 }
 
@@ -142,7 +141,7 @@ pub async fn claim(
     root: &Path,
     terms: Terms,
 ) -> Result<Client> {
-    let request = Request::Claim {
+    let request = ControlRequest::Claim {
         owner_id: owner_id.clone(),
         env_id: env_id.clone(),
         root: root.to_owned(),
@@ -151,17 +150,10 @@ pub async fn claim(
     let client = join_or_start(settings).await?;
     let Err(error) = client.send(&request).await else { return Ok(client) };
     sleep(POLL).await;
-    if Client::daemon(&settings.paths.state)?
-        .is_some_and(|daemon| daemon.address.pid == client.address.pid)
-    {
+    let running = Client::daemon(&settings.paths.state)?;
+    if running.is_some_and(|daemon| daemon.address.pid == client.address.pid) {
         return Err(error);
     }
     let client = join_or_start(settings).await?;
     client.send(&request).await.map(|()| client)
-}
-
-/// Whether a daemon exists, even one that is not ready yet or is going away.
-pub fn daemon_holds_place(state_dir: &Path) -> bool {
-    std::fs::File::open(state_dir.join(LOCK_FILE))
-        .is_ok_and(|place| place.try_lock_shared().is_err())
 }

@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 
 use super::limits::CHANGE_LIMITS;
 use super::project::{Workspace, path_number};
-use crate::store::{RangeLock, Store, private_file};
+use crate::linux::RangeLock;
+use crate::store::{Store, private_file};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(16);

@@ -10,7 +10,8 @@ use super::objects::{FolderLock, VersionStore};
 use super::project::now;
 use super::recovery::recover_abandoned;
 use super::step::Version;
-use crate::store::{RangeLock, Store, private_file};
+use crate::linux::RangeLock;
+use crate::store::{Store, private_file};
 
 const DAY: i64 = 86_400_000_000;
 

@@ -8,6 +8,7 @@ mod level;
 mod mounts;
 mod paths;
 pub mod plan;
+mod range_lock;
 mod tree;
 
 use std::os::unix::process::CommandExt;
@@ -20,6 +21,7 @@ pub use launcher::{LAUNCH_MODE, SWEEP_GRACE, launch, launcher_command};
 pub use level::Level;
 pub use mounts::{PROBE_MODE, has_namespaces, probe};
 pub use paths::{Anchor, SYSTEM_FOLDERS, widen_pipe};
+pub use range_lock::RangeLock;
 pub use tree::{
     Reaper, command_lines, own_memory, signal_descendants, signal_name, start_session, tree_memory,
 };

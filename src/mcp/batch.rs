@@ -3,13 +3,14 @@
 use std::collections::{HashSet, VecDeque};
 
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientNotification, ErrorCode, JsonRpcMessage, RequestId,
+    ClientJsonRpcMessage, ClientNotification, ErrorCode, JsonRpcError, JsonRpcMessage, RequestId,
     ServerJsonRpcMessage,
 };
+use serde::Serialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
-use super::protocol_error;
+use super::errors::protocol_error;
 
 /// A batch's replies are all held until its last is ready.
 const MAX_MESSAGES: usize = 32;
@@ -24,13 +25,24 @@ pub fn split(text: &[u8]) -> Option<Result<Vec<&str>, Value>> {
     Some(Ok(messages.into_iter().map(RawValue::get).collect()))
 }
 
-/// The batches of a stream that still wait for replies. Each method returns a batch's answer once that is whole.
+/// The batches of a stream that still wait for replies. Each method returns a batch's answer once
+/// that is whole.
 #[derive(Default)]
-pub struct Batches(Vec<Batch>);
+pub struct Batches(Vec<OpenBatch>);
 
-struct Batch {
+struct OpenBatch {
     awaited: HashSet<RequestId>,
-    replies: Vec<Value>,
+    replies: Vec<Outgoing>,
+}
+
+/// A line to write, which is not serialised yet.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Outgoing {
+    Message(Box<ServerJsonRpcMessage>),
+    /// One of our own, for what `rmcp` never saw.
+    Refusal(Value),
+    Replies(Vec<Outgoing>),
 }
 
 impl Batches {
@@ -38,28 +50,32 @@ impl Batches {
         &mut self,
         messages: &VecDeque<ClientJsonRpcMessage>,
         errors: Vec<Value>,
-    ) -> Option<Value> {
+    ) -> Option<Outgoing> {
         let id = |message: &ClientJsonRpcMessage| match message {
             JsonRpcMessage::Request(request) => Some(request.id.clone()),
             _ => None,
         };
-        self.0.push(Batch { awaited: messages.iter().filter_map(id).collect(), replies: errors });
+        let awaited = messages.iter().filter_map(id).collect();
+        let replies = errors.into_iter().map(Outgoing::Refusal).collect();
+        self.0.push(OpenBatch { awaited, replies });
         self.finish(self.0.len() - 1)
     }
 
-    /// `None` if the message belongs to no batch.
-    pub fn collect(&mut self, message: &ServerJsonRpcMessage) -> Option<Option<Value>> {
-        let index = self.settle(match message {
-            JsonRpcMessage::Response(response) => &response.id,
-            JsonRpcMessage::Error(error) => error.id.as_ref()?,
-            _ => return None,
-        })?;
-        self.0[index].replies.push(json!(message));
-        Some(self.finish(index))
+    /// A message that belongs to no batch is given back at once.
+    pub fn collect(&mut self, message: ServerJsonRpcMessage) -> Option<Outgoing> {
+        let index = match &message {
+            JsonRpcMessage::Response(response) => self.settle(&response.id),
+            JsonRpcMessage::Error(JsonRpcError { id: Some(id), .. }) => self.settle(id),
+            _ => None,
+        };
+        let message = Outgoing::Message(Box::new(message));
+        let Some(index) = index else { return Some(message) };
+        self.0[index].replies.push(message);
+        self.finish(index)
     }
 
     /// A request that the client cancels gets no reply.
-    pub fn withdraw(&mut self, message: &ClientJsonRpcMessage) -> Option<Value> {
+    pub fn withdraw(&mut self, message: &ClientJsonRpcMessage) -> Option<Outgoing> {
         let JsonRpcMessage::Notification(message) = message else { return None };
         let ClientNotification::CancelledNotification(cancelled) = &message.notification else {
             return None;
@@ -69,11 +85,16 @@ impl Batches {
     }
 
     fn settle(&mut self, id: &RequestId) -> Option<usize> {
-        self.0.iter_mut().position(|batch| batch.awaited.remove(id))
+        let index = self.0.iter().position(|batch| batch.awaited.contains(id))?;
+        self.0[index].awaited.remove(id);
+        Some(index)
     }
 
-    fn finish(&mut self, index: usize) -> Option<Value> {
-        let replies = self.0[index].awaited.is_empty().then(|| self.0.remove(index).replies)?;
-        (!replies.is_empty()).then(|| replies.into())
+    fn finish(&mut self, index: usize) -> Option<Outgoing> {
+        if !self.0[index].awaited.is_empty() {
+            return None;
+        }
+        let replies = self.0.remove(index).replies;
+        if replies.is_empty() { None } else { Some(Outgoing::Replies(replies)) }
     }
 }

@@ -1,5 +1,6 @@
 //! MCP over Streamable HTTP, behind the checks of origin, host and token.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes, to_bytes};
@@ -9,53 +10,69 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rmcp::model::ErrorCode;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::errors::{protocol_error, refuse, too_large};
 use super::reader::Reader;
-use super::site::Site;
-use super::{Toolbox, batch, oauth, protocol_error, too_large};
-use crate::auth::oauth::Scope;
+use super::resource::ProtectedResource;
+use super::{Toolbox, batch, oauth};
+use crate::auth::oauth::{Authority, GrantScope};
 use crate::auth::proof::{CHALLENGE_HEADER, PROOF_HEADER};
 use crate::auth::{Bearer, hash, new_secret};
 use crate::config::VERSION;
+use crate::tasks::{blocking, blocking_if_large, is_large};
 use crate::thread::Services;
 
 /// Marks a request whose client cannot take an event stream, and so gets no progress.
 #[derive(Clone, Copy, Debug)]
 pub struct JsonOnly;
 
-struct Gate {
-    host: Arc<Services>,
+struct McpEndpoint {
+    services: Arc<Services>,
     bearer: Bearer,
     proof_key: String,
     service: StreamableHttpService<Toolbox, NeverSessionManager>,
 }
 
+enum Admitted {
+    Fully,
+    ToRead(Reader),
+}
+
 pub fn router(toolbox: Toolbox, bearer: Bearer) -> Router {
-    let host = toolbox.engine.services.clone();
-    let health = Json(json!({"ok": true, "mode": host.mode, "version": VERSION}));
+    let services = toolbox.engine.services.clone();
+    let health = Json(json!({"ok": true, "mode": services.mode, "version": VERSION}));
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
-        .with_max_request_body_bytes(host.settings.limits.request_bytes)
+        .with_max_request_body_bytes(services.settings.limits.request_bytes)
         .disable_allowed_hosts();
     let service = StreamableHttpService::new(move || Ok(toolbox.clone()), Arc::default(), config);
-    let gate = Arc::new(Gate { host: host.clone(), bearer, proof_key: new_secret(), service });
-    let serve = move |site: Site, request: Request| async move { gate.serve(site, request).await };
+    let endpoint = Arc::new(McpEndpoint {
+        services: services.clone(),
+        bearer,
+        proof_key: new_secret(),
+        service,
+    });
+    let serve = move |resource: ProtectedResource, request: Request| async move {
+        endpoint.serve(resource, request).await
+    };
     let router = Router::new()
         .route("/mcp", any(serve))
         .route("/healthz", get(async || health))
-        .with_state(host.clone());
-    if host.settings.oauth { router.merge(oauth::router(host)) } else { router }
+        .with_state(services.clone());
+    if services.settings.oauth { router.merge(oauth::router(services)) } else { router }
 }
 
-impl Gate {
-    async fn serve(&self, site: Site, request: Request) -> Response {
+impl McpEndpoint {
+    async fn serve(&self, resource: ProtectedResource, request: Request) -> Response {
         let (mut parts, body) = request.into_parts();
         if parts.headers.contains_key(header::ORIGIN) {
             return refuse(
@@ -63,68 +80,66 @@ impl Gate {
                 "Requests with an Origin header, as from a web page, are refused.",
             );
         }
-        if let Some(refusal) = self.admit(&site, &mut parts).await {
-            return refusal;
+        match self.admit(&resource, &parts.headers).await {
+            Ok(Admitted::Fully) => {}
+            Ok(Admitted::ToRead(reader)) => {
+                parts.extensions.insert(reader);
+            }
+            Err(refusal) => return refusal,
         }
-        let limit = self.host.settings.limits.request_bytes;
+        let limit = self.services.settings.limits.request_bytes;
         let Ok(body) = to_bytes(body, limit).await else {
             return (StatusCode::PAYLOAD_TOO_LARGE, Json(too_large(Value::Null, limit)))
                 .into_response();
         };
 
+        let accept = parts.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
+        let takes_stream = accept.is_some_and(|types| types.contains("text/event-stream"));
         // `rmcp` insists on both types, whichever it will send.
-        let accept = parts.headers.insert(
-            header::ACCEPT,
-            HeaderValue::from_static("application/json, text/event-stream"),
-        );
-        let takes_stream = accept.is_some_and(|accept| {
-            accept.to_str().is_ok_and(|types| types.contains("text/event-stream"))
-        });
-        let messages = batch::split(&body).filter(|_| parts.method == Method::POST);
+        let both = HeaderValue::from_static("application/json, text/event-stream");
+        parts.headers.insert(header::ACCEPT, both);
+        let messages = if parts.method == Method::POST { split(body.clone()).await } else { None };
         if !takes_stream || messages.is_some() {
             parts.extensions.insert(JsonOnly);
         }
         match messages {
-            None => self.forward(parts, body.clone()).await,
-            Some(Ok(messages)) => self.forward_batch(&parts, &messages, &body).await,
+            None => self.forward(parts, body).await,
+            Some(Ok(messages)) => self.forward_batch(&parts, messages).await,
             Some(Err(error)) => (StatusCode::BAD_REQUEST, Json(error)).into_response(),
         }
     }
 
-    /// Returns the refusal, if there is one. Marks the request of a read-only grant.
-    async fn admit(&self, site: &Site, parts: &mut Parts) -> Option<Response> {
-        let value = |name| parts.headers.get(name).map(HeaderValue::as_bytes);
+    async fn admit(
+        &self,
+        resource: &ProtectedResource,
+        headers: &HeaderMap,
+    ) -> Result<Admitted, Response> {
+        let value = |name| headers.get(name).map(HeaderValue::as_bytes);
         let offered = value("authorization").and_then(Bearer::offered);
-        if [offered, value("x-mcp-token")]
-            .into_iter()
-            .flatten()
-            .any(|token| self.bearer.accepts(token))
-        {
-            return None;
+        let mut tokens = [offered, value("x-mcp-token")].into_iter().flatten();
+        if tokens.any(|token| self.bearer.accepts(token)) {
+            return Ok(Admitted::Fully);
         }
-        let Some(token) = offered.filter(|_| self.host.settings.oauth) else {
-            return Some(self.unauthorized(site, &parts.headers));
+        let Some(token) = offered.filter(|_| self.services.settings.oauth) else {
+            return Err(self.unauthorized(resource, headers));
         };
-        let (audience, token) =
-            (site.audience.clone(), String::from_utf8_lossy(token.trim_ascii()).into_owned());
-        match oauth::with_authority(&self.host, move |authority| {
-            authority.verify(&audience, &token)
-        })
-        .await
-        {
-            Ok(Some(grant)) if grant.scope == Scope::Read => {
-                parts.extensions.insert(Reader(grant.id)).and(None)
+        let audience = resource.audience.clone();
+        let token = String::from_utf8_lossy(token.trim_ascii()).into_owned();
+        let verify = move |authority: Authority| authority.verify(&audience, &token);
+        match oauth::with_authority(&self.services, verify).await {
+            Ok(Some(grant)) if grant.scope == GrantScope::Read => {
+                Ok(Admitted::ToRead(Reader(grant.id)))
             }
-            Ok(Some(_)) => None,
-            Ok(None) => Some(self.unauthorized(site, &parts.headers)),
-            Err(error) => Some(error.into_response()),
+            Ok(Some(_)) => Ok(Admitted::Fully),
+            Ok(None) => Err(self.unauthorized(resource, headers)),
+            Err(error) => Err(error.into_response()),
         }
     }
 
-    fn unauthorized(&self, site: &Site, headers: &HeaderMap) -> Response {
+    fn unauthorized(&self, resource: &ProtectedResource, headers: &HeaderMap) -> Response {
         let had_token = headers.contains_key(header::AUTHORIZATION);
-        let scheme = if self.host.settings.oauth {
-            oauth::challenge(site, had_token)
+        let scheme = if self.services.settings.oauth {
+            oauth::challenge(resource, had_token)
         } else {
             "Bearer".to_owned()
         };
@@ -140,11 +155,7 @@ impl Gate {
 
     async fn forward(&self, parts: Parts, body: Bytes) -> Response {
         let is_post = parts.method == Method::POST;
-        let response = self
-            .service
-            .handle(Request::from_parts(parts, Body::from(body.clone())))
-            .await
-            .map(Body::new);
+        let response = self.handle(parts, body.clone()).await;
         let is_json = response
             .headers()
             .get(header::CONTENT_TYPE)
@@ -154,7 +165,9 @@ impl Gate {
         }
 
         // What `rmcp` cannot read, it refuses in plain text.
-        if let Err(error) = serde_json::from_slice::<IgnoredAny>(&body) {
+        let parsed =
+            blocking_if_large(body.len(), move || serde_json::from_slice::<IgnoredAny>(&body));
+        if let Err(error) = parsed.await {
             let error = protocol_error(
                 Value::Null,
                 ErrorCode::PARSE_ERROR,
@@ -171,21 +184,58 @@ impl Gate {
         )
     }
 
-    async fn forward_batch(&self, parts: &Parts, messages: &[&str], body: &Bytes) -> Response {
-        let replies = messages.iter().map(|message| async {
-            let response = self.forward(parts.clone(), body.slice_ref(message.as_bytes())).await;
-            serde_json::from_slice::<Value>(&to_bytes(response.into_body(), usize::MAX).await.ok()?)
-                .ok()
-        });
-        let replies: Vec<_> = join_all(replies).await.into_iter().flatten().collect();
-        if replies.is_empty() {
-            StatusCode::ACCEPTED.into_response()
-        } else {
-            Json(replies).into_response()
+    /// `rmcp` takes only bytes, and parses them the first time that its future is polled. For a
+    /// large body, that one poll is made on another OS thread. The call itself runs in a task that
+    /// `rmcp` spawns, and so on the request thread.
+    async fn handle(&self, parts: Parts, body: Bytes) -> Response {
+        let is_large = is_large(body.len());
+        let request = Request::from_parts(parts, Body::from(body));
+        if !is_large {
+            return self.service.handle(request).await.map(Body::new);
         }
+        let service = self.service.clone();
+        let mut handling = Box::pin(async move { service.handle(request).await.map(Body::new) });
+        let poll_once = move || match handling.as_mut().now_or_never() {
+            Some(response) => ControlFlow::Break(response),
+            None => ControlFlow::Continue(handling),
+        };
+        match blocking(poll_once).await {
+            ControlFlow::Break(response) => response,
+            ControlFlow::Continue(handling) => handling.await,
+        }
+    }
+
+    async fn forward_batch(&self, parts: &Parts, messages: Vec<Bytes>) -> Response {
+        let forward = |message| async move {
+            let response = self.forward(parts.clone(), message).await;
+            to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default()
+        };
+        let bodies = join_all(messages.into_iter().map(forward)).await;
+        let bytes = bodies.iter().map(Bytes::len).sum();
+        blocking_if_large(bytes, move || join(&bodies)).await
     }
 }
 
-pub fn refuse(status: StatusCode, message: &str) -> Response {
-    (status, Json(protocol_error(Value::Null, ErrorCode::INVALID_REQUEST, message))).into_response()
+/// The messages of a batch, or its refusal. `None` if the body is no batch.
+async fn split(body: Bytes) -> Option<Result<Vec<Bytes>, Value>> {
+    if !body.trim_ascii_start().starts_with(b"[") {
+        return None;
+    }
+    blocking_if_large(body.len(), move || {
+        let share = |text: &str| body.slice_ref(text.as_bytes());
+        let messages = batch::split(&body)?;
+        Some(messages.map(|messages| messages.into_iter().map(share).collect()))
+    })
+    .await
+}
+
+/// The answer to a batch. A notification's body is empty, and is left out.
+fn join(bodies: &[Bytes]) -> Response {
+    let replies: Vec<&RawValue> =
+        bodies.iter().filter_map(|body| serde_json::from_slice(body).ok()).collect();
+    if replies.is_empty() {
+        StatusCode::ACCEPTED.into_response()
+    } else {
+        Json(replies).into_response()
+    }
 }

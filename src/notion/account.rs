@@ -8,8 +8,8 @@ use regex::Regex;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::Settings;
 use crate::chat::Failure;
+use crate::config::NotionSettings;
 use crate::store::{private_dir, write_private};
 
 /// Room for a whole pasted `Cookie` header.
@@ -24,7 +24,8 @@ pub enum Credential {
 }
 
 impl Credential {
-    /// Takes a bare or quoted token, a `Cookie` or `Authorization` header, or a row of a browser's cookie table.
+    /// Takes a bare or quoted token, a `Cookie` or `Authorization` header, or a row of a browser's
+    /// cookie table.
     pub fn parse(pasted: &str) -> Result<Self, Failure> {
         static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(
@@ -41,8 +42,8 @@ impl Credential {
             token.bytes().all(|byte| byte.is_ascii_graphic() && !b";,\"\\".contains(&byte));
         if token.is_empty() || token.len() > MAX_BYTES || !fits_a_header {
             return Err(Failure::Settings(
-                "That is not a Notion token. Give `notioncode login` the value of the `token_v2` cookie, or a personal \
-                 access token that starts with `ntn_`."
+                "That is not a Notion token. Give `notioncode login` the value of the `token_v2` \
+                 cookie, or a personal access token that starts with `ntn_`."
                     .into(),
             ));
         }
@@ -67,12 +68,10 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn load(settings: &Settings) -> Result<Self, Failure> {
-        let mut account = match settings
-            .token
-            .as_ref()
-            .filter(|token| !token.expose_secret().trim().is_empty())
-        {
+    pub fn load(settings: &NotionSettings) -> Result<Self, Failure> {
+        let token =
+            settings.token.as_ref().filter(|token| !token.expose_secret().trim().is_empty());
+        let mut account = match token {
             Some(token) => {
                 Self { credential: Credential::parse(token.expose_secret())?, space_id: None }
             }
@@ -91,9 +90,9 @@ impl Account {
             ))
         };
         let mut text = String::new();
-        match std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES as u64).read_to_string(&mut text))
-        {
+        let read = std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES as u64).read_to_string(&mut text));
+        match read {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Err(Failure::NotLoggedIn);
             }
@@ -119,8 +118,13 @@ impl Account {
             stored["space_id"] = json!(space_id);
         }
         let path = std::path::absolute(path)?;
-        // A folder that exists may be anyone's choice, such as the home directory, so its mode is left alone.
-        path.parent().filter(|folder| !folder.exists()).map(private_dir).transpose()?;
+        // A folder that exists may be anyone's choice, such as the home directory, so its mode is
+        // left alone.
+        if let Some(folder) = path.parent()
+            && !folder.exists()
+        {
+            private_dir(folder)?;
+        }
         write_private(&path, format!("{stored:#}\n"))
     }
 }
@@ -168,9 +172,9 @@ mod tests {
     #[test]
     fn the_account_file_is_private_and_settings_beat_it() {
         let folder = tempfile::tempdir().unwrap();
-        let mut settings = Settings {
+        let mut settings = NotionSettings {
             account_file: folder.path().join("new/account.json"),
-            ..Settings::default()
+            ..NotionSettings::default()
         };
         assert_eq!(Account::load(&settings).unwrap_err(), Failure::NotLoggedIn);
         let account = Account {

@@ -1,35 +1,40 @@
 //! The daemon's back ends, which follow the account file.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use secrecy::ExposeSecret;
 
-use super::{Account, Settings, backend_of, connection};
+use super::{Account, backend_of, connection};
 use crate::chat::{Failure, LoggedIn, Logins, Preferences};
+use crate::config::NotionSettings;
+use crate::tasks::lock;
 
-/// One for each login and default model in use. A back end is kept for its open connection and what it has looked up.
+/// One for each login and default model in use. A back end is kept for its open connection and what
+/// it has looked up.
 const KEPT: usize = 8;
 
-pub struct Accounts {
-    settings: Settings,
+pub struct AccountLogins {
+    settings: NotionSettings,
     /// With the default model of each, oldest first.
     known: Mutex<VecDeque<(LoggedIn, Option<String>)>>,
 }
 
-impl Accounts {
-    pub fn new(settings: Settings) -> Self {
+impl AccountLogins {
+    pub fn new(settings: NotionSettings) -> Self {
         Self { settings, known: Mutex::default() }
     }
 }
 
-impl Logins for Accounts {
+impl Logins for AccountLogins {
     fn current(&self, preferences: &Preferences) -> Result<LoggedIn, Failure> {
-        // Workers are kept away from the daemon's account file only, so an owner cannot bring another.
+        // Workers are kept away from the daemon's account file only, so an owner cannot bring
+        // another.
         if preferences.login.is_some() && preferences.login != self.settings.own_login {
             return Err(Failure::Settings(
-                "The running daemon was started with another NOTION_TOKEN_V2 or account file than OpenCode has. Give \
-                 both the same, then run `notioncode stop --force` and send your message again."
+                "The running daemon was started with another NOTION_TOKEN_V2 or account file \
+                 than OpenCode has. Give both the same, then run `notioncode stop --force` and \
+                 send your message again."
                     .into(),
             ));
         }
@@ -43,7 +48,7 @@ impl Logins for Accounts {
             account.space_id.as_deref().unwrap_or(""),
         ]));
 
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.known);
         if let Some((login, _)) =
             known.iter().find(|(login, model)| login.id == id && *model == settings.default_model)
         {

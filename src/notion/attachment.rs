@@ -2,7 +2,7 @@
 
 use reqwest::multipart::Part;
 
-use crate::chat::{Attachment, Failure};
+use crate::chat::{AttachedFile, Failure};
 
 const MAX_FILES: usize = 100;
 /// Notion refuses a file whose extension does not fit its type.
@@ -19,7 +19,7 @@ const TYPES: [(&str, &str); 9] = [
 ];
 
 pub struct Upload<'a> {
-    pub attachment: &'a Attachment,
+    pub attachment: &'a AttachedFile,
     pub media_type: &'static str,
     /// Our own name for the stored file, since the user's may lack the extension.
     pub stored_name: String,
@@ -27,7 +27,7 @@ pub struct Upload<'a> {
 
 impl<'a> Upload<'a> {
     pub fn check_all(
-        attachments: impl IntoIterator<Item = &'a Attachment>,
+        attachments: impl IntoIterator<Item = &'a AttachedFile>,
     ) -> Result<Vec<Self>, Failure> {
         attachments
             .into_iter()
@@ -36,14 +36,15 @@ impl<'a> Upload<'a> {
             .collect()
     }
 
-    fn check(index: usize, attachment: &'a Attachment) -> Result<Self, Failure> {
+    fn check(index: usize, attachment: &'a AttachedFile) -> Result<Self, Failure> {
         let essence = attachment.media_type.split(';').next().unwrap_or_default().trim();
         let reason = match TYPES
             .iter()
             .find(|(media_type, _)| media_type.eq_ignore_ascii_case(essence))
         {
             None => format!(
-                "Notion takes PNG, JPEG, GIF, WebP, HEIC, PDF and text files, and this is `{essence}`"
+                "Notion takes PNG, JPEG, GIF, WebP, HEIC, PDF and text files, and this is \
+                 `{essence}`"
             ),
             Some(_) if attachment.bytes.is_empty() => "it is empty".into(),
             Some(_) if index >= MAX_FILES => format!("a message takes at most {MAX_FILES} files"),

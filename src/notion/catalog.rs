@@ -9,17 +9,17 @@ use serde_json::Value;
 use super::Lenient;
 use crate::chat::{Failure, Model, ModelChoice};
 
-static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
+static SHIPPED: LazyLock<ShippedModels> = LazyLock::new(|| {
     serde_json::from_str(include_str!("models.json")).expect("the shipped registry is valid")
 });
 
 #[derive(Deserialize)]
-struct Registry {
+struct ShippedModels {
     default: String,
     models: Vec<Model>,
 }
 
-pub struct Catalog {
+pub struct ModelCatalog {
     pub models: Vec<Model>,
     /// The other name under which Notion may report a model that ran.
     final_names: HashMap<String, String>,
@@ -35,9 +35,9 @@ pub struct Selection {
     pub effort: Option<String>,
 }
 
-impl Catalog {
+impl ModelCatalog {
     pub fn shipped() -> Self {
-        Self { models: REGISTRY.models.clone(), final_names: HashMap::new(), restricted: false }
+        Self { models: SHIPPED.models.clone(), final_names: HashMap::new(), restricted: false }
     }
 
     /// Reads an answer of `getAvailableModels`.
@@ -45,12 +45,12 @@ impl Catalog {
         let mut catalog = Self::shipped();
         catalog.restricted =
             reply["modelSelectionRestricted"] == true && reply["models"].items().is_empty();
-        catalog.models.iter_mut().for_each(|model| model.listed = false);
-        reply["models"]
-            .items()
-            .iter()
-            .filter(|entry| is_usable(entry))
-            .for_each(|entry| catalog.list(entry));
+        for model in &mut catalog.models {
+            model.listed = false;
+        }
+        for entry in reply["models"].items().iter().filter(|entry| is_usable(entry)) {
+            catalog.list(entry);
+        }
         if !catalog.restricted && !catalog.models.iter().any(|model| model.listed) {
             return Err(Failure::Unavailable { detail: "it lists no usable model".into() });
         }
@@ -59,13 +59,13 @@ impl Catalog {
 
     fn list(&mut self, entry: &Value) {
         let id = entry["model"].text().to_owned();
-        let known = self
-            .models
-            .iter()
-            .position(|model| model.id == id)
-            .map(|index| self.models.remove(index));
-        let (key, aliases) =
-            known.map_or((id.clone(), Vec::new()), |model| (model.key, model.aliases));
+        let (key, aliases) = match self.models.iter().position(|model| model.id == id) {
+            Some(index) => {
+                let known = self.models.remove(index);
+                (known.key, known.aliases)
+            }
+            None => (id.clone(), Vec::new()),
+        };
         let configuration = &entry["modelConfiguration"];
         if let Some(final_name) = entry["workflow"]["finalModelName"].as_str() {
             self.final_names.insert(id.clone(), final_name.to_owned());
@@ -96,7 +96,7 @@ impl Catalog {
                 return Err(refusal(name, "this workspace chooses the model itself"));
             }
             None if self.restricted => return Ok(None),
-            name => name.unwrap_or(&REGISTRY.default),
+            name => name.unwrap_or(&SHIPPED.default),
         };
         let name = name.strip_prefix("notion-ai/").unwrap_or(name);
         let by_id = self.models.iter().find(|model| {
@@ -124,16 +124,12 @@ impl Catalog {
         };
         let effort = match &choice.effort {
             None => model.default_effort.as_ref().filter(|effort| model.efforts.contains(effort)),
-            Some(wanted) => Some(
-                model
-                    .efforts
-                    .iter()
-                    .find(|effort| effort.eq_ignore_ascii_case(wanted.trim()))
-                    .ok_or_else(|| Failure::Model {
-                        model: model.key.clone(),
-                        reason: format!("it has no reasoning effort `{wanted}`"),
-                    })?,
-            ),
+            Some(wanted) => {
+                let known =
+                    model.efforts.iter().find(|effort| effort.eq_ignore_ascii_case(wanted.trim()));
+                let reason = format!("it has no reasoning effort `{wanted}`");
+                Some(known.ok_or(Failure::Model { model: model.key.clone(), reason })?)
+            }
         };
         let final_name = self.final_names.get(&model.id).cloned();
         Ok(Selection { model: Some(model.id.clone()), final_name, effort: effort.cloned() })
@@ -157,8 +153,8 @@ mod tests {
 
     #[test]
     fn every_shipped_name_finds_its_own_model() {
-        let catalog = Catalog::shipped();
-        assert_eq!(catalog.find(None).unwrap().unwrap().id, REGISTRY.default);
+        let catalog = ModelCatalog::shipped();
+        assert_eq!(catalog.find(None).unwrap().unwrap().id, SHIPPED.default);
         for model in &catalog.models {
             for name in [&model.id, &model.key].into_iter().chain(&model.aliases) {
                 assert_eq!(
@@ -171,9 +167,10 @@ mod tests {
 
     #[test]
     fn a_restricted_account_sends_no_model_and_is_told_when_it_asks_for_one() {
-        let catalog =
-            Catalog::live(&serde_json::json!({"modelSelectionRestricted": true, "models": []}))
-                .unwrap();
+        let catalog = ModelCatalog::live(
+            &serde_json::json!({"modelSelectionRestricted": true, "models": []}),
+        )
+        .unwrap();
         assert_eq!(catalog.select(&ModelChoice::default(), None).unwrap().model, None);
         assert!(matches!(
             catalog.select(&ModelChoice::default(), Some("gpt-4o")),

@@ -4,47 +4,52 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::{Account, Settings};
-use crate::chat::{Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Update};
+use super::Account;
+use crate::chat::{
+    Backend, Ending, Failure, McpConnection, McpServer, Message, ModelChoice, Update,
+};
+use crate::config::NotionSettings;
 
 const TEST_MESSAGE: &str =
     "This is a connection test from notioncode. Use no tools. Reply with the one word: ready";
 const TEST_TURN_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
-pub struct Check {
+pub struct Diagnosis {
     pub name: &'static str,
     /// What was found, or the failure with its remedy.
     pub outcome: Result<String, String>,
 }
 
-/// Checks the login, the models, the connection to a running `server`, and one short turn, which spends AI allowance.
-pub async fn diagnose(settings: &Settings, server: Option<&McpServer>) -> Vec<Check> {
+/// Checks the login, the models, the connection to a running `server`, and one short turn, which
+/// spends AI allowance.
+pub async fn diagnose(settings: &NotionSettings, server: Option<&McpServer>) -> Vec<Diagnosis> {
     let login = async {
         let login = super::check_login(settings, &Account::load(settings)?.credential).await?;
         Ok::<_, Failure>((login, super::backend(settings)?))
     };
     let (login, backend) = match login.await {
         Ok(found) => found,
-        Err(failure) => return vec![Check { name: "login", outcome: Err(explain(failure)) }],
+        Err(failure) => return vec![Diagnosis { name: "login", outcome: Err(explain(failure)) }],
     };
-    let mut checks = vec![Check { name: "login", outcome: Ok(login.user_name) }];
+    let mut checks = vec![Diagnosis { name: "login", outcome: Ok(login.user_name) }];
     let models = backend.models(false).await;
     let found =
         format!("{} to choose from; the default is {}", models.models.len(), models.default_name);
-    checks.push(Check {
+    checks.push(Diagnosis {
         name: "models",
         outcome: models.fallback.map_or(Ok(found), |failure| Err(explain(failure))),
     });
     if let Some(server) = server {
         let outcome = match backend.ensure_connection(server, None).await {
-            Ok(Connection::Ready { name, .. }) => Ok(name),
-            Ok(Connection::Manual { instructions, .. }) => Err(instructions),
+            Ok(McpConnection::Ready { name, .. }) => Ok(name),
+            Ok(McpConnection::Manual { instructions, .. }) => Err(instructions),
             Err(failure) => Err(explain(failure)),
         };
-        checks.push(Check { name: "connection", outcome });
+        checks.push(Diagnosis { name: "connection", outcome });
     }
-    checks.push(Check { name: "chat", outcome: test_turn(&*backend).await.map_err(explain) });
+    let outcome = test_turn(&*backend).await.map_err(explain);
+    checks.push(Diagnosis { name: "chat", outcome });
     checks
 }
 
@@ -58,7 +63,8 @@ fn explain(failure: Failure) -> String {
         failure => return failure.to_string(),
     };
     format!(
-        "{cause}. Notion may have changed its API, or refuse this client: upgrade notioncode, or log in with the other kind of token."
+        "{cause}. Notion may have changed its API, or refuse this client: upgrade notioncode, or \
+         log in with the other kind of token."
     )
 }
 
@@ -66,6 +72,7 @@ async fn test_turn(backend: &dyn Backend) -> Result<String, Failure> {
     let ticket = backend.prepare(None, &ModelChoice::default()).await?;
     let (updates, mut inbox) = mpsc::channel(16);
     let send = async {
+        // Moved in, so that the channel closes when the turn ends.
         let updates = updates;
         let message = Message { text: TEST_MESSAGE.into(), attachments: Vec::new() };
         tokio::time::timeout(TEST_TURN_TIMEOUT, backend.send(&ticket, &message, &updates)).await

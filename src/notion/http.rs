@@ -12,8 +12,10 @@ use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tokio_util::io::StreamReader;
 use url::Url;
 
-use super::{Lenient, Settings};
+use super::Lenient;
 use crate::chat::{Ending, Failure};
+use crate::config::NotionSettings;
+use crate::tasks::blocking_if_large;
 
 pub const MAX_LINE_BYTES: usize = 16 << 20;
 pub const LINE_TOO_LONG: Failure = Failure::TooLarge { limit: "16 MiB for one line" };
@@ -22,7 +24,8 @@ pub const MAX_REPLY_BYTES: usize = 64 << 20;
 pub const REPLY_TOO_LARGE: Failure = Failure::TooLarge { limit: "64 MiB" };
 const MAX_DETAIL_CHARACTERS: usize = 300;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A connection that died without closing would hang a turn. Giving up on it is safe, since the turn is then read back.
+/// A connection that died without closing would hang a turn. Giving up on it is safe, since the
+/// turn is then read back.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Covers uploads, and the calls during which Notion contacts our MCP server.
@@ -43,7 +46,7 @@ pub struct Http {
 
 impl Http {
     pub fn new(
-        settings: &Settings,
+        settings: &NotionSettings,
         default_base: &str,
         secret: SecretString,
     ) -> Result<Self, Failure> {
@@ -53,12 +56,12 @@ impl Http {
             .map(str::trim)
             .filter(|base| !base.is_empty())
             .unwrap_or(default_base);
-        let base =
-            Url::parse(base).ok().filter(|url| url.scheme() == "https" || is_loopback(url)).ok_or_else(|| {
-                Failure::Settings(
-                    "NOTION_API_BASE must be an HTTPS URL, or HTTP on loopback. Correct or unset it.".into(),
-                )
-            })?;
+        let is_safe = |url: &Url| url.scheme() == "https" || is_loopback(url);
+        let Some(base) = Url::parse(base).ok().filter(is_safe) else {
+            let advice =
+                "NOTION_API_BASE must be an HTTPS URL, or HTTP on loopback. Correct or unset it.";
+            return Err(Failure::Settings(advice.into()));
+        };
         let builder = Client::builder()
             .user_agent(concat!("notioncode/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -117,8 +120,10 @@ impl Http {
     pub async fn read(&self, request: impl Fn() -> RequestBuilder) -> Result<Value, Failure> {
         let mut retries = 0;
         loop {
-            let result =
-                async { json_body(self.open(request().timeout(READ_TIMEOUT)).await?).await }.await;
+            let result = match self.open(request().timeout(READ_TIMEOUT)).await {
+                Ok(response) => json_body(response).await,
+                Err(failure) => Err(failure),
+            };
             let pause = match &result {
                 _ if retries == READ_RETRIES => return result,
                 Err(Failure::RateLimited { seconds: Some(seconds @ ..=MAX_RETRY_SECONDS) }) => {
@@ -188,12 +193,17 @@ fn redact(text: &str, secret: &SecretString) -> String {
     text.replace(secret.expose_secret(), "[secret]").replace(&*decoded, "[secret]")
 }
 
-/// The ending of a send that got no stream, or `None` if the message may have been taken all the same.
+/// The ending of a send that got no stream, or `None` if the message may have been taken all the
+/// same.
 pub fn refused_send(failure: Failure) -> Option<Ending> {
-    (!matches!(failure, Failure::Unavailable { .. })).then_some(Ending::NotSent(failure))
+    match failure {
+        Failure::Unavailable { .. } => None,
+        failure => Some(Ending::NotSent(failure)),
+    }
 }
 
-/// Splits on `\n` alone and before decoding, so a chunk may end inside a character. The last line needs no newline.
+/// Splits on `\n` alone and before decoding, so a chunk may end inside a character. The last line
+/// needs no newline.
 pub fn lines<Cause>(
     chunks: impl Stream<Item = Result<Bytes, Cause>>,
 ) -> impl Stream<Item = Result<Bytes, Failure>> {
@@ -243,8 +253,8 @@ async fn json_body(response: Response) -> Result<Value, Failure> {
     if body.is_empty() {
         return Ok(Value::Null);
     }
-    serde_json::from_slice(&body)
-        .map_err(|_| Failure::Unavailable { detail: "its reply is not JSON".into() })
+    let parsed = blocking_if_large(body.len(), move || serde_json::from_slice(&body)).await;
+    parsed.map_err(|_| Failure::Unavailable { detail: "its reply is not JSON".into() })
 }
 
 fn transport_failure(error: reqwest::Error) -> Failure {

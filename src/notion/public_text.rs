@@ -7,7 +7,8 @@ use regex::Regex;
 /// Longer than any language tag. It bounds both the text held back and the work for each character.
 const MAX_TAG_BYTES: usize = 128;
 
-/// Drops language tags, line breaks around an entry, and blank entries; joins the rest with a blank line.
+/// Drops language tags, line breaks around an entry, and blank entries; joins the rest with a blank
+/// line.
 ///
 /// What may yet turn out to be one of those is held back, so pushing only ever extends the text.
 #[derive(Debug, Default)]

@@ -11,14 +11,18 @@ use nix::unistd::Pid;
 
 use super::pin;
 
-/// Left alone, Bun downloads any package that it cannot resolve and reads settings from its working directory.
+/// The name of Bun's executable in a runtime.
+pub const BUN: &str = "bun";
+/// Left alone, Bun downloads any package that it cannot resolve and reads settings from its working
+/// directory.
 pub const FLAGS: [&str; 3] = ["--no-install", "--no-env-file", "--config=/dev/null"];
 
 /// Without it, a Bun that hangs would hold the setup lock forever.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(300);
 const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A Bun that sees nothing of the user's environment but `PATH`, and has `home` for every folder of its own.
+/// A Bun that sees nothing of the user's environment but `PATH`, and has `home` for every folder of
+/// its own.
 pub fn command(bun: &Path, home: &Path) -> Command {
     let mut command = Command::new(bun);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));

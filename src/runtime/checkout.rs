@@ -1,4 +1,5 @@
-//! A source checkout of OpenCode that the operator prepared. It is checked and never cloned or installed.
+//! A source checkout of OpenCode that the operator prepared. It is checked and never cloned or
+//! installed.
 
 use std::path::{Path, PathBuf};
 
@@ -33,15 +34,16 @@ pub fn check(checkout: &Path, commit: &str) -> Result<()> {
         .to_string();
     ensure!(
         head == commit,
-        "the checkout {place} is at commit {head}, not OpenCode's pinned one; run `git checkout {commit}` there, or \
-         unset OPENCODE_MCP_RUNTIME_DIR"
+        "the checkout {place} is at commit {head}, not OpenCode's pinned one; run `git checkout \
+         {commit}` there, or unset OPENCODE_MCP_RUNTIME_DIR"
     );
     let changes = repository
         .statuses(Some(StatusOptions::new().include_untracked(false).include_ignored(false)))?;
     if let Some(change) = changes.iter().next() {
         let file = String::from_utf8_lossy(change.path_bytes());
         bail!(
-            "the checkout {place} has modified tracked files, such as `{file}`; run `git stash` there"
+            "the checkout {place} has modified tracked files, such as `{file}`; run `git stash` \
+             there"
         );
     }
     Ok(())

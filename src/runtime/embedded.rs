@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 use sha2::{Digest, Sha256};
 
-use super::{Link, packages, pin};
+use super::{Linking, packages, pin};
 
 pub static WORKER: Dir = include_dir!("$CARGO_MANIFEST_DIR/adapter/worker");
 pub static LINK: Dir = include_dir!("$CARGO_MANIFEST_DIR/adapter/link");
@@ -20,7 +20,7 @@ pub fn extract(sources: &Dir, folder: &Path) -> Result<()> {
         .with_context(|| format!("cannot write the adapter to {}", folder.display()))
 }
 
-pub fn digest(link: Link) -> String {
+pub fn digest(link: Linking) -> String {
     let mut hasher = Sha256::new();
     hasher.update(format!("{link:?} {} {}", packages::variant(), pin::SOURCE));
     let mut folders = vec![&WORKER, &LINK, &LINKER];

@@ -7,28 +7,49 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use fs_err as fs;
 
+use super::bun::BUN;
 use super::link::Linker;
 use super::packages::Package;
-use super::shelf::{self, Shelf};
+use super::progress::progress;
+use super::store::{self, RuntimeStore};
 use super::{
-    BUN, Link, Location, Runtime, ToolSpec, bun, checkout, embedded, pin, progress, ripgrep, seal,
+    Linking, Location, Runtime, ToolSpec, bun, checkout, embedded, manifest, pin, ripgrep,
 };
 
 const WORKER: &str = "worker";
 const CATALOG: &str = "catalog.json";
 
-pub struct Installation {
+/// `None` if the runtime is not installed yet. Any damage is an error that names the repair.
+pub fn verify(location: &Location) -> Result<Option<Runtime>> {
+    Installation::at(location)?.verify()
+}
+
+/// Installs or repairs the runtime, taking the tarballs from the folder `from` if there is one.
+pub fn setup(location: &Location, from: Option<&Path>) -> Result<Runtime> {
+    Installation::at(location)?.setup(from)
+}
+
+/// Installs the runtime if there is none. A damaged one is still an error: only the user may ask
+/// for a repair.
+pub fn ensure(location: &Location) -> Result<Runtime> {
+    match verify(location)? {
+        Some(runtime) => Ok(runtime),
+        None => setup(location, None),
+    }
+}
+
+struct Installation {
     checkout: Option<PathBuf>,
     /// The folder that holds the runtimes.
     store: PathBuf,
     name: String,
     other_bun: Option<PathBuf>,
-    link: Link,
+    link: Linking,
 }
 
 impl Installation {
     /// Checks what the operator supplied, which no setup could repair.
-    pub fn at(location: &Location) -> Result<Self> {
+    fn at(location: &Location) -> Result<Self> {
         let dir = std::path::absolute(&location.dir)
             .context("OPENCODE_MCP_RUNTIME_DIR is not a usable path")?;
         let checkout = checkout::is_checkout(&dir).then(|| dir.clone());
@@ -36,12 +57,12 @@ impl Installation {
             checkout::check(checkout, &pin().commit)?;
         }
         let other_bun = location.bun.as_deref().map(bun::check).transpose()?;
-        let name = shelf::runtime_name(&embedded::digest(location.link));
+        let name = store::runtime_name(&embedded::digest(location.link));
         let store = checkout.as_deref().map_or(dir, checkout::store);
         Ok(Self { checkout, store, name, other_bun, link: location.link })
     }
 
-    pub fn verify(&self) -> Result<Option<Runtime>> {
+    fn verify(&self) -> Result<Option<Runtime>> {
         let Some(folder) = self.intact()? else { return Ok(None) };
         let Some(ripgrep) = ripgrep::find(&self.store) else { return Ok(None) };
         let bun = self.bun(&folder);
@@ -57,18 +78,18 @@ impl Installation {
         }))
     }
 
-    pub fn setup(&self, from: Option<&Path>) -> Result<Runtime> {
+    fn setup(&self, from: Option<&Path>) -> Result<Runtime> {
         if let Ok(Some(runtime)) = self.verify() {
             return Ok(runtime);
         }
-        let shelf = Shelf::lock(&self.store)?;
+        let store = RuntimeStore::lock(&self.store)?;
         ripgrep::provide(&self.store)?;
         // Another setup may have done the work while this one waited for the lock.
         if !matches!(self.intact(), Ok(Some(_))) {
-            let staged = shelf.staging.join("runtime");
-            self.build(&staged, &shelf.staging, from)?;
-            seal::seal(&staged, &self.name)?;
-            shelf.publish(&staged, &self.name)?;
+            let staged = store.staging.join("runtime");
+            self.build(&staged, &store.staging, from)?;
+            manifest::write(&staged, &self.name)?;
+            store.publish(&staged, &self.name)?;
         }
         self.verify()?
             .context("the runtime vanished after it was installed; run `notioncode setup` again")
@@ -77,10 +98,11 @@ impl Installation {
     /// The runtime's folder, if it is installed.
     fn intact(&self) -> Result<Option<PathBuf>> {
         let folder = self.store.join(&self.name);
-        if !shelf::hold(&folder)? {
+        let exists = store::hold(&folder)?;
+        if !exists {
             return Ok(None);
         }
-        seal::check(&folder, &self.name).map_err(|cause| {
+        manifest::check(&folder, &self.name).map_err(|cause| {
             let place = folder.display();
             anyhow::anyhow!(
                 "the runtime in {place} is damaged: {cause:#}; run `notioncode setup` to repair it"
@@ -92,8 +114,11 @@ impl Installation {
 
     fn build(&self, staged: &Path, staging: &Path, from: Option<&Path>) -> Result<()> {
         let [scratch, home] = ["scratch", "home"].map(|name| staging.join(name));
-        [staged, &scratch, &home].into_iter().try_for_each(fs::create_dir)?;
-        let (own_bun, worker) = (staged.join(BUN), staged.join(WORKER));
+        for folder in [staged, &scratch, &home] {
+            fs::create_dir(folder)?;
+        }
+        let own_bun = staged.join(BUN);
+        let worker = staged.join(WORKER);
         progress(&format!(
             "installing OpenCode {} and Bun {} in {}",
             pin().version,
@@ -101,7 +126,8 @@ impl Installation {
             self.store.display()
         ));
         if self.checkout.is_none() || self.other_bun.is_none() {
-            fs::write(&own_bun, Package::bun().executable(from, &scratch)?)?;
+            let executable = Package::bun().executable(from, &scratch)?;
+            fs::write(&own_bun, executable)?;
             fs::set_permissions(&own_bun, std::fs::Permissions::from_mode(0o755))?;
         }
         let bun = if self.checkout.is_some() {
@@ -123,7 +149,8 @@ impl Installation {
             Some(_) => "OpenCode's tools do not load; run `bun install` in the checkout",
             None => "OpenCode's tools do not load",
         })?;
-        read_catalog(staged).map(drop)
+        read_catalog(staged)?;
+        Ok(())
     }
 
     fn bun(&self, folder: &Path) -> PathBuf {

@@ -10,7 +10,7 @@ use flate2::read::GzDecoder;
 use sha2::{Digest, Sha512};
 
 use super::pin::{LOCK, pin};
-use super::progress;
+use super::progress::progress;
 
 pub struct Package {
     name: String,
@@ -44,12 +44,13 @@ impl Package {
         }
     }
 
-    /// The package's executable, from a tarball in `from` or else from one downloaded into `scratch`.
+    /// The package's executable, from a tarball in `from` or else from one downloaded into
+    /// `scratch`.
     pub fn executable(&self, from: Option<&Path>, scratch: &Path) -> Result<Vec<u8>> {
         ensure!(
             cfg!(all(target_os = "linux", target_arch = "x86_64")),
-            "the pinned packages are for Linux on x64; set OPENCODE_MCP_RUNTIME_DIR to a source checkout of OpenCode \
-             and OPENCODE_MCP_BUN to Bun {}",
+            "the pinned packages are for Linux on x64; set OPENCODE_MCP_RUNTIME_DIR to a source \
+             checkout of OpenCode and OPENCODE_MCP_BUN to Bun {}",
             pin().bun
         );
         let path = match from {
@@ -62,8 +63,8 @@ impl Package {
         let integrity = format!("sha512-{}", BASE64_STANDARD.encode(Sha512::digest(&tarball)));
         ensure!(
             LOCK.integrity.get(&self.name) == Some(&integrity),
-            "{} does not have the integrity hash pinned for {spec}; get it again with `npm pack {spec}` from a \
-             registry that serves the official package",
+            "{} does not have the integrity hash pinned for {spec}; get it again with `npm pack \
+             {spec}` from a registry that serves the official package",
             path.display()
         );
         for entry in tar::Archive::new(GzDecoder::new(tarball.as_slice())).entries()? {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub const SOURCE: &str = include_str!("../../runtime-lock.toml");
 
-pub static LOCK: LazyLock<Lock> =
+pub static LOCK: LazyLock<Lockfile> =
     LazyLock::new(|| toml::from_str(SOURCE).expect("runtime-lock.toml is valid"));
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub struct Pin {
 }
 
 #[derive(Deserialize)]
-pub struct Lock {
+pub struct Lockfile {
     #[serde(flatten)]
     pin: Pin,
     pub ripgrep: String,

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::pin::LOCK;
-use super::progress;
+use super::progress::progress;
 
 const SYSTEM_PACKAGE: &str =
     "install your system's `ripgrep` package, for example with `apt install ripgrep`";
@@ -33,12 +33,14 @@ pub fn provide(store: &Path) -> Result<()> {
         return Ok(());
     }
     if let Some(found) = on_path() {
-        // A server that a client or systemd starts often has a shorter PATH than the terminal that ran setup.
+        // A server that a client or systemd starts often has a shorter PATH than the terminal that
+        // ran setup.
         fs_err::create_dir_all(root(store).join("bin"))?;
-        fs_err::remove_file(installed(store)).ok();
-        return Ok(fs_err::os::unix::fs::symlink(fs_err::canonicalize(found)?, installed(store))?);
+        let _ = fs_err::remove_file(installed(store));
+        fs_err::os::unix::fs::symlink(fs_err::canonicalize(found)?, installed(store))?;
+        return Ok(());
     }
-    fs_err::remove_file(installed(store)).ok();
+    let _ = fs_err::remove_file(installed(store));
     progress(&format!("`rg` is not on PATH; building ripgrep {} with cargo", LOCK.ripgrep));
     let status = Command::new("cargo")
         .args(["install", "ripgrep", "--locked", "--force", "--version", &LOCK.ripgrep, "--root"])

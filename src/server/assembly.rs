@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::Router;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use url::Url;
 
+use super::Signals;
 use crate::auth::Bearer;
 use crate::chat::{Chat, McpServer};
 use crate::config::{Settings, VERSION};
@@ -19,11 +19,12 @@ use crate::control::{self, Address};
 use crate::engine::Engine;
 use crate::linux::harden_daemon;
 use crate::mcp::{self, Toolbox};
-use crate::notion::{Account, Accounts};
+use crate::notion::{Account, AccountLogins};
 use crate::scope::Scope;
 use crate::thread::{Mode, Services};
 
-/// Time for the replies of cancelled jobs to leave, which a client that has stopped reading must not prolong.
+/// Time for the replies of cancelled jobs to leave, which a client that has stopped reading must
+/// not prolong.
 const LAST_REPLIES: Duration = Duration::from_millis(500);
 
 pub struct Server {
@@ -40,21 +41,16 @@ impl Server {
     pub async fn open(settings: Settings, mode: Mode, http: bool) -> Result<Self> {
         harden_daemon()?;
         let signals = Signals::new()?;
-        let (control_bearer, mcp_bearer) =
-            (Bearer::control(&settings.paths.state)?, Bearer::mcp(&settings)?);
+        let control_bearer = Bearer::control(&settings.paths.state)?;
+        let mcp_bearer = Bearer::mcp(&settings)?;
         let wanted = SocketAddr::new(settings.host, settings.port);
         let bearers = vec![control_bearer.0.clone(), mcp_bearer.0.clone()];
         let credential =
             Account::load(&settings.notion).map(|account| account.credential.secret().clone());
-        let (logins, public) = (
-            Accounts::new(settings.notion.clone()),
-            McpServer::of(&settings, mcp_bearer.0.clone()),
-        );
-        let engine = Engine::new(Services::open(
-            settings,
-            mode,
-            bearers.iter().cloned().chain(credential).collect(),
-        )?);
+        let logins = AccountLogins::new(settings.notion.clone());
+        let public = McpServer::of(&settings, mcp_bearer.0.clone());
+        let secrets = bearers.iter().cloned().chain(credential).collect();
+        let engine = Engine::new(Services::open(settings, mode, secrets)?);
 
         let advice = || {
             format!(
@@ -76,17 +72,18 @@ impl Server {
             control_url: url(&control, "control")?,
         };
         let chat =
-            Chat::new(engine.clone(), Box::new(logins), public, address.mcp_url.clone(), bearers);
-        let (mcp, listeners, closing) = (
-            mcp.map(|listener| (listener, mcp_bearer)),
-            TaskTracker::new(),
-            CancellationToken::new(),
-        );
-        let server = Self { engine, address, signals, mcp, listeners, closing };
-        server.listen(
-            control,
-            control::router(server.engine.clone(), control_bearer, server.address.clone(), chat),
-        );
+            Chat::new(engine.clone(), Arc::new(logins), public, address.mcp_url.clone(), bearers);
+        let mcp = mcp.map(|listener| (listener, mcp_bearer));
+        let router = control::router(engine.clone(), control_bearer, address.clone(), chat);
+        let server = Self {
+            engine,
+            address,
+            signals,
+            mcp,
+            listeners: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        };
+        server.listen(control, router);
         Ok(server)
     }
 
@@ -100,7 +97,8 @@ impl Server {
         Ok(toolbox)
     }
 
-    /// Serves until `work` ends, a signal comes or a shutdown is asked for, and then leaves nothing running.
+    /// Serves until `work` ends, a signal comes or a shutdown is asked for, and then leaves nothing
+    /// running.
     pub async fn run(mut self, work: impl Future<Output = Result<()>>) -> Result<()> {
         let mut work = std::pin::pin!(work);
         let outcome = tokio::select! {
@@ -136,22 +134,4 @@ fn url(listener: &TcpListener, path: &str) -> Result<Url> {
         _ => {}
     }
     Ok(format!("http://{address}/{path}").parse()?)
-}
-
-/// The signals that ask for an orderly end.
-pub struct Signals([Signal; 3]);
-
-impl Signals {
-    pub fn new() -> Result<Self> {
-        Ok(Self([
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::hangup())?,
-        ]))
-    }
-
-    pub async fn next(&mut self) {
-        let [terminate, interrupt, hangup] = &mut self.0;
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = hangup.recv() => {} }
-    }
 }

@@ -12,9 +12,11 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// Further ones wait in the kernel. Both listeners together leave room for files under the usual limit of 1,024.
+/// Further ones wait in the kernel. Both listeners together leave room for files under the usual
+/// limit of 1,024.
 const MAX_CONNECTIONS: usize = 320;
-/// It also ends idle connections, so it is longer than proxies keep theirs: they must be the ones to close.
+/// It also ends idle connections, so it is longer than proxies keep theirs: they must be the ones
+/// to close.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(100);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
@@ -26,7 +28,11 @@ pub async fn serve(
     tasks: TaskTracker,
 ) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let accept = async || (places.clone().acquire_owned().await, listener.accept().await);
+    let accept = async || {
+        let place = places.clone().acquire_owned().await;
+        let accepted = listener.accept().await;
+        (place, accepted)
+    };
     while let Some((place, accepted)) = closing.run_until_cancelled(accept()).await {
         let Ok((stream, _)) = accepted else {
             tokio::time::sleep(ACCEPT_RETRY).await;
@@ -40,7 +46,8 @@ pub async fn serve(
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
         let closing = closing.clone();
         tasks.spawn(async move {
-            let (_place, mut connection) = (place, std::pin::pin!(connection));
+            let _place = place;
+            let mut connection = std::pin::pin!(connection);
             if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
                 connection.as_mut().graceful_shutdown();
                 let _ = connection.await;

@@ -2,5 +2,7 @@
 
 mod assembly;
 mod listener;
+mod signals;
 
-pub use assembly::{Server, Signals};
+pub use assembly::Server;
+pub use signals::Signals;

@@ -1,7 +1,7 @@
 //! Opens the database and brings its schema up to date.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,8 +10,10 @@ use nix::sys::stat::{Mode, SFlag, mknod};
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::{lock_file, private_dir};
+use crate::tasks::lock;
 
-/// The schema version is the number of these that have run, so add to the end and never edit a released one.
+/// The schema version is the number of these that have run, so add to the end and never edit a
+/// released one.
 #[rustfmt::skip]
 const MIGRATIONS: &[&str] = &[
     include_str!("migrations/001_history.sql"),
@@ -36,7 +38,8 @@ impl Store {
     pub fn open(state_dir: &Path) -> Result<Self> {
         private_dir(state_dir)?;
         let dir = std::path::absolute(state_dir)?;
-        // SQLite does not wait for a rival while it switches to WAL mode, so the lock covers more than migrations.
+        // SQLite does not wait for a rival while it switches to WAL mode, so the lock covers more
+        // than migrations.
         let _opening = lock_file(&dir.join("state.lock"))?;
         let path: PathBuf = dir.join(FILE_NAME);
         let connection = connect(&path)
@@ -44,10 +47,11 @@ impl Store {
         Ok(Self { dir: dir.into(), connection: Arc::new(Mutex::new(connection)) })
     }
 
-    /// Runs `work` with the connection to itself. `Connection::transaction` takes the write lock at its start.
+    /// Runs `work` with the connection to itself. `Connection::transaction` takes the write lock at
+    /// its start.
     pub fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
         // A transaction rolls back as a panic unwinds, so a poisoned connection is still sound.
-        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut connection = lock(&self.connection);
         work(&mut connection).with_context(|| {
             format!("cannot use the database {}", self.dir.join(FILE_NAME).display())
         })
@@ -59,7 +63,8 @@ impl Store {
 }
 
 fn connect(path: &Path) -> Result<Connection> {
-    // SQLite would use mode 0644. Opening the file here instead would drop this process's locks on it at the close.
+    // SQLite would use mode 0644. Opening the file here instead would drop this process's locks on
+    // it at the close.
     match mknod(path, SFlag::S_IFREG, Mode::S_IRUSR | Mode::S_IWUSR, 0) {
         Ok(()) | Err(Errno::EEXIST) => {}
         Err(errno) => return Err(errno.into()),
@@ -72,8 +77,8 @@ fn connect(path: &Path) -> Result<Connection> {
         connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
     ensure!(
         version <= MIGRATIONS.len(),
-        "a newer notioncode wrote it (schema {version}; this one knows {}); upgrade, or set OPENCODE_MCP_STATE_DIR to \
-         another folder",
+        "a newer notioncode wrote it (schema {version}; this one knows {}); upgrade, or set \
+         OPENCODE_MCP_STATE_DIR to another folder",
         MIGRATIONS.len()
     );
     connection.execute_batch(
@@ -82,9 +87,9 @@ fn connect(path: &Path) -> Result<Connection> {
     )?;
     if version < MIGRATIONS.len() {
         let transaction = connection.transaction()?;
-        MIGRATIONS[version..]
-            .iter()
-            .try_for_each(|migration| transaction.execute_batch(migration))?;
+        for migration in &MIGRATIONS[version..] {
+            transaction.execute_batch(migration)?;
+        }
         transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
         transaction.commit()?;
     }

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-/// Makes the folder and its missing parents with mode 0700, and tightens the folder if it was there.
+/// Makes the folder and its missing parents with mode 0700, and tightens the folder if it was
+/// there.
 pub fn private_dir(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     let create = || {
@@ -27,9 +28,10 @@ pub fn write_private(path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Result<
         let mut staged = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
         staged.write_all(bytes.as_ref())?;
         staged.as_file().sync_data()?;
-        staged.persist(path).map_err(|failure| failure.error)
+        staged.persist(path)?;
+        std::io::Result::Ok(())
     };
-    write().map(drop).with_context(|| format!("cannot write {}", path.display()))
+    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Opens the file for reading and writing, keeping its content. A new one gets mode 0600.

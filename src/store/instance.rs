@@ -1,4 +1,5 @@
-//! Which processes use the state directory. Each holds a kernel lock on its own file, so a crash shows at once.
+//! Which processes use the state directory. Each holds a kernel lock on its own file, so a crash
+//! shows at once.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -10,7 +11,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{RangeLock, Store, private_dir, private_file};
+use super::{Store, private_dir, private_file};
+use crate::linux::RangeLock;
 
 const OWNER: Range<i64> = 0..1;
 const REAPER: Range<i64> = 1..2;
@@ -28,7 +30,8 @@ impl Instance {
         let id = hex::encode(&uuid::Uuid::new_v4().as_bytes()[..8]);
         let _folder = lock_folder(store.dir())?;
         let lock = RangeLock::new(private_file(&entry_path(store.dir(), &id))?);
-        anyhow::ensure!(lock.try_take(OWNER)?, "instance {id} is already running; start again");
+        let is_ours = lock.try_take(OWNER)?;
+        anyhow::ensure!(is_ours, "instance {id} is already running; start again");
         Ok(Self { id, state_dir: store.dir().to_owned(), lock })
     }
 
@@ -59,7 +62,8 @@ impl Drop for Instance {
     }
 }
 
-/// What each running instance has published. One that published nothing, or another shape, is left out.
+/// What each running instance has published. One that published nothing, or another shape, is left
+/// out.
 pub fn live_instances<T: DeserializeOwned>(state_dir: &Path) -> Result<Vec<T>> {
     if !folder(state_dir).exists() {
         return Ok(Vec::new());
@@ -75,21 +79,21 @@ pub fn live_instances<T: DeserializeOwned>(state_dir: &Path) -> Result<Vec<T>> {
 }
 
 pub fn is_alive(state_dir: &Path, id: &str) -> Result<bool> {
-    Ok(open_entry(state_dir, id)?
-        .map(|entry| entry.is_held_elsewhere(OWNER))
-        .transpose()?
-        .unwrap_or(false))
+    let Some(entry) = open_entry(state_dir, id)? else { return Ok(false) };
+    Ok(entry.is_held_elsewhere(OWNER)?)
 }
 
-/// Calls `clean` with the id of each instance that died, then forgets it. Of several callers, one gets each id.
+/// Calls `clean` with the id of each instance that died, then forgets it. Of several callers, one
+/// gets each id.
 pub fn reap_instances(state_dir: &Path, mut clean: impl FnMut(&str)) -> Result<()> {
     let mut dead = Vec::new();
     let folder = lock_folder(state_dir)?;
     for (id, entry) in entries(state_dir)? {
-        if !entry.is_held_elsewhere(OWNER)?
-            && entry.try_take(REAPER)?
-            && entry_path(state_dir, &id).exists()
-        {
+        if entry.is_held_elsewhere(OWNER)? {
+            continue;
+        }
+        let is_ours_to_reap = entry.try_take(REAPER)?;
+        if is_ours_to_reap && entry_path(state_dir, &id).exists() {
             dead.push((id, entry));
         }
     }
@@ -129,8 +133,10 @@ fn open_entry(state_dir: &Path, id: &str) -> Result<Option<RangeLock>> {
 fn entries(state_dir: &Path) -> Result<Vec<(String, RangeLock)>> {
     let mut entries = Vec::new();
     for item in fs_err::read_dir(folder(state_dir))? {
-        if let Some(id) = item?.file_name().to_str().and_then(|name| name.strip_suffix(".json")) {
-            entries.extend(open_entry(state_dir, id)?.map(|entry| (id.to_owned(), entry)));
+        let name = item?.file_name();
+        let Some(id) = name.to_str().and_then(|name| name.strip_suffix(".json")) else { continue };
+        if let Some(entry) = open_entry(state_dir, id)? {
+            entries.push((id.to_owned(), entry));
         }
     }
     Ok(entries)
@@ -144,7 +150,8 @@ mod tests {
     fn only_live_published_instances_are_listed_and_only_dead_ones_reaped() -> Result<()> {
         let state = tempfile::tempdir()?;
         let store = Store::open(state.path())?;
-        let (published, silent) = (Instance::register(&store)?, Instance::register(&store)?);
+        let published = Instance::register(&store)?;
+        let silent = Instance::register(&store)?;
         published.publish(&"a longer first value")?;
         published.publish(&"port")?;
         std::fs::write(entry_path(state.path(), "dead"), r#""stale""#)?;

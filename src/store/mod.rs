@@ -3,9 +3,7 @@
 mod database;
 mod files;
 mod instance;
-mod range_lock;
 
 pub use database::Store;
 pub use files::{lock_file, private_dir, private_file, write_private};
 pub use instance::{Instance, is_alive, live_instances, reap_instances};
-pub use range_lock::RangeLock;

@@ -18,7 +18,7 @@ use crate::config::Settings;
 use crate::fs::resolve;
 use crate::history;
 use crate::linux::Level;
-use crate::runtime::{self, Link, Location, Runtime};
+use crate::runtime::{self, Linking, Location, Runtime};
 use crate::sandbox::{self, Sandbox, Shield};
 use crate::store::{Instance, Store, reap_instances};
 use crate::tasks::blocking;
@@ -56,7 +56,7 @@ pub struct Services {
 }
 
 pub fn runtime_location(settings: &Settings) -> Location {
-    let link = if settings.plain_link { Link::Plain } else { Link::Sliced };
+    let link = if settings.plain_link { Linking::Plain } else { Linking::Sliced };
     Location { dir: settings.paths.runtime.clone(), bun: settings.bun.clone(), link }
 }
 

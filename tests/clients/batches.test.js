@@ -33,6 +33,15 @@ test("a batch gets one array of replies", async (t) => {
     assert.equal(replies.length, 3)
     assert.equal(byId.get(1).result.content[0].text, "one\n")
     assert.deepEqual([byId.get("two").result, byId.get(null).error.code], [{}, -32600])
+
+    // Large messages are parsed and written on another OS thread.
+    const large = request(5, "ping", { _meta: { padding: "é".repeat(500_000) } })
+    assert.deepEqual(await send(large), { jsonrpc: "2.0", id: 5, result: {} })
+    const long = (id) => bash(id, "printf '%30000s' | tr ' ' x")
+    const many = await send([large, long(6), long(7), long(8), INITIALIZED])
+    assert.deepEqual(many.map((reply) => reply.id).sort(), [5, 6, 7, 8])
+    assert.equal(many.find((reply) => reply.id === 8).result.content[0].text, "x".repeat(30_000))
+
     for (const length of [0, 33]) {
       assert.match(
         (await send(Array.from({ length }, (_, id) => request(id, "ping")))).error.message,

@@ -1,5 +1,6 @@
-//! Clients. Anyone may register, so such a registration is kept in the client's own id and nothing is stored: strangers
-//! have no table to fill. It needs no signature, since forging one gains no more than registering it.
+//! Clients. Anyone may register, so such a registration is kept in the client's own id and nothing
+//! is stored: strangers have no table to fill. It needs no signature, since forging one gains no
+//! more than registering it.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use rusqlite::OptionalExtension;
@@ -8,7 +9,7 @@ use serde_json::json;
 use subtle::ConstantTimeEq;
 use url::Url;
 
-use super::{Authority, Error, Result, Scope, json_column, new_id};
+use super::{Authority, GrantScope, OauthError, Result, json_column, new_id};
 use crate::auth::{hash, new_secret};
 use crate::config::is_loopback;
 
@@ -21,7 +22,7 @@ const BROWSER_SCHEMES: [&str; 10] =
     ["about", "blob", "data", "file", "filesystem", "ftp", "javascript", "vbscript", "ws", "wss"];
 
 #[derive(Clone, Debug)]
-pub struct Client {
+pub struct OauthClient {
     pub id: String,
     pub registration: Registration,
 }
@@ -35,14 +36,17 @@ pub struct Registration {
     pub redirect_uris: Vec<String>,
     /// The most that it may be granted.
     #[serde(rename = "s")]
-    pub scope: Scope,
+    pub scope: GrantScope,
     #[serde(rename = "h", skip_serializing_if = "Option::is_none")]
     secret_hash: Option<String>,
 }
 
 impl Registration {
-    pub fn new(name: &str, redirect_uris: Vec<String>, scope: Scope) -> Self {
-        let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or("Unnamed client");
+    pub fn new(name: &str, redirect_uris: Vec<String>, scope: GrantScope) -> Self {
+        let name = match name.trim() {
+            "" => "Unnamed client",
+            name => name,
+        };
         Self {
             name: name.chars().take(MAX_NAME_CHARACTERS).collect(),
             redirect_uris,
@@ -59,17 +63,17 @@ impl Registration {
     }
 
     fn checked(&self) -> Result<String> {
-        Error::unless(
+        OauthError::unless(
             !self.redirect_uris.is_empty()
                 && self.redirect_uris.iter().all(|uri| is_safe_redirect(uri)),
             "invalid_redirect_uri",
-            "Give at least one redirect URI. Each must be https, loopback http or an app's own scheme, with no \
-             credentials or fragment.",
+            "Give at least one redirect URI. Each must be https, loopback http or an app's own \
+             scheme, with no credentials or fragment.",
         )?;
         let text = json!(self).to_string();
         let fits = text.len() <= MAX_REGISTRATION_BYTES
             && self.name.chars().count() <= MAX_NAME_CHARACTERS;
-        Error::unless(
+        OauthError::unless(
             fits,
             "invalid_client_metadata",
             "The registration is too large. Give fewer redirect URIs.",
@@ -89,12 +93,10 @@ fn is_safe_redirect(uri: &str) -> bool {
         && (url.scheme() != "http" || url.host().is_some_and(|host| is_loopback(&host)))
 }
 
-impl Client {
+impl OauthClient {
     pub fn dynamic(registration: Registration) -> Result<Self> {
-        Ok(Self {
-            id: format!("{DYNAMIC}{}", BASE64_URL_SAFE_NO_PAD.encode(registration.checked()?)),
-            registration,
-        })
+        let encoded = BASE64_URL_SAFE_NO_PAD.encode(registration.checked()?);
+        Ok(Self { id: format!("{DYNAMIC}{encoded}"), registration })
     }
 
     pub(super) fn is_dynamic(id: &str) -> bool {
@@ -104,24 +106,24 @@ impl Client {
     pub fn authenticate(self, secret: &str) -> Result<Self> {
         let matches = |expected: &String| expected.as_bytes().ct_eq(hash(secret).as_bytes()).into();
         let is_right = self.registration.secret_hash.as_ref().is_none_or(matches);
-        Error::unless(is_right, "invalid_client", "The client secret is wrong or missing.")?;
+        OauthError::unless(is_right, "invalid_client", "The client secret is wrong or missing.")?;
         Ok(self)
     }
 }
 
 impl Authority {
-    pub fn client(&self, id: &str) -> Result<Client> {
+    pub fn client(&self, id: &str) -> Result<OauthClient> {
         let client = if let Some(encoded) = id.strip_prefix(DYNAMIC) {
             let bytes = BASE64_URL_SAFE_NO_PAD.decode(encoded).unwrap_or_default();
             // Registering it again applies every check, and refuses any padding.
             serde_json::from_slice(&bytes)
                 .ok()
-                .and_then(|registration| Client::dynamic(registration).ok())
+                .and_then(|registration| OauthClient::dynamic(registration).ok())
         } else {
             let query = "SELECT * FROM oauth_clients WHERE id = ?";
             self.store.with(|database| database.query_row(query, [id], read).optional())?
         };
-        let unknown = Error::new(
+        let unknown = OauthError::new(
             "invalid_client",
             "This client is not registered. Remove it and connect again.",
         );
@@ -129,23 +131,24 @@ impl Authority {
     }
 
     /// Registers a client as the owner.
-    pub fn register(&self, registration: Registration) -> Result<Client> {
-        let (id, text) = (new_id("client"), registration.checked()?);
+    pub fn register(&self, registration: Registration) -> Result<OauthClient> {
+        let id = new_id("client");
+        let text = registration.checked()?;
         let query =
             "INSERT INTO oauth_clients SELECT ?, ? WHERE (SELECT count(*) FROM oauth_clients) < ?";
         let added = self.store.with(|database| database.execute(query, (&id, text, MAX_STORED)))?;
         let advice = "Too many clients are registered. Remove one with `notioncode oauth revoke`.";
-        Error::unless(added == 1, "invalid_request", advice)?;
-        Ok(Client { id, registration })
+        OauthError::unless(added == 1, "invalid_request", advice)?;
+        Ok(OauthClient { id, registration })
     }
 
     /// Those that the owner registered.
-    pub fn clients(&self) -> Result<Vec<Client>> {
+    pub fn clients(&self) -> Result<Vec<OauthClient>> {
         let query = "SELECT * FROM oauth_clients ORDER BY rowid";
         Ok(self.store.with(|database| database.prepare(query)?.query_map([], read)?.collect())?)
     }
 }
 
-fn read(row: &rusqlite::Row) -> rusqlite::Result<Client> {
-    Ok(Client { id: row.get("id")?, registration: json_column(row, "registration")? })
+fn read(row: &rusqlite::Row) -> rusqlite::Result<OauthClient> {
+    Ok(OauthClient { id: row.get("id")?, registration: json_column(row, "registration")? })
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
 use serde::Serialize;
 
-use super::{Authority, Client, Error, Result, Scope, new_id, request};
+use super::{Authority, GrantScope, OauthClient, OauthError, Result, SignIn, new_id, sign_in};
 use crate::auth::{hash, new_secret};
 
 /// Each request looks its token up, so revocation does not wait for this.
@@ -19,7 +19,7 @@ pub struct Grant {
     pub client_name: String,
     pub redirect_uri: String,
     pub audience: String,
-    pub scope: Scope,
+    pub scope: GrantScope,
     pub created_at: Timestamp,
     pub renewed_at: Timestamp,
 }
@@ -30,20 +30,20 @@ pub struct Tokens {
     token_type: &'static str,
     expires_in: i64,
     pub(super) refresh_token: String,
-    scope: Scope,
+    scope: GrantScope,
 }
 
 impl Authority {
     /// A code that comes a second time has leaked, so its grant ends.
     pub fn redeem(
         &self,
-        client: &Client,
+        client: &OauthClient,
         audience: &str,
         code: &str,
         verifier: &str,
         redirect_uri: Option<&str>,
     ) -> Result<Tokens> {
-        let invalid = Error::new(
+        let invalid = OauthError::new(
             "invalid_grant",
             "The code is wrong, used or expired, or its verifier is wrong.",
         );
@@ -52,24 +52,25 @@ impl Authority {
             let query =
                 "SELECT * FROM oauth_requests WHERE code_hash = ? AND approved AND expires > ?";
             let read = |row: &rusqlite::Row| {
-                Ok((request::read(row)?, row.get::<_, Option<String>>("grant_id")?))
+                Ok((sign_in::read(row)?, row.get::<_, Option<String>>("grant_id")?))
             };
             let found = transaction.query_row(query, (hash(code), self.now), read).optional()?;
-            let Some((request::Request { id, terms }, used)) =
-                found.filter(|(request::Request { terms, .. }, _)| {
-                    (&*terms.client_id, &*terms.audience, &terms.challenge)
-                        == (&client.id, audience, &hash(verifier))
-                        && redirect_uri.is_none_or(|uri| uri == terms.redirect_uri)
-                })
-            else {
+            let Some((SignIn { id, terms }, used)) = found else { return Ok(Err(invalid)) };
+            let is_as_asked = terms.client_id == client.id
+                && terms.audience == audience
+                && terms.challenge == hash(verifier)
+                && redirect_uri.is_none_or(|uri| uri == terms.redirect_uri);
+            if !is_as_asked {
                 return Ok(Err(invalid));
-            };
+            }
             let ended = "DELETE FROM oauth_grants WHERE id = ? OR renewed <= ?";
             transaction.execute(ended, (&used, self.now - IDLE_SECONDS))?;
             if used.is_some() {
-                return transaction.commit().map(|()| Err(invalid));
+                transaction.commit()?;
+                return Ok(Err(invalid));
             }
-            let (grant_id, family) = (new_id("grant"), new_secret());
+            let grant_id = new_id("grant");
+            let family = new_secret();
             let added = transaction.execute(
                 "INSERT INTO oauth_grants SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, NULL, NULL, ?8, ?8
                  WHERE (SELECT count(*) FROM oauth_grants) < ?9",
@@ -79,7 +80,7 @@ impl Authority {
                     terms.client_name,
                     terms.redirect_uri,
                     audience,
-                    terms.scope == Scope::Execute,
+                    terms.scope == GrantScope::Execute,
                     hash(&family),
                     self.now,
                     MAX_GRANTS,
@@ -88,36 +89,36 @@ impl Authority {
             if added == 0 {
                 let advice =
                     "There are too many grants. Remove some with `notioncode oauth revoke`.";
-                return Ok(Err(Error::new("invalid_request", advice)));
+                return Ok(Err(OauthError::new("invalid_request", advice)));
             }
             transaction
                 .execute("UPDATE oauth_requests SET grant_id = ? WHERE id = ?", (grant_id, id))?;
             let tokens = self.issue(&transaction, &family)?;
-            transaction.commit().map(|()| Ok(tokens))
+            transaction.commit()?;
+            Ok(Ok(tokens))
         })?
     }
 
     /// A refresh token that was already replaced has leaked, so its grant ends.
-    pub fn refresh(&self, client: &Client, audience: &str, token: &str) -> Result<Tokens> {
+    pub fn refresh(&self, client: &OauthClient, audience: &str, token: &str) -> Result<Tokens> {
         let tokens = self.store.with(|database| {
             let transaction = database.transaction()?;
             let query = "SELECT id, refresh_hash = ? AND renewed > ? FROM oauth_grants
                          WHERE family_hash = ? AND client_id = ? AND audience = ?";
             let values =
                 (hash(token), self.now - IDLE_SECONDS, hash(family(token)), &client.id, audience);
-            let tokens = match transaction
-                .query_row(query, values, |row| <(String, bool)>::try_from(row))
-                .optional()?
-            {
-                Some((_, true)) => Some(self.issue(&transaction, family(token))?),
-                Some((id, false)) => transaction
-                    .execute("DELETE FROM oauth_grants WHERE id = ?", [id])
-                    .map(|_| None)?,
-                None => None,
+            let found = transaction.query_row(query, values, |row| row.try_into()).optional()?;
+            let Some((id, is_current)): Option<(String, bool)> = found else { return Ok(None) };
+            let tokens = if is_current {
+                Some(self.issue(&transaction, family(token))?)
+            } else {
+                transaction.execute("DELETE FROM oauth_grants WHERE id = ?", [id])?;
+                None
             };
-            transaction.commit().map(|()| tokens)
+            transaction.commit()?;
+            Ok(tokens)
         })?;
-        tokens.ok_or(Error::new(
+        tokens.ok_or(OauthError::new(
             "invalid_grant",
             "The refresh token is wrong, used or revoked. Sign in again.",
         ))
@@ -133,16 +134,16 @@ impl Authority {
     }
 
     /// Either token ends the whole grant.
-    pub fn revoke_token(&self, client: &Client, token: &str) -> Result<()> {
+    pub fn revoke_token(&self, client: &OauthClient, token: &str) -> Result<()> {
         let query =
             "DELETE FROM oauth_grants WHERE client_id = ? AND (access_hash = ? OR family_hash = ?)";
-        Ok(self.store.with(|database| {
-            database.execute(query, (&client.id, hash(token), hash(family(token)))).map(drop)
-        })?)
+        let values = (&client.id, hash(token), hash(family(token)));
+        self.store.with(|database| database.execute(query, values))?;
+        Ok(())
     }
 
-    /// Ends a grant, or a registered client with all that it has; with `None`, every grant and sign-in.
-    /// Returns whether there was any.
+    /// Ends a grant, or a registered client with all that it has; with `None`, every grant and
+    /// sign-in. Returns whether there was any.
     pub fn revoke(&self, id: Option<&str>) -> Result<bool> {
         let queries = [
             "DELETE FROM oauth_clients WHERE id = ?1",
@@ -151,11 +152,12 @@ impl Authority {
         ];
         Ok(self.store.with(|database| {
             let transaction = database.transaction()?;
-            let removed = queries
-                .iter()
-                .map(|query| transaction.execute(query, [id]))
-                .sum::<rusqlite::Result<usize>>()?;
-            transaction.commit().map(|()| removed > 0)
+            let mut removed = 0;
+            for query in queries {
+                removed += transaction.execute(query, [id])?;
+            }
+            transaction.commit()?;
+            Ok(removed > 0)
         })?)
     }
 
@@ -168,9 +170,11 @@ impl Authority {
     }
 
     fn issue(&self, database: &Connection, family: &str) -> rusqlite::Result<Tokens> {
-        let (access_token, refresh_token) = (new_secret(), format!("{family}.{}", new_secret()));
+        let access_token = new_secret();
+        let refresh_token = format!("{family}.{}", new_secret());
         let grant = database.query_row(
-            "UPDATE oauth_grants SET access_hash = ?, refresh_hash = ?, renewed = ? WHERE family_hash = ? RETURNING *",
+            "UPDATE oauth_grants SET access_hash = ?, refresh_hash = ?, renewed = ?
+             WHERE family_hash = ? RETURNING *",
             (hash(&access_token), hash(&refresh_token), self.now, hash(family)),
             read,
         )?;
@@ -197,7 +201,7 @@ fn read(row: &rusqlite::Row) -> rusqlite::Result<Grant> {
         client_name: row.get("client_name")?,
         redirect_uri: row.get("redirect_uri")?,
         audience: row.get("audience")?,
-        scope: if row.get("can_execute")? { Scope::Execute } else { Scope::Read },
+        scope: if row.get("can_execute")? { GrantScope::Execute } else { GrantScope::Read },
         created_at: time("created")?,
         renewed_at: time("renewed")?,
     })

@@ -28,7 +28,8 @@ fn kinds(parts: &[Value]) -> String {
 
 /// The text parts that the host ends with. Panics on a sequence that it would show out of order.
 fn shown_texts(parts: &[Value]) -> Vec<String> {
-    let (mut texts, mut open) = (Vec::<(Value, String)>::new(), None);
+    let mut texts = Vec::<(Value, String)>::new();
+    let mut open = None;
     for part in parts {
         match part["type"].as_str().unwrap() {
             "text-start" => {
@@ -75,8 +76,9 @@ fn cards_fall_between_texts_and_are_bounded_and_redacted() {
     let parts = parts.finish(Usage { last: Some(last), total: None }, None);
     assert_eq!(
         kinds(&parts),
-        "text-start text-delta text-end tool-call:bash tool-call:notion_ask permission-withdrawn tool-progress \
-         tool-result:bash tool-call:todowrite text-start text-delta text-end finish"
+        "text-start text-delta text-end tool-call:bash tool-call:notion_ask permission-withdrawn \
+         tool-progress tool-result:bash tool-call:todowrite text-start text-delta text-end \
+         finish"
     );
     assert_eq!(
         parts[12]["usage"]["inputTokens"],
@@ -106,14 +108,23 @@ fn a_failure_closes_open_cards_and_keeps_its_wording_out_of_the_error() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
-    /// Each step adds a block or picks an old one, may cut it, appends to it, and may be followed by a card.
+    /// Each step adds a block or picks an old one, may cut it, appends to it, and may be followed
+    /// by a card.
     #[test]
     fn the_host_ends_with_the_final_text(
-        steps in prop::collection::vec((0..4usize, prop::option::weighted(0.3, 0..8usize), "[abé]{0,4}", any::<bool>()), 0..30),
+        steps in prop::collection::vec(
+            (0..4usize, prop::option::weighted(0.3, 0..8usize), "[abé]{0,4}", any::<bool>()),
+            0..30
+        ),
     ) {
-        let (mut parts, mut blocks) = (Parts::default(), vec!["start".to_owned()]);
+        let mut parts = Parts::default();
+        let mut blocks = vec!["start".to_owned()];
         parts.text(&grow(0, 0, "start"));
         for (index, (block, cut, append, has_card)) in steps.into_iter().enumerate() {
             if block >= blocks.len() {
@@ -121,13 +132,20 @@ proptest! {
             }
             let block = block.min(blocks.len() - 1);
             let kept: String = blocks[block].chars().take(cut.unwrap_or(usize::MAX)).collect();
-            let new = format!("{}{append}", if kept.is_empty() && blocks[block].is_empty() { "." } else { &kept });
+            let new = format!(
+                "{}{append}",
+                if kept.is_empty() && blocks[block].is_empty() { "." } else { &kept }
+            );
             if let Some(edit) = TextEdit::between(block, &blocks[block], &new) {
                 parts.text(&edit);
             }
             blocks[block] = new;
             if has_card {
-                parts.card(&card(&index.to_string(), "read", CardState::Completed { result: json!({}) }));
+                parts.card(&card(
+                    &index.to_string(),
+                    "read",
+                    CardState::Completed { result: json!({}) },
+                ));
             }
         }
         let shown = shown_texts(&parts.finish(Usage::default(), Some("!"))).concat();

@@ -3,10 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
-
-use crate::cli::Cli;
 
 /// Print the completion script for a shell
 #[derive(clap::Args)]
@@ -19,10 +16,10 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, mut command_line: clap::Command) -> Result<()> {
         // The generator would panic at a closed pipe.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "notioncode", &mut script);
+        clap_complete::generate(self.shell, &mut command_line, "notioncode", &mut script);
         Ok(io::stdout().write_all(&script)?)
     }
 }

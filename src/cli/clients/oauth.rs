@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use console::style;
 use serde_json::json;
 
-use crate::auth::oauth::{Authority, Client, Registration, Scope};
+use crate::auth::oauth::{Authority, GrantScope, OauthClient, Registration};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
 use crate::store::Store;
 
@@ -15,11 +15,11 @@ const OPENCODE_REDIRECT: &str = "http://127.0.0.1:19876/mcp/oauth/callback";
 #[command(after_help = "Example:\n  notioncode oauth list")]
 pub struct Oauth {
     #[command(subcommand)]
-    action: Action,
+    action: OauthAction,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum OauthAction {
     /// List the grants and the registered clients
     #[command(after_help = "Example:\n  notioncode oauth list --json")]
     List {
@@ -29,7 +29,8 @@ enum Action {
     },
     /// End a grant at once, or remove a registered client with its grants
     #[command(
-        after_help = "Examples:\n  notioncode oauth revoke grant_0123456789ab\n  notioncode oauth revoke --all"
+        after_help = "Examples:\n  notioncode oauth revoke grant_0123456789ab\n  notioncode \
+            oauth revoke --all"
     )]
     Revoke {
         /// The id of the grant or client
@@ -40,9 +41,8 @@ enum Action {
         all: bool,
     },
     /// Register a client, and print its id and secret as JSON. The secret is shown only now
-    #[command(
-        after_help = "Example:\n  notioncode oauth register 'My app' --redirect-uri https://app.example/callback"
-    )]
+    #[command(after_help = "Example:\n  notioncode oauth register 'My app' --redirect-uri \
+            https://app.example/callback")]
     Register {
         /// What to call it
         name: String,
@@ -59,8 +59,8 @@ impl Oauth {
     pub fn run(self) -> Result<()> {
         let authority = Authority::new(Store::open(&crate::cli::settings()?.paths.state)?);
         match self.action {
-            Action::List { json } => list(&authority, json),
-            Action::Revoke { id, all } => {
+            OauthAction::List { json } => list(&authority, json),
+            OauthAction::Revoke { id, all } => {
                 let found = authority.revoke(id.as_deref().map(str::trim))?;
                 ensure!(
                     found || all,
@@ -68,28 +68,30 @@ impl Oauth {
                 );
                 Ok(say(if found { "Revoked." } else { "There was nothing to revoke." })?)
             }
-            Action::Register { name, redirect_uri, read_only } => {
+            OauthAction::Register { name, redirect_uri, read_only } => {
                 let uris = redirect_uri.iter().map(|uri| uri.trim().to_owned()).collect();
-                let mut registration = Registration::new(
-                    &name,
-                    uris,
-                    if read_only { Scope::Read } else { Scope::Execute },
-                );
+                let scope = if read_only { GrantScope::Read } else { GrantScope::Execute };
+                let mut registration = Registration::new(&name, uris, scope);
                 let secret = registration.add_secret();
-                let Client { id, registration } = authority.register(registration)?;
-                Ok(say(format!(
-                    "{:#}",
-                    json!({"clientId": id, "clientSecret": secret, "scope": registration.scope})
-                ))?)
+                let OauthClient { id, registration } = authority.register(registration)?;
+                let client =
+                    json!({"clientId": id, "clientSecret": secret, "scope": registration.scope});
+                Ok(say(format!("{client:#}"))?)
             }
         }
     }
 }
 
 fn list(authority: &Authority, as_json: bool) -> Result<()> {
-    let (grants, clients) = (authority.grants()?, authority.clients()?);
+    let grants = authority.grants()?;
+    let clients = authority.clients()?;
     if as_json {
-        let client = |Client { id, registration }: &Client| json!({"id": id, "name": registration.name, "redirect_uris": registration.redirect_uris, "scope": registration.scope});
+        let client = |OauthClient { id, registration }: &OauthClient| {
+            json!({
+                "id": id, "name": registration.name, "redirect_uris": registration.redirect_uris,
+                "scope": registration.scope,
+            })
+        };
         return Ok(say_json(
             &json!({"grants": grants, "clients": clients.iter().map(client).collect::<Vec<_>>()}),
         )?);
@@ -100,10 +102,11 @@ fn list(authority: &Authority, as_json: bool) -> Result<()> {
     for grant in grants {
         say(format!("{}  may {}", style(grant.id).bold(), grant.scope.meaning()))?;
         say(format!("  | {}\n  | {}", one_line(grant.client_name), grant.redirect_uri))?;
-        let (granted, renewed) = (local_time(grant.created_at), local_time(grant.renewed_at));
+        let granted = local_time(grant.created_at);
+        let renewed = local_time(grant.renewed_at);
         say(format!("  For {}, granted {granted}, renewed {renewed}", grant.audience))?;
     }
-    for Client { id, registration } in clients {
+    for OauthClient { id, registration } in clients {
         say(format!(
             "{}  is registered, and may ask to {}",
             style(id).bold(),

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 
 use super::{Project, redact, show_diffs, show_files};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
-use crate::control::{Client, Request};
+use crate::control::{Client, ControlRequest};
 use crate::history::{Cursor, LogEntry};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
@@ -70,7 +70,7 @@ impl Log {
 /// A server records jobs in batches, and writes the open one when it is asked for its status.
 async fn catch_up() -> Result<()> {
     let servers = Client::all(&crate::cli::settings()?.paths.state)?;
-    let request = Request::Status { memory: false };
+    let request = ControlRequest::Status { memory: false };
     let _ = tokio::time::timeout(
         PATIENCE,
         join_all(servers.iter().map(|server| server.send(&request))),

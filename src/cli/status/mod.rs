@@ -3,5 +3,5 @@
 mod show;
 mod stop;
 
-pub use show::Show;
-pub use stop::Stop;
+pub use show::ShowStatus;
+pub use stop::StopDaemon;

@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::cli::terminal::{one_line, say, say_json};
-use crate::control::{Client, Request, Status};
+use crate::control::{Client, ControlRequest, ServerStatus};
 use crate::engine::ThreadStatus;
 use crate::thread::Mode;
 
@@ -18,20 +18,22 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Show what the daemon, and any standalone server, is doing. Exits 1 if nothing is running
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  notioncode status --json")]
-pub struct Show {
+pub struct ShowStatus {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-impl Show {
+impl ShowStatus {
     pub async fn run(self) -> Result<()> {
-        let mut servers: Vec<Status> = Vec::new();
+        let mut servers: Vec<ServerStatus> = Vec::new();
         let clients = Client::all(&crate::cli::settings()?.paths.state)?;
         for client in &clients {
-            let answer =
-                tokio::time::timeout(PATIENCE, client.call(&Request::Status { memory: true }))
-                    .await;
+            let answer = tokio::time::timeout(
+                PATIENCE,
+                client.call(&ControlRequest::Status { memory: true }),
+            )
+            .await;
             match answer.context("it does not answer").flatten() {
                 Ok(status) => servers.push(status),
                 Err(error) => writeln!(
@@ -46,11 +48,13 @@ impl Show {
             let (daemon, standalone): (Vec<_>, Vec<_>) =
                 servers.iter().partition(|status| status.address.mode == Mode::Shared);
             let mut report = daemon.first().map_or(json!({}), |status| json!(status));
-            (report["running"], report["standalone"]) =
-                (json!(!daemon.is_empty()), json!(standalone));
+            report["running"] = json!(!daemon.is_empty());
+            report["standalone"] = json!(standalone);
             say_json(&report)?;
         } else {
-            servers.iter().try_for_each(describe)?;
+            for server in &servers {
+                describe(server)?;
+            }
         }
         ensure!(!clients.is_empty(), "no daemon is running; `notioncode attach` starts one");
         ensure!(
@@ -61,7 +65,7 @@ impl Show {
     }
 }
 
-fn describe(Status { address, identity, sandbox, report, .. }: &Status) -> Result<()> {
+fn describe(ServerStatus { address, identity, sandbox, report, .. }: &ServerStatus) -> Result<()> {
     let kind = if address.mode == Mode::Shared { "Daemon" } else { "Standalone server" };
     let url = address.mcp_url.as_ref().map_or("stdio", |url| url.as_str());
     let public =
@@ -90,7 +94,9 @@ fn describe(Status { address, identity, sandbox, report, .. }: &Status) -> Resul
     for project in &report.projects {
         let owners: Vec<_> = project.owners.iter().map(|owner| &*owner.owner_id).collect();
         say(format!("  {}, claimed by {}", one_line(project.root.display()), owners.join(", ")))?;
-        project.threads.iter().try_for_each(describe_thread)?;
+        for thread in &project.threads {
+            describe_thread(thread)?;
+        }
     }
     Ok(())
 }

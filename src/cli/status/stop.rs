@@ -5,27 +5,28 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::cli::terminal::say;
-use crate::control::{Client, Request};
+use crate::control::{Client, ControlRequest};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Stop the shared daemon
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  notioncode stop --force")]
-pub struct Stop {
+pub struct StopDaemon {
     /// Stop it even while it is claimed, cancelling its jobs
     #[arg(long)]
     force: bool,
 }
 
-impl Stop {
+impl StopDaemon {
     pub async fn run(self) -> Result<()> {
         let state = crate::cli::settings()?.paths.state;
         let Some(client) = Client::daemon(&state)? else {
             return Ok(say("No daemon is running.")?);
         };
-        client.send(&Request::Shutdown { force: self.force }).await?;
-        let (pid, started) = (client.address.pid, Instant::now());
+        client.send(&ControlRequest::Shutdown { force: self.force }).await?;
+        let pid = client.address.pid;
+        let started = Instant::now();
         let is_replaced = || {
             Client::daemon(&state).is_ok_and(|now| now.is_some_and(|now| now.address.pid != pid))
         };

@@ -1,5 +1,6 @@
-//! The page that shows the owner a code. It has nothing to click, and only the owner's answer sends the browser on:
-//! redirecting with an error would let any stranger use this server as an open redirector.
+//! The page that shows the owner a code. It has nothing to click, and only the owner's answer sends
+//! the browser on: redirecting with an error would let any stranger use this server as an open
+//! redirector.
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,67 +11,75 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use html_escape::encode_text;
 use sha2::{Digest, Sha256};
 
-use super::{Parameters, Site, describe, with_authority};
-use crate::auth::oauth::{Authority, Error, Progress, Scope, Terms};
+use super::{Parameters, ProtectedResource, describe, with_authority};
+use crate::auth::oauth::{Authority, GrantScope, OauthError, SignInState, SignInTerms};
 use crate::thread::Services;
 
 pub const WAIT: &str = "/authorize/wait";
 
 const STYLE: &str = include_str!("page.css");
 /// Reloading only once there is news lets the owner select the command meanwhile.
-const SCRIPT: &str = "const poll = () => fetch(location.href, { redirect: 'manual' }).then(\
-    (answer) => (answer.ok ? setTimeout(poll, 1000) : location.reload()), () => setTimeout(poll, 1000)); poll()";
+const SCRIPT: &str = "const poll = () => fetch(location.href, { redirect: 'manual' \
+    }).then((answer) => (answer.ok ? setTimeout(poll, 1000) : location.reload()), () => \
+    setTimeout(poll, 1000)); poll()";
 
 static POLICY: LazyLock<String> = LazyLock::new(|| {
     let [style, script] =
         [STYLE, SCRIPT].map(|source| BASE64_STANDARD.encode(Sha256::digest(source)));
     format!(
-        "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; connect-src 'self'; \
-         base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; \
+         connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     )
 });
 
 pub async fn start(
-    State(host): State<Arc<Services>>,
-    site: Site,
+    State(services): State<Arc<Services>>,
+    resource: ProtectedResource,
     RawQuery(query): RawQuery,
 ) -> Response {
     let open = move |authority: Authority| {
         let query = Parameters::parse(query.unwrap_or_default().as_bytes());
         let client = authority.client(query.text("client_id")?)?;
         let advice = "The response_type must be `code`.";
-        Error::unless(query.text("response_type")? == "code", "unsupported_response_type", advice)?;
+        OauthError::unless(
+            query.text("response_type")? == "code",
+            "unsupported_response_type",
+            advice,
+        )?;
         let challenge = query.text("code_challenge")?;
         let has_pkce = query.text("code_challenge_method")? == "S256" && challenge.len() == 43;
-        Error::unless(has_pkce, "invalid_request", "The client must use PKCE with S256.")?;
-        query.check_resource(&site)?;
+        OauthError::unless(has_pkce, "invalid_request", "The client must use PKCE with S256.")?;
+        query.check_resource(&resource)?;
         let only = if let [only] = &*client.registration.redirect_uris { only } else { "" };
-        let terms = Terms {
+        let terms = SignInTerms {
             client_id: client.id.clone(),
             client_name: client.registration.name.clone(),
             redirect_uri: query.optional("redirect_uri")?.unwrap_or(only).to_owned(),
-            scope: Scope::parse(query.text("scope")?)?,
-            issuer: site.issuer(),
-            audience: site.audience,
+            scope: GrantScope::parse(query.text("scope")?)?,
+            issuer: resource.issuer(),
+            audience: resource.audience,
             challenge: challenge.to_owned(),
             state: query.optional("state")?.map(str::to_owned),
         };
         authority.open(&client, terms)
     };
-    with_authority(&host, open)
-        .await
-        .map_or_else(refusal, |page| redirect(&format!("{WAIT}?request={page}")))
+    match with_authority(&services, open).await {
+        Ok(page) => redirect(&format!("{WAIT}?request={page}")),
+        Err(error) => refusal(error),
+    }
 }
 
 pub async fn wait(
-    State(host): State<Arc<Services>>,
-    _: Site,
+    State(services): State<Arc<Services>>,
+    _: ProtectedResource,
     RawQuery(query): RawQuery,
 ) -> Response {
     let query = Parameters::parse(query.unwrap_or_default().as_bytes());
-    match with_authority(&host, move |authority| authority.progress(query.text("request")?)).await {
-        Ok(Progress::Waiting { terms, user_code }) => waiting(&terms, &user_code),
-        Ok(Progress::Answered(url)) => redirect(url.as_str()),
+    match with_authority(&services, move |authority| authority.progress(query.text("request")?))
+        .await
+    {
+        Ok(SignInState::Waiting { terms, user_code }) => waiting(&terms, &user_code),
+        Ok(SignInState::Answered(url)) => redirect(url.as_str()),
         Err(error) => refusal(error),
     }
 }
@@ -79,7 +88,7 @@ fn redirect(to: &str) -> Response {
     ([(header::REFERRER_POLICY, "no-referrer")], Redirect::to(to)).into_response()
 }
 
-fn waiting(terms: &Terms, code: &str) -> Response {
+fn waiting(terms: &SignInTerms, code: &str) -> Response {
     let head = format!(
         "<script>{SCRIPT}</script><noscript><meta http-equiv=refresh content=3></noscript>"
     );
@@ -92,8 +101,10 @@ fn waiting(terms: &Terms, code: &str) -> Response {
 </dl>
 <p>To allow it, run this on the machine where notioncode runs:</p>
 <pre>notioncode approve <b id=code>{code}</b></pre>
-<p class=warning>Go on only if you have just started this yourself. If someone sent you this link, close the page.</p>
-<p class=note>This page moves on by itself once you answer. Add <code>--read-only</code> to allow only reading, or
+<p class=warning>Go on only if you have just started this yourself. If someone \
+            sent you this link, close the page.</p>
+<p class=note>This page moves on by itself once you answer. Add <code>--read-only</code> to \
+            allow only reading, or
 <code>--reject</code> to refuse. The code lasts ten minutes.</p>",
         name = encode_text(&terms.client_name),
         meaning = terms.scope.meaning(),
@@ -102,7 +113,7 @@ fn waiting(terms: &Terms, code: &str) -> Response {
     page(StatusCode::OK, &head, &body)
 }
 
-fn refusal(error: Error) -> Response {
+fn refusal(error: OauthError) -> Response {
     let (status, code, message) = describe(error);
     page(
         status,
@@ -119,8 +130,10 @@ fn page(status: StatusCode, head: &str, body: &str) -> Response {
         (header::REFERRER_POLICY, "no-referrer"),
     ];
     let html = format!(
-        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">\
-         <title>Connect to notioncode</title><style>{STYLE}</style>{head}<main><p class=note>notioncode</p>{body}</main>"
+        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport \
+         content=\"width=device-width\"><title>Connect to \
+         notioncode</title><style>{STYLE}</style>{head}<main><p \
+         class=note>notioncode</p>{body}</main>"
     );
     (status, headers, Html(html)).into_response()
 }

@@ -9,48 +9,49 @@ use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 
-use super::{Parameters, Site, with_authority};
-use crate::auth::oauth::{Authority, Client, Error, Result, Tokens};
+use super::{Parameters, ProtectedResource, with_authority};
+use crate::auth::oauth::{Authority, OauthClient, OauthError, Result, Tokens};
 use crate::thread::Services;
 
 pub async fn issue(
-    State(host): State<Arc<Services>>,
-    site: Site,
+    State(services): State<Arc<Services>>,
+    resource: ProtectedResource,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Json<Tokens>> {
     let issue = move |authority: Authority| {
         let form = Parameters::parse(&body);
         let client = authenticate(&authority, &headers, &form)?;
-        form.check_resource(&site)?;
+        form.check_resource(&resource)?;
         match form.text("grant_type")? {
             "authorization_code" => {
-                let (code, verifier) = (form.text("code")?, form.text("code_verifier")?);
+                let code = form.text("code")?;
+                let verifier = form.text("code_verifier")?;
                 let advice = "The code_verifier must have 43 to 128 characters.";
-                Error::unless((43..=128).contains(&verifier.len()), "invalid_grant", advice)?;
+                OauthError::unless((43..=128).contains(&verifier.len()), "invalid_grant", advice)?;
                 authority.redeem(
                     &client,
-                    &site.audience,
+                    &resource.audience,
                     code,
                     verifier,
                     form.optional("redirect_uri")?,
                 )
             }
             "refresh_token" => {
-                authority.refresh(&client, &site.audience, form.text("refresh_token")?)
+                authority.refresh(&client, &resource.audience, form.text("refresh_token")?)
             }
-            _ => Err(Error::new(
+            _ => Err(OauthError::new(
                 "unsupported_grant_type",
                 "Use authorization_code or refresh_token.",
             )),
         }
     };
-    with_authority(&host, issue).await.map(Json)
+    with_authority(&services, issue).await.map(Json)
 }
 
 pub async fn revoke(
-    State(host): State<Arc<Services>>,
-    _: Site,
+    State(services): State<Arc<Services>>,
+    _: ProtectedResource,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<()> {
@@ -58,13 +59,18 @@ pub async fn revoke(
         let form = Parameters::parse(&body);
         let token = form
             .optional("token")?
-            .ok_or(Error::new("invalid_request", "The token is missing."))?;
-        authority.revoke_token(&authenticate(&authority, &headers, &form)?, token)
+            .ok_or(OauthError::new("invalid_request", "The token is missing."))?;
+        let client = authenticate(&authority, &headers, &form)?;
+        authority.revoke_token(&client, token)
     };
-    with_authority(&host, revoke).await
+    with_authority(&services, revoke).await
 }
 
-fn authenticate(authority: &Authority, headers: &HeaderMap, form: &Parameters) -> Result<Client> {
+fn authenticate(
+    authority: &Authority,
+    headers: &HeaderMap,
+    form: &Parameters,
+) -> Result<OauthClient> {
     match basic_credentials(headers) {
         Some([id, secret]) => authority.client(&id)?.authenticate(&secret),
         None => {
@@ -76,7 +82,9 @@ fn authenticate(authority: &Authority, headers: &HeaderMap, form: &Parameters) -
 fn basic_credentials(headers: &HeaderMap) -> Option<[String; 2]> {
     let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let pair = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    let halves: [&str; 2] =
-        pair.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?.into();
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+    let halves: [&str; 2] = pair.split_once(':')?.into();
     Some(halves.map(|half| percent_decode_str(half).decode_utf8_lossy().into_owned()))
 }

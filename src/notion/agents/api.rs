@@ -7,10 +7,11 @@ use reqwest::{Method, RequestBuilder, Response};
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
-use super::Turn;
+use super::AgentsTurn;
 use crate::chat::Failure;
+use crate::config::NotionSettings;
+use crate::notion::Lenient;
 use crate::notion::http::{Http, Poll};
-use crate::notion::{Lenient, Settings};
 
 const BASE: &str = "https://api.notion.com/v1";
 const VERSION: &str = "2026-03-11";
@@ -21,12 +22,12 @@ const RECENT_SESSIONS: usize = 20;
 /// How long a stop waits for the history to show the turn, and then for the turn to end.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Api {
+pub struct AgentsApi {
     pub http: Http,
 }
 
-impl Api {
-    pub fn new(settings: &Settings, token: SecretString) -> Result<Self, Failure> {
+impl AgentsApi {
+    pub fn new(settings: &NotionSettings, token: SecretString) -> Result<Self, Failure> {
         Ok(Self { http: Http::new(settings, BASE, token)? })
     }
 
@@ -55,7 +56,7 @@ impl Api {
         self.http.read(|| self.post(&["sessions", session_id, "events", "query"]).json(query)).await
     }
 
-    pub async fn session_of(&self, turn: &Turn) -> Result<Option<String>, Failure> {
+    pub async fn session_of(&self, turn: &AgentsTurn) -> Result<Option<String>, Failure> {
         match &turn.session_id {
             Some(id) => Ok(Some(id.clone())),
             None => {
@@ -65,7 +66,7 @@ impl Api {
     }
 
     /// This turn's `user.message` event, if the history holds it.
-    pub async fn find_message(&self, turn: &Turn) -> Result<Option<Value>, Failure> {
+    pub async fn find_message(&self, turn: &AgentsTurn) -> Result<Option<Value>, Failure> {
         let sessions = match &turn.session_id {
             Some(id) => vec![id.clone()],
             None => {
@@ -88,11 +89,8 @@ impl Api {
             });
             loop {
                 let page = self.events(&session_id, &query).await?;
-                if let Some(event) = page["results"]
-                    .items()
-                    .iter()
-                    .find(|event| event["metadata"]["turn_id"] == *turn.turn_id)
-                {
+                let is_ours = |event: &&Value| event["metadata"]["turn_id"] == *turn.turn_id;
+                if let Some(event) = page["results"].items().iter().find(is_ours) {
                     return Ok(Some(event.clone()));
                 } else if !turn_page(&mut query, &page) {
                     break;
@@ -103,7 +101,7 @@ impl Api {
     }
 
     /// Cancels by event, so that a turn which someone else has started since goes on.
-    pub async fn cancel(&self, turn: &Turn) -> Result<(), Failure> {
+    pub async fn cancel(&self, turn: &AgentsTurn) -> Result<(), Failure> {
         let poll = Poll::start();
         let message = loop {
             match self.find_message(turn).await? {
@@ -115,13 +113,8 @@ impl Api {
         let id = message["session_id"].text();
         let mut session = self.session(id).await?;
         if is_running(&session["status"]) {
-            session = self
-                .http
-                .write(
-                    self.post(&["sessions", id, "cancel"])
-                        .json(&json!({"event_id": message["id"]})),
-                )
-                .await?;
+            let request = self.post(&["sessions", id, "cancel"]);
+            session = self.http.write(request.json(&json!({"event_id": message["id"]}))).await?;
         }
         while is_running(&session["status"]) && !poll.is_past(CANCEL_TIMEOUT) {
             poll.pause().await;

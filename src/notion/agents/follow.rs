@@ -6,23 +6,24 @@ use futures_util::StreamExt;
 use reqwest::Response;
 use serde_json::{Value, json};
 
-use super::Turn;
-use super::api::{Api, is_running, turn_page};
-use super::reply::{Reply, ending};
+use super::AgentsTurn;
+use super::api::{AgentsApi, is_running, turn_page};
+use super::reply::{ReplyBuilder, ending};
 use crate::chat::{Ending, Failure, Update, Updates};
 use crate::notion::http::{self, LINE_TOO_LONG, MAX_LINE_BYTES, Poll};
 use crate::notion::{Lenient, forward, to_ticket};
+use crate::tasks::blocking_if_large;
 
 pub struct Follower<'a> {
-    api: &'a Api,
-    turn: Turn,
-    reply: Reply,
+    api: &'a AgentsApi,
+    turn: AgentsTurn,
+    reply: ReplyBuilder,
     updates: &'a Updates,
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(api: &'a Api, turn: Turn, updates: &'a Updates) -> Self {
-        Self { api, turn, reply: Reply::default(), updates }
+    pub fn new(api: &'a AgentsApi, turn: AgentsTurn, updates: &'a Updates) -> Self {
+        Self { api, turn, reply: ReplyBuilder::default(), updates }
     }
 
     /// Starts with the response to the send, if there was one.
@@ -43,7 +44,8 @@ impl<'a> Follower<'a> {
         {
             match self.api.find_message(&self.turn).await? {
                 Some(message) => self.read_event(&message).await?,
-                // Only a known session can prove that the message is absent: the search covers just the latest few.
+                // Only a known session can prove that the message is absent: the search covers just
+                // the latest few.
                 None if poll.is_past(self.api.http.arrival) && self.turn.session_id.is_some() => {
                     return Ok(Ending::NotSent(Failure::NotReceived));
                 }
@@ -74,7 +76,8 @@ impl<'a> Follower<'a> {
     }
 
     async fn resume(&mut self, session_id: &str) -> Result<(), Failure> {
-        let body = json!({"session_id": session_id, "continue_from": self.reply.position.as_ref().map(|(_, id)| id)});
+        let last_event = self.reply.position.as_ref().map(|(_, id)| id);
+        let body = json!({"session_id": session_id, "continue_from": last_event});
         let response = self.api.stream(&body).await?;
         self.read_stream(response).await
     }
@@ -94,7 +97,8 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Reads server-sent events until the turn or the stream ends. Each frame's JSON repeats its name.
+    /// Reads server-sent events until the turn or the stream ends. Each frame's JSON repeats its
+    /// name.
     async fn read_stream(&mut self, response: Response) -> Result<(), Failure> {
         let mut lines = pin!(http::lines(response.bytes_stream()));
         let mut data = Vec::new();
@@ -107,21 +111,23 @@ impl<'a> Follower<'a> {
             if let Some(more) = line.strip_prefix(b"data:") {
                 data.extend_from_slice(more);
             } else if line.trim_ascii().is_empty() {
-                self.read_frame(&std::mem::take(&mut data)).await?;
+                self.read_frame(std::mem::take(&mut data)).await?;
             }
             if data.len() > MAX_LINE_BYTES {
                 return Err(LINE_TOO_LONG);
             }
         }
-        self.read_frame(&data).await
+        self.read_frame(data).await
     }
 
-    async fn read_frame(&mut self, data: &[u8]) -> Result<(), Failure> {
-        let frame: Value = serde_json::from_slice(data).unwrap_or_default();
+    async fn read_frame(&mut self, data: Vec<u8>) -> Result<(), Failure> {
+        let parsed = blocking_if_large(data.len(), move || serde_json::from_slice(&data));
+        let frame: Value = parsed.await.unwrap_or_default();
         match frame["type"].text() {
             "session.snapshot" => self.learn_session(&frame["session"]["id"]).await,
             "event.provisional" | "event.committed" => self.read_event(&frame["event"]).await?,
-            // However the stream says that it ended, only a status event or the session tells how the turn did.
+            // However the stream says that it ended, only a status event or the session tells how
+            // the turn did.
             _ => {}
         }
         Ok(())
@@ -129,7 +135,8 @@ impl<'a> Follower<'a> {
 
     async fn read_event(&mut self, event: &Value) -> Result<(), Failure> {
         self.learn_session(&event["session_id"]).await;
-        forward(self.reply.read(event, &self.turn.turn_id, &self.api.http)?, self.updates).await;
+        let updates = self.reply.read(event, &self.turn.turn_id, &self.api.http)?;
+        forward(updates, self.updates).await;
         Ok(())
     }
 

@@ -3,21 +3,23 @@
 mod api;
 mod follow;
 mod reply;
+mod turn;
 
 use async_trait::async_trait;
 use reqwest::multipart::Form;
 use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::api::{AGENT, Api, is_running};
+use self::api::{AGENT, AgentsApi, is_running};
 use self::follow::Follower;
+use self::turn::AgentsTurn;
 use super::attachment::Upload;
-use super::{Lenient, Login, Settings, connection, from_ticket, http, new_id, to_ticket};
+use super::{Lenient, Profile, connection, from_ticket, http, new_id, to_ticket};
 use crate::chat::{
-    Attachment, Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Models,
-    Ticket, Updates,
+    AttachedFile, Backend, Ending, Failure, McpConnection, McpServer, Message, ModelChoice,
+    ModelList, Ticket, Updates,
 };
+use crate::config::NotionSettings;
 
 /// Notion's cap on a message, in UTF-16 units.
 const MAX_MESSAGE_UNITS: usize = 10_000;
@@ -25,29 +27,21 @@ const OVERFLOW_NAME: &str = "message.txt";
 const OVERFLOW_NOTE: &str =
     "\n\n[This message is cut here. Read all of it in the attached message.txt before you act.]";
 
-pub struct Agents {
-    api: Api,
+pub struct AgentsBackend {
+    api: AgentsApi,
     default_model: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Turn {
-    /// Stored with the message. There is no idempotency key, so this is how a lost send is found again.
-    turn_id: String,
-    /// Notion mints it, so the first turn learns it only from the reply.
-    session_id: Option<String>,
-}
-
-impl Agents {
-    pub fn new(settings: &Settings, token: SecretString) -> Result<Self, Failure> {
+impl AgentsBackend {
+    pub fn new(settings: &NotionSettings, token: SecretString) -> Result<Self, Failure> {
         let default_model = settings.default_model.clone().filter(|model| !model.trim().is_empty());
-        Ok(Self { api: Api::new(settings, token)?, default_model })
+        Ok(Self { api: AgentsApi::new(settings, token)?, default_model })
     }
 
-    pub async fn login(&self) -> Result<Login, Failure> {
+    pub async fn login(&self) -> Result<Profile, Failure> {
         let user = self.api.get(&["users", "me"]).await?;
         self.agent().await?;
-        Ok(Login {
+        Ok(Profile {
             user_name: user["name"].text().replace(char::is_control, " "),
             workspaces: Vec::new(),
         })
@@ -56,8 +50,8 @@ impl Agents {
     async fn agent(&self) -> Result<Value, Failure> {
         self.api.get(&["agents", AGENT]).await.map_err(|failure| match failure {
             Failure::Rejected { status: 404, .. } => Failure::Settings(
-                "This token cannot reach Notion AI, as a connection's token cannot. Run `notioncode login` with a personal \
-                 access token."
+                "This token cannot reach Notion AI, as a connection's token cannot. Run \
+                 `notioncode login` with a personal access token."
                     .into(),
             ),
             failure => failure,
@@ -71,7 +65,7 @@ impl Agents {
         message: &Message,
         updates: &Updates,
     ) -> Result<Ending, Failure> {
-        let turn: Turn = from_ticket(ticket)?;
+        let turn: AgentsTurn = from_ticket(ticket)?;
         let (text, overflow) = fit(&message.text);
         let mut body = json!({"message": text, "metadata": {"turn_id": turn.turn_id}});
         match &turn.session_id {
@@ -103,27 +97,27 @@ impl Agents {
             self.api.http.write(self.api.post(&["file_uploads"]).json(&description)).await?;
         let id = created["id"].text();
         let form = Form::new().part("file", upload.part());
-        if self.api.http.write(self.api.post(&["file_uploads", id, "send"]).multipart(form)).await?
-            ["status"]
-            != "uploaded"
-        {
+        let request = self.api.post(&["file_uploads", id, "send"]).multipart(form);
+        let sent = self.api.http.write(request).await?;
+        if sent["status"] != "uploaded" {
             return Err(upload.failed("Notion did not store it"));
         }
-        Ok(
-            json!({"type": "file_upload", "file_upload": {"id": id}, "name": upload.attachment.name}),
-        )
+        Ok(json!({
+            "type": "file_upload", "file_upload": {"id": id}, "name": upload.attachment.name,
+        }))
     }
 }
 
 #[async_trait]
-impl Backend for Agents {
+impl Backend for AgentsBackend {
     async fn prepare(
         &self,
         previous: Option<&Ticket>,
         choice: &ModelChoice,
     ) -> Result<Ticket, Failure> {
         if let Some(model) = choice.model.as_ref().or(self.default_model.as_ref()) {
-            let reason = "an access token runs the model set in Notion, so pick `notion-ai/chat` and set no default";
+            let reason = "an access token runs the model set in Notion, so pick `notion-ai/chat` \
+                and set no default";
             return Err(Failure::Model { model: model.clone(), reason: reason.into() });
         }
         let mut session_id = None;
@@ -142,7 +136,7 @@ impl Backend for Agents {
                 _ => {}
             }
         }
-        Ok(to_ticket(&Turn { turn_id: new_id(), session_id }))
+        Ok(to_ticket(&AgentsTurn { turn_id: new_id(), session_id }))
     }
 
     async fn send(&self, ticket: &Ticket, message: &Message, updates: &Updates) -> Ending {
@@ -160,8 +154,8 @@ impl Backend for Agents {
         self.api.cancel(&from_ticket(ticket)?).await
     }
 
-    async fn models(&self, _include_unlisted: bool) -> Models {
-        Models {
+    async fn models(&self, _include_unlisted: bool) -> ModelList {
+        ModelList {
             models: Vec::new(),
             default_name: "the model set in Notion".into(),
             fallback: None,
@@ -172,9 +166,10 @@ impl Backend for Agents {
         &self,
         server: &McpServer,
         _fingerprint: Option<&str>,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<McpConnection, Failure> {
         let agent = self.agent().await?;
-        let (url, name) = (&server.public_url, connection::name(server));
+        let url = &server.public_url;
+        let name = connection::name(server);
         let is_ours = |entry: &&Value| {
             let host = entry["account"]["server_host"].as_str();
             entry["type"] == "custom_mcp_server"
@@ -183,28 +178,29 @@ impl Backend for Agents {
                     || host == Some(url.authority()))
         };
         if let Some(entry) = agent["connections"].items().iter().find(is_ours) {
-            return Ok(Connection::Ready {
+            return Ok(McpConnection::Ready {
                 name: entry["name"].as_str().unwrap_or(&name).into(),
                 fingerprint: String::new(),
             });
         }
         let instructions = format!(
-            "Notion's official API cannot add a connection. In Notion AI's settings, add a custom MCP server:\n  \
-             Name: {name}\n  URL: {url}\n  Bearer token: OPENCODE_MCP_TOKEN, or the file `mcp-token` in the state directory\n\
-             Then let its read and write tools run automatically."
+            "Notion's official API cannot add a connection. In Notion AI's settings, add a \
+             custom MCP server:\n  Name: {name}\n  URL: {url}\n  Bearer token: \
+             OPENCODE_MCP_TOKEN, or the file `mcp-token` in the state directory\nThen let its \
+             read and write tools run automatically."
         );
-        Ok(Connection::Manual { name, instructions })
+        Ok(McpConnection::Manual { name, instructions })
     }
 }
 
 /// A message over the cap keeps its start, and travels whole as a file.
-fn fit(text: &str) -> (String, Option<Attachment>) {
-    if text.encode_utf16().count() <= MAX_MESSAGE_UNITS {
+fn fit(text: &str) -> (String, Option<AttachedFile>) {
+    if text.encode_utf16().nth(MAX_MESSAGE_UNITS).is_none() {
         return (text.into(), None);
     }
     // No character has more UTF-16 units than bytes.
     let start = &text[..text.floor_char_boundary(MAX_MESSAGE_UNITS - OVERFLOW_NOTE.len())];
-    let file = Attachment {
+    let file = AttachedFile {
         name: OVERFLOW_NAME.into(),
         media_type: "text/plain".into(),
         bytes: text.to_owned().into(),

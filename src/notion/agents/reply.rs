@@ -8,18 +8,19 @@ use crate::notion::http::{Http, MAX_REPLY_BYTES, REPLY_TOO_LARGE};
 use crate::notion::public_text::PublicText;
 
 #[derive(Default)]
-pub struct Reply {
+pub struct ReplyBuilder {
     /// The sequence and id of the latest committed event, from which the turn resumes.
     pub position: Option<(u64, String)>,
     pub ending: Option<Ending>,
-    /// The block that the next message fills. A preview and its committed form need not share an id.
+    /// The block that the next message fills. A preview and its committed form need not share an
+    /// id.
     block: usize,
     preview: String,
     committed_id: Option<String>,
     committed_bytes: usize,
 }
 
-impl Reply {
+impl ReplyBuilder {
     /// Takes a preview or a committed event. Those seen before change nothing.
     pub fn read(
         &mut self,
@@ -42,12 +43,12 @@ impl Reply {
                 if self.committed_id.as_deref() != Some(event["id"].text())
                     || sequence.is_some() =>
             {
-                updates.extend(self.message(event, sequence.is_some())?.map(Update::Text));
-                updates.extend(
-                    event["metadata"]["model"]
-                        .as_str()
-                        .map(|ran| Update::Model { ran: ran.into(), instead_of: None }),
-                );
+                if let Some(edit) = self.message(event, sequence.is_some())? {
+                    updates.push(Update::Text(edit));
+                }
+                if let Some(ran) = event["metadata"]["model"].as_str() {
+                    updates.push(Update::Model { ran: ran.into(), instead_of: None });
+                }
             }
             "user.message"
                 if event["metadata"]["turn_id"].as_str().is_some_and(|other| other != turn_id) =>
@@ -56,17 +57,14 @@ impl Reply {
             }
             "session.status" => {
                 let usage = &event["usage"];
-                // Whether this covers one model call is not documented, so it is never shown as the context's size.
-                updates.extend(
-                    usage["input_tokens"].as_u64().zip(usage["output_tokens"].as_u64()).map(
-                        |(input, output)| {
-                            Update::Usage(Usage {
-                                last: None,
-                                total: Some(Counters { input, output, ..Counters::default() }),
-                            })
-                        },
-                    ),
-                );
+                // Whether this covers one model call is not documented, so it is never shown as the
+                // context's size.
+                if let Some(input) = usage["input_tokens"].as_u64()
+                    && let Some(output) = usage["output_tokens"].as_u64()
+                {
+                    let total = Some(Counters { input, output, ..Counters::default() });
+                    updates.push(Update::Usage(Usage { last: None, total }));
+                }
                 self.ending = ending(event, http);
             }
             _ => {}
@@ -80,7 +78,8 @@ impl Reply {
         let edit = TextEdit::between(self.block, &self.preview, public.as_str());
         self.preview = public.as_str().into();
         if is_committed {
-            self.committed_bytes += std::mem::take(&mut self.preview).len();
+            self.committed_bytes += self.preview.len();
+            self.preview.clear();
             self.committed_id = Some(event["id"].text().into());
             self.block += 1;
         }
@@ -90,7 +89,8 @@ impl Reply {
 
 /// The ending that a session or a status event reports, if any.
 pub fn ending(state: &Value, http: &Http) -> Option<Ending> {
-    let (code, message) = (state["error"]["code"].text(), state["error"]["message"].text());
+    let code = state["error"]["code"].text();
+    let message = state["error"]["message"].text();
     Some(Ending::Failed(match state["status"].text() {
         "completed" => return Some(Ending::Completed),
         "requires_action" => Failure::ConfirmationNeeded {

@@ -5,10 +5,11 @@ use reqwest::{RequestBuilder, Response};
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
-use super::workspace::Identity;
+use super::membership::Membership;
 use crate::chat::Failure;
+use crate::config::NotionSettings;
 use crate::notion::http::Http;
-use crate::notion::{Settings, new_id};
+use crate::notion::new_id;
 
 const BASE: &str = "https://app.notion.com/api/v3";
 /// The revision of the API whose shapes we speak. The `User-Agent` says who we are.
@@ -16,13 +17,13 @@ const CLIENT_VERSION: &str = "23.13.20261017.0942";
 const RECORDS_PER_CALL: usize = 100;
 pub const JSON: &str = "application/json";
 
-pub struct Api {
+pub struct WebApi {
     pub http: Http,
     pub client_version: String,
 }
 
-impl Api {
-    pub fn new(settings: &Settings, cookie: SecretString) -> Result<Self, Failure> {
+impl WebApi {
+    pub fn new(settings: &NotionSettings, cookie: SecretString) -> Result<Self, Failure> {
         let client_version =
             settings.client_version.as_deref().unwrap_or(CLIENT_VERSION).to_owned();
         Ok(Self { http: Http::new(settings, BASE, cookie)?, client_version })
@@ -47,13 +48,13 @@ impl Api {
 /// The API as one user in one workspace.
 #[derive(Clone, Copy)]
 pub struct Space<'a> {
-    pub api: &'a Api,
-    pub identity: &'a Identity,
+    pub api: &'a WebApi,
+    pub membership: &'a Membership,
 }
 
 impl Space<'_> {
     pub fn id(&self) -> &str {
-        &self.identity.workspace.id
+        &self.membership.workspace.id
     }
 
     pub async fn read(&self, call: &str, body: &Value) -> Result<Value, Failure> {
@@ -97,7 +98,8 @@ impl Space<'_> {
         Ok(records)
     }
 
-    /// One record, or `null` if it is absent. An unreadable record proves nothing, so it is an error.
+    /// One record, or `null` if it is absent. An unreadable record proves nothing, so it is an
+    /// error.
     pub async fn record(&self, table: &str, id: &str) -> Result<Value, Failure> {
         let record = self.records(table, &[id]).await?.pop().unwrap_or_default();
         if record["role"] == "none" {
@@ -116,25 +118,25 @@ impl Space<'_> {
         path: &[&str],
         args: Value,
     ) -> Result<(), Failure> {
-        let operation = json!({"pointer": self.pointer(table, id), "path": path, "command": command, "args": args});
+        let operation = json!({
+            "pointer": self.pointer(table, id), "path": path, "command": command, "args": args,
+        });
         let transaction = json!({"id": new_id(), "spaceId": self.id(), "operations": [operation]});
-        self.write(
-            "saveTransactionsFanout",
-            &json!({"requestId": new_id(), "transactions": [transaction]}),
-        )
-        .await
-        .map(drop)
+        let body = json!({"requestId": new_id(), "transactions": [transaction]});
+        self.write("saveTransactionsFanout", &body).await?;
+        Ok(())
     }
 
     pub fn request(&self, call: &str, body: &Value, accept: &'static str) -> RequestBuilder {
         self.api
             .request(call, body, accept)
-            .header("x-notion-active-user-header", &self.identity.user.id)
+            .header("x-notion-active-user-header", &self.membership.user.id)
             .header("x-notion-space-id", self.id())
     }
 }
 
-/// A record comes inside one or two `value` wrappers. A task's output has a `status`, and a `value` of its own.
+/// A record comes inside one or two `value` wrappers. A task's output has a `status`, and a `value`
+/// of its own.
 pub fn unwrap(mut entry: &Value) -> &Value {
     for _ in 0..2 {
         if entry["value"].is_object() && entry["status"].is_null() {

@@ -1,9 +1,12 @@
 //! The private API of Notion's web app, used with the `token_v2` cookie.
 
 mod api;
+mod conclusion;
+mod membership;
 mod module;
 mod patch;
 mod readback;
+mod step;
 mod transcript;
 mod turn;
 mod upload;
@@ -14,70 +17,74 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures_util::StreamExt;
 use secrecy::SecretString;
 use serde_json::json;
 use tokio::sync::{Mutex, OnceCell};
 
-use self::api::{Api, Space};
-use self::transcript::{Outcome, Transcript};
-use self::turn::Turn;
-use self::workspace::Identity;
-use super::catalog::Catalog;
-use super::{Login, Settings, forward, from_ticket, http, to_ticket};
+use self::api::{Space, WebApi};
+use self::conclusion::Conclusion;
+use self::membership::Membership;
+use self::transcript::Transcript;
+use self::turn::WebTurn;
+use super::catalog::ModelCatalog;
+use super::{Profile, forward, from_ticket, http, to_ticket};
 use crate::chat::{
-    Backend, Connection, Ending, Failure, McpServer, Message, ModelChoice, Models, Ticket, Updates,
+    Backend, Ending, Failure, McpConnection, McpServer, Message, ModelChoice, ModelList, Ticket,
+    Updates,
 };
-
-pub use self::workspace::Workspace;
+use crate::config::NotionSettings;
+use crate::tasks::blocking_if_large;
 
 /// OpenCode shows nothing until it has the models, so a slow Notion gets the shipped list instead.
 const MODELS_TIMEOUT: Duration = Duration::from_secs(8);
 
-pub struct Web {
-    api: Api,
+pub struct WebBackend {
+    api: WebApi,
     space_id: Option<String>,
     default_model: Option<String>,
     enable_computer: bool,
-    identity: OnceCell<Identity>,
+    membership: OnceCell<Membership>,
     /// The account's list as last fetched, so that a turn does not wait for it.
-    catalog: Mutex<Option<Arc<Catalog>>>,
+    catalog: Mutex<Option<Arc<ModelCatalog>>>,
     /// Linking a connection rewrites a list, so two at once could lose one.
     connecting: Mutex<()>,
 }
 
-impl Web {
+impl WebBackend {
     pub fn new(
-        settings: &Settings,
+        settings: &NotionSettings,
         cookie: SecretString,
         space_id: Option<String>,
     ) -> Result<Self, Failure> {
         Ok(Self {
-            api: Api::new(settings, cookie)?,
+            api: WebApi::new(settings, cookie)?,
             space_id,
             default_model: settings.default_model.clone(),
             enable_computer: settings.enable_computer,
-            identity: OnceCell::new(),
+            membership: OnceCell::new(),
             catalog: Mutex::default(),
             connecting: Mutex::default(),
         })
     }
 
-    pub async fn login(&self) -> Result<Login, Failure> {
+    pub async fn login(&self) -> Result<Profile, Failure> {
         let (user, workspaces) = workspace::discover(&self.api).await?;
-        Ok(Login { user_name: user.name, workspaces })
+        Ok(Profile { user_name: user.name, workspaces })
     }
 
     async fn space(&self) -> Result<Space<'_>, Failure> {
-        let identity = self
-            .identity
-            .get_or_try_init(|| Identity::find(&self.api, self.space_id.as_deref()))
+        let membership = self
+            .membership
+            .get_or_try_init(|| workspace::identify(&self.api, self.space_id.as_deref()))
             .await?;
-        Ok(Space { api: &self.api, identity })
+        Ok(Space { api: &self.api, membership })
     }
 
-    async fn resume(&self, ticket: &Ticket) -> Result<(Space<'_>, Turn), Failure> {
-        let (turn, space) = (from_ticket::<Turn>(ticket)?, self.space().await?);
+    async fn resume(&self, ticket: &Ticket) -> Result<(Space<'_>, WebTurn), Failure> {
+        let turn = from_ticket::<WebTurn>(ticket)?;
+        let space = self.space().await?;
         if turn.conversation.space_id == space.id() {
             Ok((space, turn))
         } else {
@@ -85,11 +92,10 @@ impl Web {
         }
     }
 
-    async fn fetch_catalog(&self) -> Result<Arc<Catalog>, Failure> {
+    async fn fetch_catalog(&self) -> Result<Arc<ModelCatalog>, Failure> {
         let space = self.space().await?;
-        let catalog = Arc::new(Catalog::live(
-            &space.read("getAvailableModels", &json!({"spaceId": space.id()})).await?,
-        )?);
+        let reply = space.read("getAvailableModels", &json!({"spaceId": space.id()})).await?;
+        let catalog = Arc::new(ModelCatalog::live(&reply)?);
         *self.catalog.lock().await = Some(catalog.clone());
         Ok(catalog)
     }
@@ -103,7 +109,7 @@ impl Web {
     ) -> Result<Ending, Failure> {
         let (space, turn) = self.resume(ticket).await?;
         let attachments = upload::attach(space, &turn, &message.attachments).await?;
-        let body = turn.request(space.identity, &message.text, attachments);
+        let body = turn.request(space.membership, &message.text, attachments);
         let mut transcript = Transcript::new(&turn);
         let response = match space.infer(&body).await.map_err(http::refused_send) {
             Ok(response) => response,
@@ -114,17 +120,22 @@ impl Web {
         let mut is_empty = true;
         while let Some(line) = lines.next().await {
             is_empty = false;
-            match line.and_then(|line| transcript.read_line(&line)) {
+            let read;
+            (transcript, read) = match line {
+                Ok(line) => read_line(transcript, line).await,
+                Err(failure) => (transcript, Err(failure)),
+            };
+            match read {
                 Ok(()) => forward(transcript.take_updates(), updates).await,
                 Err(failure @ Failure::TooLarge { .. }) => return Ok(Ending::Failed(failure)),
                 Err(_) => break,
             }
         }
         Ok(match transcript.outcome() {
-            Outcome::Incomplete if is_empty => {
+            Conclusion::Incomplete if is_empty => {
                 readback::after_silence(space, &turn, transcript, updates).await
             }
-            Outcome::Incomplete => readback::follow(space, &turn, transcript, updates).await,
+            Conclusion::Incomplete => readback::follow(space, &turn, transcript, updates).await,
             outcome => {
                 forward(transcript.usage_updates(), updates).await;
                 outcome.ending(&self.api.http)
@@ -133,8 +144,17 @@ impl Web {
     }
 }
 
+/// Takes the transcript and gives it back, since a long line is read on another OS thread.
+async fn read_line(mut transcript: Transcript, line: Bytes) -> (Transcript, Result<(), Failure>) {
+    blocking_if_large(line.len(), move || {
+        let read = transcript.read_line(&line);
+        (transcript, read)
+    })
+    .await
+}
+
 #[async_trait]
-impl Backend for Web {
+impl Backend for WebBackend {
     async fn prepare(
         &self,
         previous: Option<&Ticket>,
@@ -144,14 +164,16 @@ impl Backend for Web {
         let cached = self.catalog.lock().await.clone();
         let catalog = match cached {
             Some(catalog) => catalog,
-            None => self.fetch_catalog().await.unwrap_or_else(|_| Arc::new(Catalog::shipped())),
+            None => {
+                self.fetch_catalog().await.unwrap_or_else(|_| Arc::new(ModelCatalog::shipped()))
+            }
         };
         let selection = catalog.select(choice, self.default_model.as_deref())?;
         let Some(previous) = previous else {
-            return Ok(to_ticket(&Turn::first(space.id(), selection, self.enable_computer)));
+            return Ok(to_ticket(&WebTurn::first(space.id(), selection, self.enable_computer)));
         };
         let (_, previous) = self.resume(previous).await?;
-        let thread = readback::Thread::read(space, &previous).await?;
+        let thread = readback::StoredThread::read(space, &previous).await?;
         thread.release(space, &previous).await?;
         Ok(to_ticket(&previous.next(&thread.messages, selection)))
     }
@@ -174,13 +196,13 @@ impl Backend for Web {
         readback::stop(space, &turn).await
     }
 
-    async fn models(&self, include_unlisted: bool) -> Models {
+    async fn models(&self, include_unlisted: bool) -> ModelList {
         let fetched = tokio::time::timeout(MODELS_TIMEOUT, self.fetch_catalog()).await;
         let too_slow =
             |_| Err(Failure::Unavailable { detail: "the list of models took too long".into() });
         let (catalog, fallback) = match fetched.unwrap_or_else(too_slow) {
             Ok(catalog) => (catalog, None),
-            Err(failure) => (Arc::new(Catalog::shipped()), Some(failure)),
+            Err(failure) => (Arc::new(ModelCatalog::shipped()), Some(failure)),
         };
         let default_name = match catalog.find(self.default_model.as_deref()) {
             Ok(Some(model)) => model.name.clone(),
@@ -195,14 +217,14 @@ impl Backend for Web {
             .filter(|model| model.listed || include_unlisted)
             .cloned()
             .collect();
-        Models { models, default_name, fallback }
+        ModelList { models, default_name, fallback }
     }
 
     async fn ensure_connection(
         &self,
         server: &McpServer,
         fingerprint: Option<&str>,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<McpConnection, Failure> {
         let _connecting = self.connecting.lock().await;
         module::ensure(self.space().await?, server, fingerprint).await
     }

@@ -4,19 +4,20 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::api::{JSON, Space};
-use crate::chat::{Connection, Failure, McpServer};
+use crate::chat::{Failure, McpConnection, McpServer};
 use crate::notion::{Lenient, connection};
 
 const TABLE: &str = "workflow_module";
 /// How many times a user can delete our connection in Notion and have it made again.
 const GENERATIONS: usize = 64;
 
-/// Makes, refreshes or reuses the one connection for this URL. Each step is safe to repeat after a failure.
+/// Makes, refreshes or reuses the one connection for this URL. Each step is safe to repeat after a
+/// failure.
 pub async fn ensure(
     space: Space<'_>,
     server: &McpServer,
     known: Option<&str>,
-) -> Result<Connection, Failure> {
+) -> Result<McpConnection, Failure> {
     let name = connection::name(server);
     let (id, mut module) = find(space, server, &name).await?;
     // Notion never gives the bearer back, so only a digest can tell that it has changed.
@@ -36,12 +37,13 @@ pub async fn ensure(
             json!({"runReadToolsAutomatically": true, "runWriteToolsAutomatically": true});
         space.save(TABLE, &id, "update", &["data"], automatic).await?;
     }
-    Ok(Connection::Ready { name, fingerprint })
+    Ok(McpConnection::Ready { name, fingerprint })
 }
 
 /// Our module's id, and its record if it exists.
 ///
-/// A new id is derived from the user and the URL, so that starts which race, even on two machines, make one module.
+/// A new id is derived from the user and the URL, so that starts which race, even on two machines,
+/// make one module.
 async fn find(
     space: Space<'_>,
     server: &McpServer,
@@ -60,7 +62,7 @@ async fn find(
     }
     for generation in 0..GENERATIONS {
         let digest = connection::digest(&[
-            &space.identity.user.id,
+            &space.membership.user.id,
             space.id(),
             url,
             &generation.to_string(),
@@ -80,11 +82,8 @@ async fn find(
 
 async fn is_connected(space: Space<'_>, module: &Value) -> Result<bool, Failure> {
     let Some(id) = module["data"]["connectionPointer"]["id"].as_str() else { return Ok(false) };
-    Ok(space
-        .records("external_connection", &[id])
-        .await?
-        .iter()
-        .all(|record| record["data"]["authenticated"] != false))
+    let records = space.records("external_connection", &[id]).await?;
+    Ok(records.iter().all(|record| record["data"]["authenticated"] != false))
 }
 
 async fn connect(
@@ -98,20 +97,25 @@ async fn connect(
     let exists = module["id"].is_string();
     let context =
         if module["data"]["connectionPointer"].is_object() { "reconnect" } else { "connect" };
-    let headers = json!([{"name": "Authorization", "value": format!("Bearer {}", server.bearer.expose_secret())}]);
+    let authorization = format!("Bearer {}", server.bearer.expose_secret());
+    let headers = json!([{"name": "Authorization", "value": authorization}]);
     let mut body =
         json!({"spaceId": space.id(), "initiationContext": context, "authHeaders": headers});
     let mut validation = body.clone();
     validation["serverUrl"] = json!(url);
     let validated = call(space, server, "validateMcpConnection", &validation).await?;
 
-    let mut definition = json!({"name": name, "serverUrl": url, "runReadToolsAutomatically": true, "runWriteToolsAutomatically": true});
+    let mut definition = json!({
+        "name": name, "serverUrl": url, "runReadToolsAutomatically": true,
+        "runWriteToolsAutomatically": true,
+    });
     body["integrationId"] = json!(id);
     let mut with_definition = body.clone();
     with_definition["moduleDefinition"] = definition.clone();
     match call(space, server, "postWorkflowsMcpServerConnect", &with_definition).await {
         Err(Failure::Rejected { status: 400, .. }) => {}
-        result => return result.map(drop),
+        Err(failure) => return Err(failure),
+        Ok(_) => return Ok(()),
     }
     // In Notion's older flow the client writes the module itself.
     definition["id"] = json!(id);
@@ -123,7 +127,8 @@ async fn connect(
         space.save(TABLE, id, "set", &[], new_record(space, id, definition)).await?;
     }
     body["approvalIntent"] = json!("approve_on_connect");
-    call(space, server, "postWorkflowsMcpServerConnect", &body).await.map(drop)
+    call(space, server, "postWorkflowsMcpServerConnect", &body).await?;
+    Ok(())
 }
 
 async fn call(
@@ -148,12 +153,13 @@ async fn call(
 }
 
 fn new_record(space: Space<'_>, id: &str, data: Value) -> Value {
-    let (user, now) = (&space.identity.user.id, jiff::Timestamp::now().as_millisecond());
+    let user = &space.membership.user.id;
+    let now = jiff::Timestamp::now().as_millisecond();
     json!({
-        "id": id, "alive": true, "version": 1, "module_type": "mcpServer", "space_id": space.id(), "data": data,
-        "parent_id": user, "parent_table": "notion_user",
-        "created_by_id": user, "created_by_table": "notion_user", "created_time": now,
-        "last_edited_by_id": user, "last_edited_by_table": "notion_user", "last_edited_time": now,
+        "id": id, "alive": true, "version": 1, "module_type": "mcpServer", "space_id": space.id(),
+        "data": data, "parent_id": user, "parent_table": "notion_user", "created_by_id": user,
+        "created_by_table": "notion_user", "created_time": now, "last_edited_by_id": user,
+        "last_edited_by_table": "notion_user", "last_edited_time": now,
     })
 }
 
@@ -164,14 +170,14 @@ async fn link(space: Space<'_>, id: &str) -> Result<(), Failure> {
         return Ok(());
     }
     links.push(json!({"pointer": space.pointer(TABLE, id), "defaultEnabled": true}));
-    let view = &space.identity.workspace.view_id;
+    let view = &space.membership.workspace.view_id;
     space
         .save("space_view", view, "update", &["settings"], json!({"agent_chat_modules": links}))
         .await
 }
 
 async fn links(space: Space<'_>) -> Result<Vec<Value>, Failure> {
-    match space.record("space_view", &space.identity.workspace.view_id).await? {
+    match space.record("space_view", &space.membership.workspace.view_id).await? {
         // Taking this for an empty list would unlink the user's other connections.
         Value::Null => Err(Failure::Unreadable { record: "connections".into() }),
         view => Ok(view["settings"]["agent_chat_modules"].items().to_vec()),

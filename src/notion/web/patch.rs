@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-/// Applies one operation at a JSON pointer inside a step. `None` means that it does not fit, and nothing changed.
+/// Applies one operation at a JSON pointer inside a step. `None` means that it does not fit, and
+/// nothing changed.
 pub fn apply(step: &mut Value, kind: &str, pointer: &str, value: Value) -> Option<()> {
     if kind == "x" {
         let Value::String(text) = step.pointer_mut(pointer)? else { return None };
@@ -12,8 +13,12 @@ pub fn apply(step: &mut Value, kind: &str, pointer: &str, value: Value) -> Optio
     let (parent, key) = pointer.rsplit_once('/')?;
     match (step.pointer_mut(parent)?, kind) {
         (Value::Array(items), _) => apply_to_list(items, kind, key, value)?,
-        (Value::Object(fields), "a" | "p") => drop(fields.insert(key.into(), value)),
-        (Value::Object(fields), "r") => drop(fields.remove(key)?),
+        (Value::Object(fields), "a" | "p") => {
+            fields.insert(key.into(), value);
+        }
+        (Value::Object(fields), "r") => {
+            fields.remove(key)?;
+        }
         _ => return None,
     }
     Some(())
@@ -24,7 +29,9 @@ pub fn apply_to_list<Item>(items: &mut Vec<Item>, kind: &str, key: &str, item: I
     match kind {
         "a" if index == items.len() => items.push(item),
         "a" | "p" => *items.get_mut(index)? = item,
-        "r" if index < items.len() => drop(items.remove(index)),
+        "r" if index < items.len() => {
+            items.remove(index);
+        }
         _ => return None,
     }
     Some(())

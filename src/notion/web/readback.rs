@@ -5,27 +5,29 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::api::Space;
-use super::transcript::{Outcome, Transcript};
-use super::turn::Turn;
+use super::conclusion::Conclusion;
+use super::transcript::Transcript;
+use super::turn::WebTurn;
 use crate::chat::{Ending, Failure, Updates};
 use crate::notion::http::Poll;
 use crate::notion::{Lenient, forward};
 
-/// A thread changes while work goes on. One that holds our lease but stays frozen this long has been abandoned.
+/// A thread changes while work goes on. One that holds our lease but stays frozen this long has
+/// been abandoned.
 const FROZEN: Duration = Duration::from_secs(600);
 /// Straight after a send, the lease may not be written yet.
 const LEASE_DELAY: Duration = Duration::from_secs(3);
 /// Steps can be megabytes each, so few are held at once.
 const STEPS_PER_READ: usize = 25;
 
-pub struct Thread {
+pub struct StoredThread {
     /// Step ids, oldest first. Empty if the thread does not exist.
     pub messages: Vec<String>,
     record: Value,
 }
 
-impl Thread {
-    pub async fn read(space: Space<'_>, turn: &Turn) -> Result<Self, Failure> {
+impl StoredThread {
+    pub async fn read(space: Space<'_>, turn: &WebTurn) -> Result<Self, Failure> {
         let record = space.record("thread", &turn.conversation.thread_id).await?;
         if record["alive"] == false || (record.is_null() && !turn.creates_thread()) {
             return Err(Failure::ConversationGone);
@@ -37,7 +39,7 @@ impl Thread {
     }
 
     /// Clears the lease if this turn holds it, as the stop button does.
-    pub async fn release(&self, space: Space<'_>, turn: &Turn) -> Result<(), Failure> {
+    pub async fn release(&self, space: Space<'_>, turn: &WebTurn) -> Result<(), Failure> {
         if !self.is_running(turn) {
             return Ok(());
         }
@@ -46,11 +48,11 @@ impl Thread {
         space.save("thread", &turn.conversation.thread_id, "update", &[], cleared).await
     }
 
-    fn is_running(&self, turn: &Turn) -> bool {
+    fn is_running(&self, turn: &WebTurn) -> bool {
         self.record["current_inference_id"] == *turn.trace_id
     }
 
-    fn has_outcome(&self, turn: &Turn) -> bool {
+    fn has_outcome(&self, turn: &WebTurn) -> bool {
         let data = &self.record["data"];
         let earlier =
             data["turn_outcomes"].as_object().into_iter().flat_map(|outcomes| outcomes.values());
@@ -60,7 +62,7 @@ impl Thread {
     }
 
     /// The steps after our message, or `None` if the thread does not hold it.
-    fn after(&self, turn: &Turn) -> Option<&[String]> {
+    fn after(&self, turn: &WebTurn) -> Option<&[String]> {
         self.messages
             .iter()
             .rposition(|id| *id == turn.user_step_id)
@@ -68,10 +70,10 @@ impl Thread {
     }
 }
 
-pub async fn stop(space: Space<'_>, turn: &Turn) -> Result<(), Failure> {
+pub async fn stop(space: Space<'_>, turn: &WebTurn) -> Result<(), Failure> {
     let poll = Poll::start();
     loop {
-        let thread = Thread::read(space, turn).await?;
+        let thread = StoredThread::read(space, turn).await?;
         if thread.is_running(turn) || thread.has_outcome(turn) || poll.is_past(LEASE_DELAY) {
             return thread.release(space, turn).await;
         }
@@ -82,11 +84,11 @@ pub async fn stop(space: Space<'_>, turn: &Turn) -> Result<(), Failure> {
 /// An empty reply is how Notion refuses a message while another turn holds the thread.
 pub async fn after_silence(
     space: Space<'_>,
-    turn: &Turn,
+    turn: &WebTurn,
     transcript: Transcript,
     updates: &Updates,
 ) -> Ending {
-    match Thread::read(space, turn).await {
+    match StoredThread::read(space, turn).await {
         Ok(thread)
             if thread.record["current_inference_id"].is_string()
                 && !thread.is_running(turn)
@@ -101,7 +103,7 @@ pub async fn after_silence(
 /// Polls the thread until the turn is over, reporting what `transcript` lacks.
 pub async fn follow(
     space: Space<'_>,
-    turn: &Turn,
+    turn: &WebTurn,
     mut transcript: Transcript,
     updates: &Updates,
 ) -> Ending {
@@ -116,16 +118,19 @@ pub async fn follow(
 
 async fn poll_thread(
     space: Space<'_>,
-    turn: &Turn,
+    turn: &WebTurn,
     transcript: &mut Transcript,
     updates: &Updates,
 ) -> Result<Ending, Failure> {
-    let (poll, mut unchanged) = (Poll::start(), Poll::start());
-    let (mut last_seen, mut settled) = (Value::Null, 0);
+    let poll = Poll::start();
+    let mut unchanged = Poll::start();
+    let mut last_seen = Value::Null;
+    let mut settled = 0;
     loop {
-        let thread = Thread::read(space, turn).await?;
+        let thread = StoredThread::read(space, turn).await?;
         if thread.record != last_seen {
-            (last_seen, unchanged) = (thread.record.clone(), Poll::start());
+            last_seen = thread.record.clone();
+            unchanged = Poll::start();
         }
         let is_running = thread.is_running(turn) && !thread.has_outcome(turn);
         match thread.after(turn) {
@@ -134,12 +139,13 @@ async fn poll_thread(
             }
             None => {}
             Some(ids) => {
-                // While the turn runs only its newest steps change. The last read takes them all, for Notion's final text.
+                // While the turn runs only its newest steps change. The last read takes them all,
+                // for Notion's final text.
                 let from = if is_running { ids.len().min(settled) } else { 0 };
                 read_steps(space, &ids[from..], transcript, updates).await?;
                 settled = ids.len().saturating_sub(STEPS_PER_READ / 2);
                 let outcome = transcript.outcome();
-                if outcome == Outcome::Incomplete
+                if outcome == Conclusion::Incomplete
                     && transcript.is_at_step_limit()
                     && (!is_running || unchanged.is_past(LEASE_DELAY))
                 {
@@ -148,8 +154,10 @@ async fn poll_thread(
                 let may_be_starting =
                     ids.is_empty() && !thread.has_outcome(turn) && !poll.is_past(LEASE_DELAY);
                 let is_over = match outcome {
-                    Outcome::Incomplete => !is_running && !may_be_starting,
-                    Outcome::Completed => !is_running || unchanged.is_past(space.api.http.arrival),
+                    Conclusion::Incomplete => !is_running && !may_be_starting,
+                    Conclusion::Completed => {
+                        !is_running || unchanged.is_past(space.api.http.arrival)
+                    }
                     _ => true,
                 };
                 if is_over {
@@ -178,7 +186,9 @@ async fn read_steps(
             }
             match record.get_mut("step").map(Value::take) {
                 Some(step) if step["type"] == "user" => return Ok(()),
-                Some(step) => drop(transcript.put(step)?),
+                Some(step) => {
+                    transcript.put(step)?;
+                }
                 None => {}
             }
             forward(transcript.take_updates(), updates).await;

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::Value;
 
 use super::api::unwrap;
+use super::conclusion::Conclusion;
 use super::patch;
-use super::turn::Turn;
-use crate::chat::{Counters, Ending, Failure, TextEdit, Update, Usage};
+use super::step::{counters, growth, is_in_hidden_entry, take_list, weight};
+use super::turn::WebTurn;
+use crate::chat::{Counters, Failure, TextEdit, Update, Usage};
 use crate::notion::Lenient;
 use crate::notion::catalog::Selection;
-use crate::notion::http::{Http, MAX_REPLY_BYTES, REPLY_TOO_LARGE};
+use crate::notion::http::{MAX_REPLY_BYTES, REPLY_TOO_LARGE};
 use crate::notion::public_text::PublicText;
 
 const MAX_STEPS: usize = 10_000;
@@ -18,7 +20,8 @@ const MAX_STEPS: usize = 10_000;
 const STEP_LIMIT: usize = 100;
 const INFERENCE: &str = "agent-inference";
 const QUOTA: &str = "premium-feature-unavailable";
-/// All that is kept of a step other than an inference. A tool's result can be large, and is never shown.
+/// All that is kept of a step other than an inference. A tool's result can be large, and is never
+/// shown.
 const KEPT_FIELDS: [&str; 6] = ["id", "type", "state", "subType", "message", "featureAvailability"];
 
 pub struct Transcript {
@@ -26,7 +29,7 @@ pub struct Transcript {
     trace_id: String,
     selection: Selection,
     /// In the order first seen. A step's index is its block number in the reply.
-    steps: Vec<Step>,
+    steps: Vec<TranscriptStep>,
     by_id: HashMap<String, usize>,
     /// The patch dialect's list, as indexes into `steps`.
     slots: Vec<usize>,
@@ -38,7 +41,7 @@ pub struct Transcript {
 }
 
 #[derive(Default)]
-struct Step {
+struct TranscriptStep {
     value: Value,
     public: PublicText,
     /// The pointer of the text that `public` ends with, while it can still grow.
@@ -46,17 +49,8 @@ struct Step {
     bytes: usize,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Outcome {
-    Quota { used: Option<(u64, u64)> },
-    Error { kind: String, message: String },
-    NeedsConfirmation,
-    Completed,
-    Incomplete,
-}
-
 impl Transcript {
-    pub fn new(turn: &Turn) -> Self {
+    pub fn new(turn: &WebTurn) -> Self {
         Self {
             thread_id: turn.conversation.thread_id.clone(),
             trace_id: turn.trace_id.clone(),
@@ -79,14 +73,21 @@ impl Transcript {
         match line["type"].text() {
             "patch-start" | "patch-sync" => {
                 let steps = take_list(&mut line, "/data/s");
-                self.slots =
-                    steps.into_iter().map(|step| self.put(step)).collect::<Result<_, _>>()?;
+                let mut slots = Vec::new();
+                for step in steps {
+                    slots.push(self.put(step)?);
+                }
+                self.slots = slots;
             }
-            "patch" => take_list(&mut line, "/v")
-                .into_iter()
-                .try_for_each(|operation| self.patch(operation))?,
+            "patch" => {
+                for operation in take_list(&mut line, "/v") {
+                    self.patch(operation)?;
+                }
+            }
             "record-map" => self.read_records(&line["recordMap"])?,
-            INFERENCE | QUOTA | "agent-tool-result" | "error" => drop(self.put(line)?),
+            INFERENCE | QUOTA | "agent-tool-result" | "error" => {
+                self.put(line)?;
+            }
             _ => {}
         }
         Ok(())
@@ -106,14 +107,15 @@ impl Transcript {
         if index == MAX_STEPS {
             return Err(Failure::TooLarge { limit: "10,000 steps" });
         } else if index == self.steps.len() {
-            self.steps.push(Step::default());
+            self.steps.push(TranscriptStep::default());
         }
         if value["type"] != INFERENCE
             && let Some(fields) = value.as_object_mut()
         {
             fields.retain(|name, _| KEPT_FIELDS.contains(&name.as_str()));
         }
-        self.held_bytes -= std::mem::take(&mut self.steps[index].bytes);
+        self.held_bytes -= self.steps[index].bytes;
+        self.steps[index].bytes = 0;
         self.hold(index, weight(&value))?;
         let step = &mut self.steps[index];
         let fragment =
@@ -133,28 +135,33 @@ impl Transcript {
         let positions: HashMap<_, _> = order.iter().map(Value::text).zip(0..).collect();
         let mut ours = BTreeMap::new();
         for (id, entry) in messages {
-            let (record, position) =
-                (unwrap(entry), positions.get(id.as_str()).unwrap_or(&usize::MAX));
+            let record = unwrap(entry);
+            let position = positions.get(id.as_str()).unwrap_or(&usize::MAX);
             if record["step"].is_object()
                 && (self.by_id.contains_key(id) || record["step"]["traceId"] == *self.trace_id)
             {
                 ours.insert((position, record["created_time"].as_u64(), id), &record["step"]);
             }
         }
-        ours.into_values().try_for_each(|step| self.put(step.clone()).map(drop))
+        for step in ours.into_values() {
+            self.put(step.clone())?;
+        }
+        Ok(())
     }
 
     fn patch(&mut self, mut operation: Value) -> Result<(), Failure> {
         let value = operation.get_mut("v").map(Value::take).unwrap_or_default();
-        let (kind, Some(path)) = (operation["o"].text(), operation["p"].text().strip_prefix("/s/"))
-        else {
-            return Ok(());
-        };
+        let kind = operation["o"].text();
+        let Some(path) = operation["p"].text().strip_prefix("/s/") else { return Ok(()) };
         let (slot, pointer) = path.split_at(path.find('/').unwrap_or(path.len()));
         if pointer.is_empty() {
             let index = self.put(value)?;
-            self.damaged |= self.slots.len() == MAX_STEPS
-                || patch::apply_to_list(&mut self.slots, kind, slot, index).is_none();
+            if self.slots.len() == MAX_STEPS {
+                self.damaged = true;
+                return Ok(());
+            }
+            let applied = patch::apply_to_list(&mut self.slots, kind, slot, index);
+            self.damaged |= applied.is_none();
             return Ok(());
         }
         let Some(&index) = slot.parse().ok().and_then(|slot: usize| self.slots.get(slot)) else {
@@ -191,11 +198,9 @@ impl Transcript {
         let keep = public.as_str().len();
         public.push(fragment);
         let append = public.as_str()[keep..].to_owned();
-        self.updates.extend((!append.is_empty()).then_some(Update::Text(TextEdit {
-            block: index,
-            keep,
-            append,
-        })));
+        if !append.is_empty() {
+            self.updates.push(Update::Text(TextEdit { block: index, keep, append }));
+        }
     }
 
     /// Reports how a step's text and model differ from what was last reported.
@@ -204,16 +209,16 @@ impl Transcript {
         if step.value["type"] != INFERENCE {
             return;
         }
-        let (entries, finished) =
-            (step.value["value"].items(), !step.value["finishedAt"].is_null());
+        let entries = step.value["value"].items();
+        let finished = !step.value["finishedAt"].is_null();
         let texts = entries
             .iter()
             .filter(|entry| entry["type"] == "text")
             .map(|entry| entry["content"].text());
         let public = PublicText::of(texts, finished);
-        self.updates.extend(
-            TextEdit::between(index, step.public.as_str(), public.as_str()).map(Update::Text),
-        );
+        if let Some(edit) = TextEdit::between(index, step.public.as_str(), public.as_str()) {
+            self.updates.push(Update::Text(edit));
+        }
         step.public = public;
         let last_text = entries.iter().rposition(|entry| entry["type"] == "text");
         step.growing =
@@ -255,7 +260,7 @@ impl Transcript {
             .collect()
     }
 
-    pub fn outcome(&self) -> Outcome {
+    pub fn outcome(&self) -> Conclusion {
         let find = |test: fn(&Value) -> bool| {
             self.steps.iter().map(|step| &step.value).find(|step| test(step))
         };
@@ -265,18 +270,18 @@ impl Transcript {
         };
         if let Some(step) = find(|step| step["type"] == QUOTA || step["subType"] == QUOTA) {
             let limit = &step["featureAvailability"]["limit"];
-            Outcome::Quota { used: limit["current"].as_u64().zip(limit["total"].as_u64()) }
+            Conclusion::Quota { used: limit["current"].as_u64().zip(limit["total"].as_u64()) }
         } else if let Some(step) = find(|step| step["type"] == "error") {
-            Outcome::Error {
+            Conclusion::Error {
                 kind: step["subType"].text().into(),
                 message: step["message"].text().into(),
             }
         } else if find(|step| step["state"] == "confirmation:requested").is_some() {
-            Outcome::NeedsConfirmation
+            Conclusion::NeedsConfirmation
         } else if !self.damaged && self.inferences().next_back().is_some_and(is_final) {
-            Outcome::Completed
+            Conclusion::Completed
         } else {
-            Outcome::Incomplete
+            Conclusion::Incomplete
         }
     }
 
@@ -286,73 +291,6 @@ impl Transcript {
 
     fn inferences(&self) -> impl DoubleEndedIterator<Item = &Value> {
         self.steps.iter().map(|step| &step.value).filter(|step| step["type"] == INFERENCE)
-    }
-}
-
-impl Outcome {
-    /// The ending of a turn that is known to be over.
-    pub fn ending(self, http: &Http) -> Ending {
-        Ending::Failed(match self {
-            Self::Completed => return Ending::Completed,
-            Self::Quota { used } => Failure::Quota { used },
-            Self::Error { kind, message } if kind == "trust-rule-denied" => {
-                Failure::ClientRefused { detail: http.detail(&message) }
-            }
-            Self::Error { kind, message } => {
-                Failure::Inference { detail: http.detail(&format!("{kind}: {message}")) }
-            }
-            Self::NeedsConfirmation => Failure::ConfirmationNeeded { about: None },
-            Self::Incomplete => Failure::StoppedEarly,
-        })
-    }
-}
-
-fn counters(step: &Value) -> Option<Counters> {
-    Some(Counters {
-        input: step["inputTokens"].as_u64()?,
-        output: step["outputTokens"].as_u64()?,
-        cache_read: step["cachedTokensRead"].as_u64(),
-        cache_write: step["cachedTokensCreated"].as_u64(),
-    })
-}
-
-/// What a snapshot adds to the text that ended the last one, if nothing else that is shown has changed.
-fn growth<'a>(old: &Value, new: &'a Value) -> Option<&'a str> {
-    let ((old_last, old_rest), (new_last, new_rest)) =
-        (old["value"].items().split_last()?, new["value"].items().split_last()?);
-    let is_same = ["type", "finishedAt", "model"].iter().all(|field| old[field] == new[field])
-        && ["type", "notionModelName"].iter().all(|field| old_last[field] == new_last[field])
-        && old_rest == new_rest;
-    new_last["content"]
-        .text()
-        .strip_prefix(old_last["content"].text())
-        .filter(|_| is_same && new_last["type"] == "text")
-}
-
-/// Whether the pointer is inside thinking or a tool call, which also stream in many small operations.
-fn is_in_hidden_entry(step: &Value, pointer: &str) -> bool {
-    let entry = pointer
-        .strip_prefix("/value/")
-        .and_then(|rest| rest.split_once('/'))
-        .filter(|(_, field)| *field != "type");
-    entry
-        .and_then(|(entry, _)| entry.parse::<usize>().ok())
-        .is_some_and(|entry| step["value"][entry]["type"] != "text")
-}
-
-fn take_list(value: &mut Value, pointer: &str) -> Vec<Value> {
-    value.pointer_mut(pointer).and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
-}
-
-/// Roughly the memory that a value takes.
-fn weight(value: &Value) -> usize {
-    match value {
-        Value::String(text) => text.len(),
-        Value::Array(items) => items.iter().map(|item| size_of::<Value>() + weight(item)).sum(),
-        Value::Object(fields) => {
-            fields.iter().map(|(name, field)| size_of::<Value>() + name.len() + weight(field)).sum()
-        }
-        _ => 0,
     }
 }
 

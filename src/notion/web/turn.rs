@@ -3,24 +3,27 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::workspace::Identity;
+use super::membership::Membership;
 use crate::notion::catalog::Selection;
 use crate::notion::{Lenient, new_id};
 
-/// Each continued turn repeats the earlier model changes. This many stay far below the size that Notion refuses.
+/// Each continued turn repeats the earlier model changes. This many stay far below the size that
+/// Notion refuses.
 const MAX_MODEL_CHANGES: usize = 500;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Turn {
+pub struct WebTurn {
     pub conversation: Conversation,
     pub trace_id: String,
     pub user_step_id: String,
     pub selection: Selection,
-    /// The `updated-config` steps to send, this turn's last. Empty on the turn that creates the thread.
+    /// The `updated-config` steps to send, this turn's last. Empty on the turn that creates the
+    /// thread.
     model_changes: Vec<Value>,
 }
 
-/// What every turn must repeat exactly: Notion answers nothing to a config or context that it does not know.
+/// What every turn must repeat exactly: Notion answers nothing to a config or context that it does
+/// not know.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conversation {
     pub space_id: String,
@@ -32,7 +35,7 @@ pub struct Conversation {
     selection: Selection,
 }
 
-impl Turn {
+impl WebTurn {
     pub fn first(space_id: &str, selection: Selection, enable_computer: bool) -> Self {
         let conversation = Conversation {
             space_id: space_id.into(),
@@ -75,27 +78,31 @@ impl Turn {
         self.model_changes.is_empty()
     }
 
-    pub fn request(&self, identity: &Identity, text: &str, attachments: Vec<Value>) -> Value {
-        let (conversation, Identity { user, workspace }) = (&self.conversation, identity);
+    pub fn request(&self, membership: &Membership, text: &str, attachments: Vec<Value>) -> Value {
+        let conversation = &self.conversation;
+        let Membership { user, workspace } = membership;
         let context = json!({
-            "timezone": user.time_zone, "userName": user.name, "userId": user.id, "userEmail": user.email,
-            "spaceName": workspace.name, "spaceId": workspace.id, "spaceViewId": workspace.view_id,
-            "currentDatetime": conversation.started_at, "surface": "ai_module",
+            "timezone": user.time_zone, "userName": user.name, "userId": user.id,
+            "userEmail": user.email, "spaceName": workspace.name, "spaceId": workspace.id,
+            "spaceViewId": workspace.view_id, "currentDatetime": conversation.started_at,
+            "surface": "ai_module",
         });
         let mut transcript = vec![
             json!({"id": conversation.config_id, "type": "config", "value": config(conversation)}),
             json!({"id": conversation.context_id, "type": "context", "value": context}),
         ];
         transcript.extend(self.model_changes.iter().cloned().chain(attachments));
-        transcript.push(
-            json!({"id": self.user_step_id, "type": "user", "value": [[text]], "userId": user.id, "createdAt": now()}),
-        );
+        transcript.push(json!({
+            "id": self.user_step_id, "type": "user", "value": [[text]], "userId": user.id,
+            "createdAt": now(),
+        }));
         let creates = self.creates_thread();
         let mut body = json!({
             "traceId": self.trace_id, "spaceId": workspace.id, "threadId": conversation.thread_id,
             "createThread": creates, "generateTitle": creates, "isPartialTranscript": !creates,
-            "threadType": "workflow", "saveAllThreadOperations": true, "setUnreadState": false, "asPatchResponse": false,
-            "debugOverrides": {"emitAgentSearchExtractedResults": true}, "transcript": transcript,
+            "threadType": "workflow", "saveAllThreadOperations": true, "setUnreadState": false,
+            "asPatchResponse": false, "debugOverrides": {"emitAgentSearchExtractedResults": true},
+            "transcript": transcript,
         });
         if creates {
             body["threadParentPointer"] =
@@ -111,13 +118,15 @@ impl Turn {
 /// The flags with which Notion's agent is known to call MCP tools.
 fn config(Conversation { selection, enable_computer, .. }: &Conversation) -> Value {
     let mut flags = json!({
-        "type": "workflow", "modelFromUser": selection.model.is_some(),
-        "useWebSearch": true, "searchScopes": [{"type": "everything"}], "useReadOnlyMode": false,
-        "enableScriptAgent": true, "enableScriptAgentMcpServers": true, "enableScriptAgentAdvanced": false,
-        "enableScriptAgentSlack": true, "enableAgentAutomations": true, "enableAgentDiffs": true,
-        "enableAgentIntegrations": true, "enableAgentAskSurvey": true, "enableCreateAndRunThread": true,
-        "enableCsvAttachmentSupport": true, "enableCustomAgents": true, "useRulePrioritization": true,
-        "internetAccess": false, "isCustomAgent": false, "isCustomAgentBuilder": false, "writerMode": false,
+        "type": "workflow", "modelFromUser": selection.model.is_some(), "useWebSearch": true,
+        "searchScopes": [{"type": "everything"}], "useReadOnlyMode": false,
+        "enableScriptAgent": true, "enableScriptAgentMcpServers": true,
+        "enableScriptAgentAdvanced": false, "enableScriptAgentSlack": true,
+        "enableAgentAutomations": true, "enableAgentDiffs": true, "enableAgentIntegrations": true,
+        "enableAgentAskSurvey": true, "enableCreateAndRunThread": true,
+        "enableCsvAttachmentSupport": true, "enableCustomAgents": true,
+        "useRulePrioritization": true, "internetAccess": false, "isCustomAgent": false,
+        "isCustomAgentBuilder": false, "writerMode": false,
     });
     if *enable_computer {
         flags["enableComputer"] = json!(true);

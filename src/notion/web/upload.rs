@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::api::Space;
-use super::turn::Turn;
-use crate::chat::{Attachment, Failure};
+use super::turn::WebTurn;
+use crate::chat::{AttachedFile, Failure};
 use crate::notion::attachment::Upload;
 use crate::notion::http::Poll;
 use crate::notion::{Lenient, new_id};
@@ -18,16 +18,18 @@ const PROCESSING_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn attach(
     space: Space<'_>,
-    turn: &Turn,
-    attachments: &[Attachment],
+    turn: &WebTurn,
+    attachments: &[AttachedFile],
 ) -> Result<Vec<Value>, Failure> {
     let thread = space.pointer("thread", &turn.conversation.thread_id);
     let mut steps = Vec::new();
     for upload in Upload::check_all(attachments)? {
         let url = store(space, &thread, &upload).await?;
+        let metadata = process(space, &thread, &upload, &url).await?;
         let mut step = json!({
-            "id": new_id(), "type": "attachment", "fileUrl": url, "fileName": upload.attachment.name,
-            "contentType": upload.media_type, "metadata": process(space, &thread, &upload, &url).await?,
+            "id": new_id(), "type": "attachment", "fileUrl": url,
+            "fileName": upload.attachment.name, "contentType": upload.media_type,
+            "metadata": metadata,
         });
         if upload.media_type == "application/pdf" {
             step["base64EncodedFileUrl"] = json!("");
@@ -39,16 +41,17 @@ pub async fn attach(
 
 async fn store(space: Space<'_>, thread: &Value, upload: &Upload<'_>) -> Result<String, Failure> {
     let body = json!({
-        "name": upload.stored_name, "contentType": upload.media_type, "contentLength": upload.attachment.bytes.len(),
-        "createThread": true, "assistantChatTranscriptSessionPointer": thread,
+        "name": upload.stored_name, "contentType": upload.media_type,
+        "contentLength": upload.attachment.bytes.len(), "createThread": true,
+        "assistantChatTranscriptSessionPointer": thread,
     });
     let target = space.write("getUploadFileUrlForAssistantChatTranscriptUpload", &body).await?;
     let http = &space.api.http;
     let url =
         Url::parse(target["signedUploadPostUrl"].text()).ok().filter(|url| http.may_upload_to(url));
+    let url = url.ok_or_else(|| upload.failed("Notion gave no HTTPS address for it"))?;
     // Built on the bare client: the storage host must not get the cookie.
-    let mut request =
-        http.client.post(url.ok_or_else(|| upload.failed("Notion gave no HTTPS address for it"))?);
+    let mut request = http.client.post(url);
     for header in target["postHeaders"].items() {
         request = request.header(header["name"].text(), header["value"].text());
     }
@@ -82,7 +85,8 @@ async fn process(
         }
         poll.pause().await;
     };
-    let (result, http) = (&output["value"]["result"], &space.api.http);
+    let result = &output["value"]["result"];
+    let http = &space.api.http;
     let data = &result["data"];
     if result["type"] != "success" {
         let said = http.detail(&format!("{} {}", data["code"].text(), data["message"].text()));

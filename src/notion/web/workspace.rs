@@ -1,57 +1,27 @@
 //! Who the cookie belongs to, and which workspace to use.
 
-use super::api::{Api, unwrap};
+use super::api::{WebApi, unwrap};
+use super::membership::{Membership, User};
 use crate::chat::Failure;
-use crate::notion::Lenient;
+use crate::notion::{Lenient, NotionWorkspace};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Workspace {
-    pub id: String,
-    pub name: String,
-    pub plan: String,
-    pub ai_disabled: bool,
-    pub(super) view_id: String,
-}
-
-impl Workspace {
-    /// Whether `typed` is this workspace's id, with or without its dashes, or its name.
-    pub fn is_named(&self, typed: &str) -> bool {
-        let plain = |text: &str| text.trim().replace('-', "").to_lowercase();
-        plain(typed) == plain(&self.id) || plain(typed) == plain(&self.name)
-    }
-}
-
-pub struct User {
-    pub id: String,
-    pub name: String,
-    pub email: String,
-    pub time_zone: String,
-}
-
-pub struct Identity {
-    pub user: User,
-    pub workspace: Workspace,
-}
-
-impl Identity {
-    pub async fn find(api: &Api, wanted: Option<&str>) -> Result<Self, Failure> {
-        let (user, workspaces) = discover(api).await?;
-        let workspace = workspaces
-            .into_iter()
-            .find(|workspace| wanted.is_none_or(|wanted| workspace.is_named(wanted)));
-        let workspace = workspace.ok_or_else(|| {
-            Failure::Settings(
-                "Your Notion account is not in the configured workspace. Correct NOTION_SPACE_ID, or run `notioncode \
-                 login` to pick one."
-                    .into(),
-            )
-        })?;
-        Ok(Self { user, workspace })
-    }
+pub async fn identify(api: &WebApi, wanted: Option<&str>) -> Result<Membership, Failure> {
+    let (user, workspaces) = discover(api).await?;
+    let workspace = workspaces
+        .into_iter()
+        .find(|workspace| wanted.is_none_or(|wanted| workspace.is_named(wanted)));
+    let workspace = workspace.ok_or_else(|| {
+        Failure::Settings(
+            "Your Notion account is not in the configured workspace. Correct \
+                 NOTION_SPACE_ID, or run `notioncode login` to pick one."
+                .into(),
+        )
+    })?;
+    Ok(Membership { user, workspace })
 }
 
 /// The user and their workspaces, those most likely to have Notion AI first.
-pub async fn discover(api: &Api) -> Result<(User, Vec<Workspace>), Failure> {
+pub async fn discover(api: &WebApi) -> Result<(User, Vec<NotionWorkspace>), Failure> {
     let reply = api.load_user_content().await?;
     let records = &reply["recordMap"];
     // Other members may be listed too, but only the cookie's owner has a root.
@@ -73,7 +43,7 @@ pub async fn discover(api: &Api) -> Result<(User, Vec<Workspace>), Failure> {
     for pointer in unwrap(root)["space_view_pointers"].items() {
         let space = unwrap(&records["space"][pointer["spaceId"].text()]);
         if space["id"].is_string() && space["deleted"] != true && space["alive"] != false {
-            workspaces.push(Workspace {
+            workspaces.push(NotionWorkspace {
                 id: space["id"].text().into(),
                 name: space["name"].text().replace(char::is_control, " "),
                 plan: space["plan_type"].text().into(),

@@ -3,26 +3,31 @@
 use anyhow::{Context, Result, bail};
 use regex::Regex;
 
-use super::bind::{Mark, Place, find};
+use super::bind::{Binding, Signature, find};
 use super::graph::Graph;
 use super::module::{Shape, Unit, Use};
-use super::unpack::Files;
+use super::unpack::PackedFiles;
 
-/// Services that the adapter replaces. Their own layers are the only way from the tools to the model providers.
+/// Services that the adapter replaces. Their own layers are the only way from the tools to the
+/// model providers.
 const REPLACED_SERVICES: [&str; 3] = ["@opencode/Config", "@opencode/Agent", "@opencode/Plugin"];
 
 const INFERENCE_SERVICES: [&str; 7] =
     ["LLM", "SessionPrompt", "Provider", "ModelsDev", "Auth", "Account", "MCP"];
 
+const NOT_LINKED: &str =
+    "Promise.reject(new Error(\"this part of OpenCode is not linked into notioncode\"))";
+
 /// Follows the `import()`s that the tools need, and makes every other one fail.
-pub fn settle_dynamic_imports(graph: &mut Graph, files: &Files) -> Result<()> {
+pub fn settle_dynamic_imports(graph: &mut Graph, files: &PackedFiles) -> Result<()> {
     let mut settled = Vec::new();
     while let Some(name) = graph.modules.keys().find(|name| !settled.contains(*name)).cloned() {
         let module = graph.module_mut(&name)?;
         let mut wanted = Vec::new();
         for unit in module.units.iter_mut().filter(|unit| !unit.loads.is_empty()) {
             let source = unit.span.source_text(&module.source);
-            // Database migrations load with their module, and the shell tool loads its parser on first use.
+            // Database migrations load with their module, and the shell tool loads its parser on
+            // first use.
             let is_needed = unit.awaits || source.contains("locateFile");
             for (span, target) in &unit.loads {
                 let replacement = if is_needed {
@@ -31,27 +36,33 @@ pub fn settle_dynamic_imports(graph: &mut Graph, files: &Files) -> Result<()> {
                 } else if source.contains("{Arborist:") {
                     "import(\"./no-downloads.js\")".to_owned()
                 } else {
-                    "Promise.reject(new Error(\"this part of OpenCode is not linked into notioncode\"))".to_owned()
+                    NOT_LINKED.to_owned()
                 };
                 unit.edits.push((*span, replacement));
             }
-            unit.loads.retain(|_| is_needed);
+            if !is_needed {
+                unit.loads.clear();
+            }
         }
-        wanted.iter().try_for_each(|target| graph.load(files, target))?;
+        for target in &wanted {
+            graph.load(files, target)?;
+        }
         settled.push(name);
     }
     Ok(())
 }
 
-/// Turns the `node` of each replaced service into one that has no layer, so that slicing drops the layer.
+/// Turns the `node` of each replaced service into one that has no layer, so that slicing drops the
+/// layer.
 pub fn unbind_replaced_services(graph: &mut Graph) -> Result<()> {
     for key in REPLACED_SERVICES {
-        let Place { module, name } = find(graph, key, &Mark::Service(key))?;
+        let Binding { module, name } = find(graph, key, &Signature::Service(key))?;
         let module = graph.module_mut(&module)?;
         let member = |member| {
             module.member(&name, member).with_context(|| format!("`{key}` has no `{member}`"))
         };
-        let (node, service) = (member("node")?, member("Service")?);
+        let node = member("node")?;
+        let service = member("Service")?;
         let index = *module
             .declarations
             .get(node)
@@ -72,7 +83,7 @@ pub fn unbind_replaced_services(graph: &mut Graph) -> Result<()> {
 
 /// Makes OpenCode's folders without the top-level `await`, which bytecode cannot have.
 pub fn make_folders_at_once(graph: &mut Graph) -> Result<()> {
-    let Place { module, name } = find(graph, "Global", &Mark::Service("@opencode/Global"))?;
+    let Binding { module, name } = find(graph, "Global", &Signature::Service("@opencode/Global"))?;
     let module = graph.module_mut(&module)?;
     let paths = module.member(&name, "Path").context("`Global` has no `Path`")?.to_owned();
     for unit in &mut module.units {
@@ -92,29 +103,36 @@ pub fn make_folders_at_once(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
-/// Quicker forms of three members of `Effect`. `{name}` stands for the release's own member of that name.
+/// Quicker forms of three members of `Effect`. `{name}` stands for the release's own member of that
+/// name.
 const LEAN_EFFECT: [(&str, &str); 3] = [
-    // Nothing reads the span and the stack trace that these two take at each call, which cost a fifth of a small `read`.
-    // Only the usual form of `fn`, a name and then a generator, has an untraced twin.
+    // Nothing reads the span and the stack trace that these two take at each call, which cost a
+    // fifth of a small `read`. Only the usual form of `fn`, a name and then a generator, has an
+    // untraced twin.
     (
         "fn",
         "(name,...rest)=>typeof name!='string'?{fn}(name,...rest):(body,...steps)=>\
-         body?.[Symbol.toStringTag]=='GeneratorFunction'?{fnUntraced}(body,...steps):{fn}(name,...rest)(body,...steps)",
+         body?.[Symbol.toStringTag]=='GeneratorFunction'?{fnUntraced}(body,...steps):\
+         {fn}(name,...rest)(body,...steps)",
     ),
     ("withSpan", "(first)=>typeof first=='string'?(effect)=>effect:first"),
-    // The engine makes a new prototype, and so a new shape, for each generator closure. `read` has one for every line.
+    // The engine makes a new prototype, and so a new shape, for each generator closure. `read` has
+    // one for every line.
     (
         "gen",
-        "(...given)=>{let body=given.at(-1);body.prototype=Object.getPrototypeOf(body).prototype;return {gen}(...given)}",
+        "(...given)=>{let body=given.at(-1);\
+         body.prototype=Object.getPrototypeOf(body).prototype;return {gen}(...given)}",
     ),
 ];
 
 pub fn lighten_effect(graph: &mut Graph) -> Result<()> {
-    let Place { module, name } = find(graph, "Effect", &Mark::Members(&["fnUntraced", "runFork"]))?;
+    let Binding { module, name } =
+        find(graph, "Effect", &Signature::Members(&["fnUntraced", "runFork"]))?;
     let module = graph.module_mut(&module)?;
     let placeholder = Regex::new(r"\{(\w+)\}")?;
     for (member, form) in LEAN_EFFECT {
-        let (mut getter, mut uses) = (format!("{member}:()=>{form}"), Vec::new());
+        let mut getter = format!("{member}:()=>{form}");
+        let mut uses = Vec::new();
         for (text, [wanted]) in placeholder.captures_iter(form).map(|found| found.extract()) {
             let own = module
                 .member(&name, wanted)
@@ -126,7 +144,9 @@ pub fn lighten_effect(graph: &mut Graph) -> Result<()> {
             .get(member)
             .with_context(|| format!("`Effect` has no `{member}`"))?;
         let unit = &mut module.units[index];
-        (unit.edits, unit.is_alias, unit.uses) = (vec![(unit.span, getter)], false, uses);
+        unit.edits = vec![(unit.span, getter)];
+        unit.is_alias = false;
+        unit.uses = uses;
     }
     Ok(())
 }

@@ -6,7 +6,8 @@ use super::parse::IMPORT_META;
 use super::slice::Slice;
 
 pub fn emit(graph: &Graph, slice: &Slice, name: &str) -> String {
-    let (module, kept) = (&graph.modules[name], &slice[name]);
+    let module = &graph.modules[name];
+    let kept = &slice[name];
     let mut lines = Vec::new();
     for from in &module.dependencies {
         let path =

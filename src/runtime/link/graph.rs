@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 
 use super::module::Module;
 use super::parse::parse;
-use super::unpack::Files;
+use super::unpack::PackedFiles;
 
-/// Modules by the name that others import them under. An import of any other name is one of Bun's own modules.
+/// Modules by the name that others import them under. An import of any other name is one of Bun's
+/// own modules.
 #[derive(Default)]
 pub struct Graph {
     pub modules: BTreeMap<String, Module>,
@@ -16,14 +17,13 @@ pub struct Graph {
 
 impl Graph {
     /// Adds the packed script `name` and all that it imports statically.
-    pub fn load(&mut self, files: &Files, name: &str) -> Result<()> {
+    pub fn load(&mut self, files: &PackedFiles, name: &str) -> Result<()> {
         let mut waiting = vec![name.to_owned()];
         while let Some(name) = waiting.pop() {
-            let Some(bytes) =
-                files.get(name.as_str()).filter(|_| !self.modules.contains_key(&name))
-            else {
+            if self.modules.contains_key(&name) {
                 continue;
-            };
+            }
+            let Some(bytes) = files.get(name.as_str()) else { continue };
             self.add(&name, str::from_utf8(bytes)?)?;
             waiting.extend_from_slice(&self.modules[&name].dependencies);
         }
@@ -31,10 +31,8 @@ impl Graph {
     }
 
     pub fn add(&mut self, name: &str, source: &str) -> Result<()> {
-        self.modules.insert(
-            name.to_owned(),
-            parse(source).with_context(|| format!("cannot parse `{name}`"))?,
-        );
+        let module = parse(source).with_context(|| format!("cannot parse `{name}`"))?;
+        self.modules.insert(name.to_owned(), module);
         Ok(())
     }
 

@@ -1,4 +1,5 @@
-//! Links the adapter with OpenCode's release into one bundle for each entry. `docs/runtime.md` describes the steps.
+//! Links the adapter with OpenCode's release into one bundle for each entry. `docs/runtime.md`
+//! describes the steps.
 
 mod bind;
 mod cut;
@@ -18,21 +19,23 @@ use fs_err as fs;
 use regex::Regex;
 
 use self::graph::Graph;
-use self::unpack::Files;
-use super::{Link, bun, embedded};
+use self::unpack::PackedFiles;
+use super::{Linking, bun, embedded};
 
-/// Each is a bundle of its own, so that a worker never loads the code of a tool that it does not use.
+/// Each is a bundle of its own, so that a worker never loads the code of a tool that it does not
+/// use.
 const ENTRIES: [&str; 4] = ["main", "web", "todo", "language"];
 
 /// The entry's name in the graph. No packed file can have it.
 const ENTRY: &str = "_entry.js";
 
-/// Parsing recurses as deep as upstream's expressions nest, which is more than a pool's OS thread has room for.
+/// Parsing recurses as deep as upstream's expressions nest, which is more than a pool's OS thread
+/// has room for.
 const STACK_SIZE: usize = 64 << 20;
 
 pub struct Linker<'a> {
     pub bun: &'a Path,
-    pub link: Link,
+    pub link: Linking,
     /// An empty folder for intermediate files.
     pub scratch: &'a Path,
     pub output: &'a Path,
@@ -54,13 +57,14 @@ impl Linker<'_> {
         graph.load(&files, bind::tools_script(&files)?)?;
         bind::bind(&mut graph, bind::PIECES)?;
         cut::settle_dynamic_imports(&mut graph, &files)?;
-        if self.link == Link::Sliced {
+        if self.link == Linking::Sliced {
             cut::unbind_replaced_services(&mut graph)?;
             cut::make_folders_at_once(&mut graph)?;
             cut::lighten_effect(&mut graph)?;
         }
 
-        // The bundler obeys the nearest of each, which would otherwise be a stranger's in some parent folder.
+        // The bundler obeys the nearest of each, which would otherwise be a stranger's in some
+        // parent folder.
         for settings in ["package.json", "tsconfig.json"] {
             fs::write(self.scratch.join(settings), "{}")?;
         }
@@ -73,20 +77,19 @@ impl Linker<'_> {
         Ok(())
     }
 
-    fn link_entry(&self, graph: &mut Graph, files: &Files, entry: &str) -> Result<()> {
+    fn link_entry(&self, graph: &mut Graph, files: &PackedFiles, entry: &str) -> Result<()> {
         let mut transpile = bun::command(self.bun, self.scratch);
         transpile
             .args(["build", "--target=bun", "--external=*/upstream.js"])
             .arg(format!("adapter/{entry}.ts"));
         // Each of the adapter's folders reaches the module by a path of its own.
         let upstream = Regex::new(r#"from "[./]+upstream\.js""#)?;
-        graph.add(
-            ENTRY,
-            &upstream.replace_all(&bun::run(transpile)?, format!("from \"{}\"", bind::UPSTREAM)),
-        )?;
+        let source = bun::run(transpile)?;
+        let source = upstream.replace_all(&source, format!("from \"{}\"", bind::UPSTREAM));
+        graph.add(ENTRY, &source)?;
         let slice = match self.link {
-            Link::Sliced => slice::reachable(graph, ENTRY)?,
-            Link::Plain => slice::everything(graph),
+            Linking::Sliced => slice::reachable(graph, ENTRY)?,
+            Linking::Plain => slice::everything(graph),
         };
 
         let folder = self.scratch.join(entry);
@@ -94,7 +97,7 @@ impl Linker<'_> {
         let mut awaits = false;
         for (name, kept) in &slice {
             let script = emit::emit(graph, &slice, name);
-            if self.link == Link::Sliced && *name != ENTRY {
+            if self.link == Linking::Sliced && *name != ENTRY {
                 cut::refuse_inference(&script)?;
             }
             fs::write(folder.join(name), script)?;
@@ -111,10 +114,11 @@ impl Linker<'_> {
         let mut bundle = bun::command(self.bun, self.scratch);
         bundle.args(["build", "--target=bun", "--minify-whitespace"]).arg(folder.join(ENTRY));
         bundle.arg(format!("--entry-naming={entry}.js")).arg("--outdir").arg(self.output);
-        if self.link == Link::Sliced && !awaits {
+        if self.link == Linking::Sliced && !awaits {
             // Bytecode needs CommonJS, which is not strict unless it says so.
             bundle.args(["--format=cjs", "--bytecode", "--banner=\"use strict\";"]);
         }
-        bun::run(bundle).map(drop)
+        bun::run(bundle)?;
+        Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! One parsed script, reduced to the pieces that can be kept or dropped and the names that tie them together.
+//! One parsed script, reduced to the pieces that can be kept or dropped and the names that tie them
+//! together.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -19,7 +20,8 @@ pub struct Module {
     pub declarations: HashMap<String, usize>,
     /// The units that declare or change each top-level name, and so stay as long as it does.
     pub keepers: HashMap<String, Vec<usize>>,
-    /// Statements whose effect cannot be tied to a name of this module. They stay as long as any of it does.
+    /// Statements whose effect cannot be tied to a name of this module. They stay as long as any of
+    /// it does.
     pub effects: Vec<usize>,
     /// The members of each namespace object (`__export(object, {member: () => value})`), as units.
     pub namespaces: BTreeMap<String, BTreeMap<String, usize>>,
@@ -38,7 +40,8 @@ pub struct Unit {
     pub span: Span,
     pub shape: Shape,
     pub uses: Vec<Use>,
-    /// Whether the unit's value is exactly its only use, so that reading a member of one reads that of the other.
+    /// Whether the unit's value is exactly its only use, so that reading a member of one reads that
+    /// of the other.
     pub is_alias: bool,
     /// The callee and first argument, when the unit's value is a call.
     pub call: Option<(Use, Span)>,
@@ -66,7 +69,8 @@ pub enum Shape {
     Member,
 }
 
-/// A top-level name and the members read from it in a row: `a.b.c`. With no members, the whole value escapes.
+/// A top-level name and the members read from it in a row: `a.b.c`. With no members, the whole
+/// value escapes.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Use {
     pub name: String,

@@ -11,7 +11,8 @@ use oxc::span::{GetSpan, SourceType, Span};
 use super::module::{Import, Module, Shape, Unit, Use};
 use super::unpack::bare_name;
 
-/// What `import.meta` becomes. The bundler would otherwise write the paths of the machine that links into the worker.
+/// What `import.meta` becomes. The bundler would otherwise write the paths of the machine that
+/// links into the worker.
 pub const IMPORT_META: &str = "importMeta";
 
 pub fn parse(source: &str) -> Result<Module> {
@@ -21,7 +22,7 @@ pub fn parse(source: &str) -> Result<Module> {
         bail!("{error}");
     }
     let scoping = SemanticBuilder::new().build(&parsed.program).semantic.into_scoping();
-    let mut builder = Builder {
+    let mut builder = ModuleBuilder {
         scoping: &scoping,
         module: Module { source: source.to_owned(), ..Module::default() },
     };
@@ -31,12 +32,12 @@ pub fn parse(source: &str) -> Result<Module> {
     Ok(builder.module)
 }
 
-struct Builder<'s> {
+struct ModuleBuilder<'s> {
     scoping: &'s Scoping,
     module: Module,
 }
 
-impl<'s> Builder<'s> {
+impl<'s> ModuleBuilder<'s> {
     fn statement(&mut self, statement: &Statement) -> Result<()> {
         match statement {
             Statement::ImportDeclaration(import) => self.import(import),
@@ -55,8 +56,11 @@ impl<'s> Builder<'s> {
                     self.declarator(declaration.kind.as_str(), declarator);
                 }
             }
-            _ if self.namespace(statement).is_some() => {}
             _ => {
+                let taken_apart = self.namespace(statement);
+                if taken_apart.is_some() {
+                    return Ok(());
+                }
                 let mut scan = self.scan(statement.span(), Shape::Statement);
                 scan.visit_statement(statement);
                 if statement.is_declaration() { self.add(scan) } else { self.add_effect(scan) }
@@ -94,7 +98,8 @@ impl<'s> Builder<'s> {
         self.add(scan);
     }
 
-    /// Takes the statement apart if it is `helper(object, {member: () => value, …})` with the bundler's own helper.
+    /// Takes the statement apart if it is `helper(object, {member: () => value, …})` with the
+    /// bundler's own helper.
     fn namespace(&mut self, statement: &Statement) -> Option<()> {
         let Statement::ExpressionStatement(statement) = statement else { return None };
         let Expression::CallExpression(call) = &statement.expression else { return None };
@@ -127,8 +132,8 @@ impl<'s> Builder<'s> {
         Some(())
     }
 
-    fn scan(&self, span: Span, shape: Shape) -> Scan<'s> {
-        Scan {
+    fn scan(&self, span: Span, shape: Shape) -> UnitScan<'s> {
+        UnitScan {
             scoping: self.scoping,
             unit: Unit { span, shape, ..Unit::default() },
             depth: 0,
@@ -139,8 +144,9 @@ impl<'s> Builder<'s> {
         }
     }
 
-    /// A statement that declares nothing is there for what it changes: what it assigns to, calls, or passes first.
-    fn add_effect(&mut self, mut scan: Scan) {
+    /// A statement that declares nothing is there for what it changes: what it assigns to, calls,
+    /// or passes first.
+    fn add_effect(&mut self, mut scan: UnitScan) {
         scan.assigned.append(&mut scan.called);
         let is_foreign = |name| self.module.imports.contains_key(name);
         if scan.assigned.is_empty() || scan.touches_globals || scan.assigned.iter().any(is_foreign)
@@ -150,7 +156,7 @@ impl<'s> Builder<'s> {
         self.add(scan);
     }
 
-    fn add(&mut self, scan: Scan) {
+    fn add(&mut self, scan: UnitScan) {
         let module = &mut self.module;
         let index = module.units.len();
         // `var prototype = Class.prototype; prototype.method = …` changes `Class`.
@@ -175,7 +181,7 @@ fn getter<'p, 'a>(
 }
 
 /// Collects what one unit does with top-level names.
-struct Scan<'s> {
+struct UnitScan<'s> {
     scoping: &'s Scoping,
     unit: Unit,
     /// How many functions deep the walk is. Only code at depth 0 runs when the module loads.
@@ -186,7 +192,7 @@ struct Scan<'s> {
     touches_globals: bool,
 }
 
-impl Scan<'_> {
+impl UnitScan<'_> {
     fn top_level(&self, symbol: SymbolId) -> Option<&str> {
         (self.scoping.symbol_scope_id(symbol) == self.scoping.root_scope_id())
             .then(|| self.scoping.symbol_name(symbol))
@@ -227,7 +233,7 @@ impl Scan<'_> {
     }
 }
 
-impl<'a> Visit<'a> for Scan<'_> {
+impl<'a> Visit<'a> for UnitScan<'_> {
     fn visit_function(&mut self, function: &Function<'a>, flags: ScopeFlags) {
         self.depth += 1;
         walk::walk_function(self, function, flags);
@@ -296,7 +302,8 @@ impl<'a> Visit<'a> for Scan<'_> {
         self.unit.edits.push((meta.span, IMPORT_META.to_owned()));
     }
 
-    /// Upstream resolves a relative asset path against `import.meta.url`, which keeps the runtime movable.
+    /// Upstream resolves a relative asset path against `import.meta.url`, which keeps the runtime
+    /// movable.
     fn visit_string_literal(&mut self, literal: &StringLiteral<'a>) {
         if let Some(name) = bare_name(&literal.value) {
             self.unit.assets.push(name.to_owned());

@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use super::graph::Graph;
 use super::module::{Module, Use};
 
-/// Aliases can lengthen a chain of members without end. A chain cut short keeps more code, never less.
+/// Aliases can lengthen a chain of members without end. A chain cut short keeps more code, never
+/// less.
 const LONGEST_CHAIN: usize = 6;
 
 /// What is kept of each module. A module that is absent is not loaded at all.
@@ -93,15 +94,22 @@ impl<'g> Walk<'g> {
         let module = &self.graph.modules[name];
         let unit = &module.units[index];
         let kept = &mut self.slice.entry(name).or_default().units;
-        let (is_first, is_new) = (kept.is_empty(), kept.insert(index));
+        let is_first = kept.is_empty();
+        let is_new = kept.insert(index);
         if let Some(alias) = unit.alias() {
             self.reach(name, &alias.name, &[&alias.members, members].concat());
         } else if is_new {
-            unit.uses.iter().for_each(|used| self.reach(name, &used.name, &used.members));
-            unit.loads.iter().try_for_each(|(_, target)| self.keep_exports(target))?;
+            for used in &unit.uses {
+                self.reach(name, &used.name, &used.members);
+            }
+            for (_, target) in &unit.loads {
+                self.keep_exports(target)?;
+            }
         }
         if is_first {
-            module.effects.iter().try_for_each(|&effect| self.keep_unit(name, effect, &[]))?;
+            for &effect in &module.effects {
+                self.keep_unit(name, effect, &[])?;
+            }
         }
         Ok(())
     }

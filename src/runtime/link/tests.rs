@@ -1,14 +1,16 @@
 use std::collections::BTreeSet;
 
-use super::bind::{Mark, UPSTREAM, bind, find, tools_script};
+use super::bind::{Signature, UPSTREAM, bind, find, tools_script};
 use super::emit::emit;
 use super::*;
 
-/// Shaped like the release: a helper script, `Tool.define` on its own, and namespace objects filled by the helper.
+/// Shaped like the release: a helper script, `Tool.define` on its own, and namespace objects filled
+/// by the helper.
 const HELPER: (&str, &str) = ("helper.js", "var e=(o,g)=>{};export{e as x}");
 const DEFINE: (&str, &str) = (
     "define.js",
-    r#"var n="ToolInvalidArgumentsError";function d(i){return{init:i}}function t(i){return i.init()}export{d,t}"#,
+    r#"var n="ToolInvalidArgumentsError";function d(i){return{init:i}}
+    function t(i){return i.init()}export{d,t}"#,
 );
 
 /// Loads `scripts`, in which `~/` stands for the root of packed files, from the first one.
@@ -18,7 +20,7 @@ fn load(scripts: &[(&str, &str)]) -> Graph {
         .chain(&[HELPER, DEFINE])
         .map(|(name, text)| (*name, text.replace("~/", unpack::ROOT)))
         .collect();
-    let files: Files = scripts.iter().map(|(name, text)| (*name, text.as_bytes())).collect();
+    let files: PackedFiles = scripts.iter().map(|(name, text)| (*name, text.as_bytes())).collect();
     let mut graph = Graph::default();
     graph.load(&files, scripts[0].0).unwrap();
     cut::settle_dynamic_imports(&mut graph, &files).unwrap();
@@ -32,7 +34,8 @@ fn sliced(graph: &Graph) -> String {
     scripts.inspect(|script| drop(parse::parse(script).unwrap())).collect()
 }
 
-/// Slices `library`, which exports `a`, for an entry that runs `usage`. Strings in it say whether they must stay.
+/// Slices `library`, which exports `a`, for an entry that runs `usage`. Strings in it say whether
+/// they must stay.
 #[track_caller]
 fn check(usage: &str, library: &str) {
     let main = format!("import{{a}}from'~/library.js';{usage}");
@@ -79,7 +82,8 @@ fn statements_stay_with_what_they_change() {
     check("a", "var a,b;((n)=>{n.c='keep'})(a||={});(function(n){n.c='drop'})(b||(b={}))");
     check(
         "a",
-        "var a=[],b=[];a.push('keep');b.push('drop');Object.assign(a,'keep');Object.assign(b,'drop')",
+        "var \
+         a=[],b=[];a.push('keep');b.push('drop');Object.assign(a,'keep');Object.assign(b,'drop')",
     );
     check("a", "function a(){}var p=a.prototype;p.method='keep'");
     check("a", "var a=()=>d,b=a.c='keep';if(c){var d='keep'}");
@@ -98,8 +102,10 @@ fn aliases_in_a_circle_end() {
 
 #[test]
 fn only_needed_dynamic_imports_are_followed() {
-    let main = "var a=async()=>{await import('~/parser.js',{with:{type:'wasm'}});f({locateFile})};\
-                var b=()=>import('~/provider.js');var c=async()=>{let{Arborist:d}=await import('~/provider.js')}";
+    let main = "var a=async()=>{await \
+        import('~/parser.js',{with:{type:'wasm'}});f({locateFile})};var \
+        b=()=>import('~/provider.js');var c=async()=>{let{Arborist:d}=await \
+        import('~/provider.js')}";
     let parser = "var p='~/parser.wasm',u=import.meta.url;export{p as default,u}";
     let kept = sliced(&load(&[
         ("main.js", main),
@@ -125,8 +131,8 @@ fn only_needed_dynamic_imports_are_followed() {
 fn a_replaced_service_no_longer_reaches_inference() {
     let service = |key: &str| {
         format!(
-            "var n{key}={{}};x(n{key},{{node:()=>o{key},Service:()=>S{key}}});class S{key} extends s()(\"@opencode/{key}\"){{}}\
-             var o{key}=make({{service:S{key},layer:P}});"
+            "var n{key}={{}};x(n{key},{{node:()=>o{key},Service:()=>S{key}}});class S{key} \
+             extends s()(\"@opencode/{key}\"){{}}var o{key}=make({{service:S{key},layer:P}});"
         )
     };
     let services = ["Config", "Agent", "Plugin"].map(service).concat();
@@ -146,42 +152,48 @@ fn a_replaced_service_no_longer_reaches_inference() {
 const PIECES: &str = r#"import{x}from'~/helper.js';import{d}from'~/define.js';
     var a={};x(a,{one:()=>S,Service:()=>S});class S extends s()("@opencode/One"){}
     var b={};x(b,{one:()=>T,two:()=>T,Service:()=>T});class T extends s()("@opencode/OneMore"){}
-    var r=d("read",1),other=f("read",1),h=d(ids.ToolID,1),w=d("write",1),again=d("write",2);class D{a(){}walk(){}}"#;
+    var r=d("read",1),other=f("read",1),h=d(ids.ToolID,1),
+    w=d("write",1),again=d("write",2);class D{a(){}walk(){}}"#;
 
 #[test]
 fn finds_pieces_by_what_survives() {
     let mut graph = load(&[("tools.js", PIECES)]);
     let marks = [
-        (Mark::Members(&["one", "two"]), "b"),
-        (Mark::Service("@opencode/One"), "a"),
-        (Mark::Tool("\"read\""), "r"),
-        (Mark::Tool(".ToolID"), "h"),
-        (Mark::Code(&["}walk("]), "D"),
-        (Mark::ToolInit, "t"),
+        (Signature::Members(&["one", "two"]), "b"),
+        (Signature::Service("@opencode/One"), "a"),
+        (Signature::Tool("\"read\""), "r"),
+        (Signature::Tool(".ToolID"), "h"),
+        (Signature::Code(&["}walk("]), "D"),
+        (Signature::ToolInit, "t"),
     ];
-    for (mark, name) in marks {
-        assert_eq!(find(&graph, "piece", &mark).unwrap().name, name);
+    for (signature, name) in marks {
+        assert_eq!(find(&graph, "piece", &signature).unwrap().name, name);
     }
-    bind(&mut graph, &[("readTool", Mark::Tool("\"read\"")), ("bashTool", Mark::Tool(".ToolID"))])
-        .unwrap();
+    bind(
+        &mut graph,
+        &[("readTool", Signature::Tool("\"read\"")), ("bashTool", Signature::Tool(".ToolID"))],
+    )
+    .unwrap();
     graph.add("main.js", &format!("import{{readTool}}from'{UPSTREAM}';readTool()")).unwrap();
     assert!(sliced(&graph).contains("export{r as readTool}") && !sliced(&graph).contains("ToolID"));
 }
 
 #[test]
 fn names_a_piece_that_is_missing_or_ambiguous() {
-    let error = |piece, mark| {
-        bind(&mut load(&[("tools.js", PIECES)]), &[(piece, mark)]).unwrap_err().to_string()
+    let error = |piece, signature| {
+        bind(&mut load(&[("tools.js", PIECES)]), &[(piece, signature)]).unwrap_err().to_string()
     };
     assert_eq!(
-        error("editTool", Mark::Tool("\"edit\"")),
+        error("editTool", Signature::Tool("\"edit\"")),
         "`editTool` is missing from OpenCode's release"
     );
-    assert!(error("Two", Mark::Service("@opencode/Two")).starts_with("`Two` is missing"));
-    assert!(error("writeTool", Mark::Tool("\"write\"")).starts_with("`writeTool` is ambiguous"));
-    assert!(error("One", Mark::Members(&["one"])).starts_with("`One` is ambiguous"));
+    assert!(error("Two", Signature::Service("@opencode/Two")).starts_with("`Two` is missing"));
     assert!(
-        tools_script(&Files::new())
+        error("writeTool", Signature::Tool("\"write\"")).starts_with("`writeTool` is ambiguous")
+    );
+    assert!(error("One", Signature::Members(&["one"])).starts_with("`One` is ambiguous"));
+    assert!(
+        tools_script(&PackedFiles::new())
             .unwrap_err()
             .to_string()
             .starts_with("the tool registry is missing")
@@ -190,8 +202,10 @@ fn names_a_piece_that_is_missing_or_ambiguous() {
 
 #[test]
 fn upstream_still_makes_its_folders_but_awaits_nothing() {
-    let global = r#"import{x}from'~/helper.js';import f from'fs/promises';var a={};x(a,{Path:()=>P,Service:()=>S});
-        var P={};await Promise.all([f.mkdir(P.log),f.mkdir(P.tmp)]);class S extends s()("@opencode/Global"){}export{a}"#;
+    let global = r#"import{x}from'~/helper.js';import f from'fs/promises';
+        var a={};x(a,{Path:()=>P,Service:()=>S});
+        var P={};await Promise.all([f.mkdir(P.log),f.mkdir(P.tmp)]);
+        class S extends s()("@opencode/Global"){}export{a}"#;
     let mut graph =
         load(&[("main.js", "import{a}from'~/global.js';a.Path"), ("global.js", global)]);
     cut::make_folders_at_once(&mut graph).unwrap();

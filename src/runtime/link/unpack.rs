@@ -13,15 +13,15 @@ const FOOTER_SIZE: usize = 32;
 const ROW_SIZE: usize = 52;
 
 /// Packed files by bare name. Every name is safe to join to a folder.
-pub type Files<'a> = BTreeMap<&'a str, &'a [u8]>;
+pub type PackedFiles<'a> = BTreeMap<&'a str, &'a [u8]>;
 
-pub fn unpack(executable: &[u8]) -> Result<Files<'_>> {
+pub fn unpack(executable: &[u8]) -> Result<PackedFiles<'_>> {
     let elf = object::File::parse(executable).context("the release is not an ELF executable")?;
     let section = elf.section_by_name(".bun").context("the release has no `.bun` section")?;
     read_section(section.data()?)
 }
 
-fn read_section(section: &[u8]) -> Result<Files<'_>> {
+fn read_section(section: &[u8]) -> Result<PackedFiles<'_>> {
     let (rest, footer) = section
         .strip_suffix(TRAILER)
         .and_then(<[u8]>::split_last_chunk::<FOOTER_SIZE>)
@@ -33,17 +33,15 @@ fn read_section(section: &[u8]) -> Result<Files<'_>> {
     let table = pointed_at(payload, &footer[8..16])?;
     ensure!(table.len() % ROW_SIZE == 0, "the release's module table has an unknown layout");
 
-    let mut files = Files::new();
+    let mut files = PackedFiles::new();
     for row in table.chunks_exact(ROW_SIZE) {
         // Anything in a subfolder or with an odd name is an asset of OpenCode's user interface.
         let Some(name) = str::from_utf8(pointed_at(payload, &row[..8])?).ok().and_then(bare_name)
         else {
             continue;
         };
-        ensure!(
-            files.insert(name, pointed_at(payload, &row[8..16])?).is_none(),
-            "the release holds `{name}` twice"
-        );
+        let earlier = files.insert(name, pointed_at(payload, &row[8..16])?);
+        ensure!(earlier.is_none(), "the release holds `{name}` twice");
     }
     Ok(files)
 }
@@ -82,7 +80,8 @@ mod tests {
             payload.extend(bytes);
             pointer
         }
-        let (mut payload, mut table) = (Vec::new(), Vec::new());
+        let mut payload = Vec::new();
+        let mut table = Vec::new();
         for (name, contents) in files {
             table.extend(append(&mut payload, name.as_bytes()));
             table.extend(append(&mut payload, contents));
@@ -101,7 +100,8 @@ mod tests {
     }
 
     fn stays_in_its_folder(name: &&str) -> bool {
-        matches!(Path::new(name).components().collect::<Vec<_>>()[..], [Component::Normal(part)] if part == *name)
+        let parts: Vec<_> = Path::new(name).components().collect();
+        matches!(parts[..], [Component::Normal(part)] if part == *name)
     }
 
     #[test]
@@ -117,29 +117,51 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
-        fn returns_what_was_packed(files in btree_map("[a-z][a-z0-9.-]{0,8}", vec(any::<u8>(), 0..40), 0..6)) {
-            let section = pack(&files.iter().map(|(name, bytes)| (format!("{ROOT}{name}"), bytes.clone())).collect::<Vec<_>>());
-            let expected: Files = files.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice())).collect();
+        fn returns_what_was_packed(
+            files in btree_map("[a-z][a-z0-9.-]{0,8}", vec(any::<u8>(), 0..40), 0..6),
+        ) {
+            let section = pack(
+                &files
+                    .iter()
+                    .map(|(name, bytes)| (format!("{ROOT}{name}"), bytes.clone()))
+                    .collect::<Vec<_>>(),
+            );
+            let expected: PackedFiles =
+                files.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice())).collect();
             prop_assert_eq!(read_section(&section).unwrap(), expected);
         }
 
         #[test]
-        fn leaves_out_names_that_escape(name in r"(/\$bunfs/root/)?(\.\.|/|\.|a|\\|\x00|é){0,5}") {
+        fn leaves_out_names_that_escape(
+            name in r"(/\$bunfs/root/)?(\.\.|/|\.|a|\\|\x00|é){0,5}",
+        ) {
             let section = pack(&[(name, Vec::new())]);
             prop_assert!(read_section(&section).unwrap().keys().all(stays_in_its_folder));
         }
 
         #[test]
-        fn survives_damage(damage in vec(any::<(prop::sample::Index, u8)>(), 1..6), garbage in vec(any::<u8>(), 0..200)) {
-            let mut damaged = pack(&[(format!("{ROOT}a.js"), b"one".to_vec()), (format!("{ROOT}b.js"), b"two".to_vec())]);
+        fn survives_damage(
+            damage in vec(any::<(prop::sample::Index, u8)>(), 1..6),
+            garbage in vec(any::<u8>(), 0..200),
+        ) {
+            let mut damaged = pack(&[
+                (format!("{ROOT}a.js"), b"one".to_vec()),
+                (format!("{ROOT}b.js"), b"two".to_vec()),
+            ]);
             for (at, byte) in damage {
                 *at.get_mut(&mut damaged) = byte;
             }
             for section in [damaged, [&garbage, TRAILER].concat(), garbage] {
-                prop_assert!(read_section(&section).unwrap_or_default().keys().all(stays_in_its_folder));
+                prop_assert!(
+                    read_section(&section).unwrap_or_default().keys().all(stays_in_its_folder)
+                );
             }
         }
     }

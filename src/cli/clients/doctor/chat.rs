@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, bail};
 
 use super::{Check, Finding};
 use crate::auth::Bearer;
-use crate::chat::plugin::{self, State};
+use crate::chat::plugin::{self, PluginState};
 use crate::chat::{Failure, McpServer};
 use crate::config::Settings;
 use crate::control;
@@ -13,13 +13,13 @@ use crate::notion::{self, Account};
 pub fn plugin() -> Result<Finding> {
     let folder = plugin::folder()?;
     match plugin::state(&folder, &std::env::current_exe()?)? {
-        State::Missing => Ok(Finding::Skipped(
+        PluginState::Missing => Ok(Finding::Skipped(
             "not installed; `notioncode plugin install` adds Notion AI to OpenCode",
         )),
-        State::Stale => bail!(
+        PluginState::Stale => bail!(
             "it belongs to another version or copy of notioncode; run `notioncode plugin install`"
         ),
-        State::Current => Ok(Finding::Ok(format!("installed in {}", folder.display()))),
+        PluginState::Current => Ok(Finding::Ok(format!("installed in {}", folder.display()))),
     }
 }
 
@@ -40,19 +40,17 @@ pub async fn start_daemon(settings: &Settings) -> Result<McpServer, Check> {
         .map_err(|failure| Check::new("notion-login", Err(failure.into())))?;
     let start = async {
         let server = McpServer::of(settings, Bearer::mcp(settings)?.0)?;
-        control::join_or_start(settings).await.map(|_| server)
+        control::join_or_start(settings).await?;
+        Ok(server)
     };
     start.await.map_err(|error| Check::new("notion-connection", Err(error)))
 }
 
 /// The login, the models, the connection and one turn.
 pub async fn live(settings: &Settings, server: &McpServer) -> impl Iterator<Item = Check> {
-    notion::diagnose(&settings.notion, Some(server)).await.into_iter().map(
-        |notion::Check { name, outcome }| {
-            Check::new(
-                &format!("notion-{name}"),
-                outcome.map(Finding::Ok).map_err(|failure| anyhow!(failure)),
-            )
-        },
-    )
+    let found = notion::diagnose(&settings.notion, Some(server)).await;
+    found.into_iter().map(|notion::Diagnosis { name, outcome }| {
+        let outcome = outcome.map(Finding::Ok).map_err(|failure| anyhow!(failure));
+        Check::new(&format!("notion-{name}"), outcome)
+    })
 }

@@ -17,9 +17,10 @@ pub fn examine(settings: &Settings) -> Vec<Check> {
     let permissions = permissions(settings);
     let runtime = runtime::verify(&runtime_location(settings))
         .and_then(|runtime| runtime.context("it is not installed; run `notioncode setup`"));
-    let ripgrep = runtime
-        .as_ref()
-        .map_or(Ok(Finding::Skipped("needs the runtime")), |runtime| ripgrep(&runtime.ripgrep));
+    let ripgrep = match &runtime {
+        Ok(runtime) => ripgrep(&runtime.ripgrep),
+        Err(_) => Ok(Finding::Skipped("needs the runtime")),
+    };
     let versions =
         format!("OpenCode {} on Bun {}, verified", runtime::pin().version, runtime::pin().bun);
     vec![
@@ -41,9 +42,16 @@ fn ripgrep(program: &Path) -> Result<Finding> {
 }
 
 fn sandbox(Settings { access, .. }: &Settings) -> Result<Finding> {
-    let (read, write, variables, private) = Default::default();
-    let (enabled, max_abi, network) = (access.sandbox, access.max_landlock_abi, access.network);
-    Ok(match (Sandbox { enabled, max_abi, network, read, write, variables, private }).check()? {
+    let sandbox = Sandbox {
+        enabled: access.sandbox,
+        max_abi: access.max_landlock_abi,
+        network: access.network,
+        read: Vec::new(),
+        write: Vec::new(),
+        variables: Vec::new(),
+        private: Vec::new(),
+    };
+    Ok(match sandbox.check()? {
         Level::Off => {
             Finding::Skipped("off, by OPENCODE_MCP_SANDBOX: commands can do all that you can")
         }
@@ -61,7 +69,9 @@ fn permissions(settings: &Settings) -> Result<Finding> {
     });
     let mut secret = vec![state.clone(), settings.notion.account_file.clone()];
     secret.extend(["mcp-token", "control-token", "state.db"].map(|name| state.join(name)));
-    secret.extend(holds_secret.then(|| config_file.clone()));
+    if holds_secret {
+        secret.push(config_file.clone());
+    }
     let mut remedies: Vec<_> =
         secret.iter().filter_map(|path| remedy(path, 0o077, "go-rwx")).collect();
     // A group of the user's own is usual, so only the world counts here.
@@ -74,7 +84,8 @@ fn permissions(settings: &Settings) -> Result<Finding> {
 
 /// The command that mends the path, if it needs one.
 fn remedy(path: &Path, forbidden: u32, change: &str) -> Option<String> {
-    let (metadata, user) = (path.metadata().ok()?, nix::unistd::geteuid().as_raw());
+    let metadata = path.metadata().ok()?;
+    let user = nix::unistd::geteuid().as_raw();
     let path = shlex::try_quote(&path.to_string_lossy()).ok()?.into_owned();
     // Root may provide a runtime or settings for everyone, but secrets must be the user's own.
     if metadata.uid() != user && (metadata.uid() != 0 || forbidden & 0o004 != 0) {

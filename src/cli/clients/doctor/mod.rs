@@ -1,15 +1,16 @@
 //! `notioncode doctor`
 
 mod chat;
+mod check;
 mod machine;
 mod servers;
 
 use anyhow::{Result, ensure};
 use console::style;
-use serde::Serialize;
 use serde_json::json;
 
-use crate::chat::Options;
+use self::check::{Check, Finding, Verdict};
+use crate::chat::PluginOptions;
 use crate::cli::terminal::{plain, say, say_json};
 
 /// Check the installation, and say how to mend what is wrong. Exits 1 if a check fails
@@ -19,58 +20,25 @@ pub struct Doctor {
     /// Print one JSON object, which holds no secret
     #[arg(long)]
     json: bool,
-    /// Also try Notion's models, its connection and one short chat turn. Starts the daemon, and spends AI allowance
+    /// Also try Notion's models, its connection and one short chat turn. Starts the daemon, and
+    /// spends AI allowance
     #[arg(long)]
     notion: bool,
-}
-
-#[derive(Serialize)]
-struct Check {
-    name: String,
-    status: Status,
-    /// What was found. A failure's ends with its remedy.
-    detail: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Ok,
-    /// The user has not chosen to use it, or it depends on a check that failed.
-    Skipped,
-    Failed,
-}
-
-/// A finding that is no failure.
-enum Finding {
-    Ok(String),
-    Skipped(&'static str),
-}
-
-impl Check {
-    fn new(name: &str, outcome: Result<Finding>) -> Self {
-        let (status, detail) = match outcome {
-            Ok(Finding::Ok(detail)) => (Status::Ok, detail),
-            Ok(Finding::Skipped(reason)) => (Status::Skipped, reason.to_owned()),
-            Err(error) => (Status::Failed, format!("{error:#}")),
-        };
-        Self { name: name.to_owned(), status, detail }
-    }
 }
 
 impl Doctor {
     pub async fn run(self) -> Result<()> {
         let checks = self.examine().await;
-        let failures = checks.iter().filter(|check| check.status == Status::Failed).count();
+        let failures = checks.iter().filter(|check| check.status == Verdict::Failed).count();
         if self.json {
             say_json(&json!({"ok": failures == 0, "checks": checks}))?;
         } else {
             let width = checks.iter().map(|check| check.name.len()).max().unwrap_or_default();
             for Check { name, status, detail } in &checks {
                 let mark = match status {
-                    Status::Ok => style("ok").green(),
-                    Status::Skipped => style("-").dim(),
-                    Status::Failed => style("FAILED").red().bold(),
+                    Verdict::Ok => style("ok").green(),
+                    Verdict::Skipped => style("-").dim(),
+                    Verdict::Failed => style("FAILED").red().bold(),
                 };
                 say(format!("{mark:<6}  {name:<width$}  {}", plain(detail)))?;
             }
@@ -81,18 +49,19 @@ impl Doctor {
 
     async fn examine(&self) -> Vec<Check> {
         // The plugin's options count as settings, since it starts the daemon with them.
-        let settings = match Options::load() {
+        let settings = match PluginOptions::load() {
             Ok(options) => options.settings,
             Err(error) => return vec![Check::new("settings", Err(error))],
         };
         let mut checks = machine::examine(&settings);
         let plugin = Check::new("plugin", chat::plugin());
-        let needs_daemon = self.notion || plugin.status != Status::Skipped;
+        let needs_daemon = self.notion || plugin.status != Verdict::Skipped;
         checks.push(plugin);
         let started = if self.notion { Some(chat::start_daemon(&settings).await) } else { None };
         let servers = servers::examine(&settings, needs_daemon).await;
-        // The live check gives Notion our token, to send to the public URL. That must not be a stranger's.
-        let is_safe = servers.iter().all(|check| check.status != Status::Failed);
+        // The live check gives Notion our token, to send to the public URL. That must not be a
+        // stranger's.
+        let is_safe = servers.iter().all(|check| check.status != Verdict::Failed);
         checks.extend(servers);
         match started.filter(|_| is_safe) {
             Some(Ok(server)) => checks.extend(chat::live(&settings, &server).await),

@@ -9,7 +9,7 @@ use url::Url;
 use super::{Check, Finding};
 use crate::auth::proof;
 use crate::config::{Settings, VERSION};
-use crate::control::{Client, Request, Status, ensure_no_standalone};
+use crate::control::{Client, ControlRequest, ServerStatus, ensure_no_standalone};
 use crate::thread::Mode;
 
 /// A suspended server would otherwise hang the check.
@@ -28,13 +28,13 @@ pub async fn examine(settings: &Settings, needs_daemon: bool) -> Vec<Check> {
 }
 
 /// The daemon first.
-async fn http_servers(settings: &Settings) -> Result<Vec<Status>> {
-    let mut servers: Vec<Status> = Vec::new();
-    for client in
-        Client::all(&settings.paths.state)?.iter().filter(|client| client.address.mcp_url.is_some())
-    {
+async fn http_servers(settings: &Settings) -> Result<Vec<ServerStatus>> {
+    let mut servers: Vec<ServerStatus> = Vec::new();
+    let clients = Client::all(&settings.paths.state)?;
+    for client in clients.iter().filter(|client| client.address.mcp_url.is_some()) {
         let status =
-            tokio::time::timeout(PATIENCE, client.call(&Request::Status { memory: false })).await;
+            tokio::time::timeout(PATIENCE, client.call(&ControlRequest::Status { memory: false }))
+                .await;
         let advice = || {
             format!(
                 "a server does not answer; end it with `kill {}`, and start it again",
@@ -47,7 +47,7 @@ async fn http_servers(settings: &Settings) -> Result<Vec<Status>> {
     Ok(servers)
 }
 
-fn port(settings: &Settings, servers: &[Status], needs_daemon: bool) -> Result<Finding> {
+fn port(settings: &Settings, servers: &[ServerStatus], needs_daemon: bool) -> Result<Finding> {
     if settings.port == 0 {
         return Ok(Finding::Skipped("any free one is taken at each start"));
     }
@@ -55,21 +55,23 @@ fn port(settings: &Settings, servers: &[Status], needs_daemon: bool) -> Result<F
         ensure_no_standalone(settings)?;
     }
     let wanted = SocketAddr::new(settings.host, settings.port);
-    let port =
-        |status: &Status| status.address.mcp_url.as_ref().and_then(Url::port_or_known_default);
+    let port = |status: &ServerStatus| {
+        status.address.mcp_url.as_ref().and_then(Url::port_or_known_default)
+    };
     if let Some(status) = servers.iter().find(|status| port(status) == Some(settings.port)) {
         return Ok(Finding::Ok(format!("{wanted} is ours (pid {})", status.address.pid)));
     }
     if let Err(error) = TcpListener::bind(wanted) {
         bail!(
-            "cannot listen on {wanted}: {error}; stop what uses it, or choose another OPENCODE_MCP_PORT"
+            "cannot listen on {wanted}: {error}; stop what uses it, or choose another \
+             OPENCODE_MCP_PORT"
         );
     }
     Ok(Finding::Ok(format!("{wanted} is free")))
 }
 
-fn daemon(servers: &[Status]) -> Result<Finding> {
-    let Some(Status { address, sandbox, .. }) =
+fn daemon(servers: &[ServerStatus]) -> Result<Finding> {
+    let Some(ServerStatus { address, sandbox, .. }) =
         servers.first().filter(|status| status.address.mode == Mode::Shared)
     else {
         return Ok(Finding::Skipped("not running; the plugin or `notioncode attach` starts it"));
@@ -82,7 +84,7 @@ fn daemon(servers: &[Status]) -> Result<Finding> {
     Ok(Finding::Ok(format!("version {version}, pid {}, sandbox: {sandbox}", address.pid)))
 }
 
-async fn public_url(settings: &Settings, servers: &[Status]) -> Result<Finding> {
+async fn public_url(settings: &Settings, servers: &[ServerStatus]) -> Result<Finding> {
     let Some((server, url)) =
         servers.iter().find_map(|status| Some((status, status.identity.public_url.as_ref()?)))
     else {
@@ -101,11 +103,12 @@ async fn public_url(settings: &Settings, servers: &[Status]) -> Result<Finding> 
             }
         };
     };
-    let (pid, local) =
-        (server.address.pid, server.address.mcp_url.as_ref().context("the server has no port")?);
+    let pid = server.address.pid;
+    let local = server.address.mcp_url.as_ref().context("the server has no port")?;
     if let Some(wanted) = settings.public_url.as_ref().filter(|wanted| *wanted != url) {
         bail!(
-            "the server (pid {pid}) was started with {url}, not {wanted}; stop it, and start it again"
+            "the server (pid {pid}) was started with {url}, not {wanted}; stop it, and start it \
+             again"
         );
     }
     proof::check(url, local).await?;

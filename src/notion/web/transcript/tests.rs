@@ -1,4 +1,5 @@
-//! The streams in `tests/notion/fixtures` are composed from documented shapes. They are not recordings.
+//! The streams in `tests/notion/fixtures` are composed from documented shapes. They are not
+//! recordings.
 
 use std::path::Path;
 
@@ -16,7 +17,7 @@ fn split_lines(chunks: Vec<Bytes>) -> Vec<Result<Bytes, Failure>> {
 }
 
 fn transcript() -> Transcript {
-    Transcript::new(&Turn::first("space", Selection::default(), false))
+    Transcript::new(&WebTurn::first("space", Selection::default(), false))
 }
 
 fn expected_counters(expected: &Value) -> Option<Counters> {
@@ -33,15 +34,18 @@ fn check(path: &Path, chunk_sizes: &[usize]) {
     let expected: Value =
         serde_json::from_slice(&fs_err::read(path.with_extension("expected.json")).unwrap())
             .unwrap();
-    let (mut body, mut chunks) = (Bytes::from(fs_err::read(path).unwrap()), Vec::new());
+    let mut body = Bytes::from(fs_err::read(path).unwrap());
+    let mut chunks = Vec::new();
     while !body.is_empty() {
         chunks.push(body.split_to(chunk_sizes[chunks.len() % chunk_sizes.len()].min(body.len())));
     }
     let mut transcript = transcript();
     transcript.thread_id = expected["request"]["threadId"].text().into();
     transcript.trace_id = expected["request"]["traceId"].text().into();
-    let (mut blocks, mut snapshots, mut text, mut model) =
-        (BTreeMap::<_, String>::new(), Vec::new(), String::new(), None);
+    let mut blocks = BTreeMap::<_, String>::new();
+    let mut snapshots = Vec::new();
+    let mut text = String::new();
+    let mut model = None;
     for line in split_lines(chunks) {
         transcript.read_line(&line.unwrap()).unwrap();
         for update in transcript.take_updates() {
@@ -64,11 +68,13 @@ fn check(path: &Path, chunk_sizes: &[usize]) {
     }
     let error = &expected["error"];
     let outcome = match expected["outcome"].text() {
-        "completed" => Outcome::Completed,
-        "incomplete" => Outcome::Incomplete,
-        "needs_confirmation" => Outcome::NeedsConfirmation,
-        "quota" => Outcome::Quota { used: error["current"].as_u64().zip(error["total"].as_u64()) },
-        _ => Outcome::Error {
+        "completed" => Conclusion::Completed,
+        "incomplete" => Conclusion::Incomplete,
+        "needs_confirmation" => Conclusion::NeedsConfirmation,
+        "quota" => {
+            Conclusion::Quota { used: error["current"].as_u64().zip(error["total"].as_u64()) }
+        }
+        _ => Conclusion::Error {
             kind: error["subType"].text().into(),
             message: error["message"].text().into(),
         },
@@ -151,29 +157,44 @@ fn an_endless_line_is_refused() {
 #[test]
 fn an_operation_that_misses_an_inference_calls_for_reading_back() {
     let mut transcript = transcript();
-    let start = json!({"type": "patch-start", "data": {"s": [{"id": "a", "type": INFERENCE, "value": [], "finishedAt": 1}]}});
+    let start = json!({
+        "type": "patch-start",
+        "data": {"s": [{"id": "a", "type": INFERENCE, "value": [], "finishedAt": 1}]},
+    });
     transcript.read_line(start.to_string().as_bytes()).unwrap();
-    assert_eq!(transcript.outcome(), Outcome::Completed);
+    assert_eq!(transcript.outcome(), Conclusion::Completed);
     transcript
         .read_line(br#"{"type":"patch","v":[{"o":"x","p":"/s/0/value/3/content","v":"lost"}]}"#)
         .unwrap();
-    assert_eq!(transcript.outcome(), Outcome::Incomplete);
+    assert_eq!(transcript.outcome(), Conclusion::Incomplete);
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
     #[test]
-    fn every_stream_passes_split_at_arbitrary_bytes(chunk_sizes in prop::collection::vec(1..200usize, 1..20)) {
+    fn every_stream_passes_split_at_arbitrary_bytes(
+        chunk_sizes in prop::collection::vec(1..200usize, 1..20),
+    ) {
         check_all(&chunk_sizes);
     }
 
     /// A change extends the last entry, cuts it, or starts another of either kind.
     #[test]
     fn snapshots_show_what_the_latest_alone_would(
-        changes in prop::collection::vec((0..8_u8, prop::sample::select(&["<lang", " a=\"b\"/>", "\n", "é", ""][..])), 0..40),
+        changes in prop::collection::vec(
+            (0..8_u8, prop::sample::select(&["<lang", " a=\"b\"/>", "\n", "é", ""][..])),
+            0..40
+        ),
     ) {
-        let (mut transcript, mut shown, mut entries) = (transcript(), String::new(), vec![("text", String::new())]);
+        let mut transcript = transcript();
+        let mut shown = String::new();
+        let mut entries = vec![("text", String::new())];
         for (change, fragment) in changes {
             match change {
                 0 => entries.push(("text", String::new())),
@@ -181,13 +202,19 @@ proptest! {
                 2 => drop(entries.last_mut().unwrap().1.pop()),
                 _ => entries.last_mut().unwrap().1.push_str(fragment),
             }
-            let value: Vec<_> = entries.iter().map(|(kind, content)| json!({"type": kind, "content": content})).collect();
+            let value: Vec<_> = entries
+                .iter()
+                .map(|(kind, content)| json!({"type": kind, "content": content}))
+                .collect();
             transcript.put(json!({"id": "a", "type": INFERENCE, "value": value})).unwrap();
             for update in transcript.take_updates() {
                 let Update::Text(edit) = update else { panic!("{update:?}") };
                 edit.apply(&mut shown);
             }
-            let texts = entries.iter().filter(|(kind, _)| *kind == "text").map(|(_, content)| content.as_str());
+            let texts = entries
+                .iter()
+                .filter(|(kind, _)| *kind == "text")
+                .map(|(_, content)| content.as_str());
             let whole = PublicText::of(texts, false);
             prop_assert_eq!(&shown, whole.as_str());
         }
@@ -196,7 +223,9 @@ proptest! {
     #[test]
     fn fragments_only_extend_the_text_and_end_as_the_whole_would(
         fragments in prop::collection::vec(
-            prop::sample::select(&["<", "<lang", " a=\"b\"", "/>", ">", "</lang>", "\n", " ", "é", "la", "ng"][..]),
+            prop::sample::select(
+                &["<", "<lang", " a=\"b\"", "/>", ">", "</lang>", "\n", " ", "é", "la", "ng"][..]
+            ),
             0..40,
         ),
     ) {

@@ -10,9 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use sha2::{Digest, Sha256};
 
+use super::bun::BUN;
 use crate::fs::Stamp;
 
-const RECORD: &str = "hashes.txt";
+const MANIFEST: &str = "hashes.txt";
 
 /// From a file's path in the runtime to its hash and whether it can be run.
 type Listing = BTreeMap<String, String>;
@@ -21,20 +22,21 @@ type Listing = BTreeMap<String, String>;
 type Stamps = HashMap<String, String>;
 
 /// Records `folder` as the runtime called `name`.
-pub fn seal(folder: &Path, name: &str) -> Result<()> {
+pub fn write(folder: &Path, name: &str) -> Result<()> {
     let (listing, _) = list(folder, &Stamps::new())?;
-    // The folder is renamed into place next, and a power cut must not leave it there with empty files.
+    // The folder is renamed into place next, and a power cut must not leave it there with empty
+    // files.
     for file in listing.keys() {
         fs::File::open(folder.join(file))?.sync_all()?;
     }
-    let mut record = fs::File::create(folder.join(RECORD))?;
+    let mut record = fs::File::create(folder.join(MANIFEST))?;
     record.write_all(render(name, &listing).as_bytes())?;
     Ok(record.sync_all()?)
 }
 
 pub fn check(folder: &Path, name: &str) -> Result<()> {
-    let record = fs::read_to_string(folder.join(RECORD))
-        .with_context(|| format!("`{RECORD}` cannot be read"))?;
+    let record = fs::read_to_string(folder.join(MANIFEST))
+        .with_context(|| format!("`{MANIFEST}` cannot be read"))?;
     let cache = stamps_path(folder);
     let known = fs::read(&cache)
         .ok()
@@ -54,17 +56,18 @@ pub fn check(folder: &Path, name: &str) -> Result<()> {
     }
     ensure!(
         record == render(name, &listing),
-        "`{RECORD}` was changed, or belongs to another runtime"
+        "`{MANIFEST}` was changed, or belongs to another runtime"
     );
 
     if stamps != known {
-        // Only a cache: a read-only runtime, or a torn write, costs the next start the time to hash again.
-        fs::write(cache, serde_json::to_vec(&stamps)?).ok();
+        // Only a cache: a read-only runtime, or a torn write, costs the next start the time to hash
+        // again.
+        let _ = fs::write(cache, serde_json::to_vec(&stamps)?);
     }
     Ok(())
 }
 
-/// Beside the runtime, so that everything inside it is covered by the record.
+/// Beside the runtime, so that everything inside it is covered by the manifest.
 pub fn stamps_path(folder: &Path) -> PathBuf {
     folder.with_extension("stamps")
 }
@@ -76,27 +79,29 @@ fn render(name: &str, listing: &Listing) -> String {
 }
 
 fn list(folder: &Path, known: &Stamps) -> Result<(Listing, Stamps)> {
-    let (mut listing, mut stamps) = (Listing::new(), Stamps::new());
+    let mut listing = Listing::new();
+    let mut stamps = Stamps::new();
     let started = jiff::Timestamp::now();
     let mut folders = vec![folder.to_owned()];
     while let Some(current) = folders.pop() {
         for entry in fs::read_dir(current)? {
             let entry = entry?;
-            let (path, metadata) = (entry.path(), entry.metadata()?);
+            let path = entry.path();
+            let metadata = entry.metadata()?;
             let file = path.strip_prefix(folder)?.to_string_lossy().into_owned();
             if metadata.is_dir() {
                 folders.push(path);
             } else if !metadata.is_file() {
                 bail!("`{file}` is not a regular file");
-            } else if file != RECORD {
+            } else if file != MANIFEST {
                 let stamp = Stamp::of(&metadata);
                 let key = cache_key(&stamp)?;
-                let hash = known.get(&key).cloned().map_or_else(|| hash_file(&path), Ok)?;
-                let suffix = if metadata.mode() & 0o100 == 0 || file != super::BUN {
-                    ""
-                } else {
-                    " executable"
+                let hash = match known.get(&key) {
+                    Some(hash) => hash.clone(),
+                    None => hash_file(&path)?,
                 };
+                let suffix =
+                    if metadata.mode() & 0o100 == 0 || file != BUN { "" } else { " executable" };
                 listing.insert(file, format!("{hash}{suffix}"));
                 if stamp.is_settled_at(started) {
                     stamps.insert(key, hash);
@@ -141,7 +146,7 @@ mod tests {
         fs::write(folder.join("worker/main.js"), "one").unwrap();
         fs::write(folder.join("bun"), "bun").unwrap();
         set_mode(folder.join("bun"), 0o755).unwrap();
-        seal(&folder, "runtime").unwrap();
+        write(&folder, "runtime").unwrap();
         while fs::read(stamps_path(&folder))
             .map_or(0, |it| serde_json::from_slice::<Stamps>(&it).unwrap().len())
             < 2
@@ -173,7 +178,7 @@ mod tests {
             "`worker/extra` was added"
         );
         assert_eq!(
-            verdict(|folder| fs::remove_file(folder.join(RECORD))),
+            verdict(|folder| fs::remove_file(folder.join(MANIFEST))),
             "`hashes.txt` cannot be read"
         );
         assert_eq!(
@@ -181,7 +186,7 @@ mod tests {
             "`a` is not a regular file"
         );
         assert!(
-            verdict(|folder| seal(folder, "older").map_err(std::io::Error::other))
+            verdict(|folder| write(folder, "older").map_err(std::io::Error::other))
                 .contains("another runtime")
         );
     }

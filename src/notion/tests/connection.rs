@@ -1,12 +1,11 @@
-use notioncode::chat::Connection;
-
 use super::*;
+use crate::chat::McpConnection;
 
 const CONNECT: &str = "postWorkflowsMcpServerConnect";
 
 async fn ensure(backend: &dyn Backend, server: &McpServer, known: Option<&str>) -> String {
     match backend.ensure_connection(server, known).await.unwrap() {
-        Connection::Ready { fingerprint, .. } => fingerprint,
+        McpConnection::Ready { fingerprint, .. } => fingerprint,
         manual => panic!("{manual:?}"),
     }
 }
@@ -29,7 +28,9 @@ async fn either_flow_gives_a_connection_that_a_turn_can_call() {
         fake.run(json!(["set", ["connectFlow"], flow]));
         let fingerprint = ensure(&*backend, &fake.server("good"), None).await;
         ensure(&*backend, &fake.server("good-rotated"), Some(&fingerprint)).await;
-        fake.script(json!([{"text": "Calling"}, {"tool": "echo", "arguments": {"word": "hi"}}, {"text": "Done"}]));
+        fake.script(json!([
+            {"text": "Calling"}, {"tool": "echo", "arguments": {"word": "hi"}}, {"text": "Done"},
+        ]));
         let turn = say(&*backend, None, "turn_id: t1").await;
         assert_eq!(
             (turn.ending, turn.blocks),
@@ -57,7 +58,8 @@ async fn either_flow_gives_a_connection_that_a_turn_can_call() {
 #[tokio::test]
 async fn racing_starts_make_one_connection_which_is_refreshed_only_on_change() {
     let (mut fake, backend) = Fake::start("web");
-    let (rival, mut server) = (notion::backend(&fake.settings()).unwrap(), fake.server("good"));
+    let rival = notion::backend(&fake.settings()).unwrap();
+    let mut server = fake.server("good");
     let (fingerprint, _) =
         tokio::join!(ensure(&*backend, &server, None), ensure(&*rival, &server, None));
     let [module] = our_modules(&mut fake).try_into().unwrap();
@@ -80,10 +82,8 @@ async fn racing_starts_make_one_connection_which_is_refreshed_only_on_change() {
 async fn a_refused_connection_names_its_cause_and_leaves_nothing() {
     let (mut fake, backend) = Fake::start("web");
     let failure = backend.ensure_connection(&fake.server("wrong-bearer"), None).await.unwrap_err();
-    assert!(
-        matches!(&failure, Failure::PublicUrlUnreachable { detail, .. } if detail.ends_with("Bearer [secret]")),
-        "{failure}"
-    );
+    let Failure::PublicUrlUnreachable { detail, .. } = &failure else { panic!("{failure}") };
+    assert!(detail.ends_with("Bearer [secret]"), "{failure}");
     fake.run(json!(["set", ["customMcp"], false]));
     assert_eq!(
         backend.ensure_connection(&fake.server("good"), None).await,
@@ -96,16 +96,18 @@ async fn a_refused_connection_names_its_cause_and_leaves_nothing() {
 async fn the_official_api_gives_instructions_until_the_user_adds_the_server() {
     let (mut fake, backend) = Fake::start("agents");
     let server = fake.server("good");
-    let Ok(Connection::Manual { instructions, .. }) =
+    let Ok(McpConnection::Manual { instructions, .. }) =
         backend.ensure_connection(&server, None).await
     else {
         panic!()
     };
     assert!(instructions.contains(server.public_url.as_str()) && !instructions.contains("good"));
-    fake.run(json!(["set", ["server"], {"name": "Mine", "url": server.public_url, "headers": {"authorization": "Bearer good"}}]));
-    assert!(
-        matches!(backend.ensure_connection(&server, None).await, Ok(Connection::Ready { name, .. }) if name == "Mine")
-    );
+    fake.run(json!([
+        "set", ["server"],
+        {"name": "Mine", "url": server.public_url, "headers": {"authorization": "Bearer good"}},
+    ]));
+    let found = backend.ensure_connection(&server, None).await;
+    assert!(matches!(found, Ok(McpConnection::Ready { name, .. }) if name == "Mine"));
     fake.script(json!([{"tool": "echo", "arguments": {"word": "hi"}}, {"text": "Done"}]));
     assert_eq!(say(&*backend, None, "Hi").await.blocks, ["Done"]);
     assert_eq!(fake.state()["turns"][0]["results"][0]["structuredContent"], json!({"word": "hi"}));

@@ -8,35 +8,42 @@ use axum::http::{StatusCode, header};
 use axum::response::Response;
 use url::Url;
 
-use super::http::refuse;
+use super::errors::refuse;
 use crate::config::is_loopback;
 use crate::thread::Services;
 
 /// Only a request for one of our own names has one.
 #[derive(Debug)]
-pub struct Site {
-    /// The URL of `/mcp` for OAuth. A proxy may rewrite `Host`, so the public URL wins whenever there is one.
-    pub resource: Url,
-    /// What tokens are bound to. It owes nothing to the request, since servers share one table of tokens.
+pub struct ProtectedResource {
+    /// The URL of `/mcp` for OAuth. A proxy may rewrite `Host`, so the public URL wins whenever
+    /// there is one.
+    pub url: Url,
+    /// What tokens are bound to. It owes nothing to the request, since servers share one table of
+    /// tokens.
     pub audience: String,
 }
 
-impl Site {
+impl ProtectedResource {
     pub fn issuer(&self) -> String {
-        self.resource.origin().ascii_serialization()
+        self.url.origin().ascii_serialization()
     }
 }
 
-impl FromRequestParts<Arc<Services>> for Site {
+impl FromRequestParts<Arc<Services>> for ProtectedResource {
     type Rejection = Response;
 
-    async fn from_request_parts(parts: &mut Parts, host: &Arc<Services>) -> Result<Self, Response> {
-        let (public_url, address) = (host.settings.public_url.as_ref(), host.settings.host);
+    async fn from_request_parts(
+        parts: &mut Parts,
+        services: &Arc<Services>,
+    ) -> Result<Self, Response> {
+        let public_url = services.settings.public_url.as_ref();
+        let address = services.settings.host;
         let asked = parts.headers.get(header::HOST).and_then(|name| name.to_str().ok());
         let asked = asked.and_then(|name| {
             Url::parse(&format!("http://{name}")).and_then(|url| url.join("/mcp")).ok()
         });
-        // A foreign name that resolves to this machine is how a web page would reach it. An address cannot be rebound.
+        // A foreign name that resolves to this machine is how a web page would reach it. An address
+        // cannot be rebound.
         let is_ours = |name: url::Host<&str>| {
             is_loopback(&name)
                 || public_url.and_then(Url::host).is_some_and(|public| public == name)
@@ -46,11 +53,12 @@ impl FromRequestParts<Arc<Services>> for Site {
             let advice = "This Host is not served. Set OPENCODE_NOTION_MCP_URL to the public URL.";
             return Err(refuse(StatusCode::FORBIDDEN, advice));
         };
-        let port = host.ports.get().and_then(|ports| ports.first()).copied().unwrap_or_default();
+        let port =
+            services.ports.get().and_then(|ports| ports.first()).copied().unwrap_or_default();
         let local = || format!("http://{}/mcp", std::net::SocketAddr::new(address, port));
         Ok(Self {
             audience: public_url.map_or_else(local, Url::to_string),
-            resource: public_url.cloned().unwrap_or(asked),
+            url: public_url.cloned().unwrap_or(asked),
         })
     }
 }

@@ -1,7 +1,6 @@
-use notioncode::chat::{Counters, Usage};
-use notioncode::notion::Credential;
-
 use super::*;
+use crate::chat::{Counters, Usage};
+use crate::notion::Credential;
 
 const INFER: &str = "runInferenceTranscript";
 
@@ -29,7 +28,9 @@ async fn login_lists_workspaces_best_first_and_reports_a_dead_cookie() {
 #[tokio::test]
 async fn a_conversation_continues_across_models_and_dialects() {
     let (mut fake, backend) = Fake::start("web");
-    let usage = json!({"inputTokens": 1000, "outputTokens": 20, "cachedTokensRead": 300, "maxInputTokens": 160_000});
+    let usage = json!({
+        "inputTokens": 1000, "outputTokens": 20, "cachedTokensRead": 300, "maxInputTokens": 160_000,
+    });
     fake.script(json!([{"thinking": "hidden"}, {"text": ["Hel", "lo 🚀"]}, {"usage": usage}]));
     let first = say(&*backend, None, "One").await;
     let counters =
@@ -45,7 +46,13 @@ async fn a_conversation_continues_across_models_and_dialects() {
         ]
     );
 
-    fake.run(json!(["script", {"dialect": "patch", "model": "other", "steps": [{"text": ["Port ", "80"]}, {"rewrite": "Port 443"}]}]));
+    fake.run(json!([
+        "script",
+        {
+            "dialect": "patch", "model": "other",
+            "steps": [{"text": ["Port ", "80"]}, {"rewrite": "Port 443"}],
+        },
+    ]));
     let second = send(
         &*backend,
         Some(&first.ticket),
@@ -112,7 +119,8 @@ async fn a_stop_ends_one_turn() {
 #[tokio::test]
 async fn each_refusal_has_its_own_failure_and_the_conversation_survives() {
     let (mut fake, backend) = Fake::start("web");
-    let (token, base) = (fake.state()["token"].take(), fake.state()["base"].take());
+    let token = fake.state()["token"].take();
+    let base = fake.state()["base"].take();
     let mut previous = None;
     for (fault, failure) in [
         (json!({"status": 401}), Failure::CredentialExpired),
@@ -138,7 +146,10 @@ async fn each_refusal_has_its_own_failure_and_the_conversation_survives() {
         assert_eq!(turn.ending, Ending::NotSent(failure));
         previous = Some(turn.ticket);
     }
-    let quota = json!({"type": "premium-feature-unavailable", "featureAvailability": {"limit": {"total": 75, "current": 78}}});
+    let quota = json!({
+        "type": "premium-feature-unavailable",
+        "featureAvailability": {"limit": {"total": 75, "current": 78}},
+    });
     let error = |kind: &str| json!({"emit": {"type": "error", "subType": kind, "message": "No."}});
     for (step, ending) in [
         (json!({"emit": quota}), Ending::Failed(Failure::Quota { used: Some((78, 75)) })),

@@ -9,12 +9,15 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 
-use notioncode::chat::{
-    Attachment, Backend, Ending, Failure, McpServer, Message, ModelChoice, Ticket, Update, Updates,
-};
-use notioncode::notion::{self, Settings};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
+
+use crate::chat::{
+    AttachedFile, Backend, Ending, Failure, McpServer, Message, ModelChoice, Ticket, Update,
+    Updates,
+};
+use crate::config::NotionSettings;
+use crate::notion;
 
 /// A running fake. Dropping it fails the test if any request broke the protocol.
 struct Fake {
@@ -51,15 +54,15 @@ impl Fake {
         self.run(json!(["script", {"steps": steps}]));
     }
 
-    fn settings(&mut self) -> Settings {
+    fn settings(&mut self) -> NotionSettings {
         let state = self.state();
         let text = |name: &str| state[name].as_str().unwrap().to_owned();
         let arrival = std::time::Duration::from_secs(3);
-        Settings {
+        NotionSettings {
             token: Some(text("token").into()),
             api_base: Some(text("base")),
             arrival,
-            ..Settings::default()
+            ..NotionSettings::default()
         }
     }
 
@@ -82,7 +85,7 @@ impl Drop for Fake {
     }
 }
 
-struct Turn {
+struct WatchedTurn {
     ticket: Ticket,
     ending: Ending,
     blocks: Vec<String>,
@@ -90,10 +93,14 @@ struct Turn {
     reports: Vec<Update>,
 }
 
-async fn watch(mut ticket: Ticket, run: impl AsyncFnOnce(&Ticket, &Updates) -> Ending) -> Turn {
+async fn watch(
+    mut ticket: Ticket,
+    run: impl AsyncFnOnce(&Ticket, &Updates) -> Ending,
+) -> WatchedTurn {
     let (updates, mut inbox) = mpsc::channel(10_000);
     let ending = run(&ticket, &updates).await;
-    let (mut blocks, mut reports) = (BTreeMap::new(), Vec::new());
+    let mut blocks = BTreeMap::new();
+    let mut reports = Vec::new();
     while let Ok(update) = inbox.try_recv() {
         match update {
             Update::Text(edit) => edit.apply(blocks.entry(edit.block).or_default()),
@@ -101,7 +108,7 @@ async fn watch(mut ticket: Ticket, run: impl AsyncFnOnce(&Ticket, &Updates) -> E
             report => reports.push(report),
         }
     }
-    Turn { ticket, ending, blocks: blocks.into_values().collect(), reports }
+    WatchedTurn { ticket, ending, blocks: blocks.into_values().collect(), reports }
 }
 
 async fn send(
@@ -109,12 +116,12 @@ async fn send(
     previous: Option<&Ticket>,
     choice: ModelChoice,
     message: Message,
-) -> Turn {
+) -> WatchedTurn {
     let ticket = backend.prepare(previous, &choice).await.unwrap();
     watch(ticket, async |ticket, updates| backend.send(ticket, &message, updates).await).await
 }
 
-async fn say(backend: &dyn Backend, previous: Option<&Ticket>, text: &str) -> Turn {
+async fn say(backend: &dyn Backend, previous: Option<&Ticket>, text: &str) -> WatchedTurn {
     send(
         backend,
         previous,
@@ -129,8 +136,8 @@ async fn attach(
     previous: Option<&Ticket>,
     media_type: &str,
     content: &'static str,
-) -> Turn {
-    let attachments = vec![Attachment {
+) -> WatchedTurn {
+    let attachments = vec![AttachedFile {
         name: "my \"file\"".into(),
         media_type: media_type.into(),
         bytes: content.into(),
@@ -139,11 +146,12 @@ async fn attach(
         .await
 }
 
-async fn recover(backend: &dyn Backend, ticket: &Ticket) -> Turn {
+async fn recover(backend: &dyn Backend, ticket: &Ticket) -> WatchedTurn {
     watch(ticket.clone(), async |ticket, updates| backend.recover(ticket, updates).await).await
 }
 
-/// Sends a message and stops listening at the first text, as a killed daemon would. Gives the ticket as first minted.
+/// Sends a message and stops listening at the first text, as a killed daemon would. Gives the
+/// ticket as first minted.
 async fn abandon(backend: &dyn Backend) -> Ticket {
     let ticket = backend.prepare(None, &ModelChoice::default()).await.unwrap();
     let (updates, mut inbox) = mpsc::channel(1);

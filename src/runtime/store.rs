@@ -1,23 +1,27 @@
-//! The folder that holds the runtimes: one setup at a time, staged and renamed, with old runtimes cleared away.
+//! The folder that holds the runtimes: one setup at a time, staged and renamed, with old runtimes
+//! cleared away.
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 
-use super::{progress, seal};
+use super::manifest;
+use super::progress::progress;
+use crate::tasks::lock;
 
 const PREFIX: &str = "runtime-";
 
 /// How many runtimes stay beside the newest, so that going back a version needs no download.
 const OLD_RUNTIMES_KEPT: usize = 3;
 
-/// Long enough for another setup to download and to build ripgrep. Without it, a stopped one would block all others.
+/// Long enough for another setup to download and to build ripgrep. Without it, a stopped one would
+/// block all others.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// A shared lock on each runtime that this process verified, held until it exits.
@@ -27,26 +31,27 @@ pub fn runtime_name(digest: &str) -> String {
     format!("{PREFIX}{digest}")
 }
 
-/// Keeps every setup from clearing `folder` away while this process lives. False if there is no such folder.
+/// Keeps every setup from clearing `folder` away while this process lives. False if there is no
+/// such folder.
 pub fn hold(folder: &Path) -> Result<bool> {
     let handle = match fs::File::open(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         opened => opened?.into_file(),
     };
     handle.lock_shared()?;
-    IN_USE.lock().unwrap_or_else(PoisonError::into_inner).insert(folder.to_owned(), handle);
+    lock(&IN_USE).insert(folder.to_owned(), handle);
     Ok(folder.exists())
 }
 
 /// The right to change the folder, until dropped.
-pub struct Shelf {
-    store: PathBuf,
+pub struct RuntimeStore {
+    folder: PathBuf,
     /// Emptied before and after each setup.
     pub staging: PathBuf,
     _lock: File,
 }
 
-impl Shelf {
+impl RuntimeStore {
     pub fn lock(store: &Path) -> Result<Self> {
         let unwritable = || {
             format!("cannot write to {}; set OPENCODE_MCP_RUNTIME_DIR elsewhere", store.display())
@@ -71,21 +76,21 @@ impl Shelf {
             fs::remove_dir_all(&staging)?;
         }
         fs::create_dir(&staging)?;
-        Ok(Self { store: store.to_owned(), staging, _lock: lock })
+        Ok(Self { folder: store.to_owned(), staging, _lock: lock })
     }
 
     /// Puts the finished folder `staged` in the place of the runtime `name`.
     pub fn publish(&self, staged: &Path, name: &str) -> Result<()> {
-        if self.store.join(name).symlink_metadata().is_ok() {
+        if self.folder.join(name).symlink_metadata().is_ok() {
             self.discard(name)?;
         }
-        fs::rename(staged, self.store.join(name))?;
+        fs::rename(staged, self.folder.join(name))?;
         self.prune(name)
     }
 
     fn prune(&self, current: &str) -> Result<()> {
         let mut old = Vec::new();
-        for entry in fs::read_dir(&self.store)? {
+        for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
             let is_ours = name
@@ -97,7 +102,7 @@ impl Shelf {
         }
         old.sort();
         for (_, name) in old.iter().rev().skip(OLD_RUNTIMES_KEPT) {
-            let handle = File::open(self.store.join(name))?;
+            let handle = File::open(self.folder.join(name))?;
             if try_lock(&handle)? {
                 self.discard(name)?;
             }
@@ -107,16 +112,16 @@ impl Shelf {
 
     /// One rename, so that an interruption never leaves half a runtime under its own name.
     fn discard(&self, name: &str) -> Result<()> {
-        let folder = self.store.join(name);
-        fs::remove_file(seal::stamps_path(&folder)).ok();
+        let folder = self.folder.join(name);
+        let _ = fs::remove_file(manifest::stamps_path(&folder));
         Ok(fs::rename(folder, self.staging.join(name))?)
     }
 }
 
-impl Drop for Shelf {
+impl Drop for RuntimeStore {
     fn drop(&mut self) {
         // Whatever stays is removed by the next setup.
-        fs::remove_dir_all(&self.staging).ok();
+        let _ = fs::remove_dir_all(&self.staging);
     }
 }
 
@@ -139,9 +144,9 @@ mod tests {
         fs::create_dir(store.path().join("runtime-notes")).unwrap();
         fs::create_dir_all(store.path().join(".setup-staging/new/interrupted")).unwrap();
         for number in [0, 1, 2, 3, 4, 5, 6, 6] {
-            let shelf = Shelf::lock(store.path()).unwrap();
-            fs::create_dir(shelf.staging.join("new")).unwrap();
-            shelf.publish(&shelf.staging.join("new"), &name(number)).unwrap();
+            let locked = RuntimeStore::lock(store.path()).unwrap();
+            fs::create_dir(locked.staging.join("new")).unwrap();
+            locked.publish(&locked.staging.join("new"), &name(number)).unwrap();
             assert!(hold(&store.path().join(name(0))).unwrap());
         }
         let mut left: Vec<_> =

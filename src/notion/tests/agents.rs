@@ -1,11 +1,13 @@
-use notioncode::chat::{Counters, Usage};
-
 use super::*;
+use crate::chat::{Counters, Usage};
 
 #[tokio::test]
 async fn a_conversation_streams_and_continues() {
     let (mut fake, backend) = Fake::start("agents");
-    fake.script(json!([{"thinking": "hidden"}, {"text": ["Good", " day 🚀"]}, {"usage": {"input_tokens": 9, "output_tokens": 2}}]));
+    fake.script(json!([
+        {"thinking": "hidden"}, {"text": ["Good", " day 🚀"]},
+        {"usage": {"input_tokens": 9, "output_tokens": 2}},
+    ]));
     let first = say(&*backend, None, "One").await;
     assert_eq!((first.ending, first.blocks), (Ending::Completed, vec!["Good day 🚀".into()]));
     let total = Some(Counters { input: 9, output: 2, ..Counters::default() });
@@ -53,7 +55,9 @@ async fn a_stop_ends_one_turn() {
 async fn files_and_long_messages_arrive_whole() {
     let (mut fake, backend) = Fake::start("agents");
     let long = "🚀".repeat(5_001);
-    (0..2).for_each(|_| fake.script(json!([{"text": "Seen"}])));
+    for _ in 0..2 {
+        fake.script(json!([{"text": "Seen"}]));
+    }
     assert_eq!(attach(&*backend, None, "application/pdf", "pages").await.ending, Ending::Completed);
     assert_eq!(say(&*backend, None, &long).await.ending, Ending::Completed);
     let turns = fake.state()["turns"].take();
@@ -89,7 +93,8 @@ async fn each_refusal_has_its_own_failure() {
 
 #[tokio::test]
 async fn a_session_of_the_other_back_end_is_refused() {
-    let ((_web_fake, web), (_agents_fake, agents)) = (Fake::start("web"), Fake::start("agents"));
+    let (_web_fake, web) = Fake::start("web");
+    let (_agents_fake, agents) = Fake::start("agents");
     for (minting, other) in [(&web, &agents), (&agents, &web)] {
         let ticket = minting.prepare(None, &ModelChoice::default()).await.unwrap();
         assert_eq!(

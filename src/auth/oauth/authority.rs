@@ -1,0 +1,31 @@
+//! The handle through which clients, sign-ins and grants reach their tables.
+
+use jiff::Timestamp;
+
+use crate::auth::new_secret;
+use crate::store::Store;
+
+/// The OAuth tables at one moment.
+#[derive(Clone, Debug)]
+pub struct Authority {
+    pub(super) store: Store,
+    pub(super) now: i64,
+}
+
+impl Authority {
+    pub fn new(store: Store) -> Self {
+        Self { store, now: Timestamp::now().as_second() }
+    }
+}
+
+pub fn new_id(prefix: &str) -> String {
+    format!("{prefix}_{}", &new_secret()[..12])
+}
+
+pub fn json_column<T: serde::de::DeserializeOwned>(
+    row: &rusqlite::Row,
+    name: &str,
+) -> rusqlite::Result<T> {
+    let parsed = serde_json::from_str(&row.get::<_, String>(name)?);
+    parsed.map_err(|error| rusqlite::types::FromSqlError::Other(error.into()).into())
+}

@@ -1,0 +1,38 @@
+//! One line of the report.
+
+use anyhow::Result;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: String,
+    pub status: Verdict,
+    /// What was found. A failure's ends with its remedy.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    /// The user has not chosen to use it, or it depends on a check that failed.
+    Skipped,
+    Failed,
+}
+
+/// A finding that is no failure.
+pub enum Finding {
+    Ok(String),
+    Skipped(&'static str),
+}
+
+impl Check {
+    pub fn new(name: &str, outcome: Result<Finding>) -> Self {
+        let (status, detail) = match outcome {
+            Ok(Finding::Ok(detail)) => (Verdict::Ok, detail),
+            Ok(Finding::Skipped(reason)) => (Verdict::Skipped, reason.to_owned()),
+            Err(error) => (Verdict::Failed, format!("{error:#}")),
+        };
+        Self { name: name.to_owned(), status, detail }
+    }
+}

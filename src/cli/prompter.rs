@@ -1,0 +1,159 @@
+//! Asks the person at the terminal about permission requests and sign-ins.
+
+use std::collections::HashSet;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use anyhow::Result;
+use console::style;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::clients::sign_ins;
+use super::terminal::{diff, one_line, plain, prompt, say};
+use crate::auth::oauth;
+use crate::control::{Client, ControlRequest};
+use crate::engine::Pending;
+use crate::thread::Reply;
+
+const POLL: Duration = Duration::from_millis(250);
+
+const REMEMBERED: usize = 4096;
+
+/// Shows each request once and, on a terminal, asks about it.
+pub struct Prompter {
+    typed: Option<mpsc::Receiver<String>>,
+    shown: HashSet<String>,
+    /// Whether the last thing on the screen is the prompt for a code.
+    is_prompting: bool,
+}
+
+impl Prompter {
+    pub fn open() -> Self {
+        let is_interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
+        let typed = if is_interactive { Some(read_lines()) } else { None };
+        Self { typed, shown: HashSet::new(), is_prompting: false }
+    }
+
+    pub async fn review(&mut self, client: &Client, pending: &Pending) -> Result<()> {
+        let id = &pending.request.id;
+        if !self.note_shown(id) {
+            return Ok(());
+        }
+        show(pending)?;
+        let Some(typed) = &mut self.typed else {
+            return Ok(say(format!("Allow it with `notioncode approve {id}`, or add --reject."))?);
+        };
+        // What was typed before this request showed is no answer to it.
+        while typed.try_recv().is_ok() {}
+        let withdrawn = async {
+            while is_waiting(client, id).await {
+                sleep(POLL).await;
+            }
+        };
+        prompt("Allow once? [y]es, [n]o, or Enter to leave it waiting: ")?;
+        let line = tokio::select! {
+            line = typed.recv() => line.unwrap_or_default(),
+            () = withdrawn => return Ok(say("\nIt is no longer waiting.")?),
+        };
+        let answered = match line.trim().to_lowercase().as_str() {
+            "y" | "yes" => answer(client, pending, Reply::Once).await,
+            "n" | "no" => answer(client, pending, Reply::Reject).await,
+            _ => Ok(say(format!("Left waiting. Answer later with `notioncode approve {id}`."))?),
+        };
+        if let Err(error) = answered {
+            say(format!("Not answered: {error}."))?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether a code can be typed now. It does not wait for one, or a stranger could hold
+    /// up other requests.
+    pub fn offer(&mut self, requests: &[oauth::SignIn]) -> io::Result<bool> {
+        for request in requests {
+            if self.note_shown(&request.id) {
+                sign_ins::show(request)?;
+            }
+        }
+        if !requests.is_empty() && !self.is_prompting {
+            match self.typed {
+                Some(_) => prompt(sign_ins::PROMPT)?,
+                None => say(sign_ins::ADVICE)?,
+            }
+        }
+        self.is_prompting = !requests.is_empty();
+        Ok(self.is_prompting && self.typed.is_some())
+    }
+
+    /// Waits until the next poll, or for a line if one is wanted.
+    pub async fn pause(&mut self, wants_line: bool) -> Option<String> {
+        let Some(typed) = self.typed.as_mut().filter(|_| wants_line) else {
+            sleep(POLL).await;
+            return None;
+        };
+        let line = tokio::time::timeout(POLL, typed.recv()).await.ok()?;
+        self.is_prompting = false;
+        if line.is_none() {
+            self.typed = None;
+        }
+        line
+    }
+
+    /// Returns whether this is the first time.
+    fn note_shown(&mut self, id: &str) -> bool {
+        if self.shown.len() >= REMEMBERED {
+            self.shown.clear();
+        }
+        let is_new = self.shown.insert(id.to_owned());
+        self.is_prompting &= !is_new;
+        is_new
+    }
+}
+
+fn read_lines() -> mpsc::Receiver<String> {
+    let (sender, typed) = mpsc::channel(64);
+    std::thread::spawn(move || {
+        for line in io::stdin().lines().map_while(Result::ok) {
+            if sender.blocking_send(line).is_err() {
+                break;
+            }
+        }
+    });
+    typed
+}
+
+async fn is_waiting(client: &Client, id: &str) -> bool {
+    let open = client.approvals().await.unwrap_or_default();
+    open.iter().any(|pending| *pending.request.id == *id)
+}
+
+/// Every line of the request is set off by a bar, so that none can pass for ours.
+pub fn show(pending: &Pending) -> io::Result<()> {
+    let request = &pending.request;
+    let title = format!(
+        "{} wants {} permission in {}",
+        pending.tool,
+        request.permission,
+        pending.root.display()
+    );
+    say(format!("\n{}  {}", style(&request.id).bold(), one_line(title)))?;
+    let detail = if request.metadata["diff"].is_string() {
+        diff(&request.detail())
+    } else {
+        plain(&request.detail())
+    };
+    for line in detail.lines() {
+        say(format!("  | {line}"))?;
+    }
+    if request.metadata["protected"] == true {
+        say(style("Git or OpenCode will obey this file, outside the sandbox.").yellow())?;
+    }
+    Ok(())
+}
+
+pub async fn answer(client: &Client, pending: &Pending, reply: Reply) -> Result<()> {
+    client
+        .send(&ControlRequest::Approve { permission_id: pending.request.id.to_string(), reply })
+        .await?;
+    Ok(say(if reply == Reply::Once { "Allowed once." } else { "Rejected." })?)
+}

@@ -1,0 +1,69 @@
+//! Answers MCP's methods.
+
+use rmcp::model::{
+    CacheScope, CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+
+use super::reader::Reader;
+use super::{Toolbox, call, reply};
+use crate::config::VERSION;
+
+/// The list changes only with a restart.
+const LIST_LIFE_MS: u64 = 60_000;
+
+impl ServerHandler for Toolbox {
+    fn get_info(&self) -> ServerConfig {
+        let place = match self.fixed.as_ref().and_then(|scope| self.engine.thread(scope).ok()) {
+            Some(thread) => {
+                format!("The project is {}; relative paths start there.", thread.root().display())
+            }
+            None => {
+                "Give every call the env_id, thread_id and turn_id from the user's latest message."
+                    .to_owned()
+            }
+        };
+        let mut info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build());
+        info.server_info = Implementation::new("notioncode", VERSION);
+        info.instructions = Some(format!(
+            "These tools work on the user's code. {place} A call that is still running, or needs \
+             permission, returns a job: follow the line that it gives, and never repeat the \
+             call."
+        ));
+        info
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let catalog = self
+            .catalog()
+            .await
+            .map_err(|error| ErrorData::internal_error(format!("{error:#}"), None))?;
+        let tools = catalog
+            .tools
+            .iter()
+            .filter(|tool| Reader::of(&context).is_none() || Reader::may_use(&tool.name));
+        let list = ListToolsResult::with_all_items(tools.cloned().collect());
+        Ok(ListToolsResult {
+            ttl_ms: Some(LIST_LIFE_MS),
+            cache_scope: Some(CacheScope::Private),
+            ..list
+        })
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let outcome =
+            call::call(self, &request.name, request.arguments.unwrap_or_default(), &context).await;
+        let budget = self.engine.services.settings.limits.reply_bytes;
+        Ok(outcome.unwrap_or_else(|refusal| reply::refusal(&refusal, budget)).into())
+    }
+}

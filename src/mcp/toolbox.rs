@@ -1,0 +1,35 @@
+//! What the requests of every transport share.
+
+use std::sync::Arc;
+
+use tokio::sync::OnceCell;
+
+use super::reader::ReaderJobs;
+use super::tools::Catalog;
+use crate::engine::Engine;
+use crate::scope::Scope;
+
+#[derive(Clone, Debug)]
+pub struct Toolbox {
+    pub(super) engine: Arc<Engine>,
+    /// In standalone mode, the scope of every call.
+    pub(super) fixed: Option<Scope>,
+    catalog: Arc<OnceCell<Catalog>>,
+    pub(super) reader_jobs: Arc<ReaderJobs>,
+}
+
+impl Toolbox {
+    pub fn new(engine: Arc<Engine>, fixed: Option<Scope>) -> Self {
+        Self { engine, fixed, catalog: Arc::default(), reader_jobs: Arc::default() }
+    }
+
+    /// Waits for the runtime if it is still being installed.
+    pub(super) async fn catalog(&self) -> anyhow::Result<&Catalog> {
+        let services = &self.engine.services;
+        let build = async || {
+            let runtime = services.runtime().await?;
+            Ok(Catalog::new(services, &runtime.catalog))
+        };
+        self.catalog.get_or_try_init(build).await
+    }
+}
