@@ -1,5 +1,5 @@
 // The command line of `scripts/bench`.
-const USUAL = ["peers", "tools", "large", "limits", "daemon", "cli", "chat"]
+const USUAL = ["peers", "tools", "large", "limits", "daemon", "cli", "chat", "released", "gate"]
 const ALL = [...USUAL, "soak"]
 
 const words = process.argv.slice(2)
@@ -14,6 +14,8 @@ if (unknown) {
 
 export const quick = words.includes("--quick")
 export const sections = named.length ? [...new Set(named)] : USUAL
+/** The binary of an earlier release. */
+export const baseline = process.env.NOTIONCODE_BENCH_BASELINE || undefined
 export const needsPeers = sections.includes("peers") || sections.includes("large")
 
 export function scaled(full, whenQuick) {

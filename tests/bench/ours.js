@@ -42,8 +42,8 @@ class Tools {
 }
 
 export class Daemon {
-  static async start(scope, place, env) {
-    const child = launch(scope, place, [binary, "daemon", "--idle-exit", "never"], {
+  static async start(scope, place, env, program = binary) {
+    const child = launch(scope, place, [program, "daemon", "--idle-exit", "never"], {
       ...SETTINGS,
       ...env,
     })
@@ -112,8 +112,8 @@ class Owner {
 
 export const stdio = {
   name: "notioncode, stdio",
-  async start(scope, place, root, env) {
-    const child = launch(scope, place, [binary, "serve", root], { ...SETTINGS, ...env })
+  async start(scope, place, root, env, program = binary) {
+    const child = launch(scope, place, [program, "serve", root], { ...SETTINGS, ...env })
     const client = await Client.connect(new Pipe(child))
     return { child, open: () => new Tools(client) }
   },
@@ -134,8 +134,8 @@ export const http = {
 
 export const shared = {
   name: "notioncode, daemon",
-  async start(scope, place, root, env) {
-    const daemon = await Daemon.start(scope, place, env)
+  async start(scope, place, root, env, program) {
+    const daemon = await Daemon.start(scope, place, env, program)
     return { child: daemon.child, open: async () => (await daemon.claim(root)).begin() }
   },
 }

@@ -1,29 +1,64 @@
-// Checks the command line, and installs the pinned peers if a section needs them. This runs with the network.
+// Checks the command line, and fetches what the chosen sections need. This runs with the network.
 import { execFileSync } from "node:child_process"
 import fs from "node:fs"
 import path from "node:path"
-import { needsPeers } from "./options.js"
-import { NPM_PACKAGES, PYTHON_PACKAGES, peerFolder, venvProgram } from "./pins.js"
+import { needsPeers, sections } from "./options.js"
+import {
+  NPM_PACKAGES,
+  PYTHON_PACKAGES,
+  peerFolder,
+  venvProgram,
+  WORKLOADS,
+  workloadFolder,
+} from "./pins.js"
 
-const stamp = path.join(peerFolder, "installed")
-// A venv holds its own path, so a moved one is made again.
-const wanted = [peerFolder, ...PYTHON_PACKAGES, ...NPM_PACKAGES].join("\n")
+const PIP_INSTALL = ["install", "--quiet", "--only-binary=:all:"]
+// Desktop Commander reports its installation from a script.
+const NPM_INSTALL = ["install", "--ignore-scripts", "--no-audit", "--no-fund"]
+
 const run = (program, ...args) => execFileSync(program, args, { stdio: "inherit" })
 
-if (needsPeers && !(fs.existsSync(stamp) && fs.readFileSync(stamp, "utf8") === wanted)) {
-  fs.rmSync(peerFolder, { recursive: true, force: true })
-  run("python3", "-m", "venv", path.join(peerFolder, "venv"))
-  run(venvProgram("pip"), "install", "--quiet", "--only-binary=:all:", ...PYTHON_PACKAGES)
-  // Desktop Commander reports its installation from a script.
-  run(
-    "npm",
-    "install",
-    "--prefix",
-    peerFolder,
-    "--ignore-scripts",
-    "--no-audit",
-    "--no-fund",
-    ...NPM_PACKAGES,
-  )
+/** Fills `folder` anew, unless it was last filled in this place and for these pins. */
+function provide(folder, pins, fill) {
+  const stamp = path.join(folder, "installed")
+  const wanted = JSON.stringify([folder, pins])
+  if (fs.existsSync(stamp) && fs.readFileSync(stamp, "utf8") === wanted) return
+  fs.rmSync(folder, { recursive: true, force: true })
+  fill()
   fs.writeFileSync(stamp, wanted)
 }
+
+function installPeers() {
+  run("python3", "-m", "venv", path.join(peerFolder, "venv"))
+  run(venvProgram("pip"), ...PIP_INSTALL, ...PYTHON_PACKAGES)
+  run("npm", ...NPM_INSTALL, "--prefix", peerFolder, ...NPM_PACKAGES)
+}
+
+/** Leaves the projects `npm`, `cargo` and `python`, and `npm-cache`. None needs the network. */
+function fetchWorkloads() {
+  const at = (name) => path.join(workloadFolder, name)
+  function write(name, text) {
+    fs.mkdirSync(path.dirname(at(name)), { recursive: true })
+    fs.writeFileSync(at(name), text)
+  }
+
+  write("npm/package.json", JSON.stringify({ dependencies: WORKLOADS.npm }))
+  // With each tarball's address in the lock, `npm ci` asks for no package's metadata.
+  const withAddresses = "--omit-lockfile-registry-resolved=false"
+  run("npm", ...NPM_INSTALL, withAddresses, "--prefix", at("npm"), "--cache", at("npm-cache"))
+  fs.rmSync(at("npm/node_modules"), { recursive: true })
+
+  const crates = Object.entries(WORKLOADS.crates).map(([name, pin]) => `${name} = "${pin}"\n`)
+  const header = '[workspace]\n[package]\nname = "workload"\nedition = "2021"\n[dependencies]\n'
+  write("cargo/Cargo.toml", header + crates.join(""))
+  write("cargo/src/main.rs", 'fn main() { println!("{}", semver::Version::new(1, 2, 3)); }\n')
+  const vendor = ["vendor", "--respect-source-config"]
+  const settings = execFileSync("cargo", vendor, { cwd: at("cargo") })
+  write("cargo/.cargo/config.toml", settings)
+
+  const target = ["--no-compile", "--target", at("python")]
+  run("python3", "-m", "pip", ...PIP_INSTALL, ...target, ...WORKLOADS.python)
+}
+
+if (needsPeers) provide(peerFolder, [PYTHON_PACKAGES, NPM_PACKAGES], installPeers)
+if (sections.includes("gate")) provide(workloadFolder, WORKLOADS, fetchWorkloads)

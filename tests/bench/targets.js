@@ -22,6 +22,12 @@ const TARGETS = {
   chat: ["Notion's bytes to the plugin's stream", "Under 3.3 ms, a fifth of a frame at 60 Hz"],
   reply: ["Reply text", "The native output plus at most 200 bytes"],
   limits: ["Input just past a limit", "Refused or cut within a second"],
+  released: ["Read, edit and shell, each", "No slower than the earlier release"],
+  echo: ["`echo hi`", "Within 1 ms of the earlier release"],
+  process: ["A thread with one process and no worker", "10 MiB beside the process's own"],
+  builds: ["`npm ci`, a cargo build and a Python test suite", "Within 10% of their time outside"],
+  files: ["Unpacking and removing 5,000 files", "Within 2.5x of their time outside"],
+  tree: ["The first command in a tree of 200,000 files", "As in an empty one: within 1.25x"],
   soak: ["100,000 calls", "Flat memory, descriptors, processes and disk"],
 }
 
