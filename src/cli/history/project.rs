@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
 
-use crate::control::{Client, Request};
+use crate::control::{Client, ControlRequest};
 use crate::history::{History, Run};
 use crate::store::Store;
 use crate::thread::Services;
@@ -30,7 +30,7 @@ impl Project {
         let state = crate::cli::settings()?.paths.state;
         // A server records jobs in batches, and writes the open one when it is asked for its status.
         let servers = Client::all(&state)?;
-        let request = Request::Status { memory: false };
+        let request = ControlRequest::Status { memory: false };
         let answers = join_all(servers.iter().map(|server| server.send(&request)));
         let _ = tokio::time::timeout(PATIENCE, answers).await;
 

@@ -18,8 +18,9 @@ use serde::{Deserialize, Serialize};
 use super::disk::Present;
 use super::touch::{New, Old, Pinned, Slot, raw_path};
 use crate::history::project::JobRef;
+use crate::linux::RangeLock;
 use crate::linux::copy_content;
-use crate::store::{RangeLock, Store, private_dir, private_file};
+use crate::store::{Store, private_dir, private_file};
 
 const LOG: &str = "log";
 const DRAFT: &str = "draft";
