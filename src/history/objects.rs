@@ -96,15 +96,10 @@ pub(super) struct Objects(Odb<'static>);
 
 impl Objects {
     pub fn open(folder: &Path) -> Result<Self> {
-        Self(Odb::new_ext(ObjectFormat::Sha256)?).and(folder)
-    }
-
-    /// Reads this store too.
-    pub fn and(self, folder: &Path) -> Result<Self> {
-        self.0.add_disk_alternate(
-            folder.to_str().context("the state directory's path must be UTF-8")?,
-        )?;
-        Ok(self)
+        let objects = Odb::new_ext(ObjectFormat::Sha256)?;
+        let folder = folder.to_str().context("the state directory's path must be UTF-8")?;
+        objects.add_disk_alternate(folder)?;
+        Ok(Self(objects))
     }
 
     pub fn contains(&self, id: &ObjectId) -> bool {
@@ -140,11 +135,6 @@ impl VersionStore {
     pub fn paths(folder: &Path, id: &ObjectId) -> [PathBuf; 2] {
         let blob = folder.join(hex::encode(&id[..1])).join(hex::encode(&id[1..]));
         [blob, folder.join(PLAIN).join(hex::encode(id))]
-    }
-
-    /// Reads blobs only.
-    pub fn reader(&self) -> Result<Objects> {
-        Objects::open(&self.folder)
     }
 
     pub fn contains(&self, id: &ObjectId) -> bool {

@@ -77,17 +77,6 @@ impl Step {
     pub fn changes_file(&self) -> bool {
         self.has_effect() && !self.is_folder()
     }
-
-    /// Starts from `current`, which has the expected content. Its mode stays, unless the step sets
-    /// another.
-    pub fn rebase(&mut self, current: Option<Version>) {
-        if let (Some(before), Some(after), Some(current)) = (self.before, &mut self.after, current)
-            && before.mode == after.mode
-        {
-            after.mode = current.mode;
-        }
-        self.before = current;
-    }
 }
 
 pub(super) fn paths_of(steps: &[Step]) -> Vec<PathBuf> {

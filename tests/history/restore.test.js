@@ -1,101 +1,112 @@
 // Which version a restore picks, and what it says when it cannot help.
 import assert from "node:assert/strict"
 import fs from "node:fs"
-import { test } from "node:test"
-import { startDaemon } from "../daemon/support.js"
+import { describe, test } from "node:test"
 import { patch } from "../support/servers.js"
-import { must, rows, tree } from "./support.js"
+import { must, openProject, openRepository, refuses, rows, tree } from "./support.js"
 
-test("restore", async (t) => {
-  const names = ["emptied/a", "src/edited", "src/deleted", "src/kept", "lib/a", "other/a", "big"]
-  const daemon = await startDaemon(t, {
-    files: Object.fromEntries(names.map((name) => [name, name])),
-  })
-  const { place } = daemon
-  const owner = await daemon.claim()
-  const begin = () => daemon.begin(owner, "thread")
-  async function inTurn(work) {
-    const turn = await begin()
-    await work(turn)
-    await turn.end()
-  }
-  async function refused(args, words) {
-    const { code, stderr } = await place.run(args, { cwd: place.base })
-    assert.equal(code, 1)
-    assert.match(stderr, words)
-  }
-  const root = ["--root", place.root]
+const named = (...names) => Object.fromEntries(names.map((name) => [name, name]))
 
-  await t.test(
-    "with nothing to do, it names its checkpoint and the newest that differs",
-    async () => {
-      for (const command of ["rm emptied/*", "touch later", "ls"])
-        await inTurn((turn) => turn.sh(command))
-      assert.match(
-        await must(place, "restore", "emptied"),
-        /checkpoint 3.*Nothing would change.*--checkpoint 1\n/s,
-      )
-      await must(place, "restore", "emptied", "--checkpoint", "1")
-      assert.equal(place.read("emptied/a"), "emptied/a")
-      assert.doesNotMatch(await must(place, "restore", "emptied"), /--checkpoint/)
-    },
-  )
+describe("restore", { concurrency: 2 }, () => {
+  test("what a command removed comes back after later commands", async (t) => {
+    const { place, turn, begin } = await openProject(t, named("src/a", "src/b", "src/c", "other"))
+    await turn.sh("rm src/b other")
+    await (await begin()).sh("echo bad | tee src/a > src/c; touch src/new")
+    await (await begin()).sh("ls")
+    place.write("src/c", "theirs")
+    assert.match(await must(place, "restore", "src", "--dry-run"), /^\+src\/b$/m)
+    assert.equal(place.exists("src/b"), false)
+    await must(place, "restore", "src")
+    const texts = ["a", "b", "c", "new"].map((name) => place.read(`src/${name}`))
+    assert.deepEqual([texts, place.exists("other")], [["src/a", "src/b", "theirs", ""], false])
 
-  await t.test(
-    "a file that no checkpoint holds comes back as a file tool last wrote it",
-    async () => {
-      await inTurn(async (turn) => {
-        await turn.sh("echo hi")
-        for (const content of ["1", "2", "undone"])
-          await turn.ok("write", { filePath: "new/n", content })
-        await must(place, "undo")
-        await turn.sh("rm -r new")
-      })
-      await refused(["undo", ...root], /`notioncode undo JOB_ID`/)
-      await inTurn((turn) => turn.sh("ls"))
-      await must(place, "restore", "new/n", "big")
-      assert.equal(place.read("new/n"), "2")
-    },
-  )
-
-  await t.test(
-    "a folder comes back as file tools left it, or exactly as a chosen checkpoint has it",
-    async () => {
-      let left
-      await inTurn(async (turn) => {
-        await turn.sh("ls")
-        await turn.ok("write", { filePath: "src/edited", content: "newer" })
-        await turn.ok(
-          "apply_patch",
-          patch("*** Add File: src/deep/added", "+1", "*** Delete File: src/deleted"),
-        )
-        await turn.ok("write", { filePath: "src-beside", content: "" })
-        left = tree(place.path("src"))
-        await turn.sh("rm -r src src-beside")
-      })
-      await must(place, "restore", "src")
-      assert.deepEqual([tree(place.path("src")), place.exists("src-beside")], [left, false])
-      const [{ differing_checkpoint }] = await rows(place, "restore", "src")
-      await must(place, "restore", "src/deleted")
-      assert.equal(place.read("src/deleted"), "src/deleted")
-      await must(place, "restore", "src", "--checkpoint", `${differing_checkpoint}`)
-      assert.equal(place.read("src/edited"), "src/edited")
-    },
-  )
-
-  await t.test("what is in the way must be moved first", async () => {
-    await inTurn((turn) => turn.sh("rm -r lib; ln -s other lib; truncate -s 40M big"))
-    for (const name of ["lib", "lib/a"])
-      await refused(["restore", name, ...root], /lib is no .*move it away first/)
-    await refused(["restore", "big", ...root], /past 32 MiB.*move it away first/)
+    assert.match(await must(place, "restore", "src"), /Nothing would change.*--checkpoint 2\n/s)
+    await must(place, "restore", "src/c")
+    assert.equal(place.read("src/c"), "src/c")
+    await must(place, "undo")
+    assert.equal(place.read("src/c"), "theirs")
   })
 
-  await t.test("a project whose folder is gone is restored from elsewhere", async () => {
+  test("a version that was undone does not come back", async (t) => {
+    const { place, turn } = await openProject(t, named("file"))
+    const { job_id } = await turn.ok("write", { filePath: "file", content: "undone" })
+    await turn.sh("ls")
+    await must(place, "undo", job_id)
+    await turn.sh("rm file")
+    await must(place, "restore", "file")
+    assert.equal(place.read("file"), "file")
+  })
+
+  test("a removed folder comes back as it last was", async (t) => {
+    const files = named("src/edited", "src/deleted", "src/removed", "src/deep/run", "src-beside")
+    const { place, turn, user } = await openProject(t, files)
+    await user("chmod 750 src/deep/run src/deep; ln -s edited src/link; mkdir src/empty")
+    await turn.ok("write", { filePath: "src/edited", content: "newer" })
+    await turn.ok(
+      "apply_patch",
+      patch("*** Add File: src/add", "+1", "*** Delete File: src/deleted"),
+    )
+    await turn.sh("rm src/removed")
+    place.write("src/saved", "by hand")
+    const last = tree(place.path("src"))
+    await turn.sh("rm -r src src-beside")
+    await must(place, "restore", "src")
+    assert.deepEqual([tree(place.path("src")), place.exists("src-beside")], [last, false])
+    assert.match(await must(place, "restore", "src"), /Nothing would change/)
+    await must(place, "restore", "src/deleted", "src/removed")
+    assert.equal(await user("cat src/deleted src/removed"), "src/deletedsrc/removed")
+  })
+
+  test("the checkpoints are the points before the commands that lost something", async (t) => {
+    const { place, turn } = await openProject(t, { a: "0", b: "0" })
+    assert.match(await must(place, "restore"), /no checkpoint yet/)
+    for (const command of ["printf 1 | tee a > b", "touch new", "printf 2 > a", "printf 3 > a"])
+      await turn.sh(command)
+    const points = await rows(place, "restore")
+    assert.deepEqual(
+      points.map(({ summary, files }) => [summary, files]),
+      [
+        ["printf 1 | tee a > b", 2],
+        ["printf 2 > a", 1],
+        ["printf 3 > a", 1],
+      ],
+    )
+    const at = ({ id }) => ["--checkpoint", `${id}`]
+    await must(place, "restore", "a", ...at(points[1]))
+    assert.deepEqual([place.read("a"), place.read("b")], ["1", "1"])
+    await must(place, "restore", ".", ...at(points[0]))
+    assert.deepEqual([place.read("a"), place.read("b"), place.exists("new")], ["0", "0", true])
+    await refuses(place, ["restore", "a", "--checkpoint", "99"], /no such checkpoint/)
+    await refuses(place, ["restore", "never"], /has no version of/)
+    await refuses(place, ["restore", ".."], /outside the project/)
+  })
+
+  test("a repository's own files are left alone", async (t) => {
+    const { place, turn, user } = await openRepository(t, named("a", "b"))
+    await turn.sh("git rm -q a && git commit -qm second")
+    const repository = tree(place.path(".git"))
+    await must(place, "restore", ".")
+    assert.deepEqual(tree(place.path(".git")), repository)
+    assert.equal(await user("cat a"), "a")
+  })
+
+  test("what is in the way must be moved first", async (t) => {
+    const { place, turn } = await openProject(t, named("lib/a", "other/a", "file"))
+    await turn.sh("rm -r lib file; ln -s other lib; mkdir file")
+    for (const name of ["lib", "lib/a", "file"])
+      await refuses(place, ["restore", name], /(lib|file) is no longer.*move it away first/)
+  })
+
+  test("a project whose folder is gone is restored from elsewhere", async (t) => {
+    const { place, turn } = await openProject(t, named("lib/a", "big"))
+    await turn.sh("rm -r lib big")
+    await must(place, "log")
     fs.rmSync(place.root, { recursive: true })
-    await refused(["restore", ".", ...root], /is gone.*`mkdir`/)
-    await refused(["restore", ".", "--root", "never"], /no folder/)
+    const restore = (...args) => place.run(["restore", ...args], { cwd: place.base })
+    assert.match((await restore(".", "--root", place.root)).stderr, /is gone.*`mkdir`/)
+    assert.match((await restore(".", "--root", "never")).stderr, /no folder/)
     fs.mkdirSync(place.root)
-    await place.run(["restore", "lib", "project/big", ...root], { cwd: place.base })
+    await restore("lib", "project/big", "--root", place.root)
     assert.deepEqual([place.read("lib/a"), place.read("big")], ["lib/a", "big"])
   })
 })

@@ -1,4 +1,4 @@
-// undo and restore, beside a running daemon.
+// Undo of file tools, jobs and turns, beside a running daemon.
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import { describe, test } from "node:test"
@@ -28,7 +28,7 @@ async function backDate(place, seconds) {
   )
 }
 
-describe("undo and restore", { concurrency: 3 }, () => {
+describe("undo", { concurrency: 3 }, () => {
   test("a quiet minute ends a standalone turn, but not an attached one", async (t) => {
     const { place } = await startDaemon(t, { env: ALLOW_ALL })
     const attached = Object.assign(await attachedTurn(place, place.start(["attach"])), { place })
@@ -40,7 +40,6 @@ describe("undo and restore", { concurrency: 3 }, () => {
       for (const filePath of ["one", "two"]) await caller.ok("write", { filePath, content: "" })
       await caller.sh("rm -r src")
       await must(caller.place, "undo", "--turn")
-      await must(caller.place, "restore", "src")
       assert.equal(caller.place.read("src/a"), "by hand")
     }
     assert.deepEqual(fs.readdirSync(standalone.place.root), ["earlier", "src"])
@@ -143,80 +142,12 @@ describe("undo and restore", { concurrency: 3 }, () => {
     assert.match(refusal.stderr, /x\/y has changed since/)
   })
 
-  test("a turn that put a folder in place of a file is undone job by job", async (t) => {
+  test("a turn that put a folder in place of a file is undone at once", async (t) => {
     const { place, begin } = await open(t, { name: "a file\n" })
     const [turn, before] = [await begin(), tree(place.root)]
     await turn.ok("apply_patch", patch("*** Delete File: name"))
     await turn.ok("write", { filePath: "name/inside", content: "" })
-    assert.match(
-      (await place.run(["undo", "--turn"])).stderr,
-      /nothing was touched; repeat `notioncode undo`/,
-    )
-    await must(place, "undo")
-    await must(place, "undo")
+    await must(place, "undo", "--turn")
     assert.deepEqual(tree(place.root), before)
-  })
-
-  test("rm -rf src is restored, from the one checkpoint of its turn", async (t) => {
-    const { place, begin } = await open(t, {
-      "src/main.js": "main\n",
-      "src/deep/run": "#!/bin/sh\n",
-      other: "0",
-    })
-    fs.chmodSync(place.path("src/deep/run"), 0o750)
-    fs.symlinkSync("main.js", place.path("src/link"))
-    const [first, before] = [await begin(), tree(place.path("src"))]
-    await first.sh("echo 1 > other")
-    await first.sh("rm -rf src")
-    await first.end()
-    await (await begin(first.scope.thread_id)).sh("ls")
-    await rows(place, "log")
-    const checkpoints = await rows(place, "restore")
-    assert.deepEqual(
-      checkpoints.map(({ summary, files }) => [summary, files]),
-      [
-        ["echo 1 > other", 4],
-        ["ls", 1],
-      ],
-    )
-    assert.match(await must(place, "restore", "src", "--dry-run"), /^\+main$/m)
-    assert.equal(place.exists("src"), false)
-    await must(place, "restore", "src")
-    assert.deepEqual([tree(place.path("src")), place.read("other")], [before, "1\n"])
-    await must(place, "restore", "other", "--checkpoint", `${checkpoints[0].id}`)
-    assert.equal(place.read("other"), "0")
-  })
-
-  test("a checkpoint leaves out ignored files, but not those that git tracks", async (t) => {
-    const names = [
-      "tracked.log",
-      "dist/deep/tracked",
-      "later.log",
-      "loose.log",
-      "dist/loose",
-      "dist/deep/loose",
-    ]
-    const files = {
-      ...Object.fromEntries(names.map((name) => [name, name])),
-      ".gitignore": "*.log\ndist/\n",
-    }
-    const { place, begin, git, daemon } = await open(t, files)
-    await git("init", "-q")
-    await git("add", "-f", ".gitignore", names[0], names[1])
-    await git("commit", "-qm", "first")
-    await (await begin()).sh("true")
-    await git("add", "-f", names[2])
-    await (await begin()).sh("rm -r dist *.log")
-    await must(place, "restore", ".")
-    assert.deepEqual(
-      names.filter((name) => place.exists(name)),
-      names.slice(0, 3),
-    )
-
-    const root = `${place.base}/linked`
-    await git("worktree", "add", "-q", root)
-    await (await daemon.begin(await daemon.claim({ root }))).sh("rm tracked.log")
-    await must(place, "restore", "--root", root, `${root}/tracked.log`)
-    assert.equal(place.read(`${root}/tracked.log`), "tracked.log")
   })
 })

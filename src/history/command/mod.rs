@@ -29,5 +29,6 @@ mod zones;
 pub use changed::Changed;
 pub use finished::Finished;
 pub use keeper::CannotKeep;
+pub(super) use other_names::other_names_of;
 pub use record::CommandRecord;
 pub(super) use storing::{await_stored, store_abandoned};
