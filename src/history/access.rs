@@ -10,7 +10,7 @@ use nix::fcntl::OFlag;
 
 use super::step::{Step, Version};
 use crate::fs::ConfinedPath;
-use crate::linux::files::set_mode;
+use crate::linux::files::{HANDLE_ONLY, set_mode};
 
 pub(super) const OWNER_ALL: u32 = 0o700;
 const OWNER_READ_WRITE: u32 = 0o600;
@@ -118,7 +118,7 @@ pub(super) fn change_mode(place: &ConfinedPath, version: Version) -> io::Result<
 }
 
 fn handle(place: &ConfinedPath) -> io::Result<(File, Metadata)> {
-    let handle = place.open(OFlag::O_PATH | OFlag::O_NOFOLLOW)?;
+    let handle = place.open(HANDLE_ONLY | OFlag::O_NOFOLLOW)?;
     let metadata = handle.metadata()?;
     Ok((handle, metadata))
 }

@@ -124,7 +124,7 @@ impl Workspace {
         Transaction { job, undoes: &[], steps, detached: HashSet::new(), contents }.run(self)
     }
 
-    /// A write reaches every name of a file, and an undo must still reach them once they are parted.
+    /// A write reaches every name of a file, and an undo must reach them once they are parted.
     fn with_other_names(&self, steps: &[Step]) -> Vec<Step> {
         let by_path: HashMap<_, _> = steps.iter().map(|step| (&step.place.path, step)).collect();
         let rewrites = steps.iter().filter(|step| step.before.and(step.after).is_some());
@@ -139,7 +139,7 @@ impl Workspace {
         all
     }
 
-    /// Takes what a formatter has made of these files as the job's result, so that the job can still
+    /// Takes what a formatter has made of these files as the job's result, so that the job can
     /// be undone. A file that the job did not write, or that a later change has, is passed over.
     /// Returns the new contents.
     pub fn amend(&self, job: &JobRef, paths: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<u8>)>> {

@@ -19,7 +19,7 @@ const BLOCK_BYTES: usize = 64;
 /// How much of a file's start decides whether it is binary.
 const SNIFFED_BYTES: usize = 8000;
 
-/// How long the search for the smallest diff may take. What is left gets a coarser, still true, one.
+/// How long the search for the smallest diff may take. What is left gets a coarser one.
 pub(super) const SEARCH_TIME: Duration = Duration::from_millis(200);
 
 /// Past this many lines from the first difference to the last, an index would take too much memory.

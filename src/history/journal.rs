@@ -91,7 +91,8 @@ fn insert_steps(
     Ok(())
 }
 
-/// Marks the change as done. If it is an undo, what it took back is undone, what those took back is done, and so on.
+/// Marks the change as done. If it is an undo, what it took back is undone, what those took back
+/// is done, and so on.
 pub(super) fn finish(store: &Store, id: i64) -> Result<()> {
     store.with(|database| {
         let transaction = database.transaction()?;
@@ -117,11 +118,14 @@ pub(super) fn forget(store: &Store, id: i64) -> Result<()> {
 }
 
 pub(super) fn pending(store: &Store, instance: &str) -> Result<Vec<Pending>> {
+    let query = "SELECT id, time FROM changes WHERE state = 'pending' AND instance = ?
+                 ORDER BY id DESC";
     store.with(|database| {
-        let mut changes = database
-            .prepare("SELECT id, time FROM changes WHERE state = 'pending' AND instance = ? ORDER BY id DESC")?;
-        let read = |row: &Row| Ok(Pending { id: row.get(0)?, time: row.get(1)?, steps: steps(database, row.get(0)?)? });
-        changes.query_map([instance], read)?.collect()
+        let read = |row: &Row| {
+            let id = row.get(0)?;
+            Ok(Pending { id, time: row.get(1)?, steps: steps(database, id)? })
+        };
+        database.prepare(query)?.query_map([instance], read)?.collect()
     })
 }
 
@@ -143,8 +147,10 @@ pub(super) fn latest_step(
     job_id: &str,
     path: &Path,
 ) -> Result<Option<(StepKey, Step)>> {
-    let query = "SELECT steps.* FROM changes JOIN steps ON change = id WHERE job = ?1 AND path = ?2 AND state = 'done'
-                 AND NOT EXISTS (SELECT 1 FROM steps AS later WHERE later.change > changes.id AND later.path = ?2)";
+    let query = "SELECT steps.* FROM changes JOIN steps ON change = id
+                 WHERE job = ?1 AND path = ?2 AND state = 'done' AND NOT EXISTS (
+                     SELECT 1 FROM steps AS later
+                     WHERE later.change > changes.id AND later.path = ?2)";
     let read = |row: &Row| Ok(((row.get("change")?, row.get("position")?), read_step(row)?));
     store.with(|database| {
         database.prepare_cached(query)?.query_row((job_id, path_bytes(path)), read).optional()

@@ -1,7 +1,7 @@
 //! Finds in the record what a restore of one path brings back.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -181,7 +181,7 @@ impl Trail<'_> {
     /// To bring back some of a repository's files would corrupt it, unless the user asks for that.
     fn is_of_live_repository(&self, step: &Step) -> bool {
         let Some(path) = GitPath::of(&step.place) else { return false };
-        let head: PathBuf = path.directory.join("HEAD");
+        let head = path.directory.join("HEAD");
         !self.named.starts_with(path.directory) && head.exists()
     }
 }

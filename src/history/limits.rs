@@ -7,7 +7,7 @@ use serde::Serialize;
 #[serde(rename_all = "camelCase")]
 pub struct ChangeLimits {
     pub files: usize,
-    /// A larger file is no source file, and changing it would take several times its size in memory.
+    /// A larger file is no source file, and a change takes several times its size in memory.
     pub file_bytes: usize,
     /// Of the old contents together, and of the new. It keeps a change within one frame.
     pub total_bytes: usize,

@@ -1,9 +1,10 @@
-//! Writes a project's files for the tools, keeps the record of every change, and takes changes back.
+//! Writes a project's files for the tools, records every change, and takes changes back.
 //!
 //! A change is a list of steps, each from one version of a path to another. `command` records those
-//! that a command makes. Those of a tool, an undo or a restore are compared with the disk by `check`,
-//! saved and journalled by `transaction`, and only then carried out by `writer`, so a failure or a
-//! kill can always be rolled back. Everything here blocks, except the locks of [`Workspace`].
+//! that a command makes. Those of a tool, an undo or a restore are compared with the disk by
+//! `check`, saved and journalled by `transaction`, and only then carried out by `writer`, so a
+//! failure or a kill can always be rolled back. Everything here blocks, except the locks of
+//! [`Workspace`].
 
 mod access;
 mod change;

@@ -81,7 +81,8 @@ impl History {
     /// `first` is its job's first change.
     fn point_before(&self, first: Made) -> Result<Option<Checkpoint>> {
         let steps = self.steps(&self.select(&first.job, Span::Job)?)?;
-        let losses: HashSet<_> = steps.iter().filter(|step| is_loss(step)).map(path_of).collect();
+        let losses: HashSet<_> =
+            steps.iter().filter(|step| is_loss(step)).map(|step| &step.place.path).collect();
         if losses.is_empty() {
             return Ok(None);
         }
@@ -107,8 +108,4 @@ fn is_loss(step: &Step) -> bool {
         Some(path) => !path.is_inner() && step.after.is_none(),
         None => step.changes_file(),
     }
-}
-
-fn path_of(step: &Step) -> &std::path::Path {
-    &step.place.path
 }

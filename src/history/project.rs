@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use crate::store::Store;
 
-/// The turn id of standalone mode. That turn never ends, so undoing "the turn" stops at a pause in the work.
+/// The turn id of standalone mode. It never ends, so an undo of it stops at a pause in the work.
 pub const STANDALONE_TURN: &str = "standalone";
 
 /// One project, as one instance sees it.

@@ -1,10 +1,8 @@
 //! Keeps the history within its bounds.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 
-use super::checkpoint::{all_stores, compact, disk_use};
+use super::checkpoint::prune_snapshots;
 use super::command::store_abandoned;
 use super::journal;
 use super::project::now;
@@ -23,8 +21,6 @@ pub(super) struct Limits {
     pub changes: i64,
     pub change_bytes: i64,
     pub bulk: BulkLimits,
-    pub checkpoints: i64,
-    pub checkpoint_bytes: u64,
 }
 
 pub(super) const LIMITS: Limits = Limits {
@@ -33,8 +29,6 @@ pub(super) const LIMITS: Limits = Limits {
     changes: 2_000,
     change_bytes: 1 << 30,
     bulk: BULK_LIMITS,
-    checkpoints: 100,
-    checkpoint_bytes: 4 << 30,
 };
 
 /// Drops the oldest history past the limits. It is safe beside running servers, and returns at once
@@ -68,7 +62,7 @@ pub(super) fn prune_to(store: &Store, limits: &Limits) -> Result<()> {
     prune_changes(store, limits, oldest)?;
     sweep(store)?;
     prune_jobs(store, limits, oldest)?;
-    prune_checkpoints(store, limits, oldest)
+    prune_snapshots(store, oldest)
 }
 
 /// The newest change stays whatever its size. One with only bulk steps counts for nothing here.
@@ -107,40 +101,4 @@ fn prune_jobs(store: &Store, limits: &Limits, oldest: i64) -> Result<()> {
         }
         Ok(())
     })
-}
-
-fn prune_checkpoints(store: &Store, limits: &Limits, oldest: i64) -> Result<()> {
-    let folders = all_stores(store).read_dir().into_iter().flatten().flatten();
-    let projects: BTreeSet<i64> =
-        folders.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    let census = |project: i64| -> Result<(i64, i64)> {
-        let query = "SELECT count(*), coalesce(min(time), 0) FROM checkpoints WHERE project = ?";
-        store.with(|database| database.query_row(query, [project], |row| row.try_into()))
-    };
-    let keep = |project: i64, count: i64, since: i64| {
-        let delete = "DELETE FROM checkpoints WHERE project = ?1 AND id NOT IN (
-                      SELECT id FROM checkpoints WHERE project = ?1 AND time >= ?3
-                      ORDER BY id DESC LIMIT ?2)";
-        store.with(|database| database.execute(delete, (project, count, since)))?;
-        compact(store, project)
-    };
-    for &project in &projects {
-        let (count, first) = census(project)?;
-        // Compacting copies the whole project, so it makes room for a while.
-        if count > limits.checkpoints || first < oldest {
-            keep(project, limits.checkpoints * 3 / 4, oldest + limits.age / 10)?;
-        }
-    }
-    loop {
-        let sizes: Vec<_> =
-            projects.iter().map(|&project| (disk_use(store, project), project)).collect();
-        match sizes.iter().max() {
-            Some(&(_, largest))
-                if sizes.iter().map(|(size, _)| size).sum::<u64>() > limits.checkpoint_bytes =>
-            {
-                keep(largest, census(largest)?.0 / 2, oldest)?;
-            }
-            _ => return Ok(()),
-        }
-    }
 }

@@ -102,8 +102,8 @@ impl<'a> Interrupted<'a> {
         Ok(())
     }
 
-    /// What is gone, if none of the files is there in either version. So it looks when the project's
-    /// disk is not mounted, and an absent file then says nothing of how far its step got.
+    /// What is gone, if none of the files is there in either version. So it looks when the disk
+    /// is not mounted, and an absent file then says nothing of how far its step got.
     fn absent_path(&self) -> Option<&Path> {
         let mut steps = self.pending.steps.iter().zip(&self.progress);
         let is_there = |(step, progress): (&Step, &Progress)| match progress {

@@ -147,8 +147,7 @@ impl History {
         Ok(remarks)
     }
 
-    /// The jobs that one server ran around `job`, with no quiet time between them. A process that
-    /// runs on in the background does not bridge a pause, because its job has ended.
+    /// The jobs that one server ran around `job`, with no quiet time between them.
     fn burst_around(&self, job: &JobRef) -> Result<HashSet<String>> {
         let query = "WITH spans AS (
                          SELECT job, instance, env, thread, time, updated FROM jobs

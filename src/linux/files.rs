@@ -108,7 +108,7 @@ fn rename_with(
 /// Makes sure that no later rename of the file reaches the disk before its content does.
 ///
 /// ext4 and XFS journal in order, so it is enough that the content has been handed to the device.
-/// That spares the commit of the journal and the flush of the device's cache, which take far longer.
+/// That spares the commit of the journal and the flush of the device's cache, which take longer.
 pub fn write_out(file: &File) -> io::Result<()> {
     let kind = fstatfs(file)?.filesystem_type();
     if kind != EXT4_SUPER_MAGIC && kind != XFS_MAGIC {

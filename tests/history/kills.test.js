@@ -12,7 +12,7 @@ const CHANGE = patch(...NAMES.flatMap((name) => [`*** Update File: ${name}`, "@@
 const MOMENTS = [/^\.notioncode-/, /^file000$/, /^file100$/]
 const ATTEMPTS = 10
 
-/** Kills `child` when a name that matches appears in the project. Says whether that left the change half made. */
+/** Kills the child when a matching name appears. Says whether that left the change half made. */
 async function killAt(place, moment, start, states) {
   let child
   const watcher = fs.watch(place.root, (_, name) => moment.test(name) && child.kill("SIGKILL"))

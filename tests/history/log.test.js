@@ -40,7 +40,8 @@ test("log", async (t) => {
         ],
       )
       const { stdout } = await place.run(["log"], { cwd: place.path("src") })
-      const first = `^[\\d-]+ [\\d:]+  ${edit.job_id}  ${entries[0].thread_id}  completed, approved by client\n`
+      const ids = `${edit.job_id}  ${entries[0].thread_id}`
+      const first = `^[\\d-]+ [\\d:]+  ${ids}  completed, approved by client\n`
       assert.match(stdout, new RegExp(`${first}  edit src/a.txt\n    M src/a.txt\n`))
       assert.ok(!stdout.includes("\x1b"))
       assert.match(await must(place, "log", edit.job_id.slice(0, 14)), /^-old\n\+new$/m)

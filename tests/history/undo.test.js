@@ -56,7 +56,7 @@ describe("undo", { concurrency: 3 }, () => {
     assert.deepEqual(fs.readdirSync(place.root), ["first"])
   })
 
-  test("any sequence of file-tool calls, undone in reverse, restores the tree byte for byte", async (t) => {
+  test("any file-tool calls, undone in reverse, restore the tree byte for byte", async (t) => {
     const files = {
       a: "one\r\nline\r\n",
       "d/b": "\ufeffline\ntwo",

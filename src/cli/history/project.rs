@@ -28,7 +28,7 @@ pub struct Project {
 impl Project {
     pub async fn history(&self) -> Result<History> {
         let state = crate::cli::settings()?.paths.state;
-        // A server records jobs in batches, and writes the open one when it is asked for its status.
+        // A server records jobs in batches, and writes the open one when asked for its status.
         let servers = Client::all(&state)?;
         let request = ControlRequest::Status { memory: false };
         let answers = join_all(servers.iter().map(|server| server.send(&request)));

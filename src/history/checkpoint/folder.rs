@@ -1,4 +1,4 @@
-//! Where checkpoints are stored.
+//! Where snapshots are stored, and for how long.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::history::objects::FolderLock;
 use crate::store::Store;
 
-pub fn all_stores(store: &Store) -> PathBuf {
+fn all_stores(store: &Store) -> PathBuf {
     store.dir().join("history/checkpoints")
 }
 
@@ -15,19 +15,22 @@ pub fn store_of(store: &Store, project: i64) -> PathBuf {
     all_stores(store).join(project.to_string())
 }
 
-/// Removes the project's store once its last snapshot has gone. Until then they share all of it.
-pub fn compact(store: &Store, project: i64) -> Result<()> {
-    let query = "SELECT 1 FROM checkpoints WHERE project = ?";
-    if store.with(|database| database.prepare(query)?.exists([project]))? {
-        return Ok(());
+/// Drops those from before `oldest`. A project's store goes with its last, since they share it.
+pub fn prune_snapshots(store: &Store, oldest: i64) -> Result<()> {
+    for entry in all_stores(store).read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let Some(project) = name.to_str().and_then(|name| name.parse::<i64>().ok()) else {
+            continue;
+        };
+        let has_any = store.with(|database| {
+            let delete = "DELETE FROM checkpoints WHERE project = ? AND time < ?";
+            database.execute(delete, (project, oldest))?;
+            database.prepare("SELECT 1 FROM checkpoints WHERE project = ?")?.exists([project])
+        })?;
+        if !has_any {
+            let _alone = FolderLock::exclusive(&entry.path())?;
+            fs_err::remove_dir_all(entry.path())?;
+        }
     }
-    let folder = store_of(store, project);
-    let _alone = FolderLock::exclusive(&folder)?;
-    Ok(fs_err::remove_dir_all(&folder)?)
-}
-
-pub fn disk_use(store: &Store, project: i64) -> u64 {
-    let packs = store_of(store, project).join("pack");
-    let files = packs.read_dir().into_iter().flatten().flatten();
-    files.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
+    Ok(())
 }

@@ -6,5 +6,5 @@ mod folder;
 mod listing;
 mod snapshot;
 
-pub(super) use folder::{all_stores, compact, disk_use, store_of};
+pub(super) use folder::{prune_snapshots, store_of};
 pub(super) use snapshot::Snapshot;

@@ -73,9 +73,8 @@ fn a_base_that_moves_after_prepare_stops_the_whole_change() {
         .prepare(vec![project.write("one", "x"), project.write("two", "x")], &[])
         .unwrap();
     project.put("two", "theirs");
-    assert!(
-        matches!(project.commit_prepared(&change, "turn"), Err(CommitError::Moved(path)) if path.ends_with("two"))
-    );
+    let outcome = project.commit_prepared(&change, "turn");
+    assert!(matches!(outcome, Err(CommitError::Moved(path)) if path.ends_with("two")));
     assert_eq!((project.text("one"), project.count("changes")), ("1".into(), 0));
 }
 

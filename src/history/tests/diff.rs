@@ -48,15 +48,18 @@ fn full_rewrites_are_counted() {
 fn git_applies_every_diff() {
     let project = Project::with(&[]);
     let repository = git2::Repository::init_bare(project.outside.join("check")).unwrap();
-    proptest!(seeded(300), |(parts in prop::collection::vec(("([ab]\r?\n){0,12}", "[ab\n]{0,5}", "[abc\n]{0,5}"), 1..5))| {
+    let part = ("([ab]\r?\n){0,12}", "[ab\n]{0,5}", "[abc\n]{0,5}");
+    proptest!(seeded(300), |(parts in prop::collection::vec(part, 1..5))| {
         let old: String = parts.iter().map(|(same, old, _)| format!("{same}{old}")).collect();
         let new: String = parts.iter().map(|(same, _, new)| format!("{same}{new}")).collect();
         prop_assume!(old != new);
-        let patch = format!("diff --git a/f b/f\n--- a/f\n+++ b/f\n{}", hunks(&diff(&project, &old, &new)));
+        let diff = diff(&project, &old, &new);
+        let patch = format!("diff --git a/f b/f\n--- a/f\n+++ b/f\n{}", hunks(&diff));
         let mut tree = repository.treebuilder(None).unwrap();
         tree.insert("f", repository.blob(old.as_bytes()).unwrap(), 0o100644).unwrap();
         let tree = repository.find_tree(tree.write().unwrap()).unwrap();
-        let index = repository.apply_to_tree(&tree, &git2::Diff::from_buffer(patch.as_bytes()).unwrap(), None).unwrap();
+        let parsed = git2::Diff::from_buffer(patch.as_bytes()).unwrap();
+        let index = repository.apply_to_tree(&tree, &parsed, None).unwrap();
         let applied = repository.find_blob(index.get(0).unwrap().id).unwrap();
         prop_assert_eq!(applied.content(), new.as_bytes());
     });

@@ -96,3 +96,18 @@ fn pruning_beside_commits_never_takes_a_version_in_use() {
     drop(stop);
     pruner.join().unwrap();
 }
+
+#[test]
+fn a_projects_snapshots_age_out_and_their_store_goes_with_the_last() {
+    let project = Project::with(&[]);
+    let folder = crate::history::checkpoint::store_of(&project.store, 7);
+    fs::create_dir_all(folder.join("pack")).unwrap();
+    let insert = "INSERT INTO checkpoints VALUES (NULL, 7, 'job', '', '', '', ?, x'00', 0)";
+    for time in [1, jiff::Timestamp::now().as_microsecond() - 1] {
+        project.store.with(|database| database.execute(insert, [time])).unwrap();
+    }
+    prune_to(&project.store, &LIMITS).unwrap();
+    assert_eq!((project.count("checkpoints"), folder.exists()), (1, true));
+    prune_to(&project.store, &Limits { age: 0, ..LIMITS }).unwrap();
+    assert_eq!((project.count("checkpoints"), folder.exists()), (0, false));
+}
