@@ -1,7 +1,5 @@
-//! Undo, diff and restore of what real shell commands do. The steps come from comparing the tree
-//! before and after, so these tests need no gate.
+//! Undo, diff and restore of what real shell commands do behind the gate.
 
-use std::collections::BTreeSet;
 use std::process::Command;
 
 use nix::unistd::{Uid, geteuid, setfsuid};
@@ -9,67 +7,46 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::history::access::OpenedFolders;
-use crate::history::journal;
-use crate::history::objects::{VersionStore, object_id};
+use crate::linux::FileCall;
+use crate::linux::gate::testing::{ask, finish, shell, start};
+use crate::linux::gate::{Judge, Verdict, Way};
 
 const NOBODY: u32 = 65534;
+
+const IDENTITY: &str = "export GIT_AUTHOR_NAME=A GIT_AUTHOR_EMAIL=a@b
+                        export GIT_COMMITTER_NAME=A GIT_COMMITTER_EMAIL=a@b";
+
+struct Recording(Option<CommandRecord>);
+
+impl Judge for Recording {
+    fn judge(&mut self, call: &FileCall) -> Verdict {
+        self.0.as_mut().unwrap().before(call).unwrap();
+        Verdict::Allow
+    }
+}
 
 impl Project {
     /// Runs a script as the user would.
     fn run(&self, script: &str) -> String {
         let mut shell = Command::new("sh");
-        shell.args(["-c", script]).current_dir(&self.root).env("GIT_CONFIG_GLOBAL", "/dev/null");
-        for role in ["AUTHOR", "COMMITTER"] {
-            shell.env(format!("GIT_{role}_NAME"), "A").env(format!("GIT_{role}_EMAIL"), "a@b");
-        }
+        shell.args(["-c", &format!("{IDENTITY}; {script}")]);
+        shell.current_dir(&self.root).env("GIT_CONFIG_GLOBAL", "/dev/null");
         String::from_utf8(shell.output().unwrap().stdout).unwrap()
     }
 
-    /// Runs a script as a command of this job, and adds a row for it.
+    /// Runs a script as a command of this job. Parts of it may fail.
     fn run_as(&self, job: &JobRef, script: &str) {
-        let before = self.kept_versions();
-        self.run(script);
-        let after = self.kept_versions();
-        let mut steps = Vec::new();
-        for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
-            let place = ConfinedPath { base: self.root.clone(), path: key.0.clone() };
-            let mut step = Step::new(place, before.get(key).copied(), after.get(key).copied());
-            if let (Some(old), Some(new)) = (&mut step.before, &mut step.after)
-                && old.id == new.id
-            {
-                old.id = Version::UNREAD;
-                new.id = Version::UNREAD;
-            }
-            let objects = self.path(".git/objects");
-            let had_repository = before.contains_key(&(objects.clone(), true));
-            let is_new_object = step.before.is_none() && key.0.starts_with(objects);
-            if step.has_effect() && !(had_repository && is_new_object) {
-                steps.push(step);
-            }
-        }
-        let id = journal::begin(&self.workspace, job, &[], steps, 1).unwrap().id;
-        let mark = "UPDATE changes SET state = 'done', by_command = 1 WHERE id = ?";
-        self.store.with(|database| database.execute(mark, [id])).unwrap();
+        let record = CommandRecord::new(&self.workspace, job.clone(), vec![self.root.clone()]);
+        let command = shell(&self.root, &format!("set +e; {IDENTITY}; {script}"));
+        let (gate, child) = start(Way::Listener, command, Recording(Some(record)));
+        finish(child);
+        ask(&gate, |recording| recording.0.take()).unwrap().finish().store().unwrap();
     }
 
     fn command(&self, turn: &str, script: &str) -> JobRef {
         let job = self.job(turn);
         self.run_as(&job, script);
         job
-    }
-
-    /// By path, and whether it is a folder.
-    fn kept_versions(&self) -> BTreeMap<(PathBuf, bool), Version> {
-        let versions = VersionStore::hold(&self.store).unwrap();
-        let keep = |(path, (mode, bytes)): (PathBuf, (u32, Vec<u8>))| {
-            if mode & libc::S_IFMT == libc::S_IFDIR {
-                return ((path, true), Version::folder(mode & 0o7777));
-            }
-            let id = object_id(&bytes);
-            versions.save(&id, &bytes).unwrap();
-            ((path, false), Version { mode, id })
-        };
-        self.tree().into_iter().map(keep).collect()
     }
 
     fn restore(&self, checkpoint: Option<i64>, name: &str) -> anyhow::Result<Reverted> {
@@ -110,7 +87,7 @@ fn operation() -> impl Strategy<Value = String> {
 fn any_commands_undone_in_any_grouping_restore_the_tree() {
     let scripts = prop::collection::vec(prop::collection::vec(operation(), 1..4), 1..6);
     let files = [("a", "a\n"), ("b", "b\n"), ("d/a", "c\n"), ("d/e/a", "d\n")];
-    proptest!(seeded(60), |(scripts in scripts, grouping in 0..3)| {
+    proptest!(seeded(80), |(scripts in scripts, grouping in 0..3)| {
         let project = Project::with(&files);
         let only_job = project.job("turn");
         let mut trees = vec![project.tree()];
