@@ -6,6 +6,7 @@ mod cli;
 mod config;
 mod control;
 mod engine;
+mod frames;
 mod fs;
 mod history;
 mod linux;
@@ -29,8 +30,7 @@ use std::process::ExitCode;
 pub fn run() -> ExitCode {
     let mode = std::env::args_os().nth(1).unwrap_or_default();
     let outcome = match mode.to_str() {
-        Some("__command") => process::supervise(),
-        Some(linux::LAUNCH_MODE) => linux::launch(),
+        Some(linux::LAUNCH_MODE) => linux::launch().and_then(process::supervise),
         Some(linux::PROBE_MODE) => linux::probe(),
         _ => {
             linux::tune_allocator();

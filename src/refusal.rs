@@ -1,6 +1,7 @@
 //! The error that every way in reports to its caller.
 
-/// Why a request was not carried out. Each message names the next step, and none reveals a valid id.
+/// Why a request was not carried out. Each message names the next step, and none reveals a valid
+/// id.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]

@@ -60,7 +60,8 @@ impl fmt::Display for Id {
 
 impl Scope {
     pub fn span(&self) -> tracing::Span {
-        tracing::info_span!("scope", env = %self.env_id, thread = %self.thread_id, turn = %self.turn_id)
+        let Self { env_id, thread_id, turn_id } = self;
+        tracing::info_span!("scope", env = %env_id, thread = %thread_id, turn = %turn_id)
     }
 }
 

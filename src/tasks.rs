@@ -29,3 +29,11 @@ pub async fn blocking_if_large<T: Send + 'static>(
 ) -> T {
     if is_large(bytes) { blocking(work).await } else { work() }
 }
+
+/// Without a deadline, it never returns.
+pub async fn sleep_until_some(deadline: Option<tokio::time::Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,19 +1,25 @@
-// The OpenCode plugin, and the AI SDK provider that it registers. It forwards turns to the notioncode daemon.
-// `notioncode plugin install` overwrites its copy of this file.
+// The OpenCode plugin, and the AI SDK provider that it registers. It forwards turns to the
+// notioncode daemon. `notioncode plugin install` overwrites its copy of this file.
 
 const BINARY = "notioncode"
 const PROVIDER = "notion-ai"
 const AGENT = "notion"
 /** Without it, a daemon that hangs would hang OpenCode's start or exit. */
 const CONTROL_TIMEOUT_MILLISECONDS = 30_000
-/** The host sends a turn again if its error sounds passing, so the real message goes in a text part. */
+/**
+ * The host sends a turn again if its error sounds passing, so the real message goes in a text part.
+ */
 const FAILED = "The turn did not complete. The reason is shown above."
 const WRONG_PROVIDER =
-  "The `notion` agent works with Notion AI only, so nothing was sent. Switch the model or the agent."
+  "The `notion` agent works with Notion AI only, so nothing was sent. Switch the model " +
+  "or the agent."
 const KEPT_FROM_PROVIDER =
   "Notion compacts this conversation itself, so it was not sent to the other provider."
 const HOUSEKEEPERS = ["title", "summary", "compaction"]
-/** The daemon decides what needs a permission. These rules make the host put each such request to the user. */
+/**
+ * The daemon decides what needs a permission. These rules make the host put each such request to
+ * the user.
+ */
 const PERMISSIONS = {
   "*": "deny",
   ...Object.fromEntries(["doom_loop", "notion_ask", "todowrite"].map((name) => [name, "allow"])),
@@ -71,7 +77,10 @@ type ToolContext = {
   abort: AbortSignal
   ask(request: Fields): Promise<void>
 }
-/** What `notioncode plugin start` prints. It reads the plugin's options itself, from the user's own config only. */
+/**
+ * What `notioncode plugin start` prints. It reads the plugin's options itself, from the user's own
+ * config only.
+ */
 type Attachment = {
   control_url: string
   token: string
@@ -90,7 +99,8 @@ class Daemon {
 
   async send(op: string, fields: Fields, signal?: AbortSignal): Promise<Response> {
     const wasAttached = this.#attachment !== undefined
-    // Claiming is safe to repeat, and finds out that the daemon has gone before a turn is sent to it.
+    // Claiming is safe to repeat, and finds out that the daemon has gone before a turn is sent to
+    // it.
     const attachment = await this.#claim().catch((error) =>
       wasAttached ? this.#claim() : Promise.reject(error),
     )
@@ -146,7 +156,8 @@ class Daemon {
       signal: signal ?? AbortSignal.timeout(CONTROL_TIMEOUT_MILLISECONDS),
       // Bun would end a turn that is silent for five minutes.
       timeout: false,
-      // Bun sends even loopback requests to HTTP_PROXY, token and all, unless it is given another proxy.
+      // Bun sends even loopback requests to HTTP_PROXY, token and all, unless it is given another
+      // proxy.
       proxy: new URL(control_url).origin,
     }
     const response = await fetch(control_url, request)
@@ -242,7 +253,10 @@ function* say(text: string): Generator<Part> {
   yield { type: "text-end", id: "plugin" }
 }
 
-/** The session as the host has stored it, and this message's place. So it follows an undo, and outlasts a restart. */
+/**
+ * The session as the host has stored it, and this message's place. So it follows an undo, and
+ * outlasts a restart.
+ */
 async function stored(
   host: Host,
   session: string,
@@ -265,14 +279,18 @@ function isTyped({ info, parts }: Stored): boolean {
   )
 }
 
-/** The message, after those that were queued before it. The daemon's journal drops any that it has sent. */
+/**
+ * The message, after those that were queued before it. The daemon's journal drops any that it has
+ * sent.
+ */
 async function unanswered(host: Host, session: string, message: string): Promise<Fields> {
   const { all, index } = await stored(host, session, message)
   const [before, current] = [all.slice(0, index), all[index] as Stored]
   const replies = new Map(all.map(({ info }) => [info.parentID, info]))
   const typed = before.filter(isTyped)
   const queued = typed.slice(typed.findLastIndex(({ info }) => replies.has(info.id)) + 1)
-  // After a subtask such as `/review`, the host's own message speaks of "the output above", which Notion has not seen.
+  // After a subtask such as `/review`, the host's own message speaks of "the output above", which
+  // Notion has not seen.
   const above = isTyped(current)
     ? []
     : (before.findLast(({ info }) => info.role === "assistant")?.parts ?? [])
@@ -314,7 +332,10 @@ function* housekeeping(title?: string): Generator<Part> {
   }
 }
 
-/** Neither this nor `config` may throw: the host would carry on and offer the prompt to another provider. */
+/**
+ * Neither this nor `config` may throw: the host would carry on and offer the prompt to another
+ * provider.
+ */
 async function server(host: Host) {
   const daemon = new Daemon(host.directory)
   const turns = new Map<string, Turn>()
@@ -331,7 +352,8 @@ async function server(host: Host) {
     turns.set(session_id, turn)
     let openText: string | undefined
     let reason =
-      "The notioncode daemon stopped during this turn. Send a message to pick the conversation up again."
+      "The notioncode daemon stopped during this turn. Send a message to pick the " +
+      "conversation up again."
     try {
       const fields = {
         session_id,
@@ -399,7 +421,8 @@ async function server(host: Host) {
       config.agent = { ...config.agent, [AGENT]: agent }
       // Hides the tool from other agents' models. Our agent's own rules come later, and win.
       config.permission = { ...config.permission, notion_ask: "deny" }
-      // This agent denies the host's tools, so it would cripple a default model from another provider.
+      // This agent denies the host's tools, so it would cripple a default model from another
+      // provider.
       if (provider === PROVIDER) config.default_agent ??= AGENT
     },
     async "chat.headers"(
@@ -414,7 +437,8 @@ async function server(host: Host) {
           "x-notion-agent": agent,
         })
       } else if (message.agent === AGENT || message.model?.providerID === PROVIDER) {
-        // What was meant for Notion is about to go elsewhere, by `small_model` for one. Only a throw stops the call.
+        // What was meant for Notion is about to go elsewhere, by `small_model` for one. Only a
+        // throw stops the call.
         if (agent === "title") {
           await write(host, "patch", `/session/${sessionID}`, {
             title: await title(host, sessionID, message.id),
@@ -469,7 +493,8 @@ async function server(host: Host) {
             turn.withdraw(context.callID).catch(() => {}),
           )
           const { id: permission_id, permission, patterns, metadata } = request
-          // The host would read a star in a command as a wildcard, and allow far more than the user saw.
+          // The host would read a star in a command as a wildcard, and allow far more than the user
+          // saw.
           const always = patterns.filter((pattern) => !/[*?]/.test(pattern))
           const reply = await context.ask({ permission, patterns, always, metadata }).then(
             () => "once",
@@ -485,7 +510,10 @@ async function server(host: Host) {
   }
 }
 
-/** The host finds the provider by this name's prefix. `stream` is a closure because the host publishes plain options. */
+/**
+ * The host finds the provider by this name's prefix. `stream` is a closure because the host
+ * publishes plain options.
+ */
 export function createNotion({ stream }: { stream: Stream }) {
   return {
     languageModel: (modelId: string) => ({

@@ -26,7 +26,10 @@ export class ByteQueue {
     return taken
   }
 
-  /** The next record, once it is whole. Its header is `header` bytes and ends with the body's big-endian length. */
+  /**
+   * The next record, once it is whole. Its header is `header` bytes and ends with the body's
+   * big-endian length.
+   */
   record(header: number): Buffer | undefined {
     if (this.length < header) return undefined
     const total = header + this.peek(header).readUInt32BE(header - 4)

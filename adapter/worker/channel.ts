@@ -1,6 +1,6 @@
 /**
- * The framed socket to the daemon. A frame is its length, the length of its JSON, the JSON, then any file contents.
- * It is not stdout, because upstream logs there.
+ * The framed socket to the daemon. A frame is its length, the length of its JSON, the JSON, then
+ * any file contents. It is not stdout, because upstream logs there.
  */
 import { ByteQueue } from "./bytes.ts"
 import type { Incoming, Outgoing } from "./protocol.ts"
@@ -10,7 +10,9 @@ const LONE_SURROGATE = /\\ud[89a-f]/
 
 export type Send = (message: Outgoing, contents?: Uint8Array[]) => void
 
-export async function connect(receive: (message: Incoming, send: Send) => void): Promise<void> {
+export async function connect(
+  receive: (message: Incoming, contents: Uint8Array, send: Send) => void,
+): Promise<void> {
   const incoming = new ByteQueue()
   const unsent: Uint8Array[] = []
 
@@ -33,7 +35,8 @@ export async function connect(receive: (message: Incoming, send: Send) => void):
       }
       incoming.push(chunk)
       for (let frame = incoming.record(4); frame; frame = incoming.record(4)) {
-        receive(JSON.parse(frame.toString("utf8", 8)), send)
+        const jsonEnd = 8 + frame.readUInt32BE(4)
+        receive(JSON.parse(frame.toString("utf8", 8, jsonEnd)), frame.subarray(jsonEnd), send)
       }
     },
     drain: flush,
@@ -50,7 +53,8 @@ export async function connect(receive: (message: Incoming, send: Send) => void):
 
 function head(message: Outgoing, contents: Uint8Array[]): Buffer {
   let json = JSON.stringify(message)
-  // Upstream cuts long lines by UTF-16 units, which can leave half a character that no UTF-8 reader accepts.
+  // Upstream cuts long lines by UTF-16 units, which can leave half a character that no UTF-8 reader
+  // accepts.
   if (LONE_SURROGATE.test(json)) {
     json = JSON.stringify(message, (_key, value) =>
       typeof value === "string" ? value.toWellFormed() : value,

@@ -5,8 +5,10 @@ import type { Input, Requests, Result, Seen, Settings } from "./protocol.ts"
 import type { Judgement } from "./shell/syntax.ts"
 import type { Ask } from "./upstream.js"
 
-const PROGRESS_INTERVAL_MS = 100
-const PROGRESS_CHARACTERS = 8000
+interface Answer<Value> {
+  value: Value
+  contents: Uint8Array
+}
 
 /** A tool behind its guards. */
 export type Handler = (input: Input, job: Job) => Promise<Result>
@@ -17,9 +19,7 @@ export class Job {
   /** The file version that a read showed, so that the daemon can refuse a later stale write. */
   seen?: Seen
   private readonly controller = new AbortController()
-  private waiting?: PromiseWithResolvers<unknown>
-  private latest = ""
-  private timer?: Timer
+  private waiting?: PromiseWithResolvers<Answer<unknown>>
 
   constructor(
     readonly id: string,
@@ -42,17 +42,29 @@ export class Job {
     request: Requests[Kind]["request"],
     contents?: Uint8Array[],
   ): Promise<Requests[Kind]["answer"]> {
-    this.waiting = Promise.withResolvers()
-    this.send({ type: "request", job: this.id, request: { kind, ...request } }, contents)
-    return (await this.waiting.promise) as Requests[Kind]["answer"]
+    return (await this.exchange(kind, request, contents)).value
   }
 
-  answer(value: unknown, error: string | undefined): void {
-    if (error === undefined) this.waiting?.resolve(value ?? null)
+  /** As `request`, with the bytes that came with the answer. */
+  exchange<Kind extends keyof Requests>(
+    kind: Kind,
+    request: Requests[Kind]["request"],
+    contents?: Uint8Array[],
+  ): Promise<Answer<Requests[Kind]["answer"]>> {
+    this.waiting = Promise.withResolvers()
+    this.send({ type: "request", job: this.id, request: { kind, ...request } }, contents)
+    return this.waiting.promise as Promise<Answer<Requests[Kind]["answer"]>>
+  }
+
+  answer(value: unknown, error: string | undefined, contents: Uint8Array = new Uint8Array()): void {
+    if (error === undefined) this.waiting?.resolve({ value: value ?? null, contents })
     else this.waiting?.reject(new Error(error))
   }
 
-  /** Returns a promise only if someone must be asked, so that an allowed call never leaves the current tick. */
+  /**
+   * Returns a promise only if someone must be asked, so that an allowed call never leaves the
+   * current tick.
+   */
   judge(
     { permission, patterns, metadata }: Ask,
     finer?: Omit<Judgement, "patterns">,
@@ -61,17 +73,7 @@ export class Job {
     return this.request("ask", { permission, patterns, metadata })
   }
 
-  progress(output: string): void {
-    if (!output) return
-    this.latest = output
-    this.timer ??= setTimeout(() => {
-      this.timer = undefined
-      this.send({ type: "progress", job: this.id, output: this.latest.slice(-PROGRESS_CHARACTERS) })
-    }, PROGRESS_INTERVAL_MS)
-  }
-
   finish(outcome: { result?: Result; error?: string }): void {
-    clearTimeout(this.timer)
     this.send({ type: "done", job: this.id, ...outcome, notes: this.notes, seen: this.seen })
   }
 }

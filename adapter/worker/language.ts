@@ -1,16 +1,22 @@
-/** The part of the worker that holds upstream's language servers and formatters, each with a deadline. */
+/**
+ * The part of the worker that holds upstream's language servers and formatters, each with a
+ * deadline.
+ */
 import { existsSync, mkdirSync, rmSync, symlinkSync } from "node:fs"
 import { homedir } from "node:os"
 import { extname, join } from "node:path"
 import type { Job } from "./job.ts"
-import { FILE_SYSTEM, noEvents, outputFiles, Upstream } from "./native.ts"
+import { FILE_SYSTEM, noEvents, outputFiles, perCall, type Services, Upstream } from "./native.ts"
 import type { Language } from "./parts.ts"
 import { askInScope, judgeReading, locate } from "./paths.ts"
 import type { Servers, Settings } from "./protocol.ts"
-import { Command, type Invocation, SPAWNER } from "./shell/command.ts"
+import { runCommand, SPAWNER, type Spawn } from "./shell/command.ts"
 import { Effect, Format, LSP, lspTool, Stream } from "./upstream.js"
 
-/** A change is already saved when these start, so running out of time only costs the formatting or the diagnostics. */
+/**
+ * A change is already saved when these start, so running out of time only costs the formatting or
+ * the diagnostics.
+ */
 const FORMAT_MS = 10_000
 const DIAGNOSTICS_MS = 10_000
 const QUERY_MS = 30_000
@@ -33,7 +39,7 @@ export async function start(settings: Settings): Promise<Language> {
   const upstream = await Upstream.start({ ...settings, lsp: available }, [LSP.node, Format.node], {
     ...noEvents,
     [FILE_SYSTEM]: files,
-    [SPAWNER]: { spawn: spawnFormatter },
+    [SPAWNER]: perCall(SPAWNER, ["spawn"]),
   })
   const servers = upstream.service(LSP.Service)
   const formatter = upstream.service(Format.Service)
@@ -44,13 +50,17 @@ export async function start(settings: Settings): Promise<Language> {
     milliseconds: number,
     effect: Effect.Effect<unknown>,
     job: Job,
+    services?: Services,
   ): Promise<boolean> {
     const signal = AbortSignal.any([job.signal, AbortSignal.timeout(milliseconds)])
     if (signal.aborted) return false
-    return upstream.run(effect, signal).then(
-      () => true,
-      () => false,
-    )
+    return upstream
+      .forCall(services)
+      .run(effect, signal)
+      .then(
+        () => true,
+        () => false,
+      )
   }
 
   let silentUntil = 0
@@ -69,7 +79,9 @@ export async function start(settings: Settings): Promise<Language> {
     },
     async format(paths, job) {
       const all = Effect.forEach(paths, (path) => formatter.file(path))
-      if (!(await within(FORMAT_MS, all, job)))
+      const deadline = performance.now() + FORMAT_MS
+      const spawner = { spawn: (spawn: Spawn) => runFormatter(spawn, job, deadline) }
+      if (!(await within(FORMAT_MS, all, job, { [SPAWNER]: spawner })))
         job.notes.push("The change is saved, but its formatter did not finish.")
     },
     async check(path, job) {
@@ -89,16 +101,15 @@ export async function start(settings: Settings): Promise<Language> {
   }
 }
 
-/** Under the supervisor, so that one which ran out of time is gone, and cannot overwrite a later change. */
-function spawnFormatter(invocation: Invocation) {
-  const start = Effect.sync(() => new Command(invocation, {}))
-  const stopped = Effect.acquireRelease(start, (command) => Effect.promise(() => command.stop()))
-  return Effect.map(stopped, (command) => ({
+/**
+ * It is not left before it is gone, so one that ran out of time cannot overwrite a later change.
+ */
+function runFormatter(spawn: Spawn, job: Job, deadline: number) {
+  const run = () => runCommand(job, spawn, Math.max(deadline - performance.now(), 0))
+  return Effect.map(Effect.uninterruptible(Effect.promise(run)), ({ ending, code }) => ({
     stdout: Stream.empty,
     stderr: Stream.empty,
-    exitCode: Effect.promise(async () => {
-      for await (const event of command.events) if ("exit" in event) return event.exit.code
-    }),
+    exitCode: ending === "exited" ? Effect.succeed(code) : Effect.never,
   }))
 }
 
@@ -122,7 +133,9 @@ function checkServers(configured: boolean | Servers) {
   }
 }
 
-/** Puts installed programs where upstream looks before it downloads them, and forbids the download. */
+/**
+ * Puts installed programs where upstream looks before it downloads them, and forbids the download.
+ */
 function offerInstalledPrograms(root: string): void {
   process.env.npm_config_offline = "true"
   const PATH = `${join(root, "node_modules/.bin")}:${process.env.PATH}`

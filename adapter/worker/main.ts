@@ -1,4 +1,7 @@
-/** The worker: takes calls from the daemon and runs them. With `catalog FILE`, it describes its tools and exits. */
+/**
+ * The worker: takes calls from the daemon and runs them. With `catalog FILE`, it describes its
+ * tools and exits.
+ */
 import { writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { connect, type Send } from "./channel.ts"
@@ -16,12 +19,12 @@ let collector: Timer | undefined
 const jobs = new Map<string, Job>()
 let started: { settings: Settings; policy: Policy; toolbox: Promise<Toolbox> } | undefined
 
-function receive(message: Incoming, send: Send): void {
+function receive(message: Incoming, contents: Uint8Array, send: Send): void {
   if (message.type === "start") {
     if (message.version !== VERSION)
       fail(`The daemon speaks frame version ${message.version}, not ${VERSION}.`)
     const { settings } = message
-    const toolbox = openToolbox(settings, (processes) => send({ type: "processes", processes }))
+    const toolbox = openToolbox(settings)
     started = { settings, policy: new Policy(settings.rules), toolbox }
     toolbox.then((tools) => {
       send({ type: "ready", version: VERSION, bun: Bun.version })
@@ -40,7 +43,7 @@ function receive(message: Incoming, send: Send): void {
   } else if (message.type === "cancel") {
     jobs.get(message.job)?.cancel()
   } else {
-    jobs.get(message.job)?.answer(message.value, message.error)
+    jobs.get(message.job)?.answer(message.value, message.error, contents)
   }
 }
 
@@ -84,7 +87,7 @@ async function writeCatalog(file: string): Promise<void> {
     attachmentBytes: 0,
     changeLimits: { files: 0, fileBytes: 0, totalBytes: 0 },
   }
-  const tools = await (await openToolbox(settings, () => {})).allTools()
+  const tools = await (await openToolbox(settings)).allTools()
   // Each thread has a temp folder of its own, so the description of `bash` cannot name one.
   const catalog = tools
     .map((tool) => tool.describe())

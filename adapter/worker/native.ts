@@ -1,4 +1,7 @@
-/** Builds upstream's services and runs upstream's tools on them. Each part of the worker links its own copy. */
+/**
+ * Builds upstream's services and runs upstream's tools on them. Each part of the worker links its
+ * own copy.
+ */
 import type { Job } from "./job.ts"
 import type { Input, Result, Settings } from "./protocol.ts"
 import { saveOutput } from "./spill.ts"
@@ -56,8 +59,8 @@ export interface NativeTool {
 }
 
 /**
- * A service whose methods are looked up in the running call. Tools capture their services once, at start, while the
- * guards need a different file system or spawner for each job.
+ * A service whose methods are looked up in the running call. Tools capture their services once, at
+ * start, while the guards need a different file system or spawner for each job.
  */
 export function perCall<Name extends string>(key: string, methods: Name[]): Record<Name, Method> {
   type Methods = Record<string, Method | undefined>
@@ -107,6 +110,11 @@ export class Upstream {
     )
   }
 
+  /** With these implementations behind the `perCall` services. */
+  forCall(services: Services | undefined, references?: Services): Upstream {
+    return this.with({ [CALL]: services, ...references })
+  }
+
   async run<Value>(effect: Effect.Effect<Value, unknown>, signal?: AbortSignal): Promise<Value> {
     const exit = await Effect.runPromiseExitWith(this.context)(effect, { signal })
     if (exit._tag === "Success") return exit.value
@@ -134,10 +142,7 @@ export class Upstream {
       agent: AGENT.name,
       abort: job.signal,
       messages: [],
-      metadata: ({ metadata }) =>
-        Effect.sync(() =>
-          job.progress(typeof metadata?.output === "string" ? metadata.output : ""),
-        ),
+      metadata: () => Effect.void,
       ask: (request) =>
         Effect.suspend(() => {
           const answer = call.ask ? call.ask(request) : job.judge(request)
@@ -151,14 +156,16 @@ export class Upstream {
           orElse: () => Effect.die(new Error(timeout.message)),
         })
       : effect
-    return this.with({ [CALL]: call.services, ...call.references }).run(
+    return this.forCall(call.services, call.references).run(
       bounded,
       call.stopsItself ? undefined : job.signal,
     )
   }
 }
 
-/** The nodes to replace. Throws if a service that could reach a model would be left in the graph. */
+/**
+ * The nodes to replace. Throws if a service that could reach a model would be left in the graph.
+ */
 function replacements(root: Node, services: Services): [Node, Layer.Layer<unknown>][] {
   const found: [Node, Layer.Layer<unknown>][] = []
   const reachable = new Set([root])
@@ -172,7 +179,10 @@ function replacements(root: Node, services: Services): [Node, Layer.Layer<unknow
   return found
 }
 
-/** What stands in for the parts of OpenCode that read a project's configuration, load plugins or talk to models. */
+/**
+ * What stands in for the parts of OpenCode that read a project's configuration, load plugins or
+ * talk to models.
+ */
 function fixedServices({ root, lsp, formatter, replyBytes }: Settings): Services {
   // Under a small budget upstream must cut earlier, so that it also saves what it cuts.
   const tool_output = {
@@ -201,7 +211,9 @@ function fixedServices({ root, lsp, formatter, replyBytes }: Settings): Services
   }
 }
 
-/** All that upstream's truncation needs of a file system. `saveOutput` keeps the folder in bounds. */
+/**
+ * All that upstream's truncation needs of a file system. `saveOutput` keeps the folder in bounds.
+ */
 export const outputFiles = {
   readDirectory: () => Effect.succeed([]),
   ensureDir: () => Effect.void,

@@ -1,4 +1,7 @@
-/** The parts of the worker that are linked apart and loaded at first use, because most threads never need them. */
+/**
+ * The parts of the worker that are linked apart and loaded at first use, because most threads never
+ * need them.
+ */
 import { dirname, extname, join } from "node:path"
 import type { Handler, Job } from "./job.ts"
 import type { NativeTool } from "./native.ts"

@@ -11,7 +11,9 @@ const MAX_LINKS = 40
 export interface Target {
   /** Absolute, with no symlink in it. Tools are only ever given this one. */
   real: string
-  /** What the rules are matched against: the real name and, if it differs, the one that was given. */
+  /**
+   * What the rules are matched against: the real name and, if it differs, the one that was given.
+   */
   patterns: string[]
 }
 
@@ -81,7 +83,8 @@ export function isPrivate(settings: Settings, path: string): boolean {
 export function outside(root: string, subject: string, grant: string): Error {
   return new Error(
     `Permission denied (external_directory): ${subject} is outside the project ${root}. ` +
-      `Work inside it or in $TMPDIR; the operator can grant a folder with OPENCODE_MCP_ALLOW_${grant}.`,
+      "Work inside it or in $TMPDIR; the operator can grant a folder with " +
+      `OPENCODE_MCP_ALLOW_${grant}.`,
   )
 }
 

@@ -56,7 +56,10 @@ export class Policy {
     return Permission.evaluate(permission, pattern, this.concerning(permission)).action
   }
 
-  /** Upstream compiles a regular expression for each rule that it tries, so it is given only those that can match. */
+  /**
+   * Upstream compiles a regular expression for each rule that it tries, so it is given only those
+   * that can match.
+   */
   private concerning(permission: string): Rule[] {
     const names = (rule: Rule) =>
       Permission.evaluate(permission, "", [{ ...rule, pattern: "*", action: "deny" }]).action ===

@@ -1,4 +1,4 @@
-/** The frames that cross the channel. `src/worker/frames.rs` is the other side. */
+/** The frames that cross the channel. `src/worker/protocol.rs` is the other side. */
 
 export const VERSION = 1
 
@@ -14,7 +14,6 @@ export interface Result {
   title: string
   output: string
   metadata: Record<string, unknown>
-  process_id?: string
   attachments?: { mime: string; url: string }[]
 }
 
@@ -70,7 +69,10 @@ export interface FileDiff {
 
 export interface Requests {
   ask: { request: { permission: string; patterns: string[]; metadata: Input }; answer: null }
-  /** A `null` answer means that a base has moved: the daemon now holds the lock, and the tool computes again. */
+  /**
+   * A `null` answer means that a base has moved: the daemon now holds the lock, and the tool
+   * computes again.
+   */
   commit: {
     request: { files: FileChange[]; patterns: string[]; ask: boolean; overwrite: boolean }
     answer: FileDiff[] | null
@@ -78,14 +80,26 @@ export interface Requests {
   formatted: { request: { paths: string[] }; answer: null }
   /** The frame's bytes as text, or `null` if the charset is unknown. */
   decode: { request: { charset: string }; answer: string | null }
-  /** Sent before a command starts, so that the daemon can take its precautions. */
-  command: { request: Record<never, never>; answer: null }
+  /** The answer's bytes are the output. A command with nowhere to save it is a formatter. */
+  run: {
+    request: { invocation: Invocation; timeoutMilliseconds: number; saveTo?: string }
+    answer: Exit
+  }
 }
 
-export interface ProcessSummary {
-  process_id: string
-  command: string
-  running: boolean
+export interface Invocation {
+  program: string
+  arguments: string[]
+  directory: string
+  variables: Record<string, string | undefined>
+}
+
+export interface Exit {
+  ending: "exited" | "timedOut" | "stopped"
+  code: number | null
+  signal: string | null
+  /** What became of an output that was too long to be sent whole. */
+  saved: { state: "complete" | "capped" } | { state: "failed"; cause: string } | null
 }
 
 export interface Seen {
@@ -101,7 +115,5 @@ export type Incoming =
 
 export type Outgoing =
   | { type: "ready"; version: number; bun: string }
-  | { type: "progress"; job: string; output: string }
   | { type: "request"; job: string; request: { kind: keyof Requests } }
   | { type: "done"; job: string; result?: Result; error?: string; notes: string[]; seen?: Seen }
-  | { type: "processes"; processes: ProcessSummary[] }

@@ -1,4 +1,7 @@
-/** Code that has never run is ten times slower, so a worker with nothing to do yet tries the usual tools. */
+/**
+ * Code that has never run is ten times slower, so a worker with nothing to do yet tries the usual
+ * tools.
+ */
 import { rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
@@ -11,8 +14,8 @@ import type { Toolbox } from "./toolbox.ts"
 const PAUSE_MS = 20
 
 /**
- * Goes on while `isUnused`. The daemon hears nothing of it, and each request for the daemon is refused here, so no change
- * is committed and no command starts.
+ * Goes on while `isUnused`. The daemon hears nothing of it, and each request for the daemon is
+ * refused here, so no change is committed and no command starts.
  */
 export async function rehearse(
   { handlers }: Toolbox,

@@ -6,7 +6,7 @@ import { describe } from "./job.ts"
 const QUOTA_BYTES = 256 * 2 ** 20
 const QUOTA_FILES = 128
 
-export function saveOutput(path: string, text: string): void {
+export function saveOutput(path: string, text: string | Uint8Array): void {
   try {
     mkdirSync(dirname(path), { recursive: true, mode: 0o700 })
     writeFileSync(path, text, { mode: 0o600 })
@@ -17,7 +17,10 @@ export function saveOutput(path: string, text: string): void {
 }
 
 export function cannotSave(cause: string): string {
-  return `The full output could not be saved: ${cause}. Free some disk space, or ask for less output.`
+  return (
+    `The full output could not be saved: ${cause}. Free some disk space, or ask for ` +
+    "less output."
+  )
 }
 
 /** Removes the oldest outputs. */

@@ -1,4 +1,7 @@
-/** The part of the worker that holds `todowrite`, with upstream's own session and database in the private home. */
+/**
+ * The part of the worker that holds `todowrite`, with upstream's own session and database in the
+ * private home.
+ */
 import { PROJECT_ID, Upstream } from "./native.ts"
 import type { Part } from "./parts.ts"
 import type { Settings } from "./protocol.ts"
@@ -10,7 +13,8 @@ export async function start(settings: Settings): Promise<Part> {
     [Database.node, SessionProjector.node, Session.node, Todo.node],
     {},
   )
-  // A session needs a project's row. Upstream would discover the project, which writes into its `.git`.
+  // A session needs a project's row. Upstream would discover the project, which writes into its
+  // `.git`.
   await upstream.run(
     upstream.service(Database.Service).db.run(
       `INSERT OR IGNORE INTO project (id, worktree, sandboxes, time_created, time_updated)

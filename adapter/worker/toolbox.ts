@@ -14,10 +14,9 @@ import {
   Upstream,
 } from "./native.ts"
 import { language, type Part, todo, web } from "./parts.ts"
-import type { ProcessSummary, Settings } from "./protocol.ts"
-import { guardBash, TRUNCATE } from "./shell/bash.ts"
+import type { Settings } from "./protocol.ts"
+import { guardBash, guardProcess, TRUNCATE } from "./shell/bash.ts"
 import { SPAWNER } from "./shell/command.ts"
-import { Processes } from "./shell/processes.ts"
 import {
   applyPatchTool,
   bashTool,
@@ -37,10 +36,7 @@ export interface Toolbox {
   allTools(): Promise<NativeTool[]>
 }
 
-export async function openToolbox(
-  settings: Settings,
-  publish: (list: ProcessSummary[]) => void,
-): Promise<Toolbox> {
+export async function openToolbox(settings: Settings): Promise<Toolbox> {
   const base = await Upstream.start(settings, [], {})
   const upstream = base.with(guardedServices())
   const shell = upstream.with({
@@ -55,7 +51,6 @@ export async function openToolbox(
     upstream.tool(grepTool),
     shell.tool(bashTool),
   ])
-  const processes = new Processes(bash, publish)
   const inPart =
     (load: (settings: Settings) => Promise<Part>): Handler =>
     async (input, job) =>
@@ -69,13 +64,11 @@ export async function openToolbox(
       apply_patch: guardChange(patch, planPatch),
       glob: guardSearch(glob),
       grep: guardSearch(grep),
-      bash: guardBash(bash, processes),
+      bash: guardBash(bash),
+      judge: guardProcess(bash),
       webfetch: inPart(web),
       todowrite: inPart(todo),
       lsp: inPart(language),
-      opencode_process_start: processes.start,
-      opencode_process_io: processes.io,
-      opencode_process_stop: processes.stop,
     },
     async allTools() {
       const parts = await Promise.all([web, todo, language].map((load) => load(settings)))

@@ -1,6 +1,7 @@
 /**
- * The pieces of OpenCode that the worker uses. `notioncode setup` supplies the module itself: linked from the official
- * release, or imported from a source checkout. Only what the worker touches is typed.
+ * The pieces of OpenCode that the worker uses. `notioncode setup` supplies the module itself:
+ * linked from the official release, or imported from a source checkout. Only what the worker
+ * touches is typed.
  */
 import type { Context, Effect, Layer } from "effect"
 import type { Action, Input, Result, Rules } from "./protocol.ts"

@@ -60,7 +60,8 @@ class Fetching {
   ) {}
 
   async convert(format: unknown, ask: Job["judge"]): Promise<Result> {
-    // `download` keeps the deadline, body included; upstream's would also run during a redirect's approval.
+    // `download` keeps the deadline, body included; upstream's would also run during a redirect's
+    // approval.
     const valid = this.input.timeout === undefined || typeof this.input.timeout === "number"
     const input = {
       ...this.input,

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Card, CardState};
 use crate::scope::{Id, Scope};
-use crate::thread::{Events, JobStatus, JobView, PROCESS_IO, PROCESS_START, PROCESS_STOP, Thread};
+use crate::thread::{Events, JobStatus, JobView, Thread};
+use crate::tools::Kind;
 
 pub struct Jobs {
     thread: Arc<Thread>,
@@ -32,11 +33,12 @@ impl Jobs {
         for event in batch.events.iter().map(|entry| &entry.event) {
             let job = &event.job;
             if let Some(input) = &event.input {
-                self.inputs.insert(job.job_id.clone(), self.shown_input(&job.tool, input));
+                self.inputs.insert(job.job_id.clone(), self.shown_input(job.tool.kind, input));
             }
             cards.push(self.card(job));
         }
-        // A reader that stalled has missed events, but the thread still knows how its latest jobs stand.
+        // A reader that stalled has missed events, but the thread still knows how its latest jobs
+        // stand.
         if batch.gap {
             cards.extend(self.thread.jobs(&self.scope).iter().map(|job| self.card(&job.view())));
         }
@@ -44,7 +46,7 @@ impl Jobs {
     }
 
     /// Processes have no stock card, so each call shows as a command.
-    fn shown_input(&self, tool: &str, input: &Value) -> Value {
+    fn shown_input(&self, kind: Kind, input: &Value) -> Value {
         let process = || {
             let known = self
                 .thread
@@ -53,40 +55,50 @@ impl Jobs {
                 .find(|process| input["process_id"] == *process.process_id);
             known.map_or("an unknown process".to_owned(), |process| process.command)
         };
-        match (tool, input["input"].as_str().filter(|typed| !typed.is_empty())) {
-            (PROCESS_START, _) => {
-                json!({"command": format!("{} &", input["command"].as_str().unwrap_or_default()), "workdir": input["workdir"]})
+        match (kind, input["input"].as_str().filter(|typed| !typed.is_empty())) {
+            (Kind::ProcessStart, _) => {
+                let command = input["command"].as_str().unwrap_or_default();
+                json!({"command": format!("{command} &"), "workdir": input["workdir"]})
             }
-            (PROCESS_IO, Some(typed)) => {
+            (Kind::ProcessIo, Some(typed)) => {
                 json!({"command": format!("{}  # typed into {}", typed.trim_end(), process())})
             }
-            (PROCESS_IO, None) => json!({"command": format!("# output of {}", process())}),
-            (PROCESS_STOP, _) => json!({"command": format!("# stop {}", process())}),
+            (Kind::ProcessIo, None) => json!({"command": format!("# output of {}", process())}),
+            (Kind::ProcessStop, _) => json!({"command": format!("# stop {}", process())}),
             _ => input.clone(),
         }
     }
 
     fn card(&mut self, job: &JobView) -> Card {
-        let is_process = [PROCESS_START, PROCESS_IO, PROCESS_STOP].contains(&&*job.tool);
+        let is_process = job.tool.kind.is_process();
         let input = if job.status.is_final() {
             self.inputs.remove(&job.job_id)
         } else {
             self.inputs.get(&job.job_id).cloned()
         };
         let mut input = input.unwrap_or(json!({}));
-        let state = match (job.status, &job.permission, &job.result) {
+        let state = match (
+            job.status,
+            job.question.as_ref().map(|question| &question.brief),
+            &job.result,
+        ) {
             (JobStatus::AwaitingPermission, Some(request), _) => {
                 let mut shown = json!(request);
                 if request.permission == "bash" {
                     input["command"] = json!(request.detail());
-                    // The host asks only about patterns that it has not allowed for good, and those omit part of a command.
+                    // The host asks only about patterns that it has not allowed for good, and those
+                    // omit part of a command.
                     shown["patterns"] =
                         request.patterns.iter().cloned().chain([request.detail()]).collect();
                 }
                 CardState::AwaitingPermission { request: shown }
             }
             (JobStatus::Completed, _, Some(result)) => {
-                let mut result = json!({"title": result.title, "output": result.output, "metadata": result.metadata});
+                let mut result = json!({
+                    "title": result.title,
+                    "output": result.output,
+                    "metadata": result.metadata,
+                });
                 if is_process {
                     result["metadata"]["output"] = result["output"].clone();
                 }
@@ -101,7 +113,7 @@ impl Jobs {
         };
         Card {
             job_id: job.job_id.to_string(),
-            tool: if is_process { "bash" } else { &job.tool }.into(),
+            tool: if is_process { Kind::Bash.name() } else { job.tool.name }.into(),
             input,
             state,
         }

@@ -1,4 +1,5 @@
-//! Settings and paths. A flag beats the environment, which beats `config.toml`; nothing is read from a workspace.
+//! Settings and paths. A flag beats the environment, which beats `config.toml`; nothing is read
+//! from a workspace.
 
 mod notion;
 mod root;
@@ -96,7 +97,8 @@ pub struct Limits {
     pub events: usize,
     pub event_bytes: usize,
     pub lease: Duration,
-    pub worker_idle: Duration,
+    /// `None` leaves it to the kind of server.
+    pub worker_idle: Option<Duration>,
     pub thread_idle: Duration,
 }
 
@@ -150,7 +152,8 @@ impl Settings {
         Ok(settings)
     }
 
-    /// The settings that came from flags or the environment, as variables, less those that name a project.
+    /// The settings that came from flags or the environment, as variables, less those that name a
+    /// project.
     pub fn for_daemon(&self) -> impl Iterator<Item = (&'static str, &OsString)> {
         self.sources.given().filter(|(name, _)| {
             !["OPENCODE_MCP_ROOT", "OPENCODE_MCP_DEFAULT_DIRECTORY"].contains(name)
@@ -159,6 +162,11 @@ impl Settings {
 }
 
 impl Access {
+    /// As the environment and `config.toml` have it now.
+    pub fn load(paths: &Paths) -> Result<Self> {
+        Self::read(&mut Sources::read(Flags::new(), &paths.home, &paths.config)?)
+    }
+
     fn read(sources: &mut Sources) -> Result<Self> {
         let access = Self {
             sandbox: sources.switch("OPENCODE_MCP_SANDBOX", true)?,
@@ -174,12 +182,19 @@ impl Access {
         };
         ensure!(
             access.sandbox || access.network,
-            "OPENCODE_MCP_NETWORK=off needs the sandbox; remove it, or remove OPENCODE_MCP_SANDBOX=off"
+            "OPENCODE_MCP_NETWORK=off needs the sandbox; remove it, or remove \
+             OPENCODE_MCP_SANDBOX=off"
         );
         if let Some(name) = access.variables.iter().find(|name| SECRETS.contains(&name.as_str())) {
             bail!("OPENCODE_MCP_ALLOW_ENV names {name}, which never reaches a worker; remove it");
         }
         Ok(access)
+    }
+}
+
+impl Paths {
+    pub fn config_file(&self) -> PathBuf {
+        self.config.join("config.toml")
     }
 }
 
@@ -190,13 +205,14 @@ impl Limits {
         let wait = seconds("OPENCODE_MCP_WAIT_MAX_SECONDS", 0..=MAX_WAIT_SECONDS, 45)?;
         let job_timeout = seconds("OPENCODE_MCP_JOB_TIMEOUT_SECONDS", 5..=3600, 600)?;
         let lease = seconds("OPENCODE_MCP_LEASE_SECONDS", 1..=3600, 60)?;
-        let worker_idle = seconds("OPENCODE_MCP_WORKER_IDLE_SECONDS", 1..=86400, 30)?;
+        let worker_idle = seconds("OPENCODE_MCP_WORKER_IDLE_SECONDS", 1..=86400, 0)?;
         let thread_idle = seconds("OPENCODE_MCP_THREAD_IDLE_SECONDS", 1..=86400, 900)?;
         let retained_jobs = sources.number("OPENCODE_MCP_MAX_JOBS", 8..=256, 64)?;
         let jobs_per_thread = sources.number("OPENCODE_MCP_MAX_CONCURRENT", 1..=32, 8)?;
         ensure!(
             jobs_per_thread <= retained_jobs,
-            "OPENCODE_MCP_MAX_CONCURRENT must be from 1 to OPENCODE_MCP_MAX_JOBS ({retained_jobs}), not {jobs_per_thread}"
+            "OPENCODE_MCP_MAX_CONCURRENT must be from 1 to OPENCODE_MCP_MAX_JOBS \
+             ({retained_jobs}), not {jobs_per_thread}"
         );
         Ok(Self {
             wait,
@@ -226,7 +242,7 @@ impl Limits {
                 8 << 20,
             )?,
             lease,
-            worker_idle,
+            worker_idle: Some(worker_idle).filter(|idle| !idle.is_zero()),
             thread_idle,
         })
     }

@@ -8,7 +8,8 @@ use super::Settings;
 use crate::fs::resolve;
 
 impl Settings {
-    /// The root with symbolic links resolved, unless serving it would expose notioncode itself or the whole home.
+    /// The root with symbolic links resolved, unless serving it would expose notioncode itself or
+    /// the whole home.
     pub fn check_root(&self, root: &Path) -> Result<PathBuf> {
         let real = root
             .canonicalize()
@@ -56,8 +57,8 @@ impl Settings {
             let path = resolve(path);
             if path.starts_with(&real) || (inside_too && real.starts_with(&path)) {
                 bail!(
-                    "the project root {} overlaps {what} ({}), which tools must not reach; choose a project's own \
-                     folder{remedy}",
+                    "the project root {} overlaps {what} ({}), which tools must not reach; choose \
+                     a project's own folder{remedy}",
                     real.display(),
                     path.display()
                 );

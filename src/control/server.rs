@@ -170,7 +170,7 @@ impl ControlEndpoint {
                 return Ok(large_answer(answer).await);
             }
             ControlRequest::Approve { permission_id, reply } => {
-                engine.approve(&permission_id, reply)?;
+                engine.approve(&permission_id, reply).await?;
                 json!({"ok": true})
             }
         };

@@ -1,5 +1,7 @@
 //! Claims, owners and turns. Nothing here knows a transport.
 
+mod housekeeping;
+mod ledger;
 mod operations;
 mod registry;
 mod status;

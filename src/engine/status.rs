@@ -6,19 +6,19 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
+use super::operations::Engine;
 use crate::config::Approver;
 use crate::linux::{own_memory, tree_memory};
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::{blocking, lock};
-use crate::thread::{Job, JobStatus, PermissionRequest, Reply, Thread};
-use crate::worker::frames::Process;
+use crate::thread::{Answer, Job, JobStatus, PermissionRequest, ProcessSummary, Reply, Thread};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     pub counts: Counts,
-    /// Proportional set size in bytes, of the server alone and with its workers. Absent unless asked for.
+    /// Proportional set size in bytes, of the server alone and with its workers. Absent unless
+    /// asked for.
     pub memory: Option<Memory>,
     pub projects: Vec<ProjectStatus>,
 }
@@ -60,17 +60,19 @@ pub struct ThreadStatus {
     pub thread_id: Id,
     pub owner_id: Id,
     pub turn_open: bool,
-    /// The process above the worker and all that it has started.
+    /// The launcher above its worker, while it has one.
     pub pid: Option<u32>,
+    /// That launcher, and those above its commands.
+    pub pids: Vec<u32>,
     pub memory: Option<u64>,
     pub jobs: Vec<OpenJob>,
-    pub processes: Vec<Process>,
+    pub processes: Vec<ProcessSummary>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OpenJob {
     pub job_id: Id,
-    pub tool: Arc<str>,
+    pub tool: String,
     pub status: JobStatus,
 }
 
@@ -78,7 +80,7 @@ pub struct OpenJob {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Pending {
     pub job_id: Id,
-    pub tool: Arc<str>,
+    pub tool: String,
     pub root: PathBuf,
     pub scope: Scope,
     #[serde(flatten)]
@@ -88,99 +90,72 @@ pub struct Pending {
 impl Engine {
     /// It also brings the record up to date, which `notioncode log` relies on.
     ///
-    /// Measuring memory reads the page tables of every process, which takes a few milliseconds for each.
+    /// Measuring memory reads the page tables of every process, which takes a few milliseconds for
+    /// each.
     pub async fn report(&self, with_memory: bool) -> Report {
         self.services.recorder.catch_up().await;
-        let (mut report, spares) = self.tables();
-        if !with_memory {
-            return report;
-        }
-        blocking(move || {
-            let threads = report.projects.iter_mut().flat_map(|project| &mut project.threads);
-            let workers =
-                threads.filter_map(|thread| Some(*thread.memory.insert(tree_memory(thread.pid?))));
-            let (others, server) =
-                (workers.chain(spares.into_iter().map(tree_memory)).sum::<u64>(), own_memory());
-            Report { memory: Some(Memory { server, total: server + others }), ..report }
-        })
-        .await
+        let (report, spare_pids) = self.tables();
+        if with_memory { blocking(move || measure(report, &spare_pids)).await } else { report }
     }
 
     /// Oldest first.
     pub fn pending(&self) -> Vec<Pending> {
-        let mut waiting: Vec<_> =
-            self.open_jobs().into_iter().map(|(thread, job)| (job.view(), thread, job)).collect();
-        waiting.sort_by_key(|(view, ..)| view.updated_at);
-        let pending = waiting.into_iter().filter(|(.., job)| job.approver().is_some()).filter_map(
-            |(view, thread, job)| {
-                let (root, scope) = (thread.root(), job.scope.clone());
-                Some(Pending {
-                    job_id: view.job_id,
-                    tool: view.tool,
-                    root,
-                    scope,
-                    request: view.permission?,
-                })
-            },
-        );
-        pending.collect()
+        let mut waiting = Vec::new();
+        for (thread, job) in self.open_jobs() {
+            let view = job.view();
+            let Some(question) = view.question else { continue };
+            let pending = Pending {
+                job_id: view.job_id,
+                tool: view.tool.name.to_owned(),
+                root: thread.root(),
+                scope: job.scope.clone(),
+                request: question.whole,
+            };
+            waiting.push((view.updated_at, pending));
+        }
+        waiting.sort_by_key(|(since, _)| *since);
+        waiting.into_iter().map(|(_, pending)| pending).collect()
     }
 
     /// Answers any thread's request, as the operator.
-    pub fn approve(&self, permission_id: &str, reply: Reply) -> Result<(), Refusal> {
-        let mut jobs = self.open_jobs().into_iter();
-        let answered =
-            jobs.any(|(_, job)| job.reply(permission_id, reply, Approver::Operator).is_ok());
-        answered
-            .then_some(())
-            .ok_or_else(|| Refusal::Unknown("that request is no longer waiting".to_owned()))
+    pub async fn approve(&self, permission_id: &str, reply: Reply) -> Result<(), Refusal> {
+        let gone = || Refusal::Unknown("that request is no longer waiting".to_owned());
+        let asks = |job: &Job| {
+            job.view().question.is_some_and(|question| *question.whole.id == *permission_id)
+        };
+        let (_, job) = self.open_jobs().into_iter().find(|(_, job)| asks(job)).ok_or_else(gone)?;
+        let permission_id = permission_id.to_owned();
+        job.answer(Answer { permission_id, reply, by: Approver::Operator })
+            .await
+            .map_err(|_| gone())
     }
 
     fn open_jobs(&self) -> Vec<(Arc<Thread>, Arc<Job>)> {
-        let with_thread = |thread: &Arc<Thread>| -> Vec<_> {
-            thread.open_jobs().into_iter().map(|job| (thread.clone(), job)).collect()
-        };
-        lock(&self.registry).all_threads().flat_map(with_thread).collect()
+        let mut open = Vec::new();
+        for thread in lock(&self.registry).all_threads() {
+            open.extend(thread.open_jobs().into_iter().map(|job| (thread.clone(), job)));
+        }
+        open
     }
 
-    /// The report, and the process ids of the spares.
+    /// The report, and the launchers of the spares.
     fn tables(&self) -> (Report, Vec<u32>) {
         let registry = lock(&self.registry);
         let mut projects = BTreeMap::new();
         for (owner_id, owner) in &registry.owners {
-            let (env_id, root) = (owner.env_id.clone(), owner.claim.root().to_owned());
-            let empty = ProjectStatus { env_id, root, owners: Vec::new(), threads: Vec::new() };
-            projects
-                .entry(&owner.env_id)
-                .or_insert(empty)
-                .owners
-                .push(OwnerStatus { owner_id: owner_id.clone() });
+            let project = projects.entry(&owner.env_id).or_insert_with(|| ProjectStatus {
+                env_id: owner.env_id.clone(),
+                root: owner.claim.root().to_owned(),
+                owners: Vec::new(),
+                threads: Vec::new(),
+            });
+            project.owners.push(OwnerStatus { owner_id: owner_id.clone() });
         }
-        for ((env_id, thread_id), held) in registry.threads.iter().collect::<BTreeMap<_, _>>() {
-            let open = held.thread.open_jobs().into_iter().map(|job| job.view());
-            let status = ThreadStatus {
-                thread_id: thread_id.clone(),
-                owner_id: held.owner_id.clone(),
-                turn_open: held.thread.open_turn().is_some(),
-                pid: held.thread.worker().and_then(|link| link.pid()),
-                memory: None,
-                jobs: open
-                    .map(|view| OpenJob {
-                        job_id: view.job_id,
-                        tool: view.tool,
-                        status: view.status,
-                    })
-                    .collect(),
-                processes: held
-                    .thread
-                    .processes()
-                    .into_iter()
-                    .filter(|process| process.running)
-                    .collect(),
-            };
-            projects
-                .entry(env_id)
-                .and_modify(|project: &mut ProjectStatus| project.threads.push(status));
+        let in_order: BTreeMap<_, _> = registry.threads.iter().collect();
+        for ((env_id, thread_id), owned) in in_order {
+            if let Some(project) = projects.get_mut(env_id) {
+                project.threads.push(describe(thread_id, &owned.owner_id, &owned.thread));
+            }
         }
         let threads = || projects.values().flat_map(|project| &project.threads);
         let counts = Counts {
@@ -188,12 +163,44 @@ impl Engine {
             owners: registry.owners.len(),
             threads: threads().count(),
             turns: threads().filter(|thread| thread.turn_open).count(),
-            workers: registry.all_threads().filter(|thread| thread.worker().is_some()).count(),
+            workers: registry.all_threads().filter(|thread| thread.has_worker()).count(),
             spares: registry.spares.len(),
             jobs: threads().map(|thread| thread.jobs.len()).sum(),
             processes: threads().map(|thread| thread.processes.len()).sum(),
         };
-        let spares = registry.spares.iter().filter_map(|spare| spare.worker()?.pid()).collect();
-        (Report { counts, memory: None, projects: projects.into_values().collect() }, spares)
+        let spare_pids = registry.spares.iter().flat_map(|spare| spare.launcher_pids()).collect();
+        (Report { counts, memory: None, projects: projects.into_values().collect() }, spare_pids)
     }
+}
+
+fn describe(thread_id: &Id, owner_id: &Id, thread: &Thread) -> ThreadStatus {
+    let open_job = |job: Arc<Job>| OpenJob {
+        job_id: job.id.clone(),
+        tool: job.tool.name.to_owned(),
+        status: job.status(),
+    };
+    ThreadStatus {
+        thread_id: thread_id.clone(),
+        owner_id: owner_id.clone(),
+        turn_open: thread.open_turn().is_some(),
+        pid: thread.worker_pid(),
+        pids: thread.launcher_pids(),
+        memory: None,
+        jobs: thread.open_jobs().into_iter().map(open_job).collect(),
+        processes: thread.processes().into_iter().filter(|process| process.running).collect(),
+    }
+}
+
+/// Blocks.
+fn measure(mut report: Report, spare_pids: &[u32]) -> Report {
+    let beneath = |pids: &[u32]| pids.iter().copied().map(tree_memory).sum::<u64>();
+    let server = own_memory();
+    let mut total = server + beneath(spare_pids);
+    let threads = report.projects.iter_mut().flat_map(|project| &mut project.threads);
+    for thread in threads.filter(|thread| !thread.pids.is_empty()) {
+        let memory = beneath(&thread.pids);
+        thread.memory = Some(memory);
+        total += memory;
+    }
+    Report { memory: Some(Memory { server, total }), ..report }
 }

@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::{OFlag, readlinkat};
 
-use crate::linux::files::{open_base, open_beneath};
+use crate::linux::files::{HANDLE_ONLY, open_base, open_beneath};
 
 /// An absolute path, strictly beneath `base`.
 #[derive(Clone, Debug)]
@@ -57,7 +57,7 @@ impl ConfinedPath {
         let Some(parent) = relative.parent().filter(|parent| !parent.as_os_str().is_empty()) else {
             return Ok(base);
         };
-        Ok(open_beneath(base, parent, OFlag::O_PATH | OFlag::O_DIRECTORY)?.into())
+        Ok(open_beneath(base, parent, HANDLE_ONLY | OFlag::O_DIRECTORY)?.into())
     }
 
     pub fn open(&self, flags: OFlag) -> io::Result<File> {
@@ -66,7 +66,7 @@ impl ConfinedPath {
 
     /// `None` if nothing is there. Describes a symbolic link itself, and opens no device or FIFO.
     pub fn metadata(&self) -> io::Result<Option<Metadata>> {
-        match self.open(OFlag::O_PATH | OFlag::O_NOFOLLOW) {
+        match self.open(HANDLE_ONLY | OFlag::O_NOFOLLOW) {
             Ok(handle) => handle.metadata().map(Some),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),

@@ -1,22 +1,21 @@
 //! Landlock: which files, sockets and processes a worker and its commands can reach.
 
-use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use landlock::{
     ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetStatus, Scope,
 };
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2};
-use nix::sys::prctl;
-use nix::sys::stat::{Mode, fstat};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sys::stat::fstat;
 
-use super::KEPT_PATHS_VARIABLE;
 use super::plan::Grants;
+use super::terminal::Terminals;
 
-/// The newest ABI whose rights the policy accounts for. A newer kernel enforces these just the same.
+/// The newest ABI whose rights the policy accounts for. A newer kernel enforces these just the
+/// same.
 const NEWEST_ABI: u8 = 9;
 const DEVICES: [&str; 7] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx"];
@@ -31,8 +30,9 @@ pub fn landlock_abi() -> u8 {
     u8::try_from(version).unwrap_or(0).min(NEWEST_ABI)
 }
 
-/// Confines this process, and all that it will start, to `grants`, the harmless devices and our own `binary`.
-pub fn restrict(abi: u8, grants: &Grants, binary: &OwnedFd) -> Result<()> {
+/// Confines this process, and all that it will start, to `grants`, the harmless devices and
+/// `terminals`.
+pub fn restrict(abi: u8, grants: &Grants, terminals: &Terminals) -> Result<()> {
     let abi = ABI::from(i32::from(abi));
     let (all, read) = (AccessFs::from_all(abi), AccessFs::from_read(abi));
     let mut ruleset = Ruleset::default().handle_access(all)?;
@@ -44,50 +44,20 @@ pub fn restrict(abi: u8, grants: &Grants, binary: &OwnedFd) -> Result<()> {
     allow(&mut rules, &grants.read, read)?;
     allow(&mut rules, &grants.write, all & !(AccessFs::MakeBlock | AccessFs::MakeChar))?;
     let device = AccessFs::ReadDir | AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev;
-    allow(&mut rules, DEVICES.iter().chain(&[TERMINALS]), all & device)?;
-    allow_open(&mut rules, binary, read)?;
-    enforce(rules)
-}
-
-/// Few paths that together hold every grant and device, but not `/dev/pts`.
-pub fn all_but_terminals(grants: &Grants) -> BTreeSet<PathBuf> {
-    let widen = |path: &PathBuf| {
-        if path.starts_with("/dev") { path.clone() } else { path.iter().take(2).collect() }
-    };
-    grants.read.iter().chain(&grants.write).map(widen).chain(DEVICES.map(PathBuf::from)).collect()
-}
-
-/// Moves a supervisor into a Landlock domain nested in its worker's.
-///
-/// No process may trace one outside its own domain, or reach its memory or descriptors, so this shields the worker
-/// while debuggers still work within a command. Where `/dev/pts` is shared, it also takes away all but `terminal`.
-pub fn separate_from_worker(terminal: Option<&OwnedFd>) -> Result<()> {
-    // With the sandbox off there is no domain to nest in.
-    if !prctl::get_no_new_privs()? || landlock_abi() < 2 {
-        return Ok(());
-    }
-    let (paths, rights): (Vec<PathBuf>, _) = match std::env::var(KEPT_PATHS_VARIABLE) {
-        Ok(kept) => (
-            serde_json::from_str(&kept)?,
-            AccessFs::Refer | AccessFs::ReadFile | AccessFs::WriteFile,
-        ),
-        Err(_) => (vec!["/".into()], AccessFs::Refer.into()),
-    };
-    let mut rules = Ruleset::default().handle_access(rights)?.create()?;
-    // This domain only narrows the worker's, so a symlink gains nothing. Seccomp may also have taken `openat2`.
-    for handle in paths
-        .iter()
-        .filter_map(|path| open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok())
-    {
-        allow_open(&mut rules, &handle, rights)?;
-    }
-    if let Some(terminal) = terminal {
-        allow_open(&mut rules, terminal, rights)?;
+    allow(&mut rules, DEVICES, all & device)?;
+    match terminals {
+        Terminals::OnDemand => allow(&mut rules, [TERMINALS], all & device)?,
+        Terminals::Reserved(reserved) => {
+            for terminal in reserved {
+                allow_open(&mut rules, &terminal.slave, all & device)?;
+            }
+        }
     }
     enforce(rules)
 }
 
-/// Opens a path that was canonical when it was granted. A symlink in it now could be a command's, so that fails.
+/// Opens a path that was canonical when it was granted. A symlink in it now could be a command's,
+/// so that fails.
 pub fn open_exactly(path: &Path) -> nix::Result<OwnedFd> {
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)

@@ -9,6 +9,9 @@ use std::sync::LazyLock;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FallocateFlags, OFlag, OpenHow, ResolveFlag, fallocate, openat2};
 
+/// Opens a file without reading it, or waking a device or a FIFO.
+pub const HANDLE_ONLY: OFlag = OFlag::O_PATH;
+
 /// A handle on a folder, whose path must hold no symbolic link.
 pub fn open_base(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;

@@ -1,8 +1,9 @@
-//! The launcher: stays outside the sandbox, starts the worker inside it, and leaves no process behind.
+//! The launcher: stays outside a sandbox, starts its first process, and leaves none behind.
 //!
-//! It is two nested subreapers, the launcher and the keeper, so that either sweeps when the other is killed.
+//! It is two nested subreapers, the launcher and the keeper, so that either sweeps when the other
+//! is killed.
 
-use std::convert::Infallible;
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
@@ -13,23 +14,33 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{ForkResult, Pid, dup, dup2_stdin, dup2_stdout, fork, geteuid, setsid};
 
-use super::plan::{Plan, Seed};
-use super::{
-    KEPT_PATHS_VARIABLE, Level, OWN_BINARY, Reaper, SUPERVISOR_VARIABLE, access, close_inherited,
-    filter, mounts, own_command, start_session,
-};
+use super::level::Level;
+use super::plan::{Occupant, Plan, Seed};
+use super::terminal::Terminals;
+use super::this_process::{close_inherited, own_command};
+use super::tree::{Reaper, start_session};
+use super::{access, filter, mounts};
 
 pub const LAUNCH_MODE: &str = "__launch";
 /// The time between TERM and KILL when a worker's tree is swept.
 pub const SWEEP_GRACE: Duration = Duration::from_millis(500);
 const CHANNEL_DESCRIPTOR: i32 = 3;
 
-/// The plan travels on standard input and the channel on standard output, so the daemon needs no code after its fork.
+/// What a supervisor has, once it is inside its sandbox.
+pub struct Confined {
+    pub channel: OwnedFd,
+    pub variables: BTreeMap<String, String>,
+    pub terminals: Terminals,
+}
+
+/// The plan travels on standard input and the channel on standard output, so the daemon needs no
+/// code after its fork.
 pub fn launcher_command(plan: &Plan, channel: OwnedFd) -> Result<Command> {
     let mut input = File::from(memfd_create(c"plan", MFdFlags::MFD_CLOEXEC)?);
     input.write_all(&serde_json::to_vec(plan).context("cannot describe the sandbox")?)?;
@@ -39,7 +50,8 @@ pub fn launcher_command(plan: &Plan, channel: OwnedFd) -> Result<Command> {
     Ok(command)
 }
 
-pub fn launch() -> Result<()> {
+/// Returns only in a supervisor.
+pub fn launch() -> Result<Confined> {
     close_inherited();
     let plan: Plan = serde_json::from_str(&io::read_to_string(io::stdin())?)
         .context("cannot read the launch plan")?;
@@ -50,10 +62,11 @@ pub fn launch() -> Result<()> {
         2 * SWEEP_GRACE,
     )?;
     let keeper = fork_under_reaper(c"nc-keeper", launcher, SWEEP_GRACE)?;
-    become_worker(plan, keeper).map(|never| match never {})
+    occupy(plan, keeper)
 }
 
-/// Returns only in the child, with its parent's id. The parent sweeps after the child, then ends as the child did.
+/// Returns only in the child, with its parent's id. The parent sweeps after the child, then ends as
+/// the child did.
 fn fork_under_reaper(name: &CStr, parent: Pid, grace: Duration) -> Result<Pid> {
     let reaper = Reaper::new(name, grace)?;
     // Out of reach of the terminal and of a signal to the daemon's group.
@@ -61,7 +74,7 @@ fn fork_under_reaper(name: &CStr, parent: Pid, grace: Duration) -> Result<Pid> {
     die_with(parent, Signal::SIGTERM)?;
     let this = Pid::this();
     // SAFETY: This process has one OS thread.
-    let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start a worker")? else {
+    let ForkResult::Parent { child } = unsafe { fork() }.context("cannot fork")? else {
         return Ok(this);
     };
     // Lets go of the channel, so that the daemon sees it close when the worker does.
@@ -82,47 +95,53 @@ fn fork_under_reaper(name: &CStr, parent: Pid, grace: Duration) -> Result<Pid> {
 
 fn die_with(parent: Pid, signal: Signal) -> Result<()> {
     prctl::set_pdeathsig(signal)?;
-    ensure!(Pid::parent() == parent, "the server ended before its worker started");
+    ensure!(Pid::parent() == parent, "the server ended before the sandbox was ready");
     Ok(())
 }
 
-fn become_worker(plan: Plan, keeper: Pid) -> Result<Infallible> {
+fn occupy(plan: Plan, keeper: Pid) -> Result<Confined> {
     start_session()?;
     // `dup` takes the lowest free number, and leaves it open across exec.
     let channel = dup(io::stdout())?;
     ensure!(channel.as_raw_fd() == CHANNEL_DESCRIPTOR, "descriptor {CHANNEL_DESCRIPTOR} is taken");
     dup2_stdout(io::stderr())?;
     dup2_stdin(File::open("/dev/null")?)?;
-    let binary = dup(File::open(OWN_BINARY)?)?;
-
-    let mut command = Command::new(&plan.program);
-    command.args(&plan.arguments).current_dir(&plan.directory).env_clear().envs(&plan.variables);
-    command.env(SUPERVISOR_VARIABLE, format!("/proc/{}/fd/{}", Pid::this(), binary.as_raw_fd()));
-    if let Level::On { abi, namespaces, network } = plan.level {
-        let mut grants = plan.grants.clone();
-        if namespaces {
-            grants.write.extend(
-                mounts::isolate(&plan, network).context("cannot set up the sandbox's mounts")?,
-            );
-        } else {
-            command.env(
-                KEPT_PATHS_VARIABLE,
-                serde_json::to_string(&access::all_but_terminals(&grants))?,
-            );
-        }
-        access::restrict(abi, &grants, &binary).context("cannot apply Landlock")?;
-        drop_capabilities(plan.foreign_owner && geteuid().is_root())
-            .context("cannot drop capabilities")?;
-        filter::install(abi, namespaces, network).context("cannot apply seccomp")?;
-    }
+    let terminals = confine(&plan)?;
     for seed in &plan.seeds {
-        // Only a command that wrecked its own home makes this fail, and the file tools should still work then.
+        // Only a command that wrecked its own home makes this fail, and the file tools should still
+        // work then.
         if let Err(error) = plant(seed) {
             eprintln!("cannot write {}: {error}", seed.path.display());
         }
     }
     die_with(keeper, Signal::SIGKILL)?;
-    Err(command.exec()).with_context(|| format!("cannot run {}", plan.program.display()))
+    let Occupant::Program { path, arguments } = &plan.occupant else {
+        fcntl(&channel, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        return Ok(Confined { channel, variables: plan.variables, terminals });
+    };
+    let mut command = Command::new(path);
+    command.args(arguments).current_dir(&plan.directory).env_clear().envs(&plan.variables);
+    Err(command.exec()).with_context(|| format!("cannot run {}", path.display()))
+}
+
+fn confine(plan: &Plan) -> Result<Terminals> {
+    let Level::On { abi, namespaces, network } = plan.level else { return Ok(Terminals::OnDemand) };
+    let mut grants = plan.grants.clone();
+    if namespaces {
+        let private =
+            mounts::isolate(plan, network).context("cannot set up the sandbox's mounts")?;
+        grants.write.extend(private);
+    }
+    let terminals = match plan.occupant {
+        _ if namespaces => Terminals::OnDemand,
+        Occupant::Supervisor => Terminals::reserve(),
+        Occupant::Program { .. } => Terminals::Reserved(Vec::new()),
+    };
+    access::restrict(abi, &grants, &terminals).context("cannot apply Landlock")?;
+    let keeps_file_rights = plan.foreign_owner && geteuid().is_root();
+    drop_capabilities(keeps_file_rights).context("cannot drop capabilities")?;
+    filter::install(abi, namespaces, network).context("cannot apply seccomp")?;
+    Ok(terminals)
 }
 
 fn plant(seed: &Seed) -> io::Result<()> {

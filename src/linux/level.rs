@@ -4,12 +4,24 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::terminal::RESERVED_TERMINALS;
+
 /// The confinement that workers get on this machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "mode", rename_all = "lowercase")]
 pub enum Level {
     Off,
     On { abi: u8, namespaces: bool, network: bool },
+}
+
+impl Level {
+    /// How many commands of one sandbox can have a terminal.
+    pub fn terminals(self) -> usize {
+        match self {
+            Self::On { namespaces: false, .. } => RESERVED_TERMINALS,
+            _ => usize::MAX,
+        }
+    }
 }
 
 impl fmt::Display for Level {

@@ -1,4 +1,5 @@
-//! Namespaces: read-only mounts stop what Landlock does not see, such as `chmod`, and protect paths inside a grant.
+//! Namespaces: read-only mounts stop what Landlock does not see, such as `chmod`, and protect paths
+//! inside a grant.
 
 use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -14,14 +15,15 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::unistd::{getegid, geteuid};
 
 use super::access::open_exactly;
-use super::own_command;
 use super::plan::Plan;
+use super::this_process::own_command;
 
 pub const PROBE_MODE: &str = "__probe";
 const SHARED_MEMORY: &str = "/dev/shm";
 const WHOLE_TREE: i32 = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
 
-/// Tried once in a child: some systems let a namespace be made and then refuse all use of it, with no way back.
+/// Tried once in a child: some systems let a namespace be made and then refuse all use of it, with
+/// no way back.
 pub fn has_namespaces() -> bool {
     static AVAILABLE: OnceLock<bool> = OnceLock::new();
     *AVAILABLE.get_or_init(|| {
@@ -38,13 +40,15 @@ pub fn probe() -> Result<()> {
     Ok(own_terminals()?)
 }
 
-/// Leaves only the plan's writable paths on writable mounts. Returns further paths that are now private to the worker.
+/// Leaves only the plan's writable paths on writable mounts. Returns further paths that are now
+/// private to the worker.
 pub fn isolate(plan: &Plan, network: bool) -> Result<Option<PathBuf>> {
     enter()?;
     if !network {
         own_network().context("cannot make a network namespace")?;
     }
-    // Copied first, since a copy of a read-only mount is read-only. A nested grant would only break renames.
+    // Copied first, since a copy of a read-only mount is read-only. A nested grant would only break
+    // renames.
     let writable = &plan.grants.write;
     let outermost =
         |path: &&PathBuf| !writable.iter().any(|other| other != *path && path.starts_with(other));
@@ -119,7 +123,8 @@ fn own_network() -> nix::Result<()> {
     .map(drop)
 }
 
-/// A path that has been removed, or has become a symlink, is neither granted nor in need of a mount.
+/// A path that has been removed, or has become a symlink, is neither granted nor in need of a
+/// mount.
 fn unless_gone(path: &Path, outcome: nix::Result<()>) -> Result<()> {
     match outcome {
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(()),

@@ -6,12 +6,15 @@ use std::{fs, io};
 
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, OpenHow, ResolveFlag, fcntl, openat2};
 
-/// Programs, libraries and machine-wide settings. Users' data (`/home`, `/srv`, `/var`, `/run`, `/tmp`) is not here.
-pub const SYSTEM_FOLDERS: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /proc /sys /nix/store \
-    /nix/var/nix/profiles /gnu/store /snap /var/lib/dpkg /var/lib/rpm /var/lib/ca-certificates /var/cache/fontconfig \
-    /run/systemd/resolve /run/resolvconf /run/current-system /etc/resolv.conf";
+/// Programs, libraries and machine-wide settings. Users' data (`/home`, `/srv`, `/var`, `/run`,
+/// `/tmp`) is not here.
+pub const SYSTEM_FOLDERS: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /proc /sys \
+    /nix/store /nix/var/nix/profiles /gnu/store /snap /var/lib/dpkg /var/lib/rpm \
+    /var/lib/ca-certificates /var/cache/fontconfig /run/systemd/resolve /run/resolvconf \
+    /run/current-system /etc/resolv.conf";
 
-/// A folder held open, so that paths through it stay beneath it whatever is renamed or linked meanwhile.
+/// A folder held open, so that paths through it stay beneath it whatever is renamed or linked
+/// meanwhile.
 #[derive(Debug)]
 pub struct Anchor(OwnedFd);
 

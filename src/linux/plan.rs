@@ -11,8 +11,7 @@ use super::Level;
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub daemon: u32,
-    pub program: PathBuf,
-    pub arguments: Vec<OsString>,
+    pub occupant: Occupant,
     pub directory: PathBuf,
     pub variables: BTreeMap<String, String>,
     /// Written from inside the sandbox, so that a symlink left by a command leads nowhere new.
@@ -21,10 +20,20 @@ pub struct Plan {
     pub grants: Grants,
     /// Paths that cannot be renamed or removed, where there is a mount namespace.
     pub pinned: Vec<PathBuf>,
-    /// Paths that are read-only though they lie in a writable folder, where there is a mount namespace.
+    /// Paths that are read-only though they lie in a writable folder, where there is a mount
+    /// namespace.
     pub frozen: Vec<PathBuf>,
     /// Root needs its rights over files to work in a project that another user owns.
     pub foreign_owner: bool,
+}
+
+/// What runs in the sandbox.
+#[derive(Serialize, Deserialize)]
+pub enum Occupant {
+    /// It finds its channel to the daemon as descriptor 3.
+    Program { path: PathBuf, arguments: Vec<OsString> },
+    /// This binary goes on, to start commands.
+    Supervisor,
 }
 
 /// Canonical paths, each with everything beneath it.

@@ -1,4 +1,5 @@
-//! Kernel locks on byte ranges. They belong to an open file, so they exclude OS threads as well as processes.
+//! Kernel locks on byte ranges. They belong to an open file, so they exclude OS threads as well as
+//! processes.
 
 use std::fs::File;
 use std::io;

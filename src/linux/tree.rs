@@ -7,24 +7,28 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::PollFlags;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, setsid};
+
+use super::descriptors::wait_for;
 
 const STOP_SIGNALS: [Signal; 4] =
     [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT];
 /// A process that forked just as it was killed leaves a child that only a further round finds.
 const KILL_ROUND: Duration = Duration::from_millis(10);
 
-/// Makes this process adopt every orphan beneath it, so that it has a child for as long as it has any descendant.
+/// Makes this process adopt every orphan beneath it, so that it has a child for as long as it has
+/// any descendant.
 ///
 /// It reaps every child, so it cannot share a process with `tokio::process`.
 pub struct Reaper {
     signals: SignalFd,
     grace: Duration,
     kill_at: Option<Instant>,
+    dismissed: bool,
     /// How the main child ended.
     pub status: Option<ExitStatus>,
     pub childless: bool,
@@ -36,7 +40,8 @@ impl Reaper {
         prctl::set_name(name)?;
         let watched: SigSet = STOP_SIGNALS.into_iter().chain([Signal::SIGCHLD]).collect();
         watched.thread_block()?;
-        // An ignored signal stays ignored across exec: for SIGCHLD no status could be had, and commands would be deaf.
+        // An ignored signal stays ignored across exec: for SIGCHLD no status could be had, and
+        // commands would be deaf.
         for inherited in &watched {
             // SAFETY: The default action runs no code of ours.
             unsafe { signal(inherited, SigHandler::SigDfl) }?;
@@ -44,45 +49,56 @@ impl Reaper {
         prctl::set_child_subreaper(true)?;
         let signals =
             SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        Ok(Self { signals, grace, kill_at: None, status: None, childless: false })
+        Ok(Self { signals, grace, kill_at: None, dismissed: false, status: None, childless: false })
     }
 
-    /// Reaps what has ended, and starts or continues a stop. Call it when `self` is readable or `deadline` has passed.
+    /// Reaps what has ended, and starts or continues a stop. Call it when `self` is readable or
+    /// `deadline` has passed.
     pub fn advance(&mut self, main: Pid) {
-        if self.take_signals() {
+        self.take_signals();
+        if self.dismissed {
             self.stop();
         }
-        while !self.childless {
-            let mut status = 0;
-            // SAFETY: `status` outlives the call. nix's wrapper would lose a death by a real-time signal.
-            match unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) } {
-                0 => break,
-                ..0 => self.childless = true,
-                pid if pid == main.as_raw() => {
-                    self.status = self.status.or(Some(ExitStatus::from_raw(status)))
-                }
-                _ => {}
-            }
-        }
+        self.reap(Some(main));
         if self.deadline().is_some_and(|due| due <= Instant::now()) {
             signal_descendants(Pid::this(), Signal::SIGKILL);
             self.kill_at = Some(Instant::now() + KILL_ROUND);
         }
     }
 
-    /// Returns whether any of them asks for a stop.
-    pub fn take_signals(&mut self) -> bool {
-        let received = std::iter::from_fn(|| self.signals.read_signal().ok()?);
-        received.filter(|signal| signal.ssi_signo != Signal::SIGCHLD as u32).count() > 0
+    pub fn take_signals(&mut self) {
+        while let Ok(Some(signal)) = self.signals.read_signal() {
+            self.dismissed |= signal.ssi_signo != Signal::SIGCHLD as u32;
+        }
+    }
+
+    /// Whether a signal has asked this process to end.
+    pub fn is_dismissed(&self) -> bool {
+        self.dismissed
     }
 
     /// For a new main child, once the last one and its descendants are gone.
     pub fn rearm(&mut self) {
-        (self.status, self.childless) = (None, false);
+        self.status = None;
+        self.childless = false;
+        self.kill_at = None;
     }
 
-    pub fn was_stopped(&self) -> bool {
+    pub fn is_stopping(&self) -> bool {
         self.kill_at.is_some()
+    }
+
+    /// Reaps what has ended, and kills every child that is not `spared`. Those that have gone
+    /// leave the list.
+    pub fn kill_all_but(&mut self, spared: &mut Vec<Pid>) {
+        self.rearm();
+        self.reap(None);
+        let children = Family::read().children(Pid::this());
+        spared.retain(|pid| children.contains(pid));
+        for stray in children.into_iter().filter(|pid| !spared.contains(pid)) {
+            signal_descendants(stray, Signal::SIGKILL);
+            let _ = kill(stray, Signal::SIGKILL);
+        }
     }
 
     /// Asks every descendant to end, and kills those left after the grace.
@@ -107,18 +123,24 @@ impl Reaper {
             if self.status.is_some() {
                 self.stop();
             }
-            let _ = poll(
-                &mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)],
-                Self::timeout(self.deadline()),
-            );
+            wait_for([Some((self.as_fd(), PollFlags::POLLIN))], self.deadline());
         }
     }
 
-    /// The time left until `deadline`, rounded up so that `poll` does not wake early and spin.
-    pub fn timeout(deadline: Option<Instant>) -> PollTimeout {
-        let left = deadline
-            .map(|due| due.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000));
-        left.map(|left| u16::try_from(left).unwrap_or(u16::MAX)).into()
+    fn reap(&mut self, main: Option<Pid>) {
+        while !self.childless {
+            let mut status = 0;
+            // SAFETY: `status` outlives the call. nix's wrapper would lose a death by a real-time
+            // signal.
+            match unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) } {
+                0 => break,
+                ..0 => self.childless = true,
+                pid if Some(Pid::from_raw(pid)) == main => {
+                    self.status.get_or_insert(ExitStatus::from_raw(status));
+                }
+                _ => {}
+            }
+        }
     }
 }
 
@@ -128,7 +150,8 @@ impl AsFd for Reaper {
     }
 }
 
-/// Readies a [`Reaper`]'s child for exec: a session of its own and no blocked signal. Makes only system calls.
+/// Readies a [`Reaper`]'s child for exec: a session of its own and no blocked signal. Makes only
+/// system calls.
 pub fn start_session() -> io::Result<()> {
     setsid()?;
     Ok(SigSet::empty().thread_set_mask()?)
@@ -180,27 +203,37 @@ fn memory(pid: Pid) -> Option<u64> {
 
 /// Parents come before their children.
 fn descendants(root: Pid) -> Vec<Pid> {
-    // Listing children is a kernel option. Without it every process of the machine has to be read.
-    let everyone = (!fs::exists("/proc/thread-self/children").unwrap_or(false)).then(parents);
+    let family = Family::read();
     let mut found = vec![root];
     let mut next = 0;
     while let Some(&parent) = found.get(next) {
-        match &everyone {
-            Some(pairs) => {
-                found.extend(pairs.iter().filter(|pair| pair.1 == parent).map(|pair| pair.0))
-            }
-            None => found.extend(children(parent)),
-        }
+        found.extend(family.children(parent));
         next += 1;
     }
     found.split_off(1)
 }
 
-fn children(parent: Pid) -> Vec<Pid> {
-    let tasks = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-    let lists: String =
-        tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok()).collect();
-    lists.split_whitespace().filter_map(parse_pid).collect()
+/// Listing a process's children is a kernel option. Without it every process has to be read.
+enum Family {
+    Listed,
+    Scanned(Vec<(Pid, Pid)>),
+}
+
+impl Family {
+    fn read() -> Self {
+        let is_listed = fs::exists("/proc/thread-self/children").unwrap_or(false);
+        if is_listed { Self::Listed } else { Self::Scanned(parents()) }
+    }
+
+    fn children(&self, parent: Pid) -> Vec<Pid> {
+        if let Self::Scanned(pairs) = self {
+            return pairs.iter().filter(|pair| pair.1 == parent).map(|pair| pair.0).collect();
+        }
+        let tasks = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+        let list = |task: fs::DirEntry| fs::read_to_string(task.path().join("children")).ok();
+        let lists: String = tasks.filter_map(list).collect();
+        lists.split_whitespace().filter_map(parse_pid).collect()
+    }
 }
 
 /// Every process, with its parent.

@@ -13,16 +13,18 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::http::JsonOnly;
 use super::reader::{Reader, ReaderJobs};
-use super::tools::{IDS, INFO, JOB_CANCEL, JOB_LIST, JOB_RESULT, PENDING, REPLY};
+use super::tools::IDS;
 use super::{Toolbox, reply};
 use crate::config::{Approver, Limits, MAX_WAIT_SECONDS};
+use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::runtime::pin;
 use crate::scope::{Id, Scope};
-use crate::thread::{Job, JobStatus, PROCESS_IO, PROCESS_START, PROCESS_STOP, Thread};
-use crate::tools::clip;
+use crate::thread::{Answer, Job, JobStatus, Thread};
+use crate::tools::{Control, Kind, Tool, clip};
 
-/// Some clients restart their timeout on each progress notification, so one is sent even when nothing has happened.
+/// Some clients restart their timeout on each progress notification, so one is sent even when
+/// nothing has happened.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// Time for a cancel, or a stop, to be confirmed or forced.
@@ -30,6 +32,7 @@ const STOP_WAIT: Duration = Duration::from_secs(7);
 const DEFAULT_PROCESS_WAIT: Duration = Duration::from_secs(2);
 
 struct Call<'a> {
+    engine: &'a Engine,
     thread: Arc<Thread>,
     scope: Scope,
     arguments: Arguments,
@@ -48,51 +51,57 @@ pub async fn call(
     context: &RequestContext<RoleServer>,
 ) -> Result<CallToolResult, Refusal> {
     let catalog = toolbox.catalog().await?;
-    if !catalog.has(name) {
-        let names: Vec<_> = catalog.tools.iter().map(|tool| &*tool.name).collect();
+    let Some(tool) = catalog.tools().find(|tool| tool.name == name) else {
+        let names: Vec<_> = catalog.tools().map(|tool| tool.name).collect();
         return Err(Refusal::Unknown(format!(
             "Unknown tool {:?}. The tools are {}.",
             clip(name, 80),
             names.join(", ")
         )));
-    }
-    let (reader, reader_jobs) = (Reader::of(context), &*toolbox.reader_jobs);
-    if reader.is_some() && !Reader::may_use(name) {
+    };
+    let reader = Reader::of(context);
+    if reader.is_some() && !tool.kind.is_for_readers() {
         return Err(Refusal::Invalid(format!(
-            "{name} needs the scope tools:execute, and this client has only tools:read. Ask the user to connect it again."
+            "{name} needs the scope tools:execute, and this client has only tools:read. Ask the \
+             user to connect it again."
         )));
     }
     let mut arguments = Arguments::new(arguments);
-    let scope = toolbox.fixed.clone().map_or_else(|| arguments.scope(), Ok)?;
-    let limits = &toolbox.engine.services.settings.limits;
-    let mut call = Call {
-        thread: toolbox.engine.thread(&scope)?,
-        scope,
-        arguments,
-        limits,
-        reader,
-        reader_jobs,
-        context,
+    let scope = match &toolbox.fixed {
+        Some(scope) => scope.clone(),
+        None => arguments.scope()?,
     };
-    match name {
-        INFO => {
-            let directory = call.thread.root();
-            let info = json!({"upstream": pin(), "directory": directory, "tools": catalog.native, "llm_delegation": false});
+    let engine = &*toolbox.engine;
+    let limits = &engine.services.settings.limits;
+    let thread = engine.thread(&scope)?;
+    let reader_jobs = &*toolbox.reader_jobs;
+    let mut call = Call { engine, thread, scope, arguments, limits, reader, reader_jobs, context };
+    match tool.kind {
+        Kind::Control(Control::Info) => {
+            let native = catalog.tools().filter(|tool| tool.definition.is_none());
+            let info = json!({
+                "upstream": pin(),
+                "directory": call.thread.root(),
+                "tools": native.collect::<Vec<_>>(),
+                "llm_delegation": false,
+            });
             Ok(reply::data(info, limits.reply_bytes))
         }
-        JOB_LIST => Ok(call.job_list()),
-        PENDING => Ok(reply::requests(&call.thread.jobs(&call.scope), limits.reply_bytes)),
-        JOB_RESULT => call.job_result().await,
-        JOB_CANCEL => call.job_cancel().await,
-        REPLY => call.permission_reply().await,
-        PROCESS_START | PROCESS_IO | PROCESS_STOP => call.process(name).await,
+        Kind::Control(Control::JobList) => Ok(call.job_list()),
+        Kind::Control(Control::Pending) => {
+            Ok(reply::requests(&call.thread.jobs(&call.scope), limits.reply_bytes))
+        }
+        Kind::Control(Control::JobResult) => call.job_result().await,
+        Kind::Control(Control::JobCancel) => call.job_cancel().await,
+        Kind::Control(Control::Reply) => call.permission_reply().await,
+        Kind::ProcessStart => call.start_process(tool).await,
+        Kind::ProcessIo | Kind::ProcessStop => call.use_process(tool).await,
         _ => {
-            let input = if toolbox.fixed.is_some() {
-                std::mem::take(&mut call.arguments.0)
-            } else {
-                call.arguments.native()?
+            let input = match toolbox.fixed {
+                Some(_) => std::mem::take(&mut call.arguments.0),
+                None => call.arguments.native()?,
             };
-            let job = call.run(name, input, limits.wait).await?;
+            let job = call.run(tool, input, limits.wait).await?;
             Ok(call.reply(&job))
         }
     }
@@ -122,54 +131,46 @@ impl Call<'_> {
 
     async fn permission_reply(&mut self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
-        let (id, answer): (String, _) =
-            (self.arguments.required("permission_id")?, self.arguments.required("reply")?);
-        let mut changes = job.watch();
-        job.reply(&id, answer, Approver::Client)?;
-        let _ = changes
-            .wait_for(|view| view.permission.as_ref().is_none_or(|request| *request.id != id))
-            .await;
+        let permission_id = self.arguments.required("permission_id")?;
+        let reply = self.arguments.required("reply")?;
+        job.answer(Answer { permission_id, reply, by: Approver::Client }).await?;
         self.wait(&job, self.limits.wait, false).await;
         Ok(self.reply(&job))
     }
 
-    async fn process(&mut self, name: &str) -> Result<CallToolResult, Refusal> {
-        let arguments = &mut self.arguments;
-        let (input, limit) = if name == PROCESS_START {
-            let (command, workdir): (String, Option<String>) =
-                (arguments.required("command")?, arguments.optional("workdir")?);
-            (
-                json!({"command": command, "workdir": workdir, "tty": arguments.optional::<bool>("tty")?}),
-                self.limits.wait,
-            )
-        } else {
-            let (id, input): (String, Option<String>) =
-                (arguments.required("process_id")?, arguments.optional("input")?);
-            // The wait is part of the job, and must end before the job's deadline does.
-            let wait = arguments
-                .wait()?
-                .unwrap_or(DEFAULT_PROCESS_WAIT)
-                .min(self.limits.job_timeout - Duration::from_secs(1));
-            (
-                json!({"process_id": id, "input": input, "wait_seconds": wait.as_secs_f64()}),
-                wait + STOP_WAIT,
-            )
-        };
-        let Value::Object(input) = input else { unreachable!("both are objects") };
-        let job = self.run(name, Arguments::new(input).0, limit).await?;
-        let reply = if name == PROCESS_START { reply::job } else { reply::process };
-        Ok(reply(&job, self.approver(&job), self.limits.reply_bytes))
+    async fn start_process(&mut self, tool: &'static Tool) -> Result<CallToolResult, Refusal> {
+        let input = present([
+            ("command", json!(self.arguments.required::<String>("command")?)),
+            ("workdir", json!(self.arguments.optional::<String>("workdir")?)),
+            ("tty", json!(self.arguments.optional::<bool>("tty")?)),
+        ]);
+        let job = self.run(tool, input, self.limits.wait).await?;
+        Ok(self.reply(&job))
+    }
+
+    async fn use_process(&mut self, tool: &'static Tool) -> Result<CallToolResult, Refusal> {
+        // The wait is part of the job, and must end before the job's deadline does.
+        let longest = self.limits.job_timeout - Duration::from_secs(1);
+        let wait = self.arguments.wait()?.unwrap_or(DEFAULT_PROCESS_WAIT).min(longest);
+        let input = present([
+            ("process_id", self.arguments.required::<String>("process_id")?.into()),
+            ("input", self.arguments.optional::<String>("input")?.into()),
+            ("wait_seconds", wait.as_secs_f64().into()),
+        ]);
+        let job = self.run(tool, input, wait + STOP_WAIT).await?;
+        Ok(reply::process(&job, self.approver(&job), self.limits.reply_bytes))
     }
 
     async fn run(
         &self,
-        tool: &str,
+        tool: &'static Tool,
         input: JsonObject,
         limit: Duration,
     ) -> Result<Arc<Job>, Refusal> {
         // Over HTTP the token also fires when a connection drops, which must not touch the job.
         let is_withdrawn =
             || self.context.ct.is_cancelled() && self.context.extensions.get::<Parts>().is_none();
+        self.engine.turn_recorded(&self.scope).await?;
         let job = self.thread.start(&self.scope, tool, input).await?;
         if let Some(reader) = self.reader {
             self.reader_jobs.add(reader, &job);
@@ -181,7 +182,8 @@ impl Call<'_> {
         Ok(job)
     }
 
-    /// Waits until the caller has something to do, or for `limit`. With `patient`, a request for the user is not that.
+    /// Waits until the caller has something to do, or for `limit`. With `patient`, a request for
+    /// the user is not that.
     async fn wait(&self, job: &Job, limit: Duration, patient: bool) {
         let mut changes = job.watch();
         let ready = changes.wait_for(|view| {
@@ -229,8 +231,8 @@ impl Call<'_> {
 
     /// A reader cannot answer, so its requests are always for the user.
     fn approver(&self, job: &Job) -> Option<Approver> {
-        job.approver()
-            .map(|approver| if self.reader.is_some() { Approver::Operator } else { approver })
+        let question = job.view().question?;
+        Some(if self.reader.is_some() { Approver::Operator } else { question.approver })
     }
 
     fn reply(&self, job: &Job) -> CallToolResult {
@@ -270,7 +272,8 @@ impl Arguments {
         let [env_id, thread_id, turn_id] = IDS.map(|name| {
             self.required::<Id>(name).map_err(|refusal| {
                 let advice =
-                    "Copy env_id, thread_id and turn_id exactly from the user's latest message into every call.";
+                    "Copy env_id, thread_id and turn_id exactly from the user's latest message \
+                     into every call.";
                 Refusal::Invalid(format!("{refusal} {advice}"))
             })
         });
@@ -286,4 +289,9 @@ impl Arguments {
             )),
         }
     }
+}
+
+fn present(fields: [(&str, Value); 3]) -> JsonObject {
+    let given = fields.into_iter().filter(|(_, value)| !value.is_null());
+    given.map(|(name, value)| (name.to_owned(), value)).collect()
 }

@@ -44,11 +44,11 @@ impl ServerHandler for Toolbox {
             .catalog()
             .await
             .map_err(|error| ErrorData::internal_error(format!("{error:#}"), None))?;
-        let tools = catalog
-            .tools
-            .iter()
-            .filter(|tool| Reader::of(&context).is_none() || Reader::may_use(&tool.name));
-        let list = ListToolsResult::with_all_items(tools.cloned().collect());
+        let is_reader = Reader::of(&context).is_some();
+        let usable =
+            catalog.offered.iter().filter(|(tool, _)| !is_reader || tool.kind.is_for_readers());
+        let list =
+            ListToolsResult::with_all_items(usable.map(|(_, shown)| shown.clone()).collect());
         Ok(ListToolsResult {
             ttl_ms: Some(LIST_LIFE_MS),
             cache_scope: Some(CacheScope::Private),

@@ -6,28 +6,20 @@ use axum::http::request::Parts;
 use rmcp::RoleServer;
 use rmcp::service::RequestContext;
 
-use super::tools::{INFO, JOB_LIST, JOB_RESULT};
 use crate::thread::Job;
-
-/// Not `webfetch`, which could carry what was read to anywhere.
-const TOOLS: [&str; 7] = ["read", "glob", "grep", "lsp", INFO, JOB_LIST, JOB_RESULT];
 
 /// Marks a request as coming from the read-only grant with this id.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reader(pub String);
 
-/// Which reader started which job, for as long as its thread retains the job. A reader sees no other job: even a `read`
-/// may hold a file that someone else was allowed to see.
+/// Which reader started which job, for as long as its thread retains the job. A reader sees no
+/// other job: even a `read` may hold a file that someone else was allowed to see.
 #[derive(Debug, Default)]
 pub struct ReaderJobs(Mutex<Vec<(Reader, Weak<Job>)>>);
 
 impl Reader {
     pub fn of(context: &RequestContext<RoleServer>) -> Option<&Self> {
         context.extensions.get::<Parts>()?.extensions.get()
-    }
-
-    pub fn may_use(tool: &str) -> bool {
-        TOOLS.contains(&tool)
     }
 }
 

@@ -1,23 +1,23 @@
-//! Turns jobs into results. The text and the structured form are each enough to carry on, and each fits the budget.
+//! Turns jobs into results. The text and the structured form are each enough to carry on, and each
+//! fits the budget.
 
 use std::sync::Arc;
 
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value, json};
 
-use super::tools::{JOB_CANCEL, JOB_RESULT, REPLY};
 use crate::config::Approver;
 use crate::refusal::Refusal;
-use crate::thread::{Job, JobStatus, JobView, PROCESS_IO, PROCESS_STOP};
-use crate::tools::{clip, fit};
-use crate::worker::frames::{Attachment, Process, ToolResult};
+use crate::thread::{Job, JobStatus, JobView, ProcessSummary};
+use crate::tools::{Attachment, Control, Kind, ToolResult, clip, fit};
 
 const PROGRESS_BYTES: usize = 200;
 
 fn result(text: String, mut structured: Value, is_error: bool, budget: usize) -> CallToolResult {
     fit(&mut structured, budget);
     let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
-    (result.structured_content, result.is_error) = (Some(structured), Some(is_error));
+    result.structured_content = Some(structured);
+    result.is_error = Some(is_error);
     result
 }
 
@@ -57,18 +57,19 @@ pub fn process(process_job: &Job, approver: Option<Approver>, budget: usize) -> 
 }
 
 /// Newest last. If they do not all fit, the oldest are left out.
-pub fn jobs(jobs: &[Arc<Job>], processes: &[Process], budget: usize) -> CallToolResult {
+pub fn jobs(jobs: &[Arc<Job>], processes: &[ProcessSummary], budget: usize) -> CallToolResult {
     let summary = |job: &Arc<Job>| {
         let view = job.view();
         let mut summary = json!(JobView {
             result: None,
             progress: None,
-            permission: None,
+            question: None,
             scope: None,
             notes: vec![],
             ..view
         });
-        if let Some(request) = &job.view().permission {
+        if let Some(question) = &job.view().question {
+            let request = &question.brief;
             summary["permission"] = json!({"id": request.id, "permission": request.permission});
         }
         summary
@@ -83,7 +84,7 @@ pub fn jobs(jobs: &[Arc<Job>], processes: &[Process], budget: usize) -> CallTool
 pub fn requests(jobs: &[Arc<Job>], budget: usize) -> CallToolResult {
     let request = |job: &Arc<Job>| {
         let view = job.view();
-        let request = view.permission.filter(|_| job.approver().is_some())?;
+        let request = view.question?.brief;
         let mut fields = Map::from_iter([
             ("job_id".to_owned(), json!(view.job_id)),
             ("tool".to_owned(), json!(view.tool)),
@@ -105,9 +106,12 @@ pub fn progress(view: &JobView) -> String {
 
 fn text(view: &JobView, approver: Option<Approver>, budget: usize) -> String {
     let id = &view.job_id;
+    let request = view.question.as_ref().map(|question| &question.brief);
+    let [answer, wait, cancel] =
+        [Control::Reply, Control::JobResult, Control::JobCancel].map(Control::name);
     let mut lines: Vec<String> = Vec::new();
-    match (&view.result, &view.permission, &view.progress) {
-        (Some(result), ..) if [PROCESS_IO, PROCESS_STOP].contains(&&*view.tool) => {
+    match (&view.result, request, &view.progress) {
+        (Some(result), ..) if matches!(view.tool.kind, Kind::ProcessIo | Kind::ProcessStop) => {
             lines.extend(process_lines(result))
         }
         (Some(result), ..) => lines.push(result.output.clone()),
@@ -116,18 +120,18 @@ fn text(view: &JobView, approver: Option<Approver>, budget: usize) -> String {
         _ => {}
     }
     lines.extend(view.error.iter().chain(&view.notes).cloned());
-    lines.extend(match (&view.permission, approver) {
+    lines.extend(match (request, approver) {
         _ if view.status.is_final() => None,
         (Some(request), Some(Approver::Client)) => Some(format!(
-            "Needs {} permission. Answer with {REPLY}: job_id {id}, permission_id {}.",
+            "Needs {} permission. Answer with {answer}: job_id {id}, permission_id {}.",
             request.permission, request.id
         )),
         (Some(request), _) => Some(format!(
-            "Needs {} permission from the user ({}). Wait with {JOB_RESULT}: job_id {id}.",
+            "Needs {} permission from the user ({}). Wait with {wait}: job_id {id}.",
             request.permission, request.id
         )),
         _ => Some(format!(
-            "Still {}. Wait with {JOB_RESULT}, or use {JOB_CANCEL}: job_id {id}.",
+            "Still {}. Wait with {wait}, or use {cancel}: job_id {id}.",
             view.status.name()
         )),
     });

@@ -1,4 +1,5 @@
-//! Turns what a program writes to a terminal into plain text, even when an escape is split between reads.
+//! Turns what a program writes to a terminal into plain text, even when an escape is split between
+//! reads.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -21,7 +22,8 @@ impl Default for PlainText {
 
 impl PlainText {
     pub fn strip(&mut self, bytes: &[u8]) -> Vec<u8> {
-        // The stripper drops every control character but the line feed. That suits CR, but tabs are content.
+        // The stripper drops every control character but the line feed. That suits CR, but tabs are
+        // content.
         for piece in bytes.split_inclusive(|&byte| byte == b'\t') {
             // Collecting cannot fail.
             let _ = self.stripper.write_all(piece).and_then(|()| self.stripper.flush());

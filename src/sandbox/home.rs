@@ -3,7 +3,6 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
@@ -12,18 +11,19 @@ const LONGEST_TEMP_PARENT: usize = 32;
 /// Beside each home, a symlink of this name records its temp folder for [`clean_up`].
 const TEMP_LINK: &str = "tmp";
 
-/// Removed in the background once it is dropped and its workers are gone.
+/// Removed in the background once it is dropped.
 #[derive(Debug)]
 pub struct Home {
     pub home: PathBuf,
     pub tmp: PathBuf,
-    /// The worker's working directory. No command can write it, so Bun finds no `bunfig.toml` or `.env` there.
+    /// The worker's working directory. No command can write it, so Bun finds no `bunfig.toml` or
+    /// `.env` there.
     pub(super) start: PathBuf,
-    pub(super) removal: Arc<Removal>,
+    _removal: Removal,
 }
 
 #[derive(Debug)]
-pub(super) struct Removal(PathBuf);
+struct Removal(PathBuf);
 
 impl Home {
     pub fn create(parent: &Path) -> Result<Self> {
@@ -33,7 +33,7 @@ impl Home {
             .create(parent)
             .with_context(|| format!("cannot create {}", parent.display()))?;
         let folder = private_folder(parent, "")?;
-        let removal = Arc::new(Removal(folder.clone()));
+        let removal = Removal(folder.clone());
         let shared =
             Some(std::env::temp_dir()).filter(|path| path.as_os_str().len() <= LONGEST_TEMP_PARENT);
         let tmp = private_folder(
@@ -46,7 +46,7 @@ impl Home {
         for path in [&home, &start, &tmp.join("opencode")] {
             fs_err::create_dir(path)?;
         }
-        Ok(Self { home, tmp, start, removal })
+        Ok(Self { home, tmp, start, _removal: removal })
     }
 }
 

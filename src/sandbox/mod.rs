@@ -1,13 +1,15 @@
 //! What a thread's programs may reach, as plain data, and starting them so confined.
 
+mod confinement;
 mod home;
 mod launch;
-mod project;
+mod process_tree;
 mod settings;
 mod shield;
 
+pub use confinement::{Confinement, toolchain_variables};
 pub use home::{Home, clean_up, remove_tree};
-pub use launch::{Worker, spawn};
-pub use project::{Project, toolchain_variables};
-pub use settings::Sandbox;
+pub use launch::Launch;
+pub use process_tree::{Lifespan, ProcessTree};
+pub use settings::SandboxSettings;
 pub use shield::{Mark, Shield};

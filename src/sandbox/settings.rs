@@ -9,8 +9,8 @@ use crate::linux::{self, Level};
 /// ABI 1 forbids every rename between folders, which no build tool survives.
 const MINIMUM_ABI: u8 = 2;
 
-#[derive(Clone, Debug)]
-pub struct Sandbox {
+#[derive(Clone, Debug, PartialEq)]
+pub struct SandboxSettings {
     pub enabled: bool,
     /// Uses no Landlock feature newer than this, to try an older kernel's behaviour.
     pub max_abi: Option<u8>,
@@ -23,7 +23,7 @@ pub struct Sandbox {
     pub private: Vec<PathBuf>,
 }
 
-impl Sandbox {
+impl SandboxSettings {
     /// Refuses a kernel that cannot confine a worker.
     pub fn check(&self) -> Result<Level> {
         if !self.enabled {
@@ -32,8 +32,9 @@ impl Sandbox {
         let abi = linux::landlock_abi().min(self.max_abi.unwrap_or(u8::MAX));
         ensure!(
             abi >= MINIMUM_ABI,
-            "the sandbox needs Landlock ABI {MINIMUM_ABI} (Linux 5.19 or later, with Landlock enabled), but {} is \
-             available; use a newer kernel, or set OPENCODE_MCP_SANDBOX=off to run commands unconfined",
+            "the sandbox needs Landlock ABI {MINIMUM_ABI} (Linux 5.19 or later, with Landlock \
+             enabled), but {} is available; use a newer kernel, or set OPENCODE_MCP_SANDBOX=off to \
+             run commands unconfined",
             if abi == 0 { "none".to_owned() } else { format!("only ABI {abi}") },
         );
         Ok(Level::On { abi, namespaces: linux::has_namespaces(), network: self.network })
@@ -41,8 +42,8 @@ impl Sandbox {
 }
 
 #[cfg(test)]
-impl Sandbox {
-    pub(super) fn plain() -> Self {
+impl SandboxSettings {
+    pub fn plain() -> Self {
         let (read, write, variables, private) = Default::default();
         Self { enabled: true, max_abi: None, network: true, read, write, variables, private }
     }
@@ -54,8 +55,8 @@ mod tests {
 
     #[test]
     fn an_old_kernel_is_refused_unless_the_sandbox_is_off() {
-        let old = Sandbox { max_abi: Some(1), ..Sandbox::plain() };
+        let old = SandboxSettings { max_abi: Some(1), ..SandboxSettings::plain() };
         assert!(old.check().unwrap_err().to_string().contains("OPENCODE_MCP_SANDBOX=off"));
-        assert_eq!(Sandbox { enabled: false, ..old }.check().unwrap(), Level::Off);
+        assert_eq!(SandboxSettings { enabled: false, ..old }.check().unwrap(), Level::Off);
     }
 }

@@ -17,7 +17,7 @@ use crate::chat::{Chat, McpServer};
 use crate::config::{Settings, VERSION};
 use crate::control::{self, Address};
 use crate::engine::Engine;
-use crate::linux::harden_daemon;
+use crate::linux::forbid_inspection;
 use crate::mcp::{self, Toolbox};
 use crate::notion::{Account, AccountLogins};
 use crate::scope::Scope;
@@ -39,7 +39,7 @@ pub struct Server {
 impl Server {
     /// Everything that can refuse a start happens here, before anything is served.
     pub async fn open(settings: Settings, mode: Mode, http: bool) -> Result<Self> {
-        harden_daemon()?;
+        forbid_inspection()?;
         let signals = Signals::new()?;
         let control_bearer = Bearer::control(&settings.paths.state)?;
         let mcp_bearer = Bearer::mcp(&settings)?;
@@ -50,7 +50,7 @@ impl Server {
         let logins = AccountLogins::new(settings.notion.clone());
         let public = McpServer::of(&settings, mcp_bearer.0.clone());
         let secrets = bearers.iter().cloned().chain(credential).collect();
-        let engine = Engine::new(Services::open(settings, mode, secrets)?);
+        let engine = Engine::new(Services::open(settings, mode, secrets)?)?;
 
         let advice = || {
             format!(

@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Services;
+use super::posting::Posting;
+use super::services::Services;
 use crate::config::{Approver, Rules};
 use crate::history::Workspace;
-use crate::sandbox::{self, Project, Shield};
+use crate::sandbox::{self, Confinement, SandboxSettings, Shield};
 use crate::store::{Store, private_dir};
-use crate::tasks::lock;
+use crate::tasks::{blocking, lock};
 
 /// The package caches of a project that nobody has claimed for this long are removed.
 const CACHE_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -33,9 +34,11 @@ pub struct Terms {
 #[derive(Debug)]
 pub struct Claim {
     pub terms: Terms,
-    pub project: Project,
-    pub workspace: Workspace,
+    pub workspace: Arc<Workspace>,
     pub shield: Arc<Shield>,
+    posting: Mutex<Arc<Posting>>,
+    /// The folder for the project's package caches.
+    cache: PathBuf,
     /// A shared lock, which keeps the project's caches from being pruned.
     _in_use: File,
 }
@@ -48,31 +51,76 @@ impl Terms {
             approver: self.approver.or(earlier.approver),
         }
     }
+
+    fn posting(
+        &self,
+        root: &Path,
+        sandbox: &SandboxSettings,
+        cache: &Path,
+    ) -> Result<Arc<Posting>> {
+        let servers_own = || sandbox::toolchain_variables(&sandbox.variables);
+        let variables = self.env.clone().unwrap_or_else(servers_own);
+        let confinement = Confinement::new(root, sandbox, variables, cache.to_owned())?;
+        Ok(Arc::new(Posting { confinement, rules: self.permissions.clone().unwrap_or_default() }))
+    }
 }
 
 impl Claim {
     /// `root` has passed `Settings::check_root`.
     pub fn open(services: &Services, root: &Path, terms: Terms) -> Result<Arc<Self>> {
-        let folder = projects(&services.store)
-            .join(hex::encode(&Sha256::digest(root.as_os_str().as_encoded_bytes())[..12]));
+        let digest = Sha256::digest(root.as_os_str().as_encoded_bytes());
+        let folder = projects(&services.store).join(hex::encode(&digest[..12]));
         private_dir(&folder)?;
         let in_use = File::open(&folder)?;
         in_use.lock_shared()?;
         in_use.set_modified(SystemTime::now())?;
 
-        let variables = terms
-            .env
-            .clone()
-            .unwrap_or_else(|| sandbox::toolchain_variables(&services.sandbox.variables));
-        let project = Project::new(root, &services.sandbox, variables, folder.join("cache"))?;
+        let cache = folder.join("cache");
+        let posting = terms.posting(root, &services.grants.last(), &cache)?;
         let mut shields = lock(&services.shields);
         shields.retain(|_, shield| shield.strong_count() > 0);
         let shared = shields.get(root).and_then(|shield| shield.upgrade());
-        let shield =
-            shared.unwrap_or_else(|| Arc::new(Shield::new(&project, folder.join("quarantine"))));
+        let shield = shared.unwrap_or_else(|| {
+            Arc::new(Shield::new(&posting.confinement, folder.join("quarantine")))
+        });
         shields.insert(root.to_owned(), Arc::downgrade(&shield));
-        let workspace = Workspace::open(&services.store, services.instance.id(), root)?;
-        Ok(Arc::new(Self { terms, project, workspace, shield, _in_use: in_use }))
+        let workspace = Arc::new(Workspace::open(&services.store, services.instance.id(), root)?);
+        let posting = Mutex::new(posting);
+        Ok(Arc::new(Self { terms, workspace, shield, posting, cache, _in_use: in_use }))
+    }
+
+    /// What a call is to run under now. It is made anew once the grants have changed, or another
+    /// folder has taken the place of a granted one.
+    pub(super) async fn posting(
+        self: &Arc<Self>,
+        services: &Arc<Services>,
+    ) -> Result<Arc<Posting>> {
+        let last = self.last_posting();
+        if services.grants.are_current() && last.holds_under(&services.grants.last()) {
+            return Ok(last);
+        }
+        let claim = self.clone();
+        let services = services.clone();
+        blocking(move || claim.renew_posting(&*services.grants.refresh()?)).await
+    }
+
+    /// It may be out of date.
+    pub(super) fn last_posting(&self) -> Arc<Posting> {
+        lock(&self.posting).clone()
+    }
+
+    fn renew_posting(&self, sandbox: &SandboxSettings) -> Result<Arc<Posting>> {
+        let last = self.last_posting();
+        if last.holds_under(sandbox) {
+            return Ok(last);
+        }
+        let renewed = self.terms.posting(self.root(), sandbox, &self.cache)?;
+        let mut posting = lock(&self.posting);
+        // Of calls that renew it at once, the first decides, so that they share one sandbox.
+        if Arc::ptr_eq(&posting, &last) {
+            *posting = renewed;
+        }
+        Ok(posting.clone())
     }
 
     pub fn root(&self) -> &Path {

@@ -5,35 +5,25 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::{JobView, PermissionRequest};
+use super::job::{JobChange, JobView};
 use crate::config::Limits;
 use crate::scope::Scope;
 use crate::tasks::lock;
-use crate::tools::budget::{fit, size};
-use crate::worker::frames::ToolResult;
+use crate::tools::ToolResult;
+use crate::tools::budget::size;
 
 #[derive(Debug, Serialize)]
 pub struct Event {
     #[serde(rename = "type")]
-    pub kind: EventKind,
+    pub kind: JobChange,
     pub job: JobView,
+    /// Only at the start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Value>,
     pub scope: Scope,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum EventKind {
-    /// Carries the input.
-    Start,
-    /// More output. Any later event of the job supersedes it.
-    Progress,
-    /// A new status.
-    Update,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -45,10 +35,11 @@ pub struct Numbered {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Batch {
+pub struct EventBatch {
     pub events: Vec<Numbered>,
     pub cursor: u64,
-    /// Whether events that the reader has not seen were dropped. Superseded progress does not count.
+    /// Whether events that the reader has not seen were dropped. Superseded progress does not
+    /// count.
     pub gap: bool,
 }
 
@@ -74,38 +65,22 @@ struct Queue {
 }
 
 impl Event {
-    /// Without what is large enough to push other jobs' events out of the queue.
-    pub fn lightened(mut self, limits: &Limits) -> Self {
-        if let Some(input) = &mut self.input {
-            fit(input, limits.reply_bytes);
+    /// It lets go of what is not sent, and could be large: attachments, and a whole request.
+    pub(super) fn new(kind: JobChange, job: &JobView, input: Option<Value>, scope: &Scope) -> Self {
+        let mut job = job.clone();
+        if let Some(question) = &mut job.question {
+            question.whole = question.brief.clone();
         }
-        let share = limits.event_bytes / 8;
-        if let Some(request) =
-            self.job.permission.as_mut().filter(|request| size(&**request) > share)
-        {
-            let mut lighter = json!(request);
-            fit(&mut lighter, share);
-            if let Some(metadata) = lighter["metadata"].as_object_mut() {
-                metadata.insert("clipped".to_owned(), true.into());
-            }
-            *request = serde_json::from_value::<PermissionRequest>(lighter)
-                .map_or(request.clone(), Arc::new);
-        }
-        // Attachments are not sent, but the event would keep them in memory.
-        if let Some(result) =
-            self.job.result.as_mut().filter(|result| !result.attachments.is_empty())
-        {
-            let (title, output, metadata) =
-                (result.title.clone(), result.output.clone(), result.metadata.clone());
+        if let Some(result) = job.result.as_mut().filter(|result| !result.attachments.is_empty()) {
             *result = Arc::new(ToolResult {
-                title,
-                output,
-                metadata,
+                title: result.title.clone(),
+                output: result.output.clone(),
+                metadata: result.metadata.clone(),
                 attachments: Vec::new(),
                 process_id: None,
             });
         }
-        self
+        Self { kind, job, input, scope: scope.clone() }
     }
 }
 
@@ -127,8 +102,9 @@ impl Events {
         self.changed.notify_waiters();
     }
 
-    /// The events after `cursor`, waiting up to `limit` for the first. Those up to `cursor` are forgotten.
-    pub async fn after(&self, cursor: u64, limit: Duration) -> Batch {
+    /// The events after `cursor`, waiting up to `limit` for the first. Those up to `cursor` are
+    /// forgotten.
+    pub async fn after(&self, cursor: u64, limit: Duration) -> EventBatch {
         let changed = self.changed.notified();
         {
             let mut queue = lock(&self.queue);
@@ -145,7 +121,7 @@ impl Events {
 impl Queue {
     fn push(&mut self, event: Event) {
         let superseded = |old: &Numbered| {
-            old.event.kind == EventKind::Progress && old.event.job.job_id == event.job.job_id
+            old.event.kind == JobChange::Progress && old.event.job.job_id == event.job.job_id
         };
         if self.progress_entries > 0
             && let Some(index) = self.entries.iter().rposition(superseded)
@@ -155,7 +131,7 @@ impl Queue {
         self.latest += 1;
         let bytes = size(&event);
         self.bytes += bytes;
-        self.progress_entries += usize::from(event.kind == EventKind::Progress);
+        self.progress_entries += usize::from(event.kind == JobChange::Progress);
         self.entries.push_back(Numbered { sequence: self.latest, event: Arc::new(event), bytes });
         while self.entries.len() > self.max_entries
             || (self.bytes > self.max_bytes && self.entries.len() > 1)
@@ -164,7 +140,7 @@ impl Queue {
         }
     }
 
-    fn after(&mut self, cursor: u64) -> Batch {
+    fn after(&mut self, cursor: u64) -> EventBatch {
         // A cursor from before a restart or an expiry.
         let foreign = cursor > self.issued;
         let gap = foreign || cursor < self.dropped;
@@ -172,7 +148,7 @@ impl Queue {
             self.drop_oldest();
         }
         self.issued = self.latest;
-        Batch { events: self.entries.iter().cloned().collect(), cursor: self.latest, gap }
+        EventBatch { events: self.entries.iter().cloned().collect(), cursor: self.latest, gap }
     }
 
     fn drop_oldest(&mut self) {
@@ -182,7 +158,7 @@ impl Queue {
     fn remove(&mut self, index: usize) -> Option<u64> {
         let entry = self.entries.remove(index)?;
         self.bytes -= entry.bytes;
-        self.progress_entries -= usize::from(entry.event.kind == EventKind::Progress);
+        self.progress_entries -= usize::from(entry.event.kind == JobChange::Progress);
         Some(entry.sequence)
     }
 }
@@ -194,28 +170,37 @@ mod tests {
 
     use super::*;
     use crate::scope::Id;
-    use crate::thread::Job;
+    use crate::tools::TOOLS;
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+        })]
 
         /// A step is a poll, or one of three jobs' progress or update.
         #[test]
-        fn a_reader_misses_an_update_only_with_a_gap(steps in prop::collection::vec(prop::option::weighted(0.9, (0..3_usize, any::<bool>())), 0..80)) {
-            let scope = Scope { env_id: Id::fixed("e"), thread_id: Id::fixed("t"), turn_id: Id::fixed("u") };
-            let jobs = [0; 3].map(|_| Job::new("bash", scope.clone(), false));
+        fn a_reader_misses_an_update_only_with_a_gap(
+            steps in prop::collection::vec(
+                prop::option::weighted(0.9, (0..3_usize, any::<bool>())),
+                0..80,
+            ),
+        ) {
+            let id = Id::fixed("id");
+            let scope = Scope { env_id: id.clone(), thread_id: id.clone(), turn_id: id };
+            let jobs = [0; 3].map(|_| JobView::running(&TOOLS[0], Id::mint("job"), None));
             let mut queue = Queue { max_entries: 8, max_bytes: 1 << 20, ..Queue::default() };
             let (mut cursor, mut updates) = (0, Vec::new());
             for step in steps {
                 if let Some((job, is_update)) = step {
-                    let kind = if is_update { EventKind::Update } else { EventKind::Progress };
-                    queue.push(Event { kind, job: jobs[job].view(), input: None, scope: scope.clone() });
+                    let kind = if is_update { JobChange::Update } else { JobChange::Progress };
+                    queue.push(Event::new(kind, &jobs[job], None, &scope));
                     updates.extend(is_update.then_some(queue.latest));
                     prop_assert!(queue.entries.len() <= 8);
                     continue;
                 }
                 let batch = queue.after(cursor);
-                let received = batch.events.iter().filter(|entry| entry.event.kind == EventKind::Update);
+                let entries = batch.events.iter();
+                let received = entries.filter(|entry| entry.event.kind == JobChange::Update);
                 let received: Vec<_> = received.map(|entry| entry.sequence).collect();
                 prop_assert!(updates.ends_with(&received));
                 prop_assert!(batch.gap || received == updates);

@@ -1,58 +1,55 @@
-//! One conversation: its worker, its open turn and its jobs.
+//! The handle on a thread: its turns, the door for calls, and a view of what its task owns.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Result;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use serde_json::{Map, Value};
-use tracing::Instrument;
+use tokio::sync::{mpsc, watch};
+use tracing::{Instrument, Span};
 
 use super::claim::Claim;
-use super::commit::ReadVersions;
-use super::driver::Driver;
-use super::link::Link;
-use super::precautions::Precautions;
+use super::crew::Crew;
+use super::events::{Event, Events};
+use super::job::{CANCEL_GRACE, Job, JobChange, JobTable, JobView, Observer};
+use super::message::{Address, Message, Overview, WorkerState};
+use super::outfit::Outfit;
+use super::processes::ProcessSummary;
+use super::services::{Mode, Services};
 use super::slots::{Permits, Slots};
-use super::{Events, Job, Mode, Services};
+use super::task::Task;
+use super::work::{self, Assignment, Belongings};
 use crate::refusal::Refusal;
-use crate::sandbox::Home;
 use crate::scope::{Id, Scope};
-use crate::tasks::lock;
-use crate::worker::frames::Process;
-
-pub const PROCESS_START: &str = "opencode_process_start";
-pub const PROCESS_IO: &str = "opencode_process_io";
-pub const PROCESS_STOP: &str = "opencode_process_stop";
+use crate::tasks::{blocking_if_large, lock};
+use crate::tools::budget::rough_size;
+use crate::tools::{Kind, Tool, fit};
 
 /// Twice the number of processes that a thread can have.
 const PROCESS_CALLS: usize = 32;
-/// Older jobs are forgotten early when their images and PDFs take more than this.
-const RETAINED_ATTACHMENT_BYTES: usize = 48 << 20;
 const REMEMBERED_TURNS: usize = 256;
+/// Unless the operator says otherwise, a standalone server keeps its one worker.
+const DAEMON_WORKER_IDLE: Duration = Duration::from_secs(30);
 
 /// It has no id of its own, so a spare can be made ready before anyone needs it.
 #[derive(Debug)]
 pub struct Thread {
-    pub services: Arc<Services>,
-    pub home: Arc<Home>,
-    pub versions: ReadVersions,
-    pub precautions: Precautions,
+    pub(super) belongings: Arc<Belongings>,
+    turns: Mutex<Turns>,
     slots: Slots,
     process_reads: Slots,
     process_stops: Slots,
-    state: Mutex<State>,
 }
 
 #[derive(Debug)]
-struct State {
+struct Turns {
+    /// That of the open turn, or else of the last.
     claim: Arc<Claim>,
-    turn: Option<Turn>,
+    open: Option<Turn>,
     ended: VecDeque<Id>,
-    jobs: VecDeque<Arc<Job>>,
-    link: Option<Arc<Link>>,
-    last_active: Instant,
 }
 
 #[derive(Clone, Debug)]
@@ -62,74 +59,75 @@ pub struct Turn {
 }
 
 impl Thread {
-    pub fn new(services: &Arc<Services>, claim: &Arc<Claim>) -> Result<Arc<Self>> {
-        let (ended, jobs) = Default::default();
-        let state = State {
-            claim: claim.clone(),
-            turn: None,
-            ended,
-            jobs,
-            link: None,
-            last_active: Instant::now(),
-        };
-        Ok(Arc::new(Self {
-            services: services.clone(),
-            home: Arc::new(Home::create(&services.homes())?),
-            versions: ReadVersions::default(),
-            precautions: Precautions::default(),
-            slots: Slots::new(
-                "This thread",
-                services.settings.limits.jobs_per_thread,
-                "running jobs (OPENCODE_MCP_MAX_CONCURRENT)",
-            ),
-            process_reads: Slots::new("This thread", PROCESS_CALLS, "waits for a process's output"),
-            process_stops: Slots::new("This thread", PROCESS_CALLS, "stops in progress"),
-            state: Mutex::new(state),
-        }))
+    /// Starts its task. Follow it with `begin` or `stand_by`.
+    pub fn new(services: &Arc<Services>, claim: &Arc<Claim>) -> Arc<Self> {
+        let limits = &services.settings.limits;
+        let is_shared = services.mode == Mode::Shared;
+        let outfit = Arc::new(Outfit::new(services.clone()));
+        let (address, inbox) = mpsc::unbounded_channel();
+        let task = Task::new(
+            inbox,
+            JobTable::new(limits.job_timeout, limits.retained_jobs, is_shared),
+            Crew::new(outfit.clone()),
+            limits.worker_idle.or(is_shared.then_some(DAEMON_WORKER_IDLE)),
+        );
+        let belongings =
+            Belongings::new(services.clone(), Address(address), task.overview(), outfit);
+        services.tasks.spawn(task.run());
+        let slots = |limit, kind| Slots::new("This thread", limit, kind);
+        Arc::new(Self {
+            belongings: Arc::new(belongings),
+            turns: Mutex::new(Turns { claim: claim.clone(), open: None, ended: VecDeque::new() }),
+            slots: slots(limits.jobs_per_thread, "running jobs (OPENCODE_MCP_MAX_CONCURRENT)"),
+            process_reads: slots(PROCESS_CALLS, "waits for a process's output"),
+            process_stops: slots(PROCESS_CALLS, "stops in progress"),
+        })
     }
 
     /// Starts a job in the open turn. It goes on whether or not anyone waits for it.
     pub async fn start(
-        self: &Arc<Self>,
+        &self,
         scope: &Scope,
-        tool: &str,
+        tool: &'static Tool,
         input: Map<String, Value>,
     ) -> Result<Arc<Job>, Refusal> {
+        let (claim, turn) = self.require_open(scope)?;
+        let permits = self.take_permits(tool, &input).await?;
+        let services = self.belongings.services.clone();
+        let watched = claim.clone();
+        let (observer, input) = blocking_if_large(rough_size(&input), move || {
+            (observer(services, watched, turn.events, tool, &input), input)
+        })
+        .await;
+        // Nothing is awaited between this check and the message, so the turn's end finds the job.
         self.require_open(scope)?;
-        let slots = self.take_slots(tool, &input).await?;
-        if let Some(turns) = &self.services.turns {
-            turns.written(scope).await?;
-        }
-        let turn = self.require_open(scope)?;
-        let job = Arc::new(Job::new(tool, scope.clone(), self.services.mode == Mode::Shared));
+        let assignment = Assignment { thread: self.belongings.clone(), claim, permits, input };
         let span = scope.span();
-        let (link, note) = span.in_scope(|| self.link());
-        self.retain(job.clone());
-        let driver = Driver::start(self.clone(), job.clone(), turn.events, &link, input, note);
-        self.services.tasks.spawn(driver.run(slots).instrument(span));
-        Ok(job)
+        let work = Box::new(|job| work::perform(assignment, job).instrument(span).boxed());
+        let scope = scope.clone();
+        Ok(self.address().ask(|job| Message::Start { tool, scope, observer, work, job }).await?)
     }
 
     /// This turn's jobs, oldest first.
     pub fn jobs(&self, scope: &Scope) -> Vec<Arc<Job>> {
-        lock(&self.state).jobs.iter().filter(|job| job.scope == *scope).cloned().collect()
+        self.overview().jobs.iter().filter(|job| job.scope == *scope).cloned().collect()
     }
 
     pub fn job(&self, scope: &Scope, id: &str) -> Result<Arc<Job>, Refusal> {
-        let found = lock(&self.state)
-            .jobs
-            .iter()
-            .rfind(|job| *job.id == *id && job.scope == *scope)
-            .cloned();
-        found.ok_or_else(|| {
-            let advice =
-                "There is no such job_id here, or it is too old to be kept. opencode_job_list shows those that are.";
+        let is_named = |job: &&Arc<Job>| *job.id == *id && job.scope == *scope;
+        self.overview().jobs.iter().rfind(is_named).cloned().ok_or_else(|| {
+            let advice = "There is no such job_id here, or it is too old to be kept. \
+                          opencode_job_list shows those that are.";
             Refusal::Unknown(advice.to_owned())
         })
     }
 
-    pub fn processes(&self) -> Vec<Process> {
-        lock(&self.state).link.as_ref().map(|link| link.processes()).unwrap_or_default()
+    pub fn open_jobs(&self) -> Vec<Arc<Job>> {
+        self.overview().jobs.iter().filter(|job| !job.status().is_final()).cloned().collect()
+    }
+
+    pub fn processes(&self) -> Vec<ProcessSummary> {
+        self.overview().processes.iter().map(|process| process.summary()).collect()
     }
 
     pub fn root(&self) -> PathBuf {
@@ -137,149 +135,162 @@ impl Thread {
     }
 
     pub fn claim(&self) -> Arc<Claim> {
-        lock(&self.state).claim.clone()
+        lock(&self.turns).claim.clone()
     }
 
     pub fn open_turn(&self) -> Option<Scope> {
-        lock(&self.state).turn.as_ref().map(|turn| turn.scope.clone())
+        lock(&self.turns).open.as_ref().map(|turn| turn.scope.clone())
     }
 
     /// Whether the turn is open, or ended lately.
     pub fn knows(&self, turn_id: &Id) -> bool {
-        let state = lock(&self.state);
-        state.turn.as_ref().is_some_and(|turn| turn.scope.turn_id == *turn_id)
-            || state.ended.contains(turn_id)
+        let turns = lock(&self.turns);
+        let is_open = turns.open.as_ref().is_some_and(|turn| turn.scope.turn_id == *turn_id);
+        is_open || turns.ended.contains(turn_id)
     }
 
-    /// A worker is confined at its launch, so other terms need another worker.
     pub fn begin(&self, claim: &Arc<Claim>, turn: Turn) {
-        if !Arc::ptr_eq(&self.claim(), claim) {
-            let reason = "the project was claimed on other terms";
-            // One with processes is left in its place, so that the next call reports their loss.
-            match self.worker().filter(|link| link.has_processes()) {
-                Some(link) => link.stop(reason),
-                None => drop(self.stop_worker(reason)),
-            }
-        }
-        let mut state = lock(&self.state);
-        state.claim = claim.clone();
-        state.turn = Some(turn);
-        state.last_active = Instant::now();
+        let mut turns = lock(&self.turns);
+        turns.claim = claim.clone();
+        turns.open = Some(turn);
+        drop(turns);
+        self.warm(false);
     }
 
-    /// Closes the open turn, and returns the jobs that it has cancelled.
-    pub fn end(&self, reason: &'static str) -> Vec<Arc<Job>> {
-        let mut state = lock(&self.state);
-        if let Some(turn) = state.turn.take() {
-            turn.scope.span().in_scope(|| tracing::info!("turn ended"));
-            if state.ended.len() == REMEMBERED_TURNS {
-                state.ended.pop_front();
-            }
-            state.ended.push_back(turn.scope.turn_id);
-            state.last_active = Instant::now();
-        }
-        drop(state);
-        let open = self.open_jobs();
-        open.iter().for_each(|job| job.cancel(reason));
-        open
-    }
-
-    /// Ends the turn and the worker. The result is cancelled once every process of the thread is gone.
-    pub fn close(&self, reason: &'static str) -> Option<tokio_util::sync::CancellationToken> {
-        self.end(reason);
-        self.stop_worker(reason).map(|link| link.gone.clone())
-    }
-
-    pub fn warm(&self) {
-        if lock(&self.state).link.is_none() {
-            self.link();
+    /// Closes the open turn and cancels its jobs, at once. The result waits for them to stop.
+    pub fn end(&self, reason: &'static str) -> impl Future<Output = ()> + use<> {
+        self.close_turn();
+        let cancelled = self.address().ask(move |open| Message::CancelAll { reason, open });
+        async {
+            let jobs = cancelled.await.unwrap_or_default();
+            join_all(jobs.iter().map(|job| job.settled(CANCEL_GRACE * 2))).await;
         }
     }
 
-    /// The thread keeps its home and what it has read, and its next call starts a worker without remark.
-    pub fn stop_worker(&self, reason: &'static str) -> Option<Arc<Link>> {
-        let link = lock(&self.state).link.take()?;
-        link.stop(reason);
-        Some(link)
+    /// Ends the turn, the jobs, the worker and the processes.
+    pub fn close(&self, reason: &'static str) {
+        self.close_turn();
+        self.address().tell(Message::Close { reason });
     }
 
-    pub fn open_jobs(&self) -> Vec<Arc<Job>> {
-        lock(&self.state).jobs.iter().filter(|job| !job.status().is_final()).cloned().collect()
+    /// After `close`, waits until every process of the thread is gone.
+    pub async fn gone(&self) {
+        let mut overview = self.belongings.overview.clone();
+        while overview.changed().await.is_ok() {}
     }
 
-    pub fn worker(&self) -> Option<Arc<Link>> {
-        lock(&self.state).link.clone().filter(|link| link.cause().is_none())
+    /// Makes a spare ready. Its worker is kept, however long it waits for a turn.
+    pub fn stand_by(&self) {
+        self.warm(true);
     }
 
-    /// For how long it has had no job and no process. Zero while it has.
-    pub fn idle_for(&self) -> Duration {
-        if self.worker().is_some_and(|link| link.has_processes()) || !self.open_jobs().is_empty() {
-            self.touch();
-            return Duration::ZERO;
+    /// The thread keeps its home, its processes and what it has read.
+    pub fn release_worker(&self) {
+        self.address().tell(Message::ReleaseWorker);
+    }
+
+    pub fn has_worker(&self) -> bool {
+        match &self.overview().worker {
+            WorkerState::Expected => true,
+            WorkerState::Started(tree) => tree.cause().is_none(),
+            WorkerState::Absent => false,
         }
-        lock(&self.state).last_active.elapsed()
+    }
+
+    /// The process id of its worker's launcher.
+    pub fn worker_pid(&self) -> Option<u32> {
+        let WorkerState::Started(tree) = &self.overview().worker else { return None };
+        tree.pid().filter(|_| tree.cause().is_none())
+    }
+
+    /// The process ids of its launchers, above the worker and above the commands.
+    pub fn launcher_pids(&self) -> Vec<u32> {
+        self.overview().trees.iter().filter_map(|tree| tree.pid()).collect()
+    }
+
+    /// For how long it has had no job and no running process. `None` while it has.
+    pub fn idle_for(&self) -> Option<Duration> {
+        self.overview().idle_since.map(|since| since.elapsed())
     }
 
     /// Whether it needs its place among the workers.
     pub fn is_busy(&self) -> bool {
-        self.open_turn().is_some() || self.idle_for().is_zero()
+        lock(&self.turns).open.is_some() || self.idle_for().is_none()
     }
 
-    pub fn touch(&self) {
-        lock(&self.state).last_active = Instant::now();
+    fn warm(&self, is_spare: bool) {
+        let posting = self.claim().last_posting();
+        self.address().tell(Message::Warm { posting, is_spare, span: Span::current() });
     }
 
-    fn require_open(&self, scope: &Scope) -> Result<Turn, Refusal> {
-        lock(&self.state).turn.clone().filter(|turn| turn.scope == *scope).ok_or_else(|| {
-            let advice = "This turn has ended, so it can start no more work. Use the ids in the user's latest message.";
-            Refusal::Conflict(advice.to_owned())
-        })
+    fn address(&self) -> &Address {
+        &self.belongings.address
     }
 
-    /// Reading and stopping a process start no work, and may be the way out of the limit, so they do not count.
-    async fn take_slots(&self, tool: &str, input: &Map<String, Value>) -> Result<Permits, Refusal> {
-        let types = || input.get("input").is_some_and(|text| text != "");
-        let (_in_thread, in_server) = match tool {
-            PROCESS_STOP => (self.process_stops.take(input).await?, None),
-            PROCESS_IO if !types() => (self.process_reads.take(input).await?, None),
-            _ => {
-                (self.slots.take(input).await?, Some(self.services.running_jobs.take(input).await?))
-            }
-        };
-        Ok(Permits { _in_thread, in_server })
+    fn overview(&self) -> watch::Ref<'_, Overview> {
+        self.belongings.overview.borrow()
     }
 
-    /// The worker, and a note for the model if it takes the place of one that died.
-    fn link(&self) -> (Arc<Link>, Option<String>) {
-        let mut state = lock(&self.state);
-        let lost = match &state.link {
-            Some(link) if link.cause().is_none() => return (link.clone(), None),
-            lost => lost.is_some(),
-        };
-        let link = Link::start(&self.services, &state.claim, &self.home);
-        state.link = Some(link.clone());
-        let note = "This ran in a fresh worker: the last one died, with its processes. Nothing was retried.";
-        (link, lost.then(|| note.to_owned()))
-    }
-
-    fn retain(&self, job: Arc<Job>) {
-        let mut state = lock(&self.state);
-        state.jobs.push_back(job);
-        let attached = |job: &Arc<Job>| -> usize {
-            let view = job.view.borrow();
-            view.result
-                .iter()
-                .flat_map(|result| &result.attachments)
-                .map(|attachment| attachment.url.len())
-                .sum()
-        };
-        while state.jobs.len() > self.services.settings.limits.retained_jobs
-            || state.jobs.iter().map(attached).sum::<usize>() > RETAINED_ATTACHMENT_BYTES
-        {
-            let Some(oldest) = state.jobs.iter().position(|job| job.status().is_final()) else {
-                break;
-            };
-            state.jobs.remove(oldest);
+    fn close_turn(&self) {
+        let mut turns = lock(&self.turns);
+        let Some(turn) = turns.open.take() else { return };
+        turn.scope.span().in_scope(|| tracing::info!("turn ended"));
+        if turns.ended.len() == REMEMBERED_TURNS {
+            turns.ended.pop_front();
         }
+        turns.ended.push_back(turn.scope.turn_id);
     }
+
+    fn require_open(&self, scope: &Scope) -> Result<(Arc<Claim>, Turn), Refusal> {
+        let turns = lock(&self.turns);
+        let Some(turn) = turns.open.as_ref().filter(|turn| turn.scope == *scope) else {
+            let advice = "This turn has ended, so it can start no more work. Use the ids in the \
+                          user's latest message.";
+            return Err(Refusal::Conflict(advice.to_owned()));
+        };
+        Ok((turns.claim.clone(), turn.clone()))
+    }
+
+    /// Reading and stopping a process start no work, and may be the way out of the limit, so they
+    /// do not count towards it.
+    async fn take_permits(
+        &self,
+        tool: &Tool,
+        input: &Map<String, Value>,
+    ) -> Result<Permits, Refusal> {
+        let types = input.get("input").is_some_and(|text| text != "");
+        let (in_thread, in_server) = match tool.kind {
+            Kind::ProcessStop => (&self.process_stops, None),
+            Kind::ProcessIo if !types => (&self.process_reads, None),
+            _ => (&self.slots, Some(&self.belongings.services.running_jobs)),
+        };
+        Permits::take(in_thread, in_server, input).await
+    }
+}
+
+/// Tells the record, and the turn's owner, of a job's changes.
+fn observer(
+    services: Arc<Services>,
+    claim: Arc<Claim>,
+    events: Option<Arc<Events>>,
+    tool: &Tool,
+    input: &Map<String, Value>,
+) -> Observer {
+    let summary = services.recorder.summary(tool, input);
+    let mut shown_input = events.as_ref().map(|_| Value::Object(input.clone()));
+    if let Some(input) = &mut shown_input {
+        fit(input, services.settings.limits.reply_bytes);
+    }
+    Box::new(move |change: JobChange, job: &Job, view: &JobView| {
+        if change != JobChange::Progress {
+            services.recorder.record(&claim.workspace, job, view, &summary);
+        }
+        if let Some(events) = &events {
+            events.push(Event::new(change, view, shown_input.take(), &job.scope));
+        }
+        if view.status.is_final() {
+            let _span = job.scope.span().entered();
+            tracing::debug!(job = %job.id, tool = job.tool.name, "job {}", view.status.name());
+        }
+    })
 }

@@ -1,20 +1,31 @@
-//! One conversation: its worker, its open turn and its jobs.
+//! A thread is one conversation. One task owns its jobs, its worker and its processes.
+//!
+//! [`Thread`] is the handle on that task, and `task` is its loop. `job` has the states that a job
+//! goes through, and `work` is what a job does meanwhile. Nothing here knows a transport.
 
-pub mod claim;
-mod commit;
-pub mod driver;
+mod claim;
+mod crew;
 mod events;
-pub mod handle;
+mod grants;
+mod handle;
 mod job;
-pub mod ledger;
-mod link;
+mod message;
+mod outfit;
+mod posting;
 mod precautions;
+mod processes;
+mod read_versions;
 mod recorder;
 mod services;
 mod slots;
+mod task;
+#[cfg(test)]
+mod tests;
+mod work;
 
-pub use claim::Terms;
-pub use events::{Event, EventKind, Events};
-pub use handle::{PROCESS_IO, PROCESS_START, PROCESS_STOP, Thread};
-pub use job::{Job, JobStatus, JobView, PermissionRequest, Reply};
+pub use claim::{Claim, Terms, prune_caches};
+pub use events::Events;
+pub use handle::{Thread, Turn};
+pub use job::{Answer, Job, JobStatus, JobView, PermissionRequest, Reply};
+pub use processes::ProcessSummary;
 pub use services::{Mode, Services, runtime_location};

@@ -7,10 +7,11 @@ use std::time::Duration;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 
-use super::claim::Claim;
-use crate::history::Entry;
+use super::job::{Job, JobView};
+use crate::config::Approver;
+use crate::history::{Entry, Workspace};
 use crate::tasks::{blocking, lock};
-use crate::tools::clip;
+use crate::tools::{Tool, clip};
 
 /// Long enough that a quick job is written once.
 const BATCH_DELAY: Duration = Duration::from_millis(25);
@@ -25,7 +26,7 @@ pub struct Recorder(Arc<Shared>);
 struct Shared {
     secrets: Vec<SecretString>,
     /// By job id. Bounded by how many jobs can end while one batch is written.
-    waiting: Mutex<HashMap<String, (Arc<Claim>, Entry)>>,
+    waiting: Mutex<HashMap<String, (Arc<Workspace>, Entry)>>,
     /// Keeps batches in order.
     writing: tokio::sync::Mutex<()>,
 }
@@ -40,35 +41,27 @@ impl Recorder {
     }
 
     /// The arguments in brief, without our secrets.
-    pub fn summary(&self, input: &Map<String, Value>) -> String {
-        let text = |field| input.get(field).and_then(Value::as_str);
-        let summary = match (text("patchText"), input.get("todos").and_then(Value::as_array)) {
-            (Some(patch), _) => {
-                let files =
-                    patch.lines().filter_map(|line| line.strip_prefix("*** ")?.split_once(": "));
-                files.map(|(_, path)| path.trim()).take(50).collect::<Vec<_>>().join(", ")
-            }
-            (_, Some(todos)) => format!("{} todos", todos.len()),
-            _ => {
-                let fields = [
-                    "command",
-                    "operation",
-                    "pattern",
-                    "filePath",
-                    "path",
-                    "url",
-                    "process_id",
-                    "input",
-                ];
-                fields.into_iter().filter_map(text).collect::<Vec<_>>().join(" ")
-            }
-        };
-        let redact =
-            |text: String, secret: &SecretString| text.replace(secret.expose_secret(), "[secret]");
-        clip(&self.0.secrets.iter().fold(summary, redact), SUMMARY_BYTES)
+    pub fn summary(&self, tool: &Tool, input: &Map<String, Value>) -> String {
+        let mut summary = tool.summarize(input);
+        for secret in &self.0.secrets {
+            summary = summary.replace(secret.expose_secret(), "[secret]");
+        }
+        clip(&summary, SUMMARY_BYTES)
     }
 
-    pub fn record(&self, claim: &Arc<Claim>, entry: Entry) {
+    pub fn record(&self, workspace: &Arc<Workspace>, job: &Job, view: &JobView, summary: &str) {
+        let approver = view.approved_by.map(|approver| match approver {
+            Approver::Client => "client",
+            Approver::Operator => "operator",
+        });
+        let entry = Entry {
+            job: job.reference(),
+            time: view.created_at,
+            tool: view.tool.name.to_owned(),
+            summary: summary.to_owned(),
+            approver: approver.map(str::to_owned),
+            outcome: view.status.name().to_owned(),
+        };
         let mut waiting = lock(&self.0.waiting);
         if waiting.is_empty() {
             let recorder = self.clone();
@@ -77,7 +70,7 @@ impl Recorder {
                 recorder.flush().await;
             });
         }
-        waiting.insert(entry.job.job_id.clone(), (claim.clone(), entry));
+        waiting.insert(entry.job.job_id.clone(), (workspace.clone(), entry));
     }
 
     /// Writes what is waiting now, and gives that a moment to finish.
@@ -94,10 +87,10 @@ impl Recorder {
             return;
         }
         blocking(move || {
-            batch.sort_by_key(|(claim, entry)| (Arc::as_ptr(claim), entry.time));
+            batch.sort_by_key(|(workspace, entry)| (Arc::as_ptr(workspace), entry.time));
             for group in batch.chunk_by(|(one, _), (other, _)| Arc::ptr_eq(one, other)) {
                 let entries: Vec<_> = group.iter().map(|(_, entry)| entry.clone()).collect();
-                if let Err(error) = group[0].0.workspace.record(&entries) {
+                if let Err(error) = group[0].0.record(&entries) {
                     tracing::error!("cannot record {} jobs: {error:#}", entries.len());
                 }
             }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use secrecy::SecretString;
@@ -11,21 +10,16 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
-use super::ledger::Turns;
+use super::grants::CurrentGrants;
 use super::recorder::Recorder;
 use super::slots::Slots;
 use crate::config::Settings;
-use crate::fs::resolve;
 use crate::history;
 use crate::linux::Level;
 use crate::runtime::{self, Linking, Location, Runtime};
-use crate::sandbox::{self, Sandbox, Shield};
+use crate::sandbox::{self, Shield};
 use crate::store::{Instance, Store, reap_instances};
 use crate::tasks::blocking;
-
-const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
-/// Keeps the first prune out of the way of the first call.
-const FIRST_PRUNE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -44,14 +38,12 @@ pub struct Services {
     pub level: Level,
     /// The ports that this server listens on, which `webfetch` refuses. Set before the first claim.
     pub ports: OnceLock<Vec<u16>>,
-    pub sandbox: Sandbox,
+    pub(super) grants: CurrentGrants,
     pub recorder: Recorder,
-    pub running_jobs: Slots,
-    /// Only the shared daemon takes turns.
-    pub turns: Option<Turns>,
-    pub shields: Mutex<HashMap<PathBuf, Weak<Shield>>>,
-    /// Drivers and links, which a shutdown waits for.
-    pub tasks: TaskTracker,
+    pub(super) running_jobs: Slots,
+    pub(super) shields: Mutex<HashMap<PathBuf, Weak<Shield>>>,
+    /// The threads' tasks, which a shutdown waits for.
+    pub(super) tasks: TaskTracker,
     runtime: OnceCell<Result<Runtime, String>>,
 }
 
@@ -61,41 +53,27 @@ pub fn runtime_location(settings: &Settings) -> Location {
 }
 
 impl Services {
-    /// Refuses a damaged runtime and a kernel that cannot confine a worker. `secrets` are kept out of the record.
+    /// Refuses a damaged runtime and a kernel that cannot confine a worker. `secrets` are kept
+    /// out of the record.
     pub fn open(settings: Settings, mode: Mode, secrets: Vec<SecretString>) -> Result<Arc<Self>> {
         let runtime = OnceCell::new_with(runtime::verify(&runtime_location(&settings))?.map(Ok));
-        let access = &settings.access;
-        let sandbox = Sandbox {
-            enabled: access.sandbox,
-            max_abi: access.max_landlock_abi,
-            network: access.network,
-            read: access.read.clone(),
-            write: access.write.clone(),
-            variables: access.variables.clone(),
-            private: [&settings.paths.state, &settings.paths.config, &settings.notion.account_file]
-                .map(|path| resolve(path))
-                .into(),
-        };
-        let level = sandbox.check()?;
+        let grants = CurrentGrants::new(&settings);
+        let level = grants.last().check()?;
         let store = Store::open(&settings.paths.state)?;
         Self::recover(&store)?;
-        tokio::spawn(prune_periodically(store.clone()));
         Ok(Arc::new(Self {
             mode,
             instance: Instance::register(&store)?,
             store,
             level,
             ports: OnceLock::new(),
-            sandbox,
+            grants,
             recorder: Recorder::new(secrets),
             running_jobs: Slots::new(
                 "The server",
                 settings.limits.running_jobs,
                 "running jobs (OPENCODE_MCP_MAX_RUNNING_JOBS)",
             ),
-            turns: (mode == Mode::Shared)
-                .then(|| Turns::open(&settings.paths.state))
-                .transpose()?,
             shields: Mutex::default(),
             tasks: TaskTracker::new(),
             runtime,
@@ -139,11 +117,6 @@ impl Services {
         self.tasks.close();
         self.tasks.wait().await;
         self.recorder.flush().await;
-        if let Some(turns) = &self.turns
-            && let Err(error) = turns.flush().await
-        {
-            tracing::error!("cannot record the last turns: {error:#}");
-        }
         let homes = self.homes();
         blocking(move || sandbox::clean_up(&homes)).await;
     }
@@ -151,18 +124,4 @@ impl Services {
 
 fn homes(store: &Store, instance: &str) -> PathBuf {
     store.dir().join("homes").join(instance)
-}
-
-async fn prune_periodically(store: Store) {
-    let mut ticks =
-        tokio::time::interval_at(tokio::time::Instant::now() + FIRST_PRUNE, PRUNE_INTERVAL);
-    loop {
-        ticks.tick().await;
-        let store = store.clone();
-        if let Err(error) =
-            blocking(move || history::prune(&store).and(super::claim::prune_caches(&store))).await
-        {
-            tracing::warn!("cannot prune the state directory: {error:#}");
-        }
-    }
 }

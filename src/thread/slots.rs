@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::refusal::Refusal;
-use crate::tools::budget::size;
+use crate::tools::budget::rough_size;
 
 /// A burst of quick calls waits its turn; only a limit that stays reached is refused.
 const WAIT: Duration = Duration::from_secs(3);
@@ -26,11 +26,34 @@ pub struct Slots {
     kind: &'static str,
 }
 
-/// The places that one job takes up.
+/// What one job holds while it runs.
 #[derive(Debug)]
 pub struct Permits {
-    pub _in_thread: OwnedSemaphorePermit,
-    pub in_server: Option<OwnedSemaphorePermit>,
+    _in_thread: OwnedSemaphorePermit,
+    in_server: Option<OwnedSemaphorePermit>,
+}
+
+impl Permits {
+    pub async fn take(
+        in_thread: &Slots,
+        in_server: Option<&Slots>,
+        input: &Map<String, Value>,
+    ) -> Result<Self, Refusal> {
+        let mut permits = Self { _in_thread: in_thread.take(input).await?, in_server: None };
+        if let Some(in_server) = in_server {
+            permits.in_server = Some(in_server.take(input).await?);
+        }
+        Ok(permits)
+    }
+
+    /// Gives up the server's permit, and says whether there was one.
+    pub fn yield_server(&mut self) -> bool {
+        self.in_server.take().is_some()
+    }
+
+    pub fn regain_server(&mut self, permit: OwnedSemaphorePermit) {
+        self.in_server = Some(permit);
+    }
 }
 
 impl Slots {
@@ -49,7 +72,7 @@ impl Slots {
         if let Ok(slot) = self.running.clone().try_acquire_owned() {
             return Ok(slot);
         }
-        let bytes = (size(input) + CALL_BYTES).min(QUEUE_BYTES);
+        let bytes = (rough_size(input) + CALL_BYTES).min(QUEUE_BYTES);
         let _place = self.queue.try_acquire_many(bytes as u32).map_err(|_| self.full())?;
         let slot = tokio::time::timeout(WAIT, self.running.clone().acquire_owned()).await;
         slot.ok().and_then(Result::ok).ok_or_else(|| self.full())
@@ -63,8 +86,8 @@ impl Slots {
     fn full(&self) -> Refusal {
         let Self { holder, limit, kind, .. } = self;
         Refusal::Limit(format!(
-            "{holder} is at its limit of {limit} {kind}, so this call was not started. Wait for a job or cancel one, \
-             then call again."
+            "{holder} is at its limit of {limit} {kind}, so this call was not started. Wait for a \
+             job or cancel one, then call again."
         ))
     }
 }

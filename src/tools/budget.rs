@@ -1,9 +1,11 @@
-//! The one reply budget. Sizes are those of the JSON on the wire, and every cut falls between characters.
+//! The one reply budget. Sizes are those of the JSON on the wire, and every cut falls between
+//! characters.
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::worker::frames::ToolResult;
+use super::result::ToolResult;
+use super::table::{Kind, Tool};
 
 /// Room in a reply for a job's own fields, its title and the metadata that says how to go on.
 pub const ENVELOPE_BYTES: usize = 2048;
@@ -50,6 +52,20 @@ pub fn clip(text: &str, budget: usize) -> String {
     format!("{}{ELLIPSIS}", head(text, budget.saturating_sub(ELLIPSIS.len())))
 }
 
+/// A lower bound on an input's size, found without reading its text.
+pub fn rough_size(input: &Map<String, Value>) -> usize {
+    input.values().map(rough_value_size).sum()
+}
+
+pub fn rough_value_size(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(rough_value_size).sum(),
+        Value::Object(fields) => rough_size(fields),
+        _ => 1,
+    }
+}
+
 pub fn size(value: &impl Serialize) -> usize {
     struct Counter(usize);
     impl std::io::Write for Counter {
@@ -66,7 +82,8 @@ pub fn size(value: &impl Serialize) -> usize {
     serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
 }
 
-/// Shortens the longest strings, then the longest lists, until the value fits. Returns whether it cut anything.
+/// Shortens the longest strings, then the longest lists, until the value fits. Returns whether it
+/// cut anything.
 pub fn fit(value: &mut Value, budget: usize) -> bool {
     let (mut text_bytes, mut items) = (budget, budget);
     let mut cut = false;
@@ -90,7 +107,8 @@ fn shrink(value: &mut Value, text_bytes: usize, items: usize) {
             list.iter_mut().for_each(|item| shrink(item, text_bytes, items));
         }
         Value::Object(fields) => {
-            // An object that is keyed by file names is a list too; a small one is a record, whose fields must stay.
+            // An object that is keyed by file names is a list too; a small one is a record, whose
+            // fields must stay.
             let mut room = 0..items.max(16);
             fields.retain(|_, _| room.next().is_some());
             fields.values_mut().for_each(|field| shrink(field, text_bytes, items));
@@ -100,7 +118,7 @@ fn shrink(value: &mut Value, text_bytes: usize, items: usize) {
 }
 
 /// The output comes first; metadata, which mostly repeats it, gets what is left.
-pub fn fit_result(tool: &str, result: &mut ToolResult, budget: usize) {
+pub fn fit_result(tool: &Tool, result: &mut ToolResult, budget: usize) {
     result.title = clip(&result.title, TITLE_BYTES);
     let room = budget - ENVELOPE_BYTES;
     let output_cut = size(&result.output) > room;
@@ -115,13 +133,14 @@ pub fn fit_result(tool: &str, result: &mut ToolResult, budget: usize) {
     }
 }
 
-fn cut_output(tool: &str, output: &str, room: usize) -> String {
-    if tool == "bash" || tool.starts_with("opencode_process") {
+fn cut_output(tool: &Tool, output: &str, room: usize) -> String {
+    if tool.kind.shows_command_output() {
         let (start, end) =
             (head(output, COMMAND_HEAD_BYTES), tail(output, room - COMMAND_HEAD_BYTES));
         let left_out = output.len() - start.len() - end.len();
         return format!(
-            "{start}\n[{left_out} bytes cut to fit the reply. Send the output to a file and read that.]\n{end}"
+            "{start}\n[{left_out} bytes cut to fit the reply. Send the output to a file and read \
+             that.]\n{end}"
         );
     }
     let start = head(output, room);
@@ -131,12 +150,13 @@ fn cut_output(tool: &str, output: &str, room: usize) -> String {
         .rsplit('\n')
         .next()
         .and_then(|line| line.split_once(": ")?.0.parse::<u64>().ok());
-    match last_line.filter(|_| tool == "read") {
+    match last_line.filter(|_| tool.kind == Kind::Read) {
         Some(line) => {
             format!("{whole_lines}\n[Cut to fit the reply. Use offset={} to continue.]", line + 1)
         }
         None => format!(
-            "{whole_lines}\n[Cut to fit the reply. Ask for less: a narrower path or pattern, or a limit.]"
+            "{whole_lines}\n[Cut to fit the reply. Ask for less: a narrower path or pattern, or a \
+             limit.]"
         ),
     }
 }
@@ -150,7 +170,9 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+        })]
 
         #[test]
         fn every_result_fits_and_keeps_what_is_needed_to_go_on(
@@ -161,12 +183,23 @@ mod tests {
             tool in prop::sample::select(vec!["bash", "read", "grep"]),
         ) {
             let output = piece.repeat(copies);
-            let metadata = json!({"exit": 3, "outputPath": "/saved/file", "copy": output, "files": vec![&piece; files]});
-            let mut result =
-                ToolResult { title: output.clone(), output: output.clone(), metadata, attachments: vec![], process_id: None };
-            fit_result(tool, &mut result, budget);
+            let metadata = json!({
+                "exit": 3,
+                "outputPath": "/saved/file",
+                "copy": output,
+                "files": vec![&piece; files],
+            });
+            let mut result = ToolResult {
+                title: output.clone(),
+                output: output.clone(),
+                metadata,
+                attachments: vec![],
+                process_id: None,
+            };
+            fit_result(Tool::named(tool).unwrap(), &mut result, budget);
             prop_assert!(size(&result) <= budget - 512);
-            prop_assert_eq!((&result.metadata["exit"], &result.metadata["outputPath"]), (&json!(3), &json!("/saved/file")));
+            prop_assert_eq!(&result.metadata["exit"], 3);
+            prop_assert_eq!(&result.metadata["outputPath"], "/saved/file");
             prop_assert!(result.output == output || result.output.contains("to fit the reply"));
             prop_assert!(tool != "bash" || result.output.ends_with(tail(&output, 100)));
         }

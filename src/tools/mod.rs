@@ -1,5 +1,9 @@
-//! The reply budget.
+//! The one table of tools, their results, and the reply budget.
 
 pub mod budget;
+mod result;
+mod table;
 
 pub use budget::{clip, fit};
+pub use result::{Attachment, ToolResult};
+pub use table::{Control, Definition, Hints, Kind, TOOLS, Tool};

@@ -1,3 +1,6 @@
-//! The Bun worker, which runs upstream's tools.
+//! The Bun worker, which runs upstream's tools: its messages, and the daemon's connection to it.
 
-pub mod frames;
+mod connection;
+pub mod protocol;
+
+pub use connection::{Incoming, Route, WorkerConnection};

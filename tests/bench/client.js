@@ -25,7 +25,10 @@ export class Client {
     return client
   }
 
-  /** The structured result, with `text` and `isError` beside its fields. A protocol error is a refusal too. */
+  /**
+   * The structured result, with `text` and `isError` beside its fields. A protocol error is a
+   * refusal too.
+   */
   async attempt(name, input) {
     const { result, error } = await this.#request("tools/call", { name, arguments: input })
     if (error) return { isError: true, text: error.message }

@@ -47,7 +47,10 @@ export class TextFile {
   }
 }
 
-/** Folders of 100 files of 2 KiB. Those in `marked` hold the needle, and have names that match `MARKED_FILES`. */
+/**
+ * Folders of 100 files of 2 KiB. Those in `marked` hold the needle, and have names that match
+ * `MARKED_FILES`.
+ */
 export function tree(place, name, count, markedCount = MARKED_COUNT) {
   const marked = []
   const body = textOf(linesOf(2 * KIB - LINE_BYTES))

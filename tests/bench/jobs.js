@@ -1,4 +1,5 @@
-// The jobs that any contender can be given. Each returns `{ms, reply}`, and checks the result off the clock.
+// The jobs that any contender can be given. Each returns `{ms, reply}`, and checks the result off
+// the clock.
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import { MARKED_FILES, NEEDLE, textOf } from "./inputs.js"

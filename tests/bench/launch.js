@@ -16,7 +16,10 @@ export const TOKEN = randomUUID()
 let lastPort = 20_000
 export const nextPort = () => ++lastPort
 
-/** The child has `began`, the time just before its start, and `errors`. It is stopped when `scope` ends. */
+/**
+ * The child has `began`, the time just before its start, and `errors`. It is stopped when `scope`
+ * ends.
+ */
 export function launch(scope, place, [program, ...args], env = {}) {
   const options = {
     cwd: place.home,

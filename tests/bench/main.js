@@ -1,4 +1,5 @@
-// Runs the sections that `scripts/bench` was given. Exits 1 if one breaks; a missed target is only reported.
+// Runs the sections that `scripts/bench` was given. Exits 1 if one breaks; a missed target is only
+// reported.
 import os from "node:os"
 import { load, printMachine } from "./machine.js"
 import { number, paragraph } from "./markdown.js"

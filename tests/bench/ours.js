@@ -10,7 +10,9 @@ const SETTINGS = { ...ALLOW_ALL, OPENCODE_MCP_TOKEN: TOKEN }
 /** Well within a lease. */
 const RENEW_MS = 15_000
 
-/** Our tools, and the verbs that the peers have too. On the shared daemon, `ids` go round each call. */
+/**
+ * Our tools, and the verbs that the peers have too. On the shared daemon, `ids` go round each call.
+ */
 class Tools {
   constructor(client, ids) {
     Object.assign(this, { client, ids })
@@ -108,7 +110,8 @@ class Owner {
   }
 }
 
-// A contender's `start` returns once the tools are listed, with the `child` and with `open()`, which gives the verbs.
+// A contender's `start` returns once the tools are listed, with the `child` and with `open()`,
+// which gives the verbs.
 
 export const stdio = {
   name: "notioncode, stdio",

@@ -33,7 +33,9 @@ export function memory(pids) {
 export const descriptors = (pids) =>
   sum(pids.map((pid) => fs.readdirSync(`/proc/${pid}/fd`).length))
 
-/** Waits, for a few seconds at most, until a server and its children use next to no processor time. */
+/**
+ * Waits, for a few seconds at most, until a server and its children use next to no processor time.
+ */
 export async function quiet(pid) {
   const used = (member) =>
     proc(member, "stat").split(") ").at(-1).split(" ").slice(11, 13).map(Number)
@@ -45,7 +47,10 @@ export async function quiet(pid) {
   }
 }
 
-/** What `work` returns, with the peak resident memory of the `server` and of its `workers` while it ran. */
+/**
+ * What `work` returns, with the peak resident memory of the `server` and of its `workers` while it
+ * ran.
+ */
 export async function withPeaks(pid, work) {
   const highWater = (pids) => sum(pids.map((member) => field(proc(member, "status"), "VmHWM")))
   // This sets each high-water mark back to the present size.

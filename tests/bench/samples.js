@@ -25,7 +25,10 @@ export async function repeat(count, job, warmUps = 0) {
   return times.slice(warmUps)
 }
 
-/** Each item once a round, and each round starts one further on, so that drift in the machine falls on all alike. */
+/**
+ * Each item once a round, and each round starts one further on, so that drift in the machine falls
+ * on all alike.
+ */
 export function* interleaved(items, rounds) {
   for (let round = 0; round < rounds; round++) {
     for (let index = 0; index < items.length; index++) yield items[(round + index) % items.length]
@@ -42,7 +45,9 @@ export function median(values) {
   return mean(ascending(values).slice(Math.floor(middle), Math.ceil(middle) + 1))
 }
 
-/** Batches of values, by what was measured and of whom. A batch is usually what one process gave. */
+/**
+ * Batches of values, by what was measured and of whom. A batch is usually what one process gave.
+ */
 export class Samples {
   #batches = new Map()
 

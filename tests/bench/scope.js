@@ -1,4 +1,5 @@
-// Stands in for a test's context, so that `Place` and `website` clean up after a piece of the benchmark.
+// Stands in for a test's context, so that `Place` and `website` clean up after a piece of the
+// benchmark.
 const open = new Set()
 let isEnding = false
 

@@ -1,4 +1,5 @@
-// JSON over a pipe and over keep-alive HTTP, with as little work as possible: the client's time is in every figure.
+// JSON over a pipe and over keep-alive HTTP, with as little work as possible: the client's time is
+// in every figure.
 import net from "node:net"
 
 const NEWLINE = 10

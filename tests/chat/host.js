@@ -49,7 +49,8 @@ export async function prepareHost({ place, run }, config = {}) {
   place.write(`${folder}/opencode.json`, JSON.stringify(config))
   await run(["plugin", "install"])
 
-  // Whatever would leave the machine comes here. So would the control token, if the plugin used a proxy.
+  // Whatever would leave the machine comes here. So would the control token, if the plugin used a
+  // proxy.
   const proxied = []
   const refuse = (request) => {
     proxied.push(request.url)

@@ -1,4 +1,5 @@
-// Chat from end to end: the real OpenCode, the plugin, the daemon and the tools, with a fake Notion.
+// Chat from end to end: the real OpenCode, the plugin, the daemon and the tools, with a fake
+// Notion.
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import path from "node:path"

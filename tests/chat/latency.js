@@ -1,4 +1,5 @@
-// Measures the time from a fragment leaving the fake Notion to its arrival on the stream that the plugin reads.
+// Measures the time from a fragment leaving the fake Notion to its arrival on the stream that the
+// plugin reads.
 import assert from "node:assert/strict"
 import { setTimeout as sleep } from "node:timers/promises"
 import { FakeWeb } from "../notion/fake-web.js"
@@ -23,9 +24,10 @@ class TimedNotion extends FakeWeb {
 }
 
 /**
- * Gives `{early, late, replyBytes}`, where `early` and `late` are `{samples, p50, p99}` in milliseconds, before and after
- * `fillerBytes` of reply. In the `snapshot` dialect, which we ask for, each line repeats the whole reply; in `patch` it does not.
- * The delay includes both loopback hops and Node's own reading. `env` adds settings, such as the runtime's folder.
+ * Gives `{early, late, replyBytes}`, where `early` and `late` are `{samples, p50, p99}` in
+ * milliseconds, before and after `fillerBytes` of reply. In the `snapshot` dialect, which we ask
+ * for, each line repeats the whole reply; in `patch` it does not. The delay includes both loopback
+ * hops and Node's own reading. `env` adds settings, such as the runtime's folder.
  */
 export async function measureChatLatency(
   program = binary,

@@ -1,4 +1,5 @@
-// A user who has logged in to a fake Notion and set a public URL, and the daemon's chat as the plugin calls it.
+// A user who has logged in to a fake Notion and set a public URL, and the daemon's chat as the
+// plugin calls it.
 import assert from "node:assert/strict"
 import { createInterface } from "node:readline"
 import { Readable } from "node:stream"
@@ -7,7 +8,10 @@ import { FakeWeb } from "../notion/fake-web.js"
 import { binary, gone, isAlive, Place } from "../support/place.js"
 import { Daemon } from "../support/servers.js"
 
-/** Returns `{place, notion, run}`. `run` must succeed, and gives its output. The public URL is the daemon's own. */
+/**
+ * Returns `{place, notion, run}`. `run` must succeed, and gives its output. The public URL is the
+ * daemon's own.
+ */
 export async function setUp(
   test,
   { notion = new FakeWeb(), login = true, program = binary, env, files } = {},

@@ -1,4 +1,5 @@
-// What every command owes its user: help, an example that parses, completion, exit codes and tasteful colour.
+// What every command owes its user: help, an example that parses, completion, exit codes and
+// tasteful colour.
 import assert from "node:assert/strict"
 import { test } from "node:test"
 import { Place } from "../support/place.js"

@@ -1,4 +1,5 @@
-// The protocol's own clients, lint and conformance suite. The older TypeScript SDK drives every other test.
+// The protocol's own clients, lint and conformance suite. The older TypeScript SDK drives every
+// other test.
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import path from "node:path"

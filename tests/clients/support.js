@@ -55,7 +55,10 @@ export function post(url, body, token) {
   return fetch(url, { method: "POST", headers, body: JSON.stringify(body) })
 }
 
-/** Opens an authorization URL as a browser would: the page's `url`, `html` and `code`, and `next()` to follow it. */
+/**
+ * Opens an authorization URL as a browser would: the page's `url`, `html` and `code`, and `next()`
+ * to follow it.
+ */
 export async function visit(url) {
   const response = await fetch(url)
   const html = await response.text()

@@ -107,7 +107,8 @@ describe("lifetime", { concurrency: 2 }, () => {
     const pids = await treeOf(daemon, victim)
     process.kill(await workerOf(daemon, victim), "SIGKILL")
     assert.match((await job.reply).text, /did not finish.*not retried/)
-    assert.deepEqual(pids.filter(isAlive), [])
+    assert.equal(isAlive(job.pid), false)
+    await gone(...pids)
     assert.equal(await victim.sh("cat one.runs"), "run\n")
     assert.ok(isAlive(other.pid))
     assert.match(

@@ -17,7 +17,10 @@ import {
 const settings = (values) =>
   Object.fromEntries(Object.entries(values).map(([name, n]) => [`OPENCODE_MCP_${name}`, `${n}`]))
 
-/** Waits until a thread that goes idle now has been reclaimed, as any that went idle earlier would have been. */
+/**
+ * Waits until a thread that goes idle now has been reclaimed, as any that went idle earlier would
+ * have been.
+ */
 async function outlast(daemon, owner, isReclaimed) {
   const clock = await daemon.begin(owner)
   await clock.ok("glob", { pattern: "no" })
@@ -142,7 +145,7 @@ describe("limits", { concurrency: 2 }, () => {
     assert.equal((await daemon.thread(turn)).processes.length, 1)
   })
 
-  test("the last output of a process keeps its worker until it is read", async (t) => {
+  test("the last output of a process is kept, with no worker, until it is read", async (t) => {
     const daemon = await startDaemon(t, { env: settings({ WORKER_IDLE_SECONDS: 1 }) })
     const owner = await daemon.claim()
     const turn = await daemon.begin(owner)
@@ -150,10 +153,10 @@ describe("limits", { concurrency: 2 }, () => {
       await turn.ok("opencode_process_start", { command: "echo last words; exit 3" })
     ).result
     await countsReach(daemon, { processes: 0 })
-    await outlast(daemon, owner, (thread) => !thread.pid)
+    await countsReach(daemon, { workers: 0 })
     const last = await turn.call("opencode_process_io", { process_id })
     assert.deepEqual([last.output, last.running, last.exit], ["last words\n", false, 3])
-    await countsReach(daemon, { workers: 0 })
+    assert.equal((await counts(daemon)).workers, 0)
   })
 
   test("spares stay within their cap, serve only their own claim, and are not restarted", async (t) => {
@@ -188,11 +191,11 @@ describe("limits", { concurrency: 2 }, () => {
     await workerBelow(daemon.pid)
   })
 
-  test("new terms hold from the next turn, and the loss of a process is reported", async (t) => {
+  test("new terms hold from the next turn, and a process runs on", async (t) => {
     const daemon = await startDaemon(t)
     const owner = await daemon.claim()
     const first = await daemon.begin(owner)
-    await first.ok("opencode_process_start", { command: "sleep 600" })
+    await first.ok("opencode_process_start", { command: "echo $$ > pid; exec sleep 600" })
     const worker = await workerOf(daemon, first)
     await daemon.claim({ ...owner, permissions: { bash: "deny" } })
     await first.sh("true")
@@ -200,9 +203,10 @@ describe("limits", { concurrency: 2 }, () => {
     await (await daemon.begin(owner, first.scope.thread_id)).fails(
       "bash",
       { command: "true" },
-      /denied.*its processes/s,
+      /denied/,
     )
     await gone(worker)
+    assert.ok(isAlive(await daemon.place.pid("pid")))
   })
 
   test("events", async (t) => {

@@ -11,7 +11,10 @@ export function startDaemon(test, options = {}) {
   })
 }
 
-/** Starts a command that runs until it is killed, with a detached child. Each start adds a line to `<name>.runs`. */
+/**
+ * Starts a command that runs until it is killed, with a detached child. Each start adds a line to
+ * `<name>.runs`.
+ */
 export async function longJob(turn, place, name) {
   const command = `echo run >> ${name}.runs; setsid sleep 600 & echo $! > ${name}.pid; sleep 600`
   const reply = turn
@@ -35,10 +38,10 @@ export async function workerOf(daemon, turn) {
   return workerBelow(await eventually("a launcher", async () => (await daemon.thread(turn)).pid))
 }
 
-/** Every process id below a thread's launcher, and the launcher's. */
+/** The process ids of a thread's launchers, and of everything below them. */
 export async function treeOf(daemon, turn) {
-  const { pid } = await daemon.thread(turn)
-  return [pid, ...descendants(pid).map((process) => process.pid)]
+  const { pids } = await daemon.thread(turn)
+  return pids.flatMap((pid) => [pid, ...descendants(pid).map((process) => process.pid)])
 }
 
 export async function refused(daemon, op, fields, code, words) {
@@ -47,7 +50,9 @@ export async function refused(daemon, op, fields, code, words) {
   assert.match(answer.error, words)
 }
 
-/** Reads a process until its output so far matches. Returns the last reply, with all that output. */
+/**
+ * Reads a process until its output so far matches. Returns the last reply, with all that output.
+ */
 export async function readUntil(turn, process_id, pattern, first = { output: "" }) {
   let last = first
   await eventually(`output that matches ${pattern}`, async () => {

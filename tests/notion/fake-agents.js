@@ -1,7 +1,7 @@
 // A strict fake of Notion's Agents API.
 //
-// A script's further steps are `{thinking}`, `{timeout: true}` (ends the stream; the turn goes on), `{usage}`, and
-// `{status, ...}` (ends the turn with these fields).
+// A script's further steps are `{thinking}`, `{timeout: true}` (ends the stream; the turn goes on),
+// `{usage}`, and `{status, ...}` (ends the turn with these fields).
 import { randomUUID } from "node:crypto"
 import { callTool, demand, Fake, Refusal } from "./fake.js"
 

@@ -1,4 +1,5 @@
-// Notion's own SDK is the only independent description of the Agents API that runs, so it checks our fake.
+// Notion's own SDK is the only independent description of the Agents API that runs, so it checks
+// our fake.
 import assert from "node:assert/strict"
 import { test } from "node:test"
 import { Client, LogLevel } from "@notionhq/client"

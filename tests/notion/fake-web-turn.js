@@ -1,8 +1,8 @@
 // `runInferenceTranscript` of the fake web API.
 //
-// A script may set `dialect: "patch"` and `model` (runs in place of the one asked for). Its further steps are `{thinking}`,
-// `{rewrite}` (replaces the last text), `{usage}` (counters for the current model call), `{emit}` (any step, such as an
-// error) and `{stepLimit: true}`.
+// A script may set `dialect: "patch"` and `model` (runs in place of the one asked for). Its further
+// steps are `{thinking}`, `{rewrite}` (replaces the last text), `{usage}` (counters for the current
+// model call), `{emit}` (any step, such as an error) and `{stepLimit: true}`.
 import { randomUUID } from "node:crypto"
 import { isDeepStrictEqual } from "node:util"
 import { callTool, demand } from "./fake.js"

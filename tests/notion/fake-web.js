@@ -1,4 +1,5 @@
-// A strict fake of Notion's web API: accounts, records, connections and uploads. Turns are in fake-web-turn.js.
+// A strict fake of Notion's web API: accounts, records, connections and uploads. Turns are in
+// fake-web-turn.js.
 import { randomUUID } from "node:crypto"
 import { demand, Fake, Refusal, withMcp } from "./fake.js"
 import { runInference } from "./fake-web-turn.js"

@@ -1,4 +1,5 @@
-// What the fakes of Notion's two APIs share: a loopback server, strictness, scripted faults and an MCP client.
+// What the fakes of Notion's two APIs share: a loopback server, strictness, scripted faults and an
+// MCP client.
 import { once } from "node:events"
 import { createServer } from "node:http"
 import { setImmediate } from "node:timers/promises"
@@ -24,7 +25,10 @@ export class Fake {
   /** Requests by call name. */
   counts = {}
   violations = []
-  /** Each message taken: `{text, conversation, attachments, results, stopped}`, and `model` and `effort` on the web API. */
+  /**
+   * Each message taken: `{text, conversation, attachments, results, stopped}`, and `model` and
+   * `effort` on the web API.
+   */
   turns = []
   #scripts = []
   #faults = []
@@ -47,15 +51,19 @@ export class Fake {
   }
 
   /**
-   * Queues a turn. A message takes the first script whose `when` it contains, or which has no `when`.
-   * `steps` holds `{text}` (a string, or fragments), `{tool, arguments}` (the prompt's scope is added), `{wait: gate}`,
-   * `{cut: true}` (drops the connection; the turn goes on), and the steps that each fake describes.
+   * Queues a turn. A message takes the first script whose `when` it contains, or which has no
+   * `when`. `steps` holds `{text}` (a string, or fragments), `{tool, arguments}` (the prompt's
+   * scope is added), `{wait: gate}`, `{cut: true}` (drops the connection; the turn goes on), and
+   * the steps that each fake describes.
    */
   script(script) {
     this.#scripts.push(script)
   }
 
-  /** Answers the next such call with `{status, body?, headers?}`. With `accepted`, the call also takes effect. */
+  /**
+   * Answers the next such call with `{status, body?, headers?}`. With `accepted`, the call also
+   * takes effect.
+   */
   fail(call, fault) {
     this.#faults.push({ call, ...fault })
   }
@@ -160,7 +168,10 @@ export async function withMcp({ url, headers }, use) {
   }
 }
 
-/** Calls a tool as a model would, copying the scope from its prompt. `arguments` may be a function of earlier results. */
+/**
+ * Calls a tool as a model would, copying the scope from its prompt. `arguments` may be a function
+ * of earlier results.
+ */
 export async function callTool(server, turn, step) {
   const scope = Object.fromEntries(
     [...turn.text.matchAll(/^((?:env|thread|turn)_id): (\S+)$/gm)].map((line) => line.slice(1)),

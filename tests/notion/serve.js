@@ -1,5 +1,5 @@
-// Runs a fake for the Rust tests, beside an MCP server with one tool. Each line of input is `[command, ...arguments]`,
-// and each line of output is the state after it.
+// Runs a fake for the Rust tests, beside an MCP server with one tool. Each line of input is
+// `[command, ...arguments]`, and each line of output is the state after it.
 import { once } from "node:events"
 import { createServer } from "node:http"
 import { createInterface } from "node:readline"

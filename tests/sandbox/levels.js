@@ -1,4 +1,5 @@
-// The ways in which the sandbox's tests run a server: as another user, without namespaces, at an older ABI.
+// The ways in which the sandbox's tests run a server: as another user, without namespaces, at an
+// older ABI.
 import { execFileSync } from "node:child_process"
 import fs from "node:fs"
 import path from "node:path"
@@ -32,8 +33,9 @@ export function git(cwd, ...args) {
 }
 
 /**
- * A place, and a `launch` that runs its server as a user other than root. When the tests run as root that is `nobody`,
- * who gets the place, and views of the binary, the runtime and `visible`, which root's home would hide.
+ * A place, and a `launch` that runs its server as a user other than root. When the tests run as
+ * root that is `nobody`, who gets the place, and views of the binary, the runtime and `visible`,
+ * which root's home would hide.
  */
 export function ordinaryUser(test, options, visible = {}) {
   const place = new Place(test, options)

@@ -69,7 +69,8 @@ for (const [name, launch] of [["with namespaces"], ["without namespaces", withou
         )
         assert.deepEqual(state(), before, command)
       }
-      // The user's own change between commands stays. It also replaces the file that a mount covered.
+      // The user's own change between commands stays. It also replaces the file that a mount
+      // covered.
       git(place.root, "config", "user.name", `User ${round}`)
       assert.equal(await server.sh("git config user.name"), `User ${round}\n`)
     }

@@ -1,4 +1,5 @@
-// What a command cannot reach, at each level of the sandbox. Every target here is a canary that the test has made.
+// What a command cannot reach, at each level of the sandbox. Every target here is a canary that the
+// test has made.
 import assert from "node:assert/strict"
 import { once } from "node:events"
 import fs from "node:fs"

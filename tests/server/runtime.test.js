@@ -157,7 +157,8 @@ test("setup and verification", async (t) => {
 
 test("serve installs the runtime itself with npm, answering initialize meanwhile", async (t) => {
   const [place, dir] = emptyRuntime(t)
-  // The real npm, with the user's own registry and proxy settings, held back until the client has connected.
+  // The real npm, with the user's own registry and proxy settings, held back until the client has
+  // connected.
   const npm = execFileSync("sh", ["-c", "command -v npm"]).toString().trim()
   const wrapper = `#!/bin/sh\nuntil [ -e '${place.base}/go' ]; do sleep 0.05; done\nHOME='${process.env.HOME}' exec '${npm}' "$@"\n`
   const PATH = `${path.dirname(place.write("../bin/npm", wrapper, { mode: 0o755 }))}:${process.env.PATH}`

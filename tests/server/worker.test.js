@@ -4,7 +4,6 @@ import { execFileSync } from "node:child_process"
 import fs from "node:fs"
 import path from "node:path"
 import { describe, test } from "node:test"
-import { setTimeout as sleep } from "node:timers/promises"
 import { ALLOW_ALL, descendants, eventually, gone, Place, repository } from "../support/place.js"
 import { serve, TRANSPORTS } from "../support/servers.js"
 
@@ -119,9 +118,11 @@ test("an unused worker's rehearsal starts no command and leaves no trace", async
     env: { PATH: `${place.path("../spies/bin")}:${process.env.PATH}` },
   })
   await eventually("the rehearsal's search", () => place.exists("started"))
-  // Its last step shows nothing, so it is only given time.
-  await sleep(1000)
+  // A call ends the rehearsal, which removes its file once its step is over.
   assert.deepEqual((await server.call("opencode_job_list")).jobs, [])
+  await eventually("its file to go", async () => {
+    return !(await server.ok("read", { filePath: "$TMPDIR" })).text.includes("rehearsal")
+  })
   assert.equal(await server.sh("ls -A $TMPDIR"), "opencode\n")
   assert.equal(place.read("started"), "rg\nbash\n")
 })

@@ -33,7 +33,8 @@ const newUser = (t) =>
 
 function install(place, ...source) {
   const args = ["install", "--locked", "--profile", PROFILE, "--root", place.base, ...source]
-  // Cargo takes all three copies for one package, and would hand back the binary that it built from another.
+  // Cargo takes all three copies for one package, and would hand back the binary that it built from
+  // another.
   run(repository, "cargo", "clean", "--profile", PROFILE, "--package", "notioncode")
   assert.match(
     run(place.base, "sh", "-c", 'cargo "$@" 2>&1', "-", ...args),

@@ -1,4 +1,5 @@
-// A throw-away user: a home, a state directory and a project, with the real binary and the shared test runtime.
+// A throw-away user: a home, a state directory and a project, with the real binary and the shared
+// test runtime.
 import { spawn } from "node:child_process"
 import fs from "node:fs"
 import { tmpdir } from "node:os"
@@ -85,7 +86,10 @@ export class Place {
     return fs.readFileSync(path.join(this.state, name), "utf8").trim()
   }
 
-  /** Starts the binary. The child has `output.stdout`, `output.stderr` and `ended`, and is stopped after the test. */
+  /**
+   * Starts the binary. The child has `output.stdout`, `output.stderr` and `ended`, and is stopped
+   * after the test.
+   */
   start(args, { env, program = binary, ...options } = {}) {
     const child = spawn(program, args, { cwd: this.root, env: { ...this.env, ...env }, ...options })
     child.output = { stdout: "", stderr: "" }

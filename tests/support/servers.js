@@ -106,8 +106,8 @@ async function whenReady(child, what, check) {
 }
 
 /**
- * A standalone server: a `Caller` with `place`, `pid`, `workerPid()` and, over HTTP, `url` and `child`.
- * `launch` wraps the command line, to run it as another user or in a namespace.
+ * A standalone server: a `Caller` with `place`, `pid`, `workerPid()` and, over HTTP, `url` and
+ * `child`. `launch` wraps the command line, to run it as another user or in a namespace.
  */
 export async function serve(
   test,

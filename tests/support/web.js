@@ -7,7 +7,10 @@ export const PNG = Buffer.from(
   "base64",
 )
 
-/** `routes` maps a path to `[contentType, body, headers?]` or to a handler. Returns `{url, requests}`. */
+/**
+ * `routes` maps a path to `[contentType, body, headers?]` or to a handler. Returns `{url,
+ * requests}`.
+ */
 export async function website(test, routes) {
   const requests = []
   const server = http.createServer((request, response) => {

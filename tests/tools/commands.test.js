@@ -73,8 +73,12 @@ test("commands", async (t) => {
     async () => {
       const command =
         "rm -f child; echo so far; (trap '' TERM; setsid sleep 600 & echo $! > child; wait) >/dev/null & wait"
-      const job = await server.ok("bash", { command, timeout: 1500 })
-      assert.match(job.text, /^so far\n.*exceeding timeout 1500 ms/s)
+      // On a busy machine the time can run out before there is a child to resist.
+      for (let timeout = 250; !place.exists("child") || !place.read("child"); timeout *= 2) {
+        const { text } = await server.ok("bash", { command, timeout })
+        assert.match(text, new RegExp(`exceeding timeout ${timeout} ms`))
+        assert.ok(text.startsWith("so far\n") || !place.exists("child"), text)
+      }
       await gone(await place.pid("child"))
 
       fs.rmSync(place.path("child"))
@@ -107,11 +111,16 @@ test("commands", async (t) => {
 
   await t.test("progress is coalesced", async () => {
     const messages = []
-    const command = "for i in $(seq 3000); do echo line $i; read -t 0.0005 <> <(:); done; true"
+    const command = "seq -f 'line %g' 3000; until [ -e heard ]; do sleep 0.01; done"
     const job = await server.call(
       "bash",
       { command },
-      { onprogress: ({ message }) => messages.push(message) },
+      {
+        onprogress: ({ message }) => {
+          messages.push(message)
+          if (message.endsWith("line 3000")) place.write("heard", "")
+        },
+      },
     )
     assert.match(job.text, /line 3000\n$/)
     assert.ok(messages.length > 0 && messages.join("").length < 30000)

@@ -1,11 +1,15 @@
-// After any edit or patch of any bytes, either the job failed and the file is unchanged, or only touched lines differ.
+// After any edit or patch of any bytes, either the job failed and the file is unchanged, or only
+// touched lines differ.
 import assert from "node:assert/strict"
 import test from "node:test"
 import { ALLOW_ALL, random } from "../support/place.js"
 import { patch, serve } from "../support/servers.js"
 
 const CASES = 400
-/** As Latin-1: legacy bytes, UTF-8, a stray BOM, the characters that we escape with, and what parsers trip on. */
+/**
+ * As Latin-1: legacy bytes, UTF-8, a stray BOM, the characters that we escape with, and what
+ * parsers trip on.
+ */
 const PIECES = [
   "a",
   "b c",

@@ -3,7 +3,10 @@ import { encodingOf } from "../files/text.ts"
 import type { Job } from "../job.ts"
 import type { Download } from "./download.ts"
 
-/** Converting to Markdown takes time in proportion to a page's tags times its length, and to each gap squared. */
+/**
+ * Converting to Markdown takes time in proportion to a page's tags times its length, and to each
+ * gap squared.
+ */
 const MAX_MARKDOWN_WORK = 2e9
 const GAP = /(?:\s|&nbsp;|&#160;|&#xa0;){200,}/gi
 const WORK_PER_GAP = 10

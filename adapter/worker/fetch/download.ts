@@ -110,7 +110,8 @@ async function send(url: URL, headers: Headers, signal: AbortSignal, job: Job): 
     decompress: false,
     keepalive: false,
   } as const
-  // A second look-up could give another address. With TLS the certificate stands in the way of that.
+  // A second look-up could give another address. With TLS the certificate stands in the way of
+  // that.
   if (PROXY || url.protocol === "https:") return fetch(url, options)
   let failure: unknown
   for (const { address, family } of found) {

@@ -11,8 +11,8 @@ import type { Plan, Planner } from "./plans.ts"
 
 export const LANGUAGE_SERVERS = "@opencode/LSP"
 
-// The tools would diff the overlay's view up to three times, in quadratic time. What is shown is the daemon's diff of
-// the bytes that it commits.
+// The tools would diff the overlay's view up to three times, in quadratic time. What is shown is
+// the daemon's diff of the bytes that it commits.
 Diff.prototype.diff = () => []
 
 class BaseMoved extends Error {}
@@ -63,7 +63,8 @@ async function attempt(
     return diffs
   }
 
-  // A tool's first word to the language servers comes after its last write, and they must see real files.
+  // A tool's first word to the language servers comes after its last write, and they must see real
+  // files.
   const afterCommit = <Value>(fallback: Value, step: () => Promise<Value>) =>
     Effect.promise(async () => {
       committed ??= commit()

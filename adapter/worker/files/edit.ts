@@ -1,6 +1,7 @@
 /**
- * Restates an edit in the file's own bytes, so that upstream finds it at its first, exact attempt. Its later attempts
- * guess: they accept different words, pick one of several places, and take quadratic time.
+ * Restates an edit in the file's own bytes, so that upstream finds it at its first, exact attempt.
+ * Its later attempts guess: they accept different words, pick one of several places, and take
+ * quadratic time.
  */
 import { indentOf, reindenter } from "./indentation.ts"
 import { looseKey, nearest, occurrences, withoutReturn } from "./lines.ts"
@@ -44,16 +45,19 @@ export function restate(
     : spans.length === 1 && file.text.indexOf(found) === file.text.lastIndexOf(found)
   if (!unambiguous) {
     throw new Error(
-      `Found multiple matches for oldString${all ? " that differ in white space or line endings" : ""}, so the edit ` +
+      "Found multiple matches for " +
+        `oldString${all ? " that differ in white space or line endings" : ""}, so the edit ` +
         "is ambiguous. Provide more surrounding context to make the match unique.",
     )
   }
-  // In Shift-JIS, GB18030 and Big5 the later bytes of a character can look like ASCII, and in ISO-2022 all of them do.
+  // In Shift-JIS, GB18030 and Big5 the later bytes of a character can look like ASCII, and in
+  // ISO-2022 all of them do.
   const mayBeInside = (at: number) =>
     file.legacy ? /^[0-9@-~]/.test(found) && endsWithRawByte(file.text, at) : false
   if (spans.some(([at]) => mayBeInside(at)) || (all && file.text.includes("\x1b$"))) {
     throw new Error(
-      `${path} is not UTF-8, and oldString may start inside one of its characters. Quote other text.`,
+      `${path} is not UTF-8, and oldString may start inside one of its characters. Quote ` +
+        "other text.",
     )
   }
   const storable = (line: string) => requireStorable(file, path, line)
@@ -78,7 +82,8 @@ function exact(plain: string, edit: Edit): Match | undefined {
 function loose(plain: string, path: string, edit: Edit): Match {
   if (!edit.oldString.trim()) {
     throw new Error(
-      "oldString is only white space that is not in the file, so it is ambiguous. Quote some text too.",
+      "oldString is only white space that is not in the file, so it is ambiguous. Quote " +
+        "some text too.",
     )
   }
   // A final newline on both sides is no part of the change.
@@ -155,7 +160,8 @@ function replacement(
   const quoted = edit.oldString.split("\n")
   const lines = edit.newString.split("\n")
   const sources = repeatedLines(quoted, lines)
-  // A quote often starts at its first word, and is exact from there on. Then only the first line lacks its indentation.
+  // A quote often starts at its first word, and is exact from there on. Then only the first line
+  // lacks its indentation.
   const startsAtWord =
     indentOf(quoted[0] ?? "") === "" &&
     quoted

@@ -1,4 +1,7 @@
-/** Where a model has misquoted a file's indentation, and used the same in its new lines, gives those the file's. */
+/**
+ * Where a model has misquoted a file's indentation, and used the same in its new lines, gives those
+ * the file's.
+ */
 
 export function indentOf(line: string): string {
   return line.slice(0, line.search(/[^ \t]|$/))
@@ -32,7 +35,8 @@ export function reindenter(
     const real = isShift ? shifted(given) : isConsistent ? known.get(given) : undefined
     if (real !== undefined) return real + line.slice(given.length)
     throw new Error(
-      "The quoted lines are indented differently in the file, so the indentation of the new lines is ambiguous. " +
+      "The quoted lines are indented differently in the file, so the indentation of the " +
+        "new lines is ambiguous. " +
         "Read the file again and quote it exactly.",
     )
   }

@@ -1,4 +1,7 @@
-/** The nested `AGENTS.md` files that `read` appends: inside the root only, bounded, and once per thread. */
+/**
+ * The nested `AGENTS.md` files that `read` appends: inside the root only, bounded, and once per
+ * thread.
+ */
 import { existsSync, statSync, writeFileSync } from "node:fs"
 import { homedir } from "node:os"
 import { dirname, join, relative } from "node:path"

@@ -15,7 +15,10 @@ export function looseKey(line: string): string {
   return shown(line).trim().replace(/\s+/g, " ")
 }
 
-/** Every index, from `start` on, at which `wanted` stands in `lines`. Linear, by Knuth, Morris and Pratt. */
+/**
+ * Every index, from `start` on, at which `wanted` stands in `lines`. Linear, by Knuth, Morris and
+ * Pratt.
+ */
 export function* occurrences(lines: string[], wanted: string[], start = 0): Generator<number> {
   const borders = [0]
   const advance = (matched: number, line: string | undefined): number => {
@@ -30,7 +33,10 @@ export function* occurrences(lines: string[], wanted: string[], start = 0): Gene
   }
 }
 
-/** The end of an error message: the part of the file that most resembles `wanted`. Both are loose keys. */
+/**
+ * The end of an error message: the part of the file that most resembles `wanted`. Both are loose
+ * keys.
+ */
 export function nearest(lines: string[], keys: string[], wanted: string[]): string {
   const start = sharedLines(keys, wanted) ?? similarLine(keys, wanted.find(Boolean) ?? "")
   if (start === undefined) return "Read the file again and quote it exactly."
@@ -58,7 +64,10 @@ function sharedLines(keys: string[], wanted: string[]): number | undefined {
   return best
 }
 
-/** The line with the longest start and end in common with `wanted`, if that is at least a third of it. */
+/**
+ * The line with the longest start and end in common with `wanted`, if that is at least a third of
+ * it.
+ */
 function similarLine(keys: string[], wanted: string): number | undefined {
   let best: number | undefined
   let bestScore = wanted.length / 3

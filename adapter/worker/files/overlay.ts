@@ -1,4 +1,7 @@
-/** The files of one change, in memory. Upstream's tools read and write only this; the daemon makes the change real. */
+/**
+ * The files of one change, in memory. Upstream's tools read and write only this; the daemon makes
+ * the change real.
+ */
 import { lstatSync, readFileSync, readlinkSync } from "node:fs"
 import { requireRegular } from "../paths.ts"
 import type { ChangeLimits, FileChange } from "../protocol.ts"
@@ -26,7 +29,8 @@ export class Overlay {
   load(path: string): Entry {
     if (this.entries.has(path)) {
       throw new Error(
-        `The patch names ${path} twice. Give each file one section, and move a file only to a new name.`,
+        `The patch names ${path} twice. Give each file one section, and move a file only ` +
+          "to a new name.",
       )
     }
     const entry: Entry = { view: "", store: (text) => Buffer.from(text) }

@@ -1,4 +1,7 @@
-/** Checks a patch line by line. Upstream's parser skips whatever it does not understand, and still reports success. */
+/**
+ * Checks a patch line by line. Upstream's parser skips whatever it does not understand, and still
+ * reports success.
+ */
 import { withoutReturn } from "./lines.ts"
 
 const HEADER = /^\*\*\* (Add File|Delete File|Update File|Move to):(.*)$/
@@ -28,7 +31,8 @@ export function parsePatch(patchText: string): Section[] {
   const end = lines.findLastIndex((line) => line.trim() === "*** End Patch")
   if (begin < 0 || end < begin) {
     throw new Error(
-      "apply_patch verification failed: put the patch between *** Begin Patch and *** End Patch lines.",
+      "apply_patch verification failed: put the patch between *** Begin Patch and *** " +
+        "End Patch lines.",
     )
   }
   if (lines[begin]?.endsWith("\r")) lines = lines.map(withoutReturn)

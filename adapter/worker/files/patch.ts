@@ -1,6 +1,7 @@
 /**
- * Restates a patch's hunks in the file's own bytes. Upstream copies context lines from the patch into the file, so
- * any difference in white space, ending or encoding would change a line that the patch only quotes.
+ * Restates a patch's hunks in the file's own bytes. Upstream copies context lines from the patch
+ * into the file, so any difference in white space, ending or encoding would change a line that the
+ * patch only quotes.
  */
 import { indentOf, reindenter } from "./indentation.ts"
 import { looseKey, nearest, occurrences, withoutReturn } from "./lines.ts"
@@ -46,7 +47,8 @@ export function restateHunks(file: Text, path: string, hunks: Hunk[]): Restated 
     cursor = at
     const indent = indenterFor(hunk, present.slice(at, at + wanted.length))
 
-    // Upstream takes the first place that fits. Where that may be the wrong one, quote all the way to the right one.
+    // Upstream takes the first place that fits. Where that may be the wrong one, quote all the way
+    // to the right one.
     const continues = pick !== "only"
     if (!continues || !lines.length) lines.push("@@")
     if (continues) for (const line of present.slice(quotedTo, cursor)) lines.push(` ${line}`)
@@ -69,7 +71,10 @@ export function restateHunks(file: Text, path: string, hunks: Hunk[]): Restated 
   return { view, lines, lineCount, addedEnding }
 }
 
-/** Undoes what upstream does to the end of a file: it drops a last empty line, and always ends the last line. */
+/**
+ * Undoes what upstream does to the end of a file: it drops a last empty line, and always ends the
+ * last line.
+ */
 export function restoreEnd(text: string, lineCount: number, addedEnding: string): string {
   let count = 0
   for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) count++
@@ -95,7 +100,10 @@ function indenterFor(hunk: Hunk, present: string[]): (line: string) => string {
   return reindenter(quotedBy(hunk), present, added)
 }
 
-/** With `only`, the first exact place is taken, as the patch format has it, but a loose one must be the only one. */
+/**
+ * With `only`, the first exact place is taken, as the patch format has it, but a loose one must be
+ * the only one.
+ */
 type Pick = "first" | "only" | "last" | "near the end"
 
 class Finder {
@@ -111,7 +119,10 @@ class Finder {
     return this.find(wanted, start, hunk, "first") ?? this.refuse(wanted, hunk)
   }
 
-  /** As upstream does, it forgives a stray blank line at a hunk's end, and an `End of File` that is not quite there. */
+  /**
+   * As upstream does, it forgives a stray blank line at a hunk's end, and an `End of File` that is
+   * not quite there.
+   */
   findHunk(given: Hunk, start: number, usual: Pick): { hunk: Hunk; pick: Pick; at: number } {
     if (!quotedBy(given).length) return { hunk: given, pick: "last", at: this.lines.length }
     const shorter =

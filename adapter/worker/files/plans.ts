@@ -32,7 +32,8 @@ export const planWrite: Planner = ({ filePath, content }, settings) => {
         !isUtf8(entry.base)
       ) {
         throw new Error(
-          `${target.real} is not UTF-8, and the new content has U+FFFD where its other characters were. ` +
+          `${target.real} is not UTF-8, and the new content has U+FFFD where its other ` +
+            "characters were. " +
             "Use edit, which keeps them, or convert the file first (iconv).",
         )
       }

@@ -1,6 +1,6 @@
 /**
- * Guards `grep` and `glob`, and runs ripgrep for them. Upstream's own runner fails the whole search on one odd line
- * or name, and reports a bad pattern as "No files found".
+ * Guards `grep` and `glob`, and runs ripgrep for them. Upstream's own runner fails the whole search
+ * on one odd line or name, and reports a bad pattern as "No files found".
  */
 import { statSync } from "node:fs"
 import { basename, join, relative } from "node:path"

@@ -5,7 +5,10 @@ import type { ChangeLimits } from "../protocol.ts"
 import { counted, mebibytes } from "./overlay.ts"
 import { decode, encodingOf, shown } from "./text.ts"
 
-/** A smaller file is read whole and known by its hash; a larger one is streamed and known by its size and time. */
+/**
+ * A smaller file is read whole and known by its hash; a larger one is streamed and known by its
+ * size and time.
+ */
 const SMALL_BYTES = 2 ** 20
 export const CHUNK_BYTES = 64 * 1024
 const [LF, CR] = [10, 13]
@@ -51,7 +54,10 @@ export class Source {
     return this.slice(0, this.size)
   }
 
-  /** Ends soon after `lastLine`. Upstream would only count the rest, at a hundred times the cost of `linesLeft`. */
+  /**
+   * Ends soon after `lastLine`. Upstream would only count the rest, at a hundred times the cost of
+   * `linesLeft`.
+   */
   *chunks(lastLine: number, { fileBytes }: ChangeLimits): Generator<Buffer> {
     for (let lines = 0, lineBytes = 0; lines <= lastLine; ) {
       let chunk = this.slice(this.consumed, CHUNK_BYTES)

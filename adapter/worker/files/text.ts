@@ -1,6 +1,7 @@
 /**
- * A lossless view of any file as a string. Upstream decodes files as UTF-8 and normalises what it finds, so every byte
- * that would not survive that travels as a private-use character, and turns back into the byte afterwards.
+ * A lossless view of any file as a string. Upstream decodes files as UTF-8 and normalises what it
+ * finds, so every byte that would not survive that travels as a private-use character, and turns
+ * back into the byte afterwards.
  */
 import { isUtf8 } from "node:buffer"
 
@@ -8,7 +9,10 @@ const ESCAPE_BASE = 0x10fe00
 const ESCAPES = /[\u{10FE00}-\u{10FEFF}]+/gu
 /** The first half of every escape, which is quicker to look for than the range. */
 const ESCAPE_LEAD = "\uDBFF"
-/** What upstream's tools treat specially: line endings, a BOM, `$` in a replacement and the end of a patch. */
+/**
+ * What upstream's tools treat specially: line endings, a BOM, `$` in a replacement and the end of a
+ * patch.
+ */
 const FRAGILE = /[\r\uFEFF$]|\*(?=\*\* End Patch)/g
 
 export type Encoding = "utf-8" | "utf-8-bom" | "utf-16le" | "utf-16be"
@@ -52,7 +56,9 @@ export function encode(text: string, encoding: Encoding): Buffer {
   return encoding === "utf-16be" ? units.swap16() : units
 }
 
-/** Brings text from outside into the view: characters that look like escapes are themselves escaped. */
+/**
+ * Brings text from outside into the view: characters that look like escapes are themselves escaped.
+ */
 export function literal(text: string): string {
   return text.includes(ESCAPE_LEAD)
     ? text.replace(ESCAPES, (run) => escaped(Buffer.from(run)))
@@ -94,7 +100,8 @@ export function requireText({ text }: Text, path: string): void {
 export function requireStorable(file: Text, path: string, added: string): void {
   if (file.legacy && /\P{ASCII}/u.test(added)) {
     throw new Error(
-      `${path} is not UTF-8, so a changed line with non-ASCII text cannot be stored in its encoding. ` +
+      `${path} is not UTF-8, so a changed line with non-ASCII text cannot be stored in ` +
+        "its encoding. " +
         "Change ASCII text only, or convert the file first (iconv).",
     )
   }

@@ -1,126 +1,122 @@
-/** Guards `bash`: its output is drained before it returns, its end is named, and what it leaves running is kept. */
-import { existsSync, mkdirSync, renameSync, rmSync, symlinkSync } from "node:fs"
+/** Guards `bash`. Upstream parses the line and shapes the reply; the daemon runs the command. */
 import { join } from "node:path"
 import { FailedWithResult, type Handler, type Job } from "../job.ts"
 import type { NativeTool } from "../native.ts"
-import type { Result } from "../protocol.ts"
+import type { Input, Result } from "../protocol.ts"
 import { cannotSave, enforceQuota, saveOutput } from "../spill.ts"
 import { Effect, Stream, Truncate } from "../upstream.js"
-import { Command, type Exit, type Invocation } from "./command.ts"
+import { invocationOf, type Ran, runCommand, type Spawn } from "./command.ts"
 import { sandboxHint } from "./hints.ts"
 import { runJudged } from "./judge.ts"
-import type { Processes } from "./processes.ts"
 
 export const TRUNCATE = "@opencode/Truncate"
+const CLOCK = "effect/Clock"
+/** As upstream's description says. */
+const DEFAULT_TIMEOUT_MS = 120_000
+/** Upstream allows a command this much more than its `timeout`. */
+const TIMEOUT_SLACK_MS = 100
 
-export function guardBash(bash: NativeTool, processes: Processes): Handler {
+const realClock = Effect.runSync(Effect.clockWith(Effect.succeed))
+
+export function guardBash(bash: NativeTool): Handler {
   return async (input, job) => {
-    const run = new Run(job)
-    const services = { [TRUNCATE]: { write: (text: string) => Effect.sync(() => run.save(text)) } }
-    let result: Result
-    try {
-      result = await runJudged(bash, input, job, {
-        spawn: async (invocation) => run.start(invocation),
-        services,
-      })
-    } finally {
-      run.settleOutput()
-    }
-    const { command, exit } = run
-    if (!command || !exit) return result
-    if (exit.background.length && !run.stopped)
-      job.notes.push(processes.adopt(command, exit.background))
-    if (run.stopped) return result
-    explain(result, exit, job)
-    const failure = run.failure ?? (result.metadata.outputPath && exit.spill)
-    if (failure === "capped") job.notes.push("The saved file holds only the first 64 MiB.")
-    else if (typeof failure === "string" && failure !== "complete")
-      throw new FailedWithResult(cannotSave(failure), result)
+    const timeout = typeof input.timeout === "number" ? input.timeout : DEFAULT_TIMEOUT_MS
+    const run = new Run(job, timeout + TIMEOUT_SLACK_MS)
+    const result = await runJudged(bash, input, job, {
+      spawn: (spawn) => run.start(spawn),
+      services: { [TRUNCATE]: { write: () => Effect.sync(() => run.save()) } },
+      references: { [CLOCK]: Object.create(realClock, { sleep: { value: () => run.timeout() } }) },
+    })
+    const { ran } = run
+    if (ran?.ending !== "exited") return result
+    explain(result, ran, job)
+    if (ran.saved?.state === "capped") job.notes.push("The saved file holds only the first 64 MiB.")
+    if (run.failure !== undefined) throw new FailedWithResult(cannotSave(run.failure), result)
     return result
   }
 }
 
-function explain(result: Result, exit: Exit, { notes, settings }: Job): void {
-  if (exit.signal) {
-    result.metadata.signal = exit.signal
-    notes.push(`The command was killed by ${exit.signal}.`)
-  } else if (exit.code !== 0) {
-    notes.push(`Exit status ${exit.code}.`)
+/** Judges a process's command, or its input, as `bash` would. The result is what would have run. */
+export function guardProcess(bash: NativeTool): Handler {
+  return async ({ command, workdir, partial, metadata }, job) => {
+    let judged: Input = {}
+    const result = await runJudged(bash, { command, ...(workdir ? { workdir } : {}) }, job, {
+      partial: partial as boolean | undefined,
+      metadata: metadata as Input | undefined,
+      async spawn(spawn) {
+        judged = { ...invocationOf(spawn) }
+        return { all: Stream.empty, exitCode: Effect.succeed(0), kill: () => Effect.void }
+      },
+    })
+    return { ...result, metadata: judged }
   }
-  const hint = settings.sandboxed && sandboxHint(result.output, exit.code === 0, settings.network)
+}
+
+function explain(result: Result, ran: Ran, { notes, settings }: Job): void {
+  if (ran.signal) {
+    result.metadata.signal = ran.signal
+    notes.push(`The command was killed by ${ran.signal}.`)
+  } else if (ran.code !== 0) {
+    notes.push(`Exit status ${ran.code}.`)
+  }
+  const hint = settings.sandboxed && sandboxHint(result.output, ran.code === 0, settings.network)
   if (hint) notes.push(hint)
 }
 
-/** One command, as upstream's tool wants to see it. */
+/** One command, which is over before upstream's tool sees it start, and is then replayed to it. */
 class Run {
-  command?: Command
-  exit?: Exit
-  stopped = false
+  ran?: Ran
+  /** Why its output could not be saved. */
   failure?: string
   private readonly outputPath: string
-  private readonly spillPath: string
-  private standIn = false
+  /** Upstream stops reading when it learns of the end, so it learns only after all the output. */
+  private readonly drained = Promise.withResolvers<void>()
 
-  constructor(job: Job) {
+  constructor(
+    private readonly job: Job,
+    private readonly timeoutMilliseconds: number,
+  ) {
     this.outputPath = join(Truncate.DIR, `tool_${job.id}`)
-    this.spillPath = `${this.outputPath}.part`
   }
 
-  start(invocation: Invocation) {
-    mkdirSync(Truncate.DIR, { recursive: true, mode: 0o700 })
-    const command = new Command(invocation, { spill: this.spillPath })
-    this.command = command
-    // Upstream stops reading as soon as it learns of the exit, so it learns only once it has taken all the output.
-    const drained = Promise.withResolvers<void>()
+  async start(spawn: Spawn) {
+    const ran = await runCommand(this.job, spawn, this.timeoutMilliseconds, this.outputPath)
+    this.ran = ran
     return {
-      all: Stream.fromAsyncIterable(this.output(command, drained.resolve), (error) => error),
-      exitCode: Effect.promise(() => drained.promise.then(() => this.exit?.code ?? null)),
-      kill: () =>
-        Effect.promise(() => {
-          this.stopped = true
-          return Promise.all([command.stop(), drained.promise])
-        }),
+      all: Stream.fromAsyncIterable(this.replay(ran.output), (error) => error),
+      exitCode: ran.ending === "exited" ? this.afterOutput(ran.code) : Effect.never,
+      kill: () => this.afterOutput(undefined),
     }
   }
 
-  private async *output(command: Command, drained: () => void): AsyncGenerator<Uint8Array> {
-    try {
-      // Not `for await`, which would close the events: what follows the exit belongs to background children.
-      for (let next = await command.events.next(); !next.done; next = await command.events.next()) {
-        if ("output" in next.value) yield next.value.output
-        if ("exit" in next.value) {
-          this.exit = next.value.exit
-          return
-        }
-      }
-    } finally {
-      drained()
-    }
+  /** Upstream's timer. The daemon has kept the time, and knows whether it ran out. */
+  timeout(): Effect.Effect<void> {
+    return this.ran?.ending === "timedOut" ? this.afterOutput(undefined) : Effect.never
   }
 
-  /**
-   * Upstream appends the rest of the output to the returned path, without limit or error handling. When the supervisor
-   * is already saving it, that path leads nowhere until the command is over.
-   */
-  save(text: string): string {
+  /** Returns the file that holds all of the output. Upstream opens it, and has nothing to add. */
+  save(): string {
+    const saved = this.ran?.saved
     try {
-      this.standIn = existsSync(this.spillPath)
-      if (this.standIn) symlinkSync("/dev/null", this.outputPath)
-      else saveOutput(this.outputPath, text)
+      if (saved?.state === "failed") throw new Error(saved.cause)
+      if (saved) enforceQuota(Truncate.DIR)
+      else saveOutput(this.outputPath, this.ran?.output ?? "")
       return this.outputPath
     } catch (error) {
-      this.standIn = false
       this.failure = (error as NodeJS.ErrnoException).code ?? (error as Error).message
       return "/dev/null"
     }
   }
 
-  settleOutput(): void {
-    if (this.standIn && existsSync(this.spillPath)) {
-      renameSync(this.spillPath, this.outputPath)
-      enforceQuota(Truncate.DIR)
-    } else if (this.exit?.spill !== null) {
-      rmSync(this.spillPath, { force: true })
+  private afterOutput<Value>(value: Value): Effect.Effect<Value> {
+    return Effect.promise(() => this.drained.promise.then(() => value))
+  }
+
+  private async *replay(output: Uint8Array): AsyncGenerator<Uint8Array> {
+    try {
+      if (output.length) yield output
+    } finally {
+      this.drained.resolve()
     }
   }
 }

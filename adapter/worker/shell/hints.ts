@@ -2,7 +2,10 @@
 
 const DENIED =
   /Permission denied|Read-only file system|Operation not permitted|\b(EACCES|EROFS|EPERM)\b/
-/** Where the command as a whole succeeded, only a program's own complaint counts, not text that it printed. */
+/**
+ * Where the command as a whole succeeded, only a program's own complaint counts, not text that it
+ * printed.
+ */
 const COMPLAINT = /^[\w./-]+: .*: (Permission denied|Read-only file system)$/m
 const OFFLINE = /connect|resolve|network|socket|ENOTFOUND|EAI_AGAIN/i
 const PROTECTED =
@@ -16,7 +19,10 @@ export function sandboxHint(
   network: boolean,
 ): string | undefined {
   if (PROTECTED.test(output)) {
-    return "Commands cannot change git's config and hooks, .opencode or opencode.json. Use edit, which asks the user."
+    return (
+      "Commands cannot change git's config and hooks, .opencode or opencode.json. " +
+      "Use edit, which asks the user."
+    )
   }
   if (!network && !succeeded && OFFLINE.test(output)) {
     return "The network is off. The operator can turn it on with OPENCODE_MCP_NETWORK."
@@ -24,5 +30,8 @@ export function sandboxHint(
   if (!(succeeded ? COMPLAINT : DENIED).test(output)) return undefined
   if (UNIX_SOCKET.test(output))
     return "The sandbox refuses Unix sockets (see OPENCODE_MCP_SANDBOX). Use TCP on loopback."
-  return "If the sandbox denied this, the operator can grant a folder with OPENCODE_MCP_ALLOW_READ or _WRITE."
+  return (
+    "If the sandbox denied this, the operator can grant a folder with " +
+    "OPENCODE_MCP_ALLOW_READ or _WRITE."
+  )
 }

@@ -1,4 +1,7 @@
-/** Runs upstream's `bash` tool up to the point where it would start a process, with every command judged. */
+/**
+ * Runs upstream's `bash` tool up to the point where it would start a process, with every command
+ * judged.
+ */
 import { statSync } from "node:fs"
 import { basename } from "node:path"
 import type { Job } from "../job.ts"
@@ -6,7 +9,7 @@ import { FILE_SYSTEM, type NativeTool, type Services } from "../native.ts"
 import { absolute, contains, outside, realPath } from "../paths.ts"
 import type { Input, Result } from "../protocol.ts"
 import { type Ask, Effect, Grammar } from "../upstream.js"
-import { type Invocation, SPAWNER } from "./command.ts"
+import { SPAWNER, type Spawn } from "./command.ts"
 import { judgement, longestCommand } from "./syntax.ts"
 
 /** Linux takes no longer argument. */
@@ -14,7 +17,8 @@ const MAX_COMMAND_BYTES = 128 * 1024 - 1
 /** Upstream takes time quadratic in a command's words. */
 const MAX_WORDS = 5000
 
-// The tool also loads PowerShell's grammar, which takes a sixth of the first command. Our shell is never PowerShell.
+// The tool also loads PowerShell's grammar, which takes a sixth of the first command. Our shell is
+// never PowerShell.
 const loadGrammar = Grammar.load
 let bashGrammar: Promise<unknown> | undefined
 Grammar.load = (path) => {
@@ -24,12 +28,13 @@ Grammar.load = (path) => {
 
 export interface Judged {
   /** Called once the command may run. Returns upstream's kind of process handle. */
-  spawn(invocation: Invocation): Promise<unknown>
+  spawn(wanted: Spawn): Promise<unknown>
   /** Shown beside the command in a permission request. */
   metadata?: Input
   /** The text may be only the start of a command, so its words vouch for nothing. */
   partial?: boolean
   services?: Services
+  references?: Services
 }
 
 export async function runJudged(
@@ -53,9 +58,11 @@ export async function runJudged(
   requireGranted(cwd, job)
   if (!isFolder(cwd)) throw new Error(`workdir is not a folder: ${cwd}`)
 
-  // Upstream asks nothing when it finds no command, so the one request is made here, where every line passes.
+  // Upstream asks nothing when it finds no command, so the one request is made here, where every
+  // line passes.
   let found: string[] = []
-  // Upstream resolves every path from the first folder, which is wrong after a `cd` and for what is typed into a process.
+  // Upstream resolves every path from the first folder, which is wrong after a `cd` and for what is
+  // typed into a process.
   const leftToSandbox =
     job.settings.sandboxed && (/\b(cd|pushd)\s/.test(command) || judged.partial !== undefined)
   const ask = ({ permission, patterns, metadata }: Ask) => {
@@ -64,7 +71,7 @@ export async function runJudged(
       for (const folder of metadata.directories as string[]) requireGranted(realPath(folder), job)
     return undefined
   }
-  const spawn = async (invocation: Invocation) => {
+  const spawn = async (wanted: Spawn) => {
     const { patterns, opaque, spellings } = judgement(command, found)
     const metadata = {
       command,
@@ -75,22 +82,25 @@ export async function runJudged(
       { permission: "bash", patterns, metadata },
       { opaque: judged.partial ? command : opaque, spellings },
     )
-    await job.request("command", {})
     job.signal.throwIfAborted()
-    return judged.spawn(invocation)
+    return judged.spawn(wanted)
   }
   return bash.run({ ...input, workdir: cwd }, job, {
     ask,
     stopsItself: true,
+    references: judged.references,
     services: {
       ...judged.services,
       [FILE_SYSTEM]: { isDir: (path: string) => Effect.sync(() => isFolder(path)) },
-      [SPAWNER]: { spawn: (invocation: Invocation) => Effect.promise(() => spawn(invocation)) },
+      [SPAWNER]: { spawn: (wanted: Spawn) => Effect.promise(() => spawn(wanted)) },
     },
   })
 }
 
-/** Upstream names only the folder of a file, so one that the sandbox grants entry by entry counts as granted. */
+/**
+ * Upstream names only the folder of a file, so one that the sandbox grants entry by entry counts as
+ * granted.
+ */
 function requireGranted(folder: string, { settings: { root, files, commands } }: Job): void {
   const granted = [root, "/dev", "/etc", ...files.read, ...files.write, ...commands]
   if (!granted.some((parent) => contains(parent, folder)))

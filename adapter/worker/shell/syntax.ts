@@ -1,6 +1,7 @@
 /**
- * Tells a plain command line from one whose effect its words do not show. Upstream asks only about the simple commands
- * that it finds, so a redirect, an assignment or an expansion that runs code would otherwise pass unjudged.
+ * Tells a plain command line from one whose effect its words do not show. Upstream asks only about
+ * the simple commands that it finds, so a redirect, an assignment or an expansion that runs code
+ * would otherwise pass unjudged.
  */
 
 const VARIABLE = String.raw`\$(?:[A-Za-z_]\w*(?!\w)|\{[A-Za-z_]\w*\}|\?)`
@@ -56,7 +57,10 @@ function mayBeOptionV(word: string): boolean {
 /** What the rules are matched against. */
 export interface Judgement {
   patterns: string[]
-  /** Text whose effect no wildcard can vouch for: only a rule for everything, or for exactly that text, allows it. */
+  /**
+   * Text whose effect no wildcard can vouch for: only a rule for everything, or for exactly that
+   * text, allows it.
+   */
   opaque?: string
   /** Other spellings of the commands, which only a rule that names them can restrict. */
   spellings?: string[]
@@ -67,7 +71,8 @@ export function judgement(line: string, found: string[]): Judgement {
   const commands = simpleCommands(line)
   const spellings = [...new Set([...found, ...(commands ?? [])])].map(usualSpelling)
   if (!commands) return { patterns: [...new Set([...found, line])], opaque: line, spellings }
-  // As upstream has it, changing folder needs no rule of its own, unless it is all that the line does.
+  // As upstream has it, changing folder needs no rule of its own, unless it is all that the line
+  // does.
   const acting = commands.filter((command) => !/^cd(\s|$)/.test(command))
   return { patterns: [...new Set([...(acting.length ? acting : [line]), ...found])], spellings }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 
-use super::{Project, redact, show_diffs, show_files};
+use super::shared::{Project, redact, show_diffs, show_files};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
 use crate::control::{Client, ControlRequest};
 use crate::history::{Cursor, LogEntry};

@@ -1,102 +1,10 @@
-//! The commands that act on a project's history, and what they share.
+//! The commands that act on a project's history.
 
 mod log;
 mod restore;
+mod shared;
 mod undo;
-
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result};
-use secrecy::ExposeSecret;
-
-use super::terminal::{diff, one_line, say};
-use crate::auth::Bearer;
-use crate::history::{ChangeKind, ChangedFile, FileDiff, History, Reverted, Run};
-use crate::notion::Account;
-use crate::store::Store;
-use crate::thread::Services;
 
 pub use log::Log;
 pub use restore::Restore;
 pub use undo::Undo;
-
-#[derive(clap::Args)]
-struct Project {
-    /// The project's folder [default: the nearest one with a history, at or above the current directory]
-    #[arg(long, value_name = "DIR")]
-    root: Option<PathBuf>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-impl Project {
-    fn history(&self) -> Result<History> {
-        let store = Store::open(&super::settings()?.paths.state)?;
-        Services::recover(&store)?;
-        match &self.root {
-            Some(root) => History::open(&store, root),
-            None => History::find(
-                &store,
-                &std::env::current_dir()
-                    .context("the current directory is gone; name the project with `--root`")?,
-            ),
-        }
-    }
-}
-
-fn report(history: &History, verb: &str, reverted: &Reverted) -> Result<()> {
-    let Some(job_id) = &reverted.job_id else {
-        return show_diffs(&reverted.diffs, "Nothing would change.");
-    };
-    say(format!("{verb} {}:", one_line(&reverted.summary)))?;
-    show_files(history.root(), &reverted.files)?;
-    Ok(say(format!("To take this back: notioncode undo {job_id}"))?)
-}
-
-/// Hides our tokens, which a tool may have written into a file.
-fn redact(diffs: &mut [FileDiff]) -> Result<()> {
-    if diffs.is_empty() {
-        return Ok(());
-    }
-    let settings = super::settings()?;
-    let credential =
-        Account::load(&settings.notion).map(|account| account.credential.secret().clone());
-    let secrets: Vec<_> = Bearer::existing(&settings)?.into_iter().chain(credential).collect();
-    for secret in
-        secrets.iter().map(ExposeSecret::<str>::expose_secret).filter(|secret| !secret.is_empty())
-    {
-        diffs.iter_mut().for_each(|file| file.patch = file.patch.replace(secret, "[secret]"));
-    }
-    Ok(())
-}
-
-fn run(dry: bool) -> Run {
-    if dry { Run::Dry } else { Run::Apply }
-}
-
-fn show_files(root: &Path, files: &[ChangedFile]) -> Result<()> {
-    let name = |path: &Path| one_line(path.strip_prefix(root).unwrap_or(path).display());
-    for file in files {
-        let letter = match file.kind {
-            ChangeKind::Add => 'A',
-            ChangeKind::Update => 'M',
-            ChangeKind::Delete => 'D',
-            ChangeKind::Move => 'R',
-        };
-        let source = file
-            .moved_from
-            .as_deref()
-            .map(|source| format!("{} -> ", name(source)))
-            .unwrap_or_default();
-        say(format!("    {letter} {source}{}", name(&file.path)))?;
-    }
-    Ok(())
-}
-
-fn show_diffs(diffs: &[FileDiff], if_none: &str) -> Result<()> {
-    if diffs.is_empty() {
-        say(if_none)?;
-    }
-    Ok(diffs.iter().try_for_each(|file| say(diff(&file.patch)))?)
-}

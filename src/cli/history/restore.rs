@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Project, redact, report, run};
+use super::shared::{Project, redact, report, run};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
 use crate::history::History;
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Project, redact, report, run};
+use super::shared::{Project, redact, report, run};
 use crate::cli::terminal::say_json;
 use crate::history::UndoScope;
 

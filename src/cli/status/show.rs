@@ -103,9 +103,9 @@ fn describe(ServerStatus { address, identity, sandbox, report, .. }: &ServerStat
 
 fn describe_thread(thread: &ThreadStatus) -> Result<()> {
     let turn = if thread.turn_open { "in a turn" } else { "between turns" };
-    let worker =
-        thread.memory.map_or("no worker".to_owned(), |bytes| HumanBytes(bytes).to_string());
-    say(format!("    {}: {turn}, {worker}", thread.thread_id))?;
+    let worker = if thread.pid.is_some() { "" } else { ", no worker" };
+    let memory = thread.memory.map(|bytes| format!(", {}", HumanBytes(bytes))).unwrap_or_default();
+    say(format!("    {}: {turn}{worker}{memory}", thread.thread_id))?;
     for job in &thread.jobs {
         say(format!("      {} {} {}", job.job_id, job.tool, job.status.name()))?;
     }

@@ -3,13 +3,15 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::sandbox::project::quote_for_git;
+use crate::sandbox::confinement::quote_for_git;
 
-/// What `git init`, `git clone`, `git remote add` and branch tracking write. `*` stands for a subsection.
-const HARMLESS: &str = "core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase \
-    core.symlinks core.precomposeunicode core.autocrlf core.eol extensions.objectformat extensions.refstorage \
-    user.name user.email init.defaultbranch commit.gpgsign pull.rebase pull.ff push.default push.autosetupremote \
-    remote.*.url remote.*.fetch remote.*.tagopt branch.*.remote branch.*.merge branch.*.rebase \
+/// What `git init`, `git clone`, `git remote add` and branch tracking write. `*` stands for a
+/// subsection.
+const HARMLESS: &str = "core.repositoryformatversion core.filemode core.bare core.logallrefupdates \
+    core.ignorecase core.symlinks core.precomposeunicode core.autocrlf core.eol \
+    extensions.objectformat extensions.refstorage user.name user.email init.defaultbranch \
+    commit.gpgsign pull.rebase pull.ff push.default push.autosetupremote remote.*.url \
+    remote.*.fetch remote.*.tagopt branch.*.remote branch.*.merge branch.*.rebase \
     branch.*.vscode-merge-base submodule.*.url submodule.*.active";
 
 #[derive(Default)]
@@ -22,7 +24,8 @@ pub struct Settings {
 impl Settings {
     /// `None` when the file cannot be understood.
     pub fn parse(bytes: &[u8], git_directory: &Path, root: &Path) -> Option<Self> {
-        // libgit2 would follow an include to any file, a FIFO among them. Under another name it is just a risky key.
+        // libgit2 would follow an include to any file, a FIFO among them. Under another name it is
+        // just a risky key.
         let mut text = bytes.to_vec();
         for start in memchr::memmem::find_iter(&bytes.to_ascii_lowercase(), b"[include") {
             text[start + 1] = b'x';

@@ -1,7 +1,8 @@
 //! Keeps commands from changing the files that git and OpenCode later run unconfined.
 //!
-//! A worker's mount namespace makes them read-only. The shield covers the rest: no namespaces, a path that did not
-//! exist when the worker started, or a mount that the user's own git detached by replacing the file.
+//! A worker's mount namespace makes them read-only. The shield covers the rest: no namespaces, a
+//! path that did not exist when the worker started, or a mount that the user's own git detached by
+//! replacing the file.
 
 mod git_config;
 mod quarantine;
@@ -20,7 +21,7 @@ use anyhow::Result;
 use seal::Seals;
 use snapshot::{Layout, Snapshot};
 
-use super::Project;
+use super::Confinement;
 
 pub(super) use seal::Mounts;
 
@@ -36,7 +37,8 @@ pub struct Shield {
     state: Mutex<State>,
 }
 
-/// Stands for one command. It counts as running until its first `after_command`, or until it is dropped.
+/// Stands for one command. It counts as running until its first `after_command`, or until it is
+/// dropped.
 #[derive(Clone, Debug)]
 pub struct Mark {
     running: Arc<AtomicBool>,
@@ -50,7 +52,7 @@ struct State {
 }
 
 impl Shield {
-    pub fn new(project: &Project, quarantine: PathBuf) -> Self {
+    pub fn new(project: &Confinement, quarantine: PathBuf) -> Self {
         Self {
             layout: Layout::of(project),
             quarantine,
@@ -61,8 +63,8 @@ impl Shield {
 
     /// Takes what the user changed since the last command as the new baseline.
     ///
-    /// While another command runs, a change may be that command's, so the baseline stays. If an earlier command left
-    /// processes behind, call `after_command` for it first.
+    /// While another command runs, a change may be that command's, so the baseline stays. If an
+    /// earlier command left processes behind, call `after_command` for it first.
     pub fn before_command(&self) -> Result<Mark> {
         let mut state = self.lock();
         state.commands.retain(|command| {
@@ -84,8 +86,9 @@ impl Shield {
 
     /// Puts back what differs from the baseline, and says so in one line.
     ///
-    /// Call it again only for a command that left processes behind: the user's edits cannot be told from theirs. Those
-    /// later calls keep a git config whose changes run nothing, such as the user's `git push -u`.
+    /// Call it again only for a command that left processes behind: the user's edits cannot be told
+    /// from theirs. Those later calls keep a git config whose changes run nothing, such as the
+    /// user's `git push -u`.
     pub fn after_command(&self, mark: &Mark) -> Option<String> {
         let mut state = self.lock();
         let mut strict = mark.running.swap(false, Ordering::Relaxed);
@@ -101,7 +104,8 @@ impl Shield {
             if current.inode(&path) == Some(inode) {
                 baseline.adopt_tree(&current, &path);
             } else if path.ends_with("config") && baseline.inode(&path) == Some(inode) {
-                // Only the user's own git can have replaced it, though a command may have added to it since.
+                // Only the user's own git can have replaced it, though a command may have added to
+                // it since.
                 strict = false;
             }
         }

@@ -1,7 +1,7 @@
 //! Makes the guarded paths match the baseline again.
 //!
-//! This runs unconfined while commands may still be running, so every change goes through an open parent folder that
-//! was reached without a symlink.
+//! This runs unconfined while commands may still be running, so every change goes through an open
+//! parent folder that was reached without a symlink.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
@@ -144,7 +144,8 @@ impl<'a> Restorer<'a> {
         (!sentences.is_empty()).then(|| sentences.join(" "))
     }
 
-    /// What may stay of a path that the baseline does not have: only what git itself makes for a new repository.
+    /// What may stay of a path that the baseline does not have: only what git itself makes for a
+    /// new repository.
     fn harmless_part(
         &self,
         path: &Path,
@@ -196,7 +197,8 @@ impl<'a> Restorer<'a> {
     }
 }
 
-/// Runs `action` on a stable name for `path`, making its folder writable meanwhile if a command has locked it.
+/// Runs `action` on a stable name for `path`, making its folder writable meanwhile if a command has
+/// locked it.
 fn beneath_parent(path: &Path, action: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let anchor = Anchor::open(folder)?;

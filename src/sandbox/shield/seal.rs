@@ -1,4 +1,5 @@
-//! Remembers which guarded paths each worker has read-only. A change to one that all of them have is the user's.
+//! Remembers which guarded paths each worker has read-only. A change to one that all of them have
+//! is the user's.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::snapshot::Layout;
-use crate::sandbox::Project;
+use crate::sandbox::Confinement;
 
 /// A root's shield and its workers come from different claims, so they meet here.
 static ROOTS: LazyLock<Mutex<BTreeMap<PathBuf, Weak<Seals>>>> = LazyLock::new(Mutex::default);
@@ -35,7 +36,7 @@ pub struct Mounts {
 
 impl Mounts {
     /// `effective` says whether the worker gets a mount namespace.
-    pub fn register(project: &Project, effective: bool) -> Self {
+    pub fn register(project: &Confinement, effective: bool) -> Self {
         let layout = Layout::of(project);
         let is_plain = |path: &PathBuf| {
             effective
@@ -69,7 +70,8 @@ impl Seals {
         seals
     }
 
-    /// The paths that every worker was given read-only, with their inodes. Replacing a file detaches its mount.
+    /// The paths that every worker was given read-only, with their inodes. Replacing a file
+    /// detaches its mount.
     pub fn common(&self) -> BTreeMap<PathBuf, u64> {
         let seals = self.lock();
         let mut inodes = seals.first().map(|seal| seal.inodes.clone()).unwrap_or_default();

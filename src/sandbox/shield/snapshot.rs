@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Result, ensure};
 
 use crate::linux::Anchor;
-use crate::sandbox::Project;
+use crate::sandbox::Confinement;
 
 const IN_ROOT: [&str; 3] = [".opencode", "opencode.json", "opencode.jsonc"];
 const IN_GIT_DIRECTORY: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
@@ -22,7 +22,8 @@ const MOST_GIT_FOLDERS: usize = 2048;
 /// Files past these sizes are watched, but cannot be put back.
 const LARGEST_FILE: u64 = 8 << 20;
 const MOST_BYTES: u64 = 32 << 20;
-/// File times advance in ticks, so a second change this soon after the first may leave them as they were.
+/// File times advance in ticks, so a second change this soon after the first may leave them as they
+/// were.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
@@ -93,7 +94,7 @@ pub struct Witness {
 }
 
 impl Layout {
-    pub fn of(project: &Project) -> Self {
+    pub fn of(project: &Confinement) -> Self {
         let common = project.repository.as_ref().map(|repository| repository.common.clone());
         Self {
             root: project.root.clone(),
@@ -205,7 +206,8 @@ impl Snapshot {
         !self.witnesses.is_empty() && self.witnesses.iter().all(Witness::holds)
     }
 
-    /// The same for `.opencode/node_modules`, which `is_current` leaves out because it can hold thousands of files.
+    /// The same for `.opencode/node_modules`, which `is_current` leaves out because it can hold
+    /// thousands of files.
     pub fn are_packages_current(&self) -> bool {
         self.packages.iter().all(Witness::holds)
     }
@@ -213,8 +215,8 @@ impl Snapshot {
     pub fn check_bounds(&self) -> Result<()> {
         ensure!(
             self.entries.len() < MOST_ENTRIES,
-            "`.opencode` and the git hooks hold {MOST_ENTRIES} files or more, too many to protect from commands; \
-             remove some, such as `.opencode/node_modules`"
+            "`.opencode` and the git hooks hold {MOST_ENTRIES} files or more, too many to protect \
+             from commands; remove some, such as `.opencode/node_modules`"
         );
         Ok(())
     }

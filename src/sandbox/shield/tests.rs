@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::sandbox::Sandbox;
+use crate::sandbox::SandboxSettings;
 
 const REPOSITORY: &str = "mkdir -p .git/hooks .git/modules/a/b .opencode/plugins src
     for file in .git/HEAD .git/modules/a/b/HEAD .git/modules/a/b/config .git/hooks/pre-push .opencode/plugins/a.ts
@@ -15,8 +15,9 @@ const REPOSITORY: &str = "mkdir -p .git/hooks .git/modules/a/b .opencode/plugins
     printf '[core]\\n\\tbare = false\\n' > .git/config; chmod 755 .git/hooks/pre-push; echo {} > opencode.json";
 
 /// Lists every guarded path with its mode and content.
-const LISTING: &str = "find .git/hooks .git/config* .git/commondir .git/modules .opencode opencode.json* ! -name HEAD \
-    -printf '%p %y %m %l\\n' -type f -exec cksum {} + 2>/dev/null | sort; stat -c %F .git";
+const LISTING: &str = "find .git/hooks .git/config* .git/commondir .git/modules .opencode \
+    opencode.json* ! -name HEAD -printf '%p %y %m %l\\n' -type f -exec cksum {} + 2>/dev/null | \
+    sort; stat -c %F .git";
 
 const TAMPERING: [&str; 14] = [
     "echo '[core] fsmonitor = evil' >> .git/config",
@@ -37,7 +38,7 @@ const TAMPERING: [&str; 14] = [
 
 struct Scene {
     folder: tempfile::TempDir,
-    project: Project,
+    project: Confinement,
     shield: Shield,
 }
 
@@ -47,9 +48,13 @@ impl Scene {
         let root = folder.path().join("root");
         fs::create_dir(&root).unwrap();
         shell(&root, setup);
-        let project =
-            Project::new(&root, &Sandbox::plain(), BTreeMap::new(), folder.path().join("cache"))
-                .unwrap();
+        let project = Confinement::new(
+            &root,
+            &SandboxSettings::plain(),
+            BTreeMap::new(),
+            folder.path().join("cache"),
+        )
+        .unwrap();
         Self { shield: Shield::new(&project, folder.path().join("quarantine")), project, folder }
     }
 
@@ -107,7 +112,8 @@ fn a_new_repository_stays_without_anything_that_runs() {
     );
 
     let scene = Scene::after("");
-    let tampering = "git config core.fsmonitor evil; git config include.path a; echo evil > .git/hooks/pre-commit";
+    let tampering = "git config core.fsmonitor evil; git config include.path a; echo evil > \
+        .git/hooks/pre-commit";
     let report = scene
         .command(&format!("git init -q; git config user.name 'A \"B\"'; {tampering}"))
         .unwrap();
@@ -167,7 +173,8 @@ fn a_later_check_keeps_only_git_settings_that_run_nothing() {
 fn a_change_to_what_every_worker_has_read_only_is_the_users() {
     let scene = Scene::after(REPOSITORY);
     let _worker = Mounts::register(&scene.project, true);
-    let edits = "echo user > opencode.json; echo user > .git/hooks/new; git config -f .git/config user.name A";
+    let edits = "echo user > opencode.json; echo user > .git/hooks/new; git config -f .git/config \
+        user.name A";
     assert_eq!(scene.command(edits), None);
     assert!(
         scene.command("git config -f .git/config user.name B").is_some(),

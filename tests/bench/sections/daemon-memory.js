@@ -34,7 +34,10 @@ async function project(scope, daemon) {
   return { thread }
 }
 
-/** The mean of `count` workers, at ready and after work. The limit on threads leaves no room for a further spare. */
+/**
+ * The mean of `count` workers, at ready and after work. The limit on threads leaves no room for a
+ * further spare.
+ */
 async function workers(scope, count) {
   const limits = { OPENCODE_MCP_MAX_THREADS: `${count}`, OPENCODE_MCP_MAX_SPARES: `${count}` }
   const daemon = await Daemon.start(scope, new Place(scope), limits)

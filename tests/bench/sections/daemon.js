@@ -1,4 +1,5 @@
-// The shared daemon: new threads, /control, a flooding neighbour and the text of replies. Its memory has its own file.
+// The shared daemon: new threads, /control, a flooding neighbour and the text of replies. Its
+// memory has its own file.
 import assert from "node:assert/strict"
 import { eventually, Place } from "../../support/place.js"
 import { everyTool } from "../every-tool.js"

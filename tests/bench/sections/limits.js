@@ -19,8 +19,9 @@ const QUICKLY_MS = 1000
 const REPLY_BYTES = 64 * KIB
 
 /**
- * `prepare` makes an input of a size, and returns it with the check of a normal reply: words that it holds, or a
- * function. `beyond` is the size just past the limit, and `answer` matches the refusal or the notice of the cut.
+ * `prepare` makes an input of a size, and returns it with the check of a normal reply: words that
+ * it holds, or a function. `beyond` is the size just past the limit, and `answer` matches the
+ * refusal or the notice of the cut.
  */
 const CASES = [
   {

@@ -10,7 +10,7 @@ use super::{Check, Finding};
 use crate::config::{Paths, Settings};
 use crate::linux::Level;
 use crate::runtime;
-use crate::sandbox::Sandbox;
+use crate::sandbox::SandboxSettings;
 use crate::thread::runtime_location;
 
 pub fn examine(settings: &Settings) -> Vec<Check> {
@@ -42,7 +42,7 @@ fn ripgrep(program: &Path) -> Result<Finding> {
 }
 
 fn sandbox(Settings { access, .. }: &Settings) -> Result<Finding> {
-    let sandbox = Sandbox {
+    let sandbox = SandboxSettings {
         enabled: access.sandbox,
         max_abi: access.max_landlock_abi,
         network: access.network,

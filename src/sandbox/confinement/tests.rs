@@ -1,17 +1,21 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use std::path::PathBuf;
+
 use super::*;
+use crate::sandbox::SandboxSettings;
 
 /// A user's home with a project in it.
 struct Machine {
     folder: tempfile::TempDir,
-    sandbox: Sandbox,
+    sandbox: SandboxSettings,
 }
 
 impl Machine {
     fn with(files: &[&str]) -> Self {
-        let machine = Self { folder: tempfile::tempdir().unwrap(), sandbox: Sandbox::plain() };
+        let machine =
+            Self { folder: tempfile::tempdir().unwrap(), sandbox: SandboxSettings::plain() };
         for file in files.iter().chain(&["work/app/main.c"]) {
             machine.write(file, "");
         }
@@ -30,13 +34,13 @@ impl Machine {
     }
 
     /// `~` in a value stands for the home.
-    fn project(&self, root: &str, variables: &[(&str, &str)]) -> Project {
+    fn project(&self, root: &str, variables: &[(&str, &str)]) -> Confinement {
         let home = self.path("").canonicalize().unwrap();
         let expand = |&(name, value): &(&str, &str)| {
             (name.to_owned(), value.replace('~', home.to_str().unwrap()))
         };
         let variables = variables.iter().map(expand).collect();
-        Project::for_user(
+        Confinement::for_user(
             &home,
             &self.path(root),
             &self.sandbox,
@@ -46,7 +50,7 @@ impl Machine {
         .unwrap()
     }
 
-    fn reachable<'a>(&self, project: &Project, files: &[&'a str]) -> Vec<&'a str> {
+    fn reachable<'a>(&self, project: &Confinement, files: &[&'a str]) -> Vec<&'a str> {
         let grants = [project.readable(), project.writable()].concat();
         files
             .iter()

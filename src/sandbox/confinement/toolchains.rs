@@ -1,4 +1,5 @@
-//! Finds the user's toolchains, which commands may read, without taking in the secrets and projects beside them.
+//! Finds the user's toolchains, which commands may read, without taking in the secrets and projects
+//! beside them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -46,18 +47,20 @@ pub const HOMES: &[ToolchainHome] = &[
     home("DOTNET_ROOT", None, "dotnet host packs sdk sdk-manifests shared templates"),
 ];
 
-pub const CERTIFICATE_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NIX_SSL_CERT_FILE CURL_CA_BUNDLE \
-    REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS NPM_CONFIG_CAFILE GIT_SSL_CAINFO CARGO_HTTP_CAINFO PIP_CERT";
+pub const CERTIFICATE_VARIABLES: &str = "SSL_CERT_FILE SSL_CERT_DIR NIX_SSL_CERT_FILE \
+    CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS NPM_CONFIG_CAFILE GIT_SSL_CAINFO \
+    CARGO_HTTP_CAINFO PIP_CERT";
 
 /// Toolchains in the user's home that no variable needs to name: what is on `PATH` links into them.
-const LINKED_INTO: &str = ".local/share/uv/python .local/share/uv/tools .local/share/pipx/venvs .local/pipx/venvs \
-    .bun/install/global .local/share/pnpm/global";
+const LINKED_INTO: &str = ".local/share/uv/python .local/share/uv/tools .local/share/pipx/venvs \
+    .local/pipx/venvs .bun/install/global .local/share/pnpm/global";
 
 /// Folders of the user's home that hold the data of many programs, or keys.
-const NEVER_WHOLE: &str = ".local .local/share .local/state .config .cache .cargo .ssh .gnupg .aws .kube .docker \
-    Desktop Documents Downloads";
+const NEVER_WHOLE: &str = ".local .local/share .local/state .config .cache .cargo .ssh .gnupg .aws \
+    .kube .docker Desktop Documents Downloads";
 
-/// What an installation keeps beside its `bin`. Not `etc` or `var`, where its credentials and data would be.
+/// What an installation keeps beside its `bin`. Not `etc` or `var`, where its credentials and data
+/// would be.
 const BESIDE_BIN: &str = "lib lib64 libexec include share ssl conda-meta pyvenv.cfg";
 /// A Go or Java installation, which needs all of its folder, has one of these.
 const WHOLE_INSTALLATION: [&str; 2] = ["pkg/tool", "lib/modules"];
@@ -141,7 +144,8 @@ impl Search<'_> {
         self.found.extend(self.resolve(path));
     }
 
-    /// The canonical path, unless it is too wide to grant or a command could have chosen where it leads.
+    /// The canonical path, unless it is too wide to grant or a command could have chosen where it
+    /// leads.
     fn resolve(&self, path: &Path) -> Option<PathBuf> {
         if existing(path.ancestors())
             .any(|step| self.writable.iter().any(|folder| step.starts_with(folder)))

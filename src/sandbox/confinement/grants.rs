@@ -1,4 +1,5 @@
-//! Landlock can only allow, so a folder that holds something private is granted piece by piece around it.
+//! Landlock can only allow, so a folder that holds something private is granted piece by piece
+//! around it.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +10,8 @@ use crate::linux::SYSTEM_FOLDERS;
 use crate::linux::plan::Grants;
 
 const MACHINE_SETTINGS: &str = "/etc";
-/// Deep enough for `/etc/NetworkManager/system-connections/<name>` and `/etc/kubernetes/pki/etcd/<key>`.
+/// Deep enough for `/etc/NetworkManager/system-connections/<name>` and
+/// `/etc/kubernetes/pki/etcd/<key>`.
 const SECRET_DEPTH: usize = 4;
 
 /// The canonical forms of those paths that exist.

@@ -12,20 +12,22 @@ use crate::fs::{Repository, regular};
 use crate::linux::plan::Seed;
 
 /// None of these runs a program or holds a secret.
-const GIT_KEYS: &str = "user.name user.email author.name author.email committer.name committer.email \
-    init.defaultbranch core.autocrlf core.eol core.safecrlf core.quotepath core.whitespace pull.rebase pull.ff \
-    push.default push.autosetupremote merge.ff merge.conflictstyle rebase.autostash rebase.autosquash fetch.prune \
-    diff.algorithm diff.renames safe.directory";
+const GIT_KEYS: &str = "user.name user.email author.name author.email committer.name \
+    committer.email init.defaultbranch core.autocrlf core.eol core.safecrlf core.quotepath \
+    core.whitespace pull.rebase pull.ff push.default push.autosetupremote merge.ff \
+    merge.conflictstyle rebase.autostash rebase.autosquash fetch.prune diff.algorithm diff.renames \
+    safe.directory";
 
-const NPM_KEYS: &str = "registry proxy https-proxy noproxy strict-ssl fund audit update-notifier save-exact \
-    save-prefix legacy-peer-deps ignore-scripts engine-strict min-release-age prefer-offline nodedir \
-    omit-lockfile-registry-resolved";
+const NPM_KEYS: &str = "registry proxy https-proxy noproxy strict-ssl fund audit update-notifier \
+    save-exact save-prefix legacy-peer-deps ignore-scripts engine-strict min-release-age \
+    prefer-offline nodedir omit-lockfile-registry-resolved";
 
 const PIP_KEYS: &str = "index-url extra-index-url trusted-host proxy timeout require-virtualenv";
 
-/// Tools look for these in every folder above the one they run in, and some fail on one that they cannot read.
-const INHERITED: &str = ".gitignore .gitattributes .ignore .editorconfig .python-version .ruby-version .node-version \
-    .nvmrc .tool-versions rust-toolchain rust-toolchain.toml";
+/// Tools look for these in every folder above the one they run in, and some fail on one that they
+/// cannot read.
+const INHERITED: &str = ".gitignore .gitattributes .ignore .editorconfig .python-version \
+    .ruby-version .node-version .nvmrc .tool-versions rust-toolchain rust-toolchain.toml";
 const CARGO_SETTINGS: [&str; 2] = ["config.toml", "config"];
 
 pub struct Settings {
@@ -66,7 +68,8 @@ pub fn collect(
     let mut seeds: Vec<_> =
         in_home.map(|(path, text)| Seed { path: path.into(), text, replace: false }).collect();
 
-    // Cargo finds the user's settings by itself from a root beneath them, and would apply their lists twice.
+    // Cargo finds the user's settings by itself from a root beneath them, and would apply their
+    // lists twice.
     let cargo = variables.get("CARGO_HOME").and_then(|folder| cargo_settings(Path::new(folder)));
     let cargo = cargo.filter(|(path, _)| !existing([path]).any(|path| files.contains(&path)));
     let text = cargo.map(|(_, text)| text).unwrap_or_default();
@@ -97,7 +100,8 @@ fn git_settings(repository: Option<&Repository>) -> Result<(String, Option<PathB
                 text += &format!("[{section}]\n\t{name} = {}\n", quoted_value(entry));
             })?;
         }
-        // Without them git would silently commit what Git LFS or git-crypt should have replaced. They run confined.
+        // Without them git would silently commit what Git LFS or git-crypt should have replaced.
+        // They run confined.
         users.entries(Some(r"^filter\..+\.(clean|smudge|process|required)$"))?.for_each(
             |entry| {
                 let name = String::from_utf8_lossy(&entry.name_bytes()["filter.".len()..]);
@@ -122,7 +126,8 @@ fn quoted_value(entry: &ConfigEntry) -> String {
     })
 }
 
-/// The headings of an INI file, and its lines that set one of `keys` (or a scope's, as in `@scope:registry`).
+/// The headings of an INI file, and its lines that set one of `keys` (or a scope's, as in
+/// `@scope:registry`).
 fn keep_keys(file: &Path, keys: &str) -> String {
     let is_kept = |line: &&str| match line.split_once('=') {
         Some((key, value)) => {

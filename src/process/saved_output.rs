@@ -5,42 +5,51 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-/// A reply holds this much whole, so a shorter output needs no file.
-const THRESHOLD: usize = 16 << 10;
+use super::protocol::Saved;
+use super::tail::TAIL_BYTES;
+
 const QUOTA: usize = 64 << 20;
 
-pub enum Spill {
-    Short { path: PathBuf, bytes: Vec<u8> },
-    Saving { file: File, room: usize },
-    Ended(String),
+pub enum SavedOutput {
+    /// The worker will get all of it, so there is no need of a file yet.
+    Short {
+        path: PathBuf,
+        bytes: Vec<u8>,
+    },
+    Saving {
+        file: File,
+        room: usize,
+    },
+    Ended(Saved),
 }
 
-impl Spill {
+impl SavedOutput {
     pub fn new(path: PathBuf) -> Self {
         Self::Short { path, bytes: Vec::new() }
     }
 
-    pub fn save(&mut self, bytes: &[u8]) {
-        if let Err(error) = self.try_save(bytes) {
-            *self = Self::Ended(error.to_string());
+    pub fn add(&mut self, bytes: &[u8]) {
+        if let Err(error) = self.try_add(bytes) {
+            *self = Self::Ended(Saved::Failed { cause: error.to_string() });
         }
     }
 
-    /// `None` when no file was needed.
-    pub fn outcome(self) -> Option<String> {
+    pub fn outcome(self) -> Option<Saved> {
         match self {
             Self::Short { .. } => None,
-            Self::Saving { .. } => Some("complete".to_owned()),
-            Self::Ended(cause) => Some(cause),
+            Self::Saving { .. } => Some(Saved::Complete),
+            Self::Ended(outcome) => Some(outcome),
         }
     }
 
-    fn try_save(&mut self, more: &[u8]) -> io::Result<()> {
+    fn try_add(&mut self, more: &[u8]) -> io::Result<()> {
         match self {
             Self::Short { path, bytes } => {
                 bytes.extend_from_slice(more);
-                if bytes.len() > THRESHOLD {
-                    path.parent().map(std::fs::create_dir_all).transpose()?;
+                if bytes.len() > TAIL_BYTES {
+                    if let Some(folder) = path.parent() {
+                        std::fs::create_dir_all(folder)?;
+                    }
                     let mut file =
                         File::options().write(true).create_new(true).mode(0o600).open(path)?;
                     file.write_all(bytes)?;
@@ -54,7 +63,7 @@ impl Spill {
             Self::Saving { file, room } => {
                 file.write_all(&more[..*room])?;
                 writeln!(file, "\n[Output past {} MiB was not saved.]", QUOTA >> 20)?;
-                *self = Self::Ended("capped".to_owned());
+                *self = Self::Ended(Saved::Capped);
             }
             Self::Ended(_) => {}
         }

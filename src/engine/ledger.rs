@@ -1,4 +1,5 @@
-//! What must stay true across restarts: which root an `env_id` means, and which turns have been used.
+//! What must stay true across restarts: which root an `env_id` means, and which turns have been
+//! used.
 
 use std::path::Path;
 use std::sync::Mutex;
@@ -20,10 +21,11 @@ const MAX_UNWRITTEN: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(5);
 
-/// The turns that have been used. It runs on the OS thread that serves every request, so it never waits for the
-/// database: it has a connection of its own, on which a read cannot block and a blocked write is tried again later.
+/// The turns that have been used. It runs on the OS thread that serves every request, so it never
+/// waits for the database: it has a connection of its own, on which a read cannot block and a
+/// blocked write is tried again later.
 #[derive(Debug)]
-pub struct Turns {
+pub struct UsedTurns {
     store: Store,
     unwritten: Mutex<Vec<Vec<u8>>>,
 }
@@ -48,7 +50,7 @@ pub fn bind(store: &Store, env_id: &str, root: &Path) -> Result<bool> {
     })
 }
 
-impl Turns {
+impl UsedTurns {
     pub fn open(state_dir: &Path) -> Result<Self> {
         let store = Store::open(state_dir)?;
         store.with(|database| database.busy_timeout(Duration::ZERO))?;
@@ -65,7 +67,8 @@ impl Turns {
             return Ok(false);
         }
         if unwritten.len() >= MAX_UNWRITTEN {
-            let advice = "turns cannot be recorded; free some disk space, or end the program that holds state.db";
+            let advice = "turns cannot be recorded; free some disk space, or end the program that \
+                holds state.db";
             return Err(Refusal::Limit(advice.to_owned()));
         }
         unwritten.push(id);
@@ -74,7 +77,7 @@ impl Turns {
         Ok(true)
     }
 
-    /// Waits until the turn is written down. No work starts before that, so none can run twice after a crash.
+    /// Waits until the turn is written down.
     pub async fn written(&self, scope: &Scope) -> Result<()> {
         let waits = |unwritten: &[Vec<u8>]| {
             !unwritten.is_empty() && unwritten.contains(&turn_digest(scope))

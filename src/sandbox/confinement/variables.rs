@@ -1,26 +1,27 @@
 //! The environment of a worker: an allowlist of the owner's, then our own private folders.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::toolchains::{CERTIFICATE_VARIABLES, HOMES};
-use crate::sandbox::Home;
+use crate::linux::plan::Occupant;
+use crate::sandbox::home::Home;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// Compared without regard to case, as npm and the proxy variables are.
-const ALLOWED: &str = "PATH LANG LANGUAGE TZ USER LOGNAME SHELL LOCALE_ARCHIVE \
-    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY \
-    GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL EMAIL \
-    CC CXX AR CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH CMAKE_PREFIX_PATH \
-    RUSTUP_TOOLCHAIN RUSTUP_DIST_SERVER RUSTUP_AUTO_INSTALL RUSTFLAGS RUST_BACKTRACE CARGO_BUILD_JOBS \
-    CARGO_NET_OFFLINE CARGO_NET_GIT_FETCH_WITH_CLI CARGO_HTTP_PROXY CARGO_REGISTRIES_CRATES_IO_PROTOCOL \
+const ALLOWED: &str = "PATH LANG LANGUAGE TZ USER LOGNAME SHELL LOCALE_ARCHIVE HTTP_PROXY \
+    HTTPS_PROXY ALL_PROXY NO_PROXY GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME \
+    GIT_COMMITTER_EMAIL EMAIL CC CXX AR CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH LIBRARY_PATH \
+    LD_LIBRARY_PATH PKG_CONFIG_PATH CMAKE_PREFIX_PATH RUSTUP_TOOLCHAIN RUSTUP_DIST_SERVER \
+    RUSTUP_AUTO_INSTALL RUSTFLAGS RUST_BACKTRACE CARGO_BUILD_JOBS CARGO_NET_OFFLINE \
+    CARGO_NET_GIT_FETCH_WITH_CLI CARGO_HTTP_PROXY CARGO_REGISTRIES_CRATES_IO_PROTOCOL \
     NPM_CONFIG_REGISTRY NPM_CONFIG_PROXY NPM_CONFIG_HTTPS_PROXY NPM_CONFIG_NOPROXY YARN_REGISTRY \
-    YARN_NPM_REGISTRY_SERVER BUN_CONFIG_REGISTRY COREPACK_NPM_REGISTRY \
-    PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_FIND_LINKS PIP_NO_INDEX PIP_TRUSTED_HOST PIP_DEFAULT_TIMEOUT \
-    PIP_DISABLE_PIP_VERSION_CHECK UV_INDEX_URL UV_DEFAULT_INDEX UV_NATIVE_TLS PYENV_VERSION VIRTUAL_ENV CONDA_PREFIX \
-    PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE RBENV_VERSION \
-    GOPROXY GOPRIVATE GONOSUMDB GOSUMDB GOFLAGS GOTOOLCHAIN";
+    YARN_NPM_REGISTRY_SERVER BUN_CONFIG_REGISTRY COREPACK_NPM_REGISTRY PIP_INDEX_URL \
+    PIP_EXTRA_INDEX_URL PIP_FIND_LINKS PIP_NO_INDEX PIP_TRUSTED_HOST PIP_DEFAULT_TIMEOUT \
+    PIP_DISABLE_PIP_VERSION_CHECK UV_INDEX_URL UV_DEFAULT_INDEX UV_NATIVE_TLS PYENV_VERSION \
+    VIRTUAL_ENV CONDA_PREFIX PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE RBENV_VERSION GOPROXY \
+    GOPRIVATE GONOSUMDB GOSUMDB GOFLAGS GOTOOLCHAIN";
 
 /// No setting passes these on.
 const OUR_SECRETS: [&str; 3] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2", "NOTION_ACCOUNT_FILE"];
@@ -47,9 +48,10 @@ const IN_CACHE: [(&str, &str); 11] = [
     ("GRADLE_USER_HOME", "gradle"),
 ];
 
-const FIXED: [(&str, &str); 11] = [
-    // A worker makes hundreds of calls, not millions. Compiling sooner and less takes a fifth off the small ones.
-    // The worker removes these once its engine has read them, so that no command sees them.
+const FOR_BUN: [(&str, &str); 8] = [
+    // A worker makes hundreds of calls, not millions. Compiling sooner and less takes a fifth off
+    // the small ones. The worker removes these once its engine has read them, so that no language
+    // server or formatter sees them.
     ("BUN_JSC_thresholdForJITAfterWarmUp", "100"),
     ("BUN_JSC_thresholdForOptimizeAfterWarmUp", "300"),
     ("BUN_JSC_maximumInliningDepth", "2"),
@@ -59,17 +61,18 @@ const FIXED: [(&str, &str); 11] = [
     ("OPENCODE_DISABLE_LSP_DOWNLOAD", "1"),
     // The cache would lie in the home, where a command could leave code for the next worker.
     ("BUN_RUNTIME_TRANSPILER_CACHE_PATH", "0"),
-    // Nobody is at the keyboard.
-    ("TERM", "dumb"),
-    ("PAGER", "cat"),
-    ("GIT_TERMINAL_PROMPT", "0"),
 ];
 
-/// The part of this process's environment that toolchains need, and the `extra` names. An owner sends it with a claim.
+/// Nobody is at the keyboard.
+const UNATTENDED: [(&str, &str); 3] =
+    [("TERM", "dumb"), ("PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0")];
+
+/// The part of this process's environment that toolchains need, and the `extra` names. An owner
+/// sends it with a claim.
 pub fn toolchain_variables(extra: &[String]) -> BTreeMap<String, String> {
     let all = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    complete(all.collect(), extra, &super::user_home())
+    complete(all.collect(), extra, &user_home())
 }
 
 /// Filters by the allowlist, and spells out the toolchain homes that a private `HOME` would lose.
@@ -91,7 +94,8 @@ pub fn complete(
                 .or_insert_with(|| folder.to_string_lossy().into_owned());
         }
     }
-    // A relative entry would let a file in the project stand in for a program that runs unasked, such as `rg`.
+    // A relative entry would let a file in the project stand in for a program that runs unasked,
+    // such as `rg`.
     let entries = variables.get("PATH").into_iter().flat_map(|path| path.split(':'));
     let path = entries.filter(|entry| entry.starts_with('/')).collect::<Vec<_>>().join(":");
     variables
@@ -99,8 +103,14 @@ pub fn complete(
     variables
 }
 
-pub fn for_worker(
+pub fn user_home() -> PathBuf {
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    home.unwrap_or_else(|| "/nonexistent".into())
+}
+
+pub fn for_occupant(
     mut variables: BTreeMap<String, String>,
+    occupant: &Occupant,
     home: &Home,
     cache: &Path,
 ) -> BTreeMap<String, String> {
@@ -111,7 +121,11 @@ pub fn for_worker(
     variables.extend(
         folders.map(|(name, folder)| (name.to_owned(), folder.to_string_lossy().into_owned())),
     );
-    variables.extend(FIXED.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+    variables.extend(UNATTENDED.map(owned));
+    if let Occupant::Program { .. } = occupant {
+        variables.extend(FOR_BUN.map(owned));
+    }
     if nix::unistd::geteuid().is_root() {
         // As root, tar restores owners, and fails without the capability.
         variables.entry("TAR_OPTIONS".to_owned()).or_insert_with(|| "--no-same-owner".to_owned());

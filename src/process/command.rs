@@ -1,0 +1,239 @@
+//! The daemon's handle on one command, and the task that follows its runner.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::StreamExt;
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::codec::FramedRead;
+use tokio_util::sync::CancellationToken;
+
+use super::protocol::{CommandRequest, Exit, FromRunner, ToRunner};
+use super::tail::{Output, TAIL_BYTES, Tail};
+use crate::frames::{self, FrameDecoder};
+use crate::sandbox::ProcessTree;
+
+/// A runner ends its command in about a second. Past this, something has stopped the runner.
+const STOP_PATIENCE: Duration = Duration::from_secs(3);
+const INPUT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Dropping it stops the command.
+#[derive(Debug)]
+pub struct Command {
+    state: Arc<watch::Sender<State>>,
+    input: mpsc::Sender<Vec<u8>>,
+    stopping: CancellationToken,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    unread: Tail,
+    phase: Phase,
+    /// Whether input has been sent that the command has not taken yet.
+    is_typing: bool,
+}
+
+#[derive(Debug, Default)]
+enum Phase {
+    #[default]
+    Running,
+    /// The program has ended, and children of it run on.
+    Exited(Exit),
+    Gone(Exit),
+}
+
+/// The daemon's end of a runner's channel.
+#[derive(Debug)]
+pub struct RunnerConnection {
+    frames: FramedRead<OwnedReadHalf, FrameDecoder>,
+    writer: OwnedWriteHalf,
+}
+
+/// The other side of a [`Command`].
+pub struct Follower {
+    state: Arc<watch::Sender<State>>,
+    input: mpsc::Receiver<Vec<u8>>,
+    stopping: CancellationToken,
+}
+
+impl Command {
+    pub fn new() -> (Self, Follower) {
+        let state = Arc::new(watch::Sender::default());
+        let stopping = CancellationToken::new();
+        let (sender, receiver) = mpsc::channel(1);
+        let command = Self { state: state.clone(), input: sender, stopping: stopping.clone() };
+        (command, Follower { state, input: receiver, stopping })
+    }
+
+    /// Whether anything that it started is left.
+    pub fn is_running(&self) -> bool {
+        !matches!(self.state.borrow().phase, Phase::Gone(_))
+    }
+
+    /// How its own program ended, if it has.
+    pub fn exit(&self) -> Option<Exit> {
+        match &self.state.borrow().phase {
+            Phase::Running => None,
+            Phase::Exited(exit) | Phase::Gone(exit) => Some(exit.clone()),
+        }
+    }
+
+    /// Waits for its own program, but not for that program's children.
+    pub async fn exited(&self) -> Exit {
+        self.wait_for(|state| !matches!(state.phase, Phase::Running)).await;
+        self.exit().unwrap_or_default()
+    }
+
+    pub async fn gone(&self) {
+        self.wait_for(|state| matches!(state.phase, Phase::Gone(_))).await;
+    }
+
+    pub fn has_unread(&self) -> bool {
+        !self.state.borrow().unread.is_empty()
+    }
+
+    /// Waits until there is unread output, or there can be no more.
+    pub async fn readable(&self) {
+        self.wait_for(|state| !state.unread.is_empty() || matches!(state.phase, Phase::Gone(_)))
+            .await;
+    }
+
+    /// The end of the unread output, which stays unread.
+    pub fn peek(&self, limit: usize) -> String {
+        self.state.borrow().unread.peek(limit)
+    }
+
+    pub fn read_all(&self) -> Output {
+        self.with_unread(|unread| unread.take(TAIL_BYTES))
+    }
+
+    /// The newest `limit` bytes of the unread output. The rest counts as skipped.
+    pub fn read_text(&self, limit: usize) -> Output {
+        if self.is_running() {
+            self.with_unread(|unread| unread.take_whole_characters(limit))
+        } else {
+            self.with_unread(|unread| unread.take(limit))
+        }
+    }
+
+    /// Returns once the command has taken the text. One that does not read is sent no more.
+    pub async fn write(&self, text: &str) -> Result<()> {
+        let is_free = |state: &State| !state.is_typing || matches!(state.phase, Phase::Gone(_));
+        let delivery = async {
+            self.wait_for(is_free).await;
+            let Ok(place) = self.input.reserve().await else { return };
+            self.state.send_modify(|state| state.is_typing = true);
+            place.send(text.into());
+            self.wait_for(is_free).await;
+        };
+        let delivered = timeout(INPUT_PATIENCE, delivery).await;
+        delivered.ok().context("The process is not reading its input.")
+    }
+
+    /// Returns once all that it started is gone. The stop goes on if the wait is dropped.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.gone().await;
+    }
+
+    async fn wait_for(&self, condition: impl FnMut(&State) -> bool) {
+        // This handle holds a sender, so the channel cannot close.
+        let _ = self.state.subscribe().wait_for(condition).await;
+    }
+
+    fn with_unread(&self, take: impl FnOnce(&mut Tail) -> Output) -> Output {
+        let mut output = Output::default();
+        self.state.send_modify(|state| output = take(&mut state.unread));
+        output
+    }
+}
+
+impl Drop for Command {
+    fn drop(&mut self) {
+        self.stopping.cancel();
+    }
+}
+
+impl RunnerConnection {
+    pub fn new(socket: UnixStream) -> Self {
+        let (reader, writer) = socket.into_split();
+        Self { frames: FramedRead::new(reader, FrameDecoder::default()), writer }
+    }
+
+    /// Returns once the runner has taken the request. After an error, nothing has run.
+    pub async fn begin(&mut self, request: &CommandRequest) -> Result<()> {
+        self.writer.write_all(&frames::encode(&ToRunner::Run(request.clone()), &[])?).await?;
+        let frame = self.frames.next().await.context("its runner has gone")??;
+        ensure!(matches!(frame.message()?, FromRunner::Started), "its runner is out of step");
+        Ok(())
+    }
+}
+
+impl Follower {
+    /// Follows the command to its end. The runner comes back if it can take another.
+    pub async fn follow(
+        &mut self,
+        mut runner: RunnerConnection,
+        sandbox: &ProcessTree,
+    ) -> (Exit, Option<RunnerConnection>) {
+        let stuck = async {
+            self.stopping.cancelled().await;
+            sleep(STOP_PATIENCE).await;
+            sandbox.stop("a command's runner did not confirm a stop");
+            sandbox.gone().await;
+        };
+        let reported = tokio::select! {
+            biased;
+            reported = receive(&mut runner.frames, &self.state) => reported.ok(),
+            _ = send(&mut runner.writer, &mut self.input, &self.stopping) => None,
+            () = stuck => None,
+        };
+        match reported {
+            Some(exit) => (exit, Some(runner)),
+            // The supervisor, or the keeper, kills what a runner leaves behind.
+            None => (Exit { signal: Some("SIGKILL".to_owned()), ..Exit::default() }, None),
+        }
+    }
+
+    pub fn finish(self, exit: Exit) {
+        self.state.send_modify(|state| state.phase = Phase::Gone(exit));
+    }
+}
+
+async fn receive(
+    frames: &mut FramedRead<OwnedReadHalf, FrameDecoder>,
+    state: &watch::Sender<State>,
+) -> Result<Exit> {
+    loop {
+        let frame = frames.next().await.context("the runner has gone")??;
+        match frame.message()? {
+            FromRunner::Output { skipped } => {
+                state.send_modify(|state| state.unread.push(skipped, &frame.contents));
+            }
+            FromRunner::Typed => state.send_modify(|state| state.is_typing = false),
+            FromRunner::Exited(exit) => {
+                state.send_modify(|state| state.phase = Phase::Exited(exit))
+            }
+            FromRunner::Gone(exit) => return Ok(exit),
+            FromRunner::Started => bail!("the runner is out of step"),
+        }
+    }
+}
+
+/// Returns only if the runner cannot be written to.
+async fn send(
+    writer: &mut OwnedWriteHalf,
+    input: &mut mpsc::Receiver<Vec<u8>>,
+    stopping: &CancellationToken,
+) -> Result<()> {
+    while let Some(Some(text)) = stopping.run_until_cancelled(input.recv()).await {
+        writer.write_all(&frames::encode(&ToRunner::Type, &text)?).await?;
+    }
+    writer.write_all(&frames::encode(&ToRunner::Stop, &[])?).await?;
+    std::future::pending().await
+}

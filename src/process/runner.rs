@@ -1,0 +1,297 @@
+//! The runner: runs one command at a time for the daemon, and outlives all that it starts.
+//!
+//! Nothing in its loop waits for the daemon, or for the command, to read.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use bytes::BytesMut;
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+use tokio_util::codec::Decoder;
+
+use super::protocol::{CommandRequest, Exit, FromRunner, ToRunner};
+use super::relay::Relay;
+use super::start::{Started, start};
+use crate::frames::{self, Frame, FrameDecoder};
+use crate::linux::{self, Reaper, Terminal};
+
+/// The time between TERM and KILL.
+const STOP_GRACE: Duration = Duration::from_secs(1);
+/// Lets a child forked at the last moment reach its exec, or its end, before it is named as left
+/// behind.
+const SETTLE: Duration = Duration::from_millis(20);
+const BACKGROUND_COUNT: usize = 16;
+const BACKGROUND_CHARACTERS: usize = 200;
+/// What a shell gives for a program that it cannot run.
+const CANNOT_RUN: i32 = 127;
+const READ_BYTES: usize = 16 << 10;
+
+struct Runner {
+    daemon: Channel,
+    reaper: Reaper,
+}
+
+struct Channel {
+    socket: UnixStream,
+    is_open: bool,
+    decoder: FrameDecoder,
+    received: BytesMut,
+    /// Output is added only while this is empty, and once more before an exit.
+    unsent: Vec<u8>,
+}
+
+/// How far the command's own program has got.
+enum Phase {
+    Running,
+    Settling { status: ExitStatus, until: Instant },
+    Reported(Exit),
+}
+
+struct Input {
+    sink: Option<File>,
+    pending: Vec<u8>,
+}
+
+/// Returns when the daemon hangs up, or a signal asks for the end, and nothing is left running.
+pub fn serve(
+    socket: UnixStream,
+    variables: &BTreeMap<String, String>,
+    mut terminal: Option<Terminal>,
+) -> Result<()> {
+    let reaper = Reaper::new(c"nc-runner", STOP_GRACE)?;
+    let mut runner = Runner { daemon: Channel::new(socket)?, reaper };
+    while let Some(request) = runner.next_request()? {
+        // Sent before the start, so that a runner which never said it has run nothing.
+        runner.daemon.queue(&FromRunner::Started, &[])?;
+        runner.daemon.flush();
+        match start(&request, variables, terminal.take()) {
+            Ok(started) => runner.attend(started, request)?,
+            Err(error) => {
+                let message = format!("cannot run {}: {error:#}\n", request.invocation.program);
+                let exit = Exit { code: Some(CANNOT_RUN), ..Exit::default() };
+                runner.daemon.queue(&FromRunner::Output { skipped: 0 }, message.as_bytes())?;
+                runner.daemon.queue(&FromRunner::Gone(exit), &[])?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Runner {
+    fn next_request(&mut self) -> Result<Option<CommandRequest>> {
+        loop {
+            self.daemon.flush();
+            if !self.daemon.is_open || self.reaper.is_dismissed() {
+                return Ok(None);
+            }
+            // Input or a stop may have been on its way when the last command ended.
+            while let Some(frame) = self.daemon.next_frame()? {
+                if let ToRunner::Run(request) = frame.message()? {
+                    return Ok(Some(request));
+                }
+            }
+            let watched = [Some((self.reaper.as_fd(), PollFlags::POLLIN)), self.daemon.watch()];
+            let [_, daemon] = linux::wait_for(watched, None);
+            self.reaper.take_signals();
+            self.daemon.receive(daemon);
+        }
+    }
+
+    /// Returns once nothing of the command is left.
+    fn attend(&mut self, started: Started, request: CommandRequest) -> Result<()> {
+        let mut relay = Relay::new(started.output, request);
+        let mut input = Input { sink: started.input, pending: Vec::new() };
+        let mut phase = Phase::Running;
+        self.reaper.rearm();
+        loop {
+            self.obey(&mut input)?;
+            self.reaper.advance(started.pid);
+            if self.reaper.childless {
+                return self.report_end(phase, &mut relay);
+            }
+            phase = self.advance(phase, &mut relay)?;
+            self.daemon.flush();
+            if self.daemon.unsent.is_empty() && relay.due().is_some_and(|due| due <= Instant::now())
+            {
+                self.send_output(&mut relay)?;
+                self.daemon.flush();
+            }
+            if !self.daemon.is_open {
+                self.reaper.stop();
+            }
+
+            let typing = input.sink.as_ref().filter(|_| !input.pending.is_empty());
+            let watched = [
+                Some((self.reaper.as_fd(), PollFlags::POLLIN)),
+                self.daemon.watch(),
+                relay.source().map(|source| (source, PollFlags::POLLIN)),
+                typing.map(|sink| (sink.as_fd(), PollFlags::POLLOUT)),
+            ];
+            let deadline = self.deadline(&phase, &relay);
+            let [_, daemon, written, room] = linux::wait_for(watched, deadline);
+            self.daemon.receive(daemon);
+            if !written.is_empty() {
+                relay.read();
+            }
+            if !room.is_empty() {
+                input.forward(room);
+                self.confirm_input(&input)?;
+            }
+        }
+    }
+
+    fn obey(&mut self, input: &mut Input) -> Result<()> {
+        while let Some(frame) = self.daemon.next_frame()? {
+            match frame.message()? {
+                ToRunner::Stop => self.reaper.stop(),
+                ToRunner::Type => {
+                    if input.sink.is_some() {
+                        input.pending.extend_from_slice(&frame.contents);
+                    }
+                    self.confirm_input(input)?;
+                }
+                ToRunner::Run(_) => bail!("a command came while another ran"),
+            }
+        }
+        Ok(())
+    }
+
+    fn confirm_input(&mut self, input: &Input) -> Result<()> {
+        if input.pending.is_empty() {
+            self.daemon.queue(&FromRunner::Typed, &[])?;
+        }
+        Ok(())
+    }
+
+    /// A command that is being stopped is reported only once all of it is gone.
+    fn advance(&mut self, phase: Phase, relay: &mut Relay) -> Result<Phase> {
+        let now = Instant::now();
+        Ok(match (phase, self.reaper.status) {
+            (Phase::Running, Some(status)) => Phase::Settling { status, until: now + SETTLE },
+            (Phase::Settling { status, until }, _)
+                if until <= now && !self.reaper.is_stopping() =>
+            {
+                relay.drain();
+                self.send_output(relay)?;
+                let lines = linux::command_lines(BACKGROUND_CHARACTERS).take(BACKGROUND_COUNT);
+                let exit = Exit { background: lines.collect(), ..describe(status, relay) };
+                self.daemon.queue(&FromRunner::Exited(exit.clone()), &[])?;
+                Phase::Reported(exit)
+            }
+            (phase, _) => phase,
+        })
+    }
+
+    fn deadline(&self, phase: &Phase, relay: &Relay) -> Option<Instant> {
+        let settled = match phase {
+            Phase::Settling { until, .. } if !self.reaper.is_stopping() => Some(*until),
+            _ => None,
+        };
+        let batch = relay.due().filter(|_| self.daemon.unsent.is_empty());
+        [self.reaper.deadline(), settled, batch].into_iter().flatten().min()
+    }
+
+    fn report_end(&mut self, phase: Phase, relay: &mut Relay) -> Result<()> {
+        relay.drain();
+        self.send_output(relay)?;
+        let exit = match phase {
+            Phase::Reported(exit) => Exit { background: Vec::new(), ..exit },
+            _ => describe(self.reaper.status.unwrap_or_default(), relay),
+        };
+        self.daemon.queue(&FromRunner::Gone(exit), &[])
+    }
+
+    fn send_output(&mut self, relay: &mut Relay) -> Result<()> {
+        let output = relay.take();
+        if output.bytes.is_empty() && output.skipped == 0 {
+            return Ok(());
+        }
+        self.daemon.queue(&FromRunner::Output { skipped: output.skipped }, &output.bytes)
+    }
+}
+
+fn describe(status: ExitStatus, relay: &mut Relay) -> Exit {
+    Exit {
+        code: status.code(),
+        signal: status.signal().map(linux::signal_name),
+        background: Vec::new(),
+        saved: relay.finish_saving(),
+    }
+}
+
+impl Channel {
+    fn new(socket: UnixStream) -> Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self {
+            socket,
+            is_open: true,
+            decoder: FrameDecoder::default(),
+            received: BytesMut::new(),
+            unsent: Vec::new(),
+        })
+    }
+
+    fn watch(&self) -> Option<linux::Watch<'_>> {
+        let room = if self.unsent.is_empty() { PollFlags::empty() } else { PollFlags::POLLOUT };
+        self.is_open.then(|| (self.socket.as_fd(), PollFlags::POLLIN | room))
+    }
+
+    fn receive(&mut self, events: PollFlags) {
+        if events.difference(PollFlags::POLLOUT).is_empty() {
+            return;
+        }
+        let mut chunk = [0; READ_BYTES];
+        let length = self.socket.read(&mut chunk).unwrap_or(0);
+        self.received.extend_from_slice(&chunk[..length]);
+        self.is_open = length > 0;
+    }
+
+    fn next_frame(&mut self) -> Result<Option<Frame>> {
+        self.decoder.decode(&mut self.received)
+    }
+
+    fn queue(&mut self, message: &FromRunner, contents: &[u8]) -> Result<()> {
+        self.unsent.extend(frames::encode(message, contents)?);
+        Ok(())
+    }
+
+    fn flush(&mut self) {
+        if !write_some(&self.socket, &mut self.unsent) {
+            self.is_open = false;
+            self.unsent.clear();
+        }
+    }
+}
+
+impl Input {
+    /// What a command that has closed its input was sent is dropped.
+    fn forward(&mut self, events: PollFlags) {
+        let Some(sink) = &self.sink else { return };
+        if events.contains(PollFlags::POLLHUP) || !write_some(sink, &mut self.pending) {
+            self.sink = None;
+            self.pending.clear();
+        }
+    }
+}
+
+/// Writes what fits of `bytes`, and removes that. False when the reader is gone.
+fn write_some(sink: impl AsFd, bytes: &mut Vec<u8>) -> bool {
+    if bytes.is_empty() {
+        return true;
+    }
+    match nix::unistd::write(sink, bytes) {
+        Ok(length) => {
+            bytes.drain(..length);
+            true
+        }
+        Err(error) => error == Errno::EAGAIN,
+    }
+}

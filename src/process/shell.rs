@@ -1,0 +1,125 @@
+//! The daemon's handle on one sandbox in which commands run.
+
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use super::command::{Command, RunnerConnection};
+use super::protocol::{CommandRequest, PLAIN_RUNNER, Streams, TERMINAL_RUNNER};
+use crate::linux::{self, Level};
+use crate::sandbox::{Launch, Lifespan, ProcessTree};
+use crate::tasks::lock;
+
+/// Without it, a supervisor that a command has suspended would hold each job until its deadline.
+const START_PATIENCE: Duration = Duration::from_secs(20);
+/// A supervisor that has closed its channel is about to exit, and its own words are the better
+/// cause.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// Each command holds it, and the sandbox ends when the last holder lets go.
+#[derive(Debug)]
+pub struct Shell {
+    pub tree: Arc<ProcessTree>,
+    supervisor: UnixStream,
+    /// Kept for the next command, because starting a runner costs more than most commands do.
+    idle_runner: Mutex<Option<RunnerConnection>>,
+    terminals: usize,
+    terminals_used: AtomicUsize,
+    tasks: TaskTracker,
+}
+
+impl Shell {
+    /// Returns at once. Commands that come before the sandbox is ready wait for it.
+    pub fn start(
+        level: Level,
+        launch: impl Future<Output = Result<Launch>> + Send + 'static,
+        lifespan: &Lifespan,
+    ) -> Result<Arc<Self>> {
+        let (supervisor, far_end) = UnixStream::pair().context("cannot open a channel")?;
+        supervisor.set_nonblocking(true)?;
+        let tree = ProcessTree::new("the supervisor of commands", lifespan);
+        let living = tree.clone();
+        lifespan.tasks.spawn(async move {
+            let prepare = async { Ok((launch.await?, ())) };
+            living.live(far_end.into(), prepare, |()| std::future::pending()).await;
+        });
+        Ok(Arc::new(Self {
+            tree,
+            supervisor,
+            idle_runner: Mutex::default(),
+            terminals: level.terminals(),
+            terminals_used: AtomicUsize::new(0),
+            tasks: lifespan.tasks.clone(),
+        }))
+    }
+
+    pub fn can_run(&self, streams: Streams) -> bool {
+        let has_terminal = self.terminals_used.load(Ordering::Relaxed) < self.terminals;
+        self.tree.cause().is_none() && (streams != Streams::Terminal || has_terminal)
+    }
+
+    pub async fn run(self: &Arc<Self>, request: CommandRequest) -> Result<Command> {
+        let streams = request.streams;
+        let runner = match timeout(START_PATIENCE, self.begin(&request)).await {
+            Ok(Ok(runner)) => runner,
+            Ok(Err(error)) => return Err(self.explain(error).await),
+            Err(silence) => {
+                self.tree.stop("the supervisor of commands did not answer");
+                return Err(self.explain(silence.into()).await);
+            }
+        };
+        let (command, mut follower) = Command::new();
+        let shell = self.clone();
+        self.tasks.spawn(async move {
+            let (exit, runner) = follower.follow(runner, &shell.tree).await;
+            // Any other may be in the middle of a frame of input, or has used up its terminal.
+            if streams == Streams::OutputOnly && runner.is_some() {
+                *lock(&shell.idle_runner) = runner;
+            }
+            follower.finish(exit);
+        });
+        Ok(command)
+    }
+
+    async fn begin(&self, request: &CommandRequest) -> Result<RunnerConnection> {
+        let on_terminal = request.streams == Streams::Terminal;
+        let idle = lock(&self.idle_runner).take_if(|_| !on_terminal);
+        // A command may have killed it since.
+        if let Some(mut runner) = idle
+            && runner.begin(request).await.is_ok()
+        {
+            return Ok(runner);
+        }
+        if on_terminal {
+            self.terminals_used.fetch_add(1, Ordering::Relaxed);
+        }
+        let mut runner =
+            self.new_runner(if on_terminal { TERMINAL_RUNNER } else { PLAIN_RUNNER })?;
+        runner.begin(request).await?;
+        Ok(runner)
+    }
+
+    fn new_runner(&self, kind: u8) -> Result<RunnerConnection> {
+        let (ours, theirs) = UnixStream::pair()?;
+        linux::send_descriptor(&self.supervisor, kind, &theirs)?;
+        ours.set_nonblocking(true)?;
+        Ok(RunnerConnection::new(tokio::net::UnixStream::from_std(ours)?))
+    }
+
+    async fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let _ = timeout(LAST_WORDS, self.tree.gone()).await;
+        let cause = self.tree.cause().map_or_else(|| format!("{error:#}"), str::to_owned);
+        anyhow!("The command was not started: {cause}. Try it again.")
+    }
+}
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        self.tree.stop("it was no longer needed");
+    }
+}

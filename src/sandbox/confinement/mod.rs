@@ -1,0 +1,13 @@
+//! What the programs of one claim may reach, and the environment that they get, as plain data.
+
+mod grants;
+mod reach;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod toolchains;
+mod variables;
+
+pub use reach::Confinement;
+pub(super) use settings::quote_for_git;
+pub use variables::toolchain_variables;

@@ -1,0 +1,157 @@
+//! Works out a project's confinement, and tells when it is out of date.
+
+use std::collections::BTreeMap;
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
+
+use super::variables::user_home;
+use super::{grants, settings, toolchains, variables};
+use crate::fs::Repository;
+use crate::linux::open_exactly;
+use crate::linux::plan::{Grants, Occupant, Seed};
+use crate::sandbox::home::Home;
+use crate::sandbox::settings::SandboxSettings;
+
+#[derive(Debug)]
+pub struct Confinement {
+    pub root: PathBuf,
+    pub settings: SandboxSettings,
+    pub(in crate::sandbox) repository: Option<Repository>,
+    pub(in crate::sandbox) grants: Grants,
+    pub(in crate::sandbox) foreign_owner: bool,
+    pub(super) variables: BTreeMap<String, String>,
+    cache: PathBuf,
+    /// Those with a relative path go in each private home.
+    pub(super) seeds: Vec<Seed>,
+    granted: Vec<Granted>,
+}
+
+/// A sandbox is granted a folder, not its name, so it cannot reach another that takes its place.
+#[derive(Debug)]
+struct Granted {
+    path: PathBuf,
+    identity: Option<(u64, u64)>,
+    /// Held open, so that no later folder gets its inode number.
+    _handle: Option<File>,
+}
+
+impl Confinement {
+    /// `root` has no symbolic link in it. `variables` come from the claim's owner. `cache` is the
+    /// folder for this project's package caches. Blocks.
+    pub fn new(
+        root: &Path,
+        sandbox: &SandboxSettings,
+        variables: BTreeMap<String, String>,
+        cache: PathBuf,
+    ) -> Result<Self> {
+        Self::for_user(&user_home(), root, sandbox, variables, &cache)
+    }
+
+    pub(super) fn for_user(
+        user_home: &Path,
+        root: &Path,
+        sandbox: &SandboxSettings,
+        variables: BTreeMap<String, String>,
+        cache: &Path,
+    ) -> Result<Self> {
+        let mut granted = vec![Granted::hold(root)];
+        ensure!(
+            root.is_dir() && is_real(root),
+            "the project's folder {} is gone; ask the user to put it back",
+            root.display()
+        );
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(cache);
+        created.with_context(|| format!("cannot create the package cache {}", cache.display()))?;
+        let cache = fs_err::canonicalize(cache)?;
+        let variables = variables::complete(variables, &sandbox.variables, user_home);
+        let repository = Repository::find(root, user_home);
+        let git_directory = repository.as_ref().map(|repository| &repository.common);
+        let outer_git_directory = git_directory.filter(|folder| !folder.starts_with(root));
+        let beside_root = sandbox.read.iter().chain(&sandbox.write).chain(outer_git_directory);
+        granted.extend(beside_root.map(|path| Granted::hold(path)));
+
+        let mut write = vec![root.to_owned()];
+        write.extend(git_directory.cloned());
+        write.extend(sandbox.write.iter().filter(|path| is_real(path)).cloned());
+        let settings = settings::collect(user_home, root, repository.as_ref(), &variables, &cache);
+        let system = grants::system(root, user_home);
+        let mut read = toolchains::folders(&variables, user_home, &system, &write);
+        read.extend(settings.files);
+        read.extend(system);
+        read.extend(sandbox.read.iter().filter(|path| is_real(path)).cloned());
+        // Git looks for untracked files from the top of the working tree, and finds none if it
+        // cannot list that.
+        let list = repository.iter().map(|repository| repository.top.clone()).collect();
+        let mut grants =
+            grants::without_private(Grants { list, read, write }, &sandbox.private, &sandbox.read);
+        // Ours to give, though it may lie in the state folder.
+        grants.write.push(cache.clone());
+
+        Ok(Self {
+            root: root.to_owned(),
+            settings: sandbox.clone(),
+            repository,
+            grants,
+            foreign_owner: fs_err::metadata(root)?.uid() != geteuid().as_raw(),
+            variables,
+            cache,
+            seeds: settings.seeds,
+            granted,
+        })
+    }
+
+    /// Whether each granted folder is still the one that it was. Costs one `lstat` for each.
+    pub fn is_current(&self) -> bool {
+        self.granted.iter().all(|granted| granted.identity == identity_of(&granted.path))
+    }
+
+    /// What commands may read besides [`Self::writable`] and their [`Home`]: the system,
+    /// toolchains and extra folders.
+    pub fn readable(&self) -> &[PathBuf] {
+        &self.grants.read
+    }
+
+    /// The root, its git directory, the operator's extra folders and the package caches.
+    pub fn writable(&self) -> &[PathBuf] {
+        &self.grants.write
+    }
+
+    /// Where file tools may write, besides the root.
+    pub fn writable_beside_root(&self, home: &Home) -> Vec<PathBuf> {
+        self.settings.write.iter().chain([&home.tmp]).cloned().collect()
+    }
+
+    pub(in crate::sandbox) fn environment(
+        &self,
+        occupant: &Occupant,
+        home: &Home,
+    ) -> BTreeMap<String, String> {
+        variables::for_occupant(self.variables.clone(), occupant, home, &self.cache)
+    }
+
+    pub(in crate::sandbox) fn seeds(&self, home: &Home) -> Vec<Seed> {
+        let in_home = |seed: &Seed| Seed { path: home.home.join(&seed.path), ..seed.clone() };
+        self.seeds.iter().map(in_home).collect()
+    }
+}
+
+impl Granted {
+    fn hold(path: &Path) -> Self {
+        let handle = open_exactly(path).ok().map(File::from);
+        Self { path: path.to_owned(), identity: identity_of(path), _handle: handle }
+    }
+}
+
+fn identity_of(path: &Path) -> Option<(u64, u64)> {
+    let metadata = path.symlink_metadata().ok()?;
+    Some((metadata.dev(), metadata.ino()))
+}
+
+/// A granted path had no symbolic link in it, so one that it has now could be a command's.
+fn is_real(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|real| real == path)
+}

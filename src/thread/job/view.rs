@@ -1,0 +1,167 @@
+//! A job at one moment, as the wire has it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Value, json};
+
+use crate::config::Approver;
+use crate::scope::{Id, Scope};
+use crate::tools::budget::size;
+use crate::tools::{Tool, ToolResult, fit};
+
+/// Cheap to clone.
+#[derive(Clone, Debug, Serialize)]
+pub struct JobView {
+    pub job_id: Id,
+    pub tool: &'static Tool,
+    pub status: JobStatus,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(rename = "permission", skip_serializing_if = "Option::is_none")]
+    pub question: Option<Question>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Arc<ToolResult>>,
+    /// Short lines for the model, beside the native output.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// Who allowed its last request.
+    #[serde(skip)]
+    pub approved_by: Option<Approver>,
+}
+
+/// The end of a running command's output.
+#[derive(Clone, Debug, Serialize)]
+pub struct Progress {
+    pub output: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobStatus {
+    Running,
+    AwaitingPermission,
+    Cancelling,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+/// A request that waits for its answer. The wire has its `brief`.
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub whole: Arc<PermissionRequest>,
+    /// Cut, if the whole could push other jobs' events out of their queue.
+    pub brief: Arc<PermissionRequest>,
+    /// The least authority that may answer.
+    pub approver: Approver,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PermissionRequest {
+    pub id: Id,
+    pub permission: String,
+    pub patterns: Vec<String>,
+    pub metadata: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reply {
+    Once,
+    Reject,
+}
+
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub permission_id: String,
+    pub reply: Reply,
+    pub by: Approver,
+}
+
+impl JobView {
+    pub fn running(tool: &'static Tool, job_id: Id, shown_scope: Option<Scope>) -> Self {
+        let now = Timestamp::now();
+        Self {
+            job_id,
+            tool,
+            status: JobStatus::Running,
+            created_at: now,
+            updated_at: now,
+            scope: shown_scope,
+            progress: None,
+            error: None,
+            question: None,
+            result: None,
+            notes: Vec::new(),
+            approved_by: None,
+        }
+    }
+}
+
+impl JobStatus {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::AwaitingPermission => "awaiting_permission",
+            Self::Cancelling => "cancelling",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl Question {
+    /// Takes time that grows with the request.
+    pub fn new(request: PermissionRequest, approver: Approver, brief_bytes: usize) -> Self {
+        let whole = Arc::new(request);
+        let brief = whole.clipped(brief_bytes).map_or_else(|| whole.clone(), Arc::new);
+        Self { whole, brief, approver }
+    }
+}
+
+impl Serialize for Question {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.brief.serialize(serializer)
+    }
+}
+
+impl PermissionRequest {
+    /// All that is being asked for: the command, the diff, or else the patterns.
+    pub fn detail(&self) -> String {
+        const CONTEXT: [(&str, &str); 3] =
+            [("in", "workdir"), ("typed into", "process"), ("redirected from", "redirected_from")];
+        let text = |field| self.metadata.get(field).and_then(Value::as_str);
+        let line = |(label, field)| Some(format!("({label} {})\n", text(field)?));
+        let subject = match text("command").or(text("diff")) {
+            Some(subject) => subject.to_owned(),
+            None => self.patterns.join("\n"),
+        };
+        CONTEXT.into_iter().filter_map(line).chain([subject]).collect()
+    }
+
+    /// `None` if it fits as it is.
+    fn clipped(&self, budget: usize) -> Option<Self> {
+        if size(self) <= budget {
+            return None;
+        }
+        let mut request = json!(self);
+        fit(&mut request, budget);
+        if let Some(metadata) = request["metadata"].as_object_mut() {
+            metadata.insert("clipped".to_owned(), true.into());
+        }
+        serde_json::from_value(request).ok()
+    }
+}

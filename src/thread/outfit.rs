@@ -1,0 +1,98 @@
+//! Gets ready what a thread's sandboxes start from: its folders, the runtime and the settings.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::sync::OnceCell;
+
+use super::crew::Starter;
+use super::posting::Posting;
+use super::services::Services;
+use crate::config::VERSION;
+use crate::frames;
+use crate::history::CHANGE_LIMITS;
+use crate::linux::plan::Occupant;
+use crate::process::Shell;
+use crate::runtime::Runtime;
+use crate::sandbox::{Home, Launch, Lifespan};
+use crate::tasks::blocking;
+use crate::worker::WorkerConnection;
+use crate::worker::protocol::{self, Areas, ToWorker, WorkerSettings};
+
+#[derive(Debug)]
+pub struct Outfit {
+    services: Arc<Services>,
+    /// The thread's private folders, made when they are first needed.
+    home: OnceCell<Arc<Home>>,
+}
+
+impl Outfit {
+    pub fn new(services: Arc<Services>) -> Self {
+        Self { services, home: OnceCell::new() }
+    }
+
+    pub async fn home(&self) -> Result<Arc<Home>> {
+        let create = || {
+            let parent = self.services.homes();
+            blocking(move || Home::create(&parent).map(Arc::new))
+        };
+        self.home.get_or_try_init(create).await.cloned()
+    }
+}
+
+impl Starter for Arc<Outfit> {
+    fn worker(&self, posting: Arc<Posting>, lifespan: &Lifespan) -> Result<Arc<WorkerConnection>> {
+        WorkerConnection::start(prepare_worker(self.clone(), posting), lifespan)
+    }
+
+    fn shell(&self, posting: Arc<Posting>, lifespan: &Lifespan) -> Result<Arc<Shell>> {
+        Shell::start(self.services.level, prepare_shell(self.clone(), posting), lifespan)
+    }
+}
+
+async fn prepare_worker(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<(Launch, Vec<u8>)> {
+    let services = outfit.services.clone();
+    let (runtime, home) = tokio::try_join!(services.verified_runtime(), outfit.home())?;
+    blocking(move || {
+        let first_frame = start_frame(&services, &posting, &home, &runtime)?;
+        let bun = Occupant::Program { path: runtime.bun, arguments: runtime.args };
+        Ok((Launch::new(bun, &runtime.readable, &posting.confinement, home)?, first_frame))
+    })
+    .await
+}
+
+async fn prepare_shell(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<Launch> {
+    let readable = outfit.services.runtime().await?.readable.clone();
+    let home = outfit.home().await?;
+    blocking(move || Launch::new(Occupant::Supervisor, &readable, &posting.confinement, home)).await
+}
+
+fn start_frame(
+    services: &Services,
+    Posting { confinement, rules }: &Posting,
+    home: &Home,
+    runtime: &Runtime,
+) -> Result<Vec<u8>> {
+    let settings = &services.settings;
+    let sandbox = &confinement.settings;
+    let granted = confinement.readable().iter().chain(confinement.writable());
+    let reachable = granted.chain([&home.home, &home.tmp]);
+    let settings = WorkerSettings {
+        root: &confinement.root,
+        files: Areas { read: &sandbox.read, write: &confinement.writable_beside_root(home) },
+        private: &sandbox.private,
+        commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
+        sandboxed: sandbox.enabled,
+        network: sandbox.network,
+        rules: [rules, &settings.permissions],
+        lsp: &settings.lsp,
+        formatter: &settings.formatter,
+        ripgrep: &runtime.ripgrep,
+        own_ports: services.ports.get().map_or(&[], Vec::as_slice),
+        user_agent: &format!("notioncode/{VERSION}"),
+        reply_bytes: settings.limits.reply_bytes,
+        attachment_bytes: settings.limits.attachment_bytes,
+        change_limits: CHANGE_LIMITS,
+    };
+    frames::encode(&ToWorker::Start { version: protocol::VERSION, settings: &settings }, &[])
+}

@@ -1,0 +1,150 @@
+//! The commands that outlive a call: those started as processes, and children that `bash` left.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
+
+use crate::process::{Command, Streams};
+use crate::tasks::lock;
+
+const MAX_RUNNING: usize = 16;
+const MAX_ENDED: usize = 16;
+const TITLE_CHARACTERS: usize = 200;
+/// The kernel drops the rest of a longer line that is typed into a terminal.
+const TERMINAL_LINE_BYTES: usize = 4095;
+/// Line feed, carriage return, Ctrl-C, Ctrl-D and Ctrl-U each send or discard the line.
+const LINE_ENDS: [u8; 5] = [10, 13, 3, 4, 21];
+
+#[derive(Default)]
+pub struct ProcessTable {
+    /// Oldest first.
+    entries: Vec<Entry>,
+    endings: JoinSet<()>,
+}
+
+struct Entry {
+    process: Arc<Process>,
+    /// One that has ended is listed until its last output has been read.
+    is_listed: bool,
+}
+
+#[derive(Debug)]
+pub struct Process {
+    pub id: String,
+    pub title: String,
+    pub streams: Streams,
+    pub command: Command,
+    /// The bytes typed into its terminal since the last line ended.
+    typed: Mutex<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessSummary {
+    pub process_id: String,
+    pub command: String,
+    pub running: bool,
+}
+
+impl ProcessTable {
+    pub fn require_room(&self) -> Result<()> {
+        ensure!(
+            self.running().count() < MAX_RUNNING,
+            "This thread already has {MAX_RUNNING} processes. End one with opencode_process_stop."
+        );
+        Ok(())
+    }
+
+    /// If there is no room, the command is dropped, which stops it.
+    pub fn add(&mut self, command: Command, title: &str, streams: Streams) -> Result<String> {
+        self.require_room()?;
+        let id = format!("proc_{}", hex::encode(&uuid::Uuid::new_v4().as_bytes()[..8]));
+        let title = title.chars().take(TITLE_CHARACTERS).collect();
+        let process =
+            Arc::new(Process { id: id.clone(), title, streams, command, typed: Mutex::new(0) });
+        let watched = process.clone();
+        self.endings.spawn(async move { watched.command.gone().await });
+        self.entries.push(Entry { process, is_listed: true });
+        Ok(id)
+    }
+
+    pub fn find(&self, id: &str) -> Result<Arc<Process>> {
+        let entry = self.entries.iter().find(|entry| entry.process.id == id);
+        let advice =
+            "This thread has no such process_id. opencode_job_list shows those that it has.";
+        Ok(entry.context(advice)?.process.clone())
+    }
+
+    /// The end of this process has been reported.
+    pub fn unlist(&mut self, id: &str) {
+        if let Some(entry) = self.entries.iter_mut().find(|entry| entry.process.id == id) {
+            entry.is_listed = false;
+        }
+    }
+
+    /// Waits for a process to end. Cancel-safe.
+    pub async fn step(&mut self) {
+        if self.endings.join_next().await.is_none() {
+            return std::future::pending().await;
+        }
+        let ended = self.entries.iter().enumerate();
+        let ended: Vec<_> =
+            ended.filter(|(_, entry)| !entry.process.command.is_running()).collect();
+        let least_wanted = ended.iter().min_by_key(|(_, entry)| entry.is_listed);
+        if let Some(&(index, _)) = least_wanted.filter(|_| ended.len() > MAX_ENDED) {
+            self.entries.remove(index);
+        }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Arc<Process>> {
+        let all = self.entries.iter().map(|entry| &entry.process);
+        all.filter(|process| process.command.is_running())
+    }
+
+    pub fn listed(&self) -> impl Iterator<Item = &Arc<Process>> {
+        self.entries.iter().filter(|entry| entry.is_listed).map(|entry| &entry.process)
+    }
+}
+
+impl Process {
+    pub fn summary(&self) -> ProcessSummary {
+        ProcessSummary {
+            process_id: self.id.clone(),
+            command: self.title.clone(),
+            running: self.command.is_running(),
+        }
+    }
+
+    /// Returns how long the unfinished line on its terminal would be after `text`.
+    pub fn check_input(&self, text: &str) -> Result<usize> {
+        ensure!(
+            self.command.is_running(),
+            "The process has ended. Call again without input to read its last output."
+        );
+        ensure!(
+            self.streams != Streams::OutputOnly,
+            "A background child of bash takes no input. Use opencode_process_start."
+        );
+        if self.streams != Streams::Terminal {
+            return Ok(0);
+        }
+        let mut typed = *lock(&self.typed);
+        for byte in text.bytes() {
+            typed = if LINE_ENDS.contains(&byte) { 0 } else { typed + 1 };
+            ensure!(
+                typed <= TERMINAL_LINE_BYTES,
+                "A terminal takes at most {TERMINAL_LINE_BYTES} bytes in one line, so nothing was \
+                 sent. Use shorter lines, write the text to a file, or start the process without \
+                 tty."
+            );
+        }
+        Ok(typed)
+    }
+
+    pub async fn type_in(&self, text: &str) -> Result<()> {
+        let typed = self.check_input(text)?;
+        *lock(&self.typed) = typed;
+        self.command.write(text).await
+    }
+}

@@ -1,0 +1,280 @@
+//! Judges a change that a file tool has computed, and commits it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::context::{Belongings, WorkerCall, stopped};
+use crate::history::{Change, CommitError, FileChange, FileDiff, Lock};
+use crate::sandbox::ProcessTree;
+use crate::tasks::blocking;
+use crate::thread::claim::Claim;
+use crate::thread::job::Job;
+use crate::thread::services::Mode;
+use crate::tools::clip;
+use crate::worker::protocol::{Commit, ProposedFile};
+
+/// Under the lock only a program outside notioncode can move a base, and one that keeps doing so
+/// always will.
+const MAX_COMPUTATIONS: u32 = 4;
+const SMALL_CHANGE_BYTES: usize = 64 << 10;
+/// Past this many files, each diff gets no smaller a share of the reply.
+const MOST_SHARES: usize = 64;
+
+/// A job's commits so far.
+#[derive(Debug, Default)]
+pub struct Commits {
+    pub saved: bool,
+    computations: u32,
+    /// Whether the change is committed on the request thread.
+    in_place: bool,
+    /// Held while the tool computes again, and while a formatter runs.
+    lock: Option<Lock>,
+}
+
+/// What the blocking part of a commit works with.
+struct Disk {
+    thread: Arc<Belongings>,
+    claim: Arc<Claim>,
+    job: Arc<Job>,
+    worker: Arc<ProcessTree>,
+    lock: Option<Lock>,
+}
+
+/// A change that was valid a moment ago.
+struct Checked {
+    change: Change,
+    /// The new contents of the files that the thread will know once they are written.
+    known: Vec<(PathBuf, Bytes)>,
+}
+
+enum Attempt {
+    Written { diffs: Value },
+    NeedsApproval { checked: Checked, metadata: Value },
+}
+
+impl Commits {
+    /// Answers with the diffs, or with `null` to have the tool computed again.
+    pub async fn commit(
+        &mut self,
+        call: &mut WorkerCall<'_>,
+        commit: Commit,
+        contents: Bytes,
+    ) -> Result<Value> {
+        ensure!(!self.saved, "a job commits only once");
+        let Commit { files, patterns, ask, overwrite } = commit;
+        let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
+        let confinement = &call.posting.confinement;
+        let private = &confinement.settings.private;
+        if let Some(path) =
+            paths.iter().find(|path| private.iter().any(|ours| path.starts_with(ours)))
+        {
+            bail!("{} is one of notioncode's own files, which no grant covers.", path.display());
+        }
+        let services = call.context.thread.services.clone();
+        let writable = confinement.writable_beside_root(&*call.context.thread.outfit.home().await?);
+        // A hop to the blocking pool takes a tenth of a small edit, and a standalone server has
+        // nobody else to serve.
+        let is_small = paths.len() == 1 && contents.len() <= SMALL_CHANGE_BYTES;
+        self.in_place = is_small && services.mode == Mode::Standalone;
+        if !ask {
+            self.take_lock(call, &paths).await?;
+        }
+        let attempt = self.on_disk(call, move |disk| {
+            let checked = disk.check(files, contents, &writable, overwrite)?;
+            if ask || checked.change.protected() {
+                let metadata = request_metadata(&checked.change);
+                return Ok(Attempt::NeedsApproval { checked, metadata });
+            }
+            Ok(Attempt::Written { diffs: disk.write(checked)? })
+        });
+        let diffs = match attempt.await {
+            Ok(Attempt::Written { diffs }) => diffs,
+            Ok(Attempt::NeedsApproval { checked, metadata }) => {
+                self.lock = None;
+                call.ask("edit".to_owned(), patterns, metadata).await?;
+                self.write_approved(call, &paths, checked).await?
+            }
+            Err(CommitError::Moved(path)) => return self.compute_again(call, &paths, path).await,
+            Err(error) => return Err(error.into()),
+        };
+        self.saved = true;
+        // A formatter rewrites the whole file, so no other change may land until it has finished.
+        if services.settings.formatter == false {
+            self.lock = None;
+        }
+        Ok(diffs)
+    }
+
+    /// A formatter has rewritten what this job committed.
+    pub async fn amend(&mut self, call: &WorkerCall<'_>, paths: Vec<PathBuf>) -> Result<()> {
+        ensure!(self.saved, "nothing was committed");
+        self.in_place = false;
+        let amended = self.on_disk(call, move |disk| disk.amend(&paths)).await;
+        self.lock = None;
+        amended
+    }
+
+    async fn write_approved(
+        &mut self,
+        call: &WorkerCall<'_>,
+        paths: &[PathBuf],
+        checked: Checked,
+    ) -> Result<Value> {
+        self.take_lock(call, paths).await?;
+        match self.on_disk(call, move |disk| disk.write(checked)).await {
+            Err(CommitError::Moved(path)) => bail!(
+                "Refused as stale: {} changed while this awaited approval. Read it again first.",
+                path.display()
+            ),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    async fn compute_again(
+        &mut self,
+        call: &WorkerCall<'_>,
+        paths: &[PathBuf],
+        moved: PathBuf,
+    ) -> Result<Value> {
+        self.computations += 1;
+        ensure!(
+            self.computations < MAX_COMPUTATIONS,
+            "Refused as stale: another program keeps changing {}. Stop it, then try again.",
+            moved.display()
+        );
+        self.take_lock(call, paths).await?;
+        Ok(Value::Null)
+    }
+
+    async fn take_lock(&mut self, call: &WorkerCall<'_>, paths: &[PathBuf]) -> Result<()> {
+        if !self.lock.as_ref().is_some_and(|held| held.covers(paths)) {
+            self.lock = None;
+            let lock = call.unless_stopped(call.context.claim.workspace.lock(paths)).await??;
+            self.lock = Some(lock);
+        }
+        Ok(())
+    }
+
+    async fn on_disk<T: Send + 'static>(
+        &mut self,
+        call: &WorkerCall<'_>,
+        work: impl FnOnce(&Disk) -> T + Send + 'static,
+    ) -> T {
+        let disk = Disk {
+            thread: call.context.thread.clone(),
+            claim: call.context.claim.clone(),
+            job: call.context.job.clone(),
+            worker: call.worker.clone(),
+            lock: self.lock.take(),
+        };
+        let work = move || (work(&disk), disk.lock);
+        let (outcome, lock) = if self.in_place { work() } else { blocking(work).await };
+        self.lock = lock;
+        outcome
+    }
+}
+
+impl Disk {
+    /// With `overwrite`, the new contents were made without regard to the old.
+    fn check(
+        &self,
+        files: Vec<ProposedFile>,
+        contents: Bytes,
+        writable: &[PathBuf],
+        overwrite: bool,
+    ) -> Result<Checked, CommitError> {
+        let shares = split(&files, contents)?;
+        let changes = files.into_iter().zip(&shares).map(file_change).collect();
+        let change = self.claim.workspace.prepare(changes, writable)?;
+        let mut known = Vec::new();
+        for (path, bytes) in change.paths().into_iter().zip(shares) {
+            if !self.thread.read_versions.is_stale(&change, &path) {
+                known.extend(bytes.map(|bytes| (path, bytes)));
+            } else if overwrite {
+                return Err(CommitError::Refused(format!(
+                    "Refused as stale: {} has changed since you read it. Read it again first.",
+                    path.display()
+                )));
+            }
+        }
+        Ok(Checked { change, known })
+    }
+
+    /// The last moment at which a cancel leaves the files untouched. Returns the diffs.
+    fn write(&self, Checked { change, known }: Checked) -> Result<Value, CommitError> {
+        if self.job.stopping.is_cancelled() || self.worker.is_gone() {
+            return Err(CommitError::Refused(stopped().to_string()));
+        }
+        let Some(lock) = &self.lock else {
+            return Err(CommitError::Refused("the files are not locked".to_owned()));
+        };
+        // Announced first, so that a command which ends meanwhile does not put the old version
+        // back.
+        self.tell_shield(&change);
+        let outcome = self.claim.workspace.commit(&change, lock, &self.job.reference());
+        self.tell_shield(&change);
+        outcome?;
+        for (path, bytes) in known {
+            self.thread.read_versions.update(&path, &bytes);
+        }
+        let reply_bytes = self.thread.services.settings.limits.reply_bytes;
+        let share = reply_bytes / change.diffs().len().clamp(1, MOST_SHARES);
+        Ok(change.diffs().iter().map(|diff| shown_diff(diff, share)).collect())
+    }
+
+    fn amend(&self, paths: &[PathBuf]) -> Result<()> {
+        for (path, bytes) in self.claim.workspace.amend(&self.job.reference(), paths)? {
+            self.thread.read_versions.update(&path, &bytes);
+        }
+        self.claim.shield.accept(paths);
+        Ok(())
+    }
+
+    fn tell_shield(&self, change: &Change) {
+        if change.protected() {
+            self.claim.shield.accept(&change.paths());
+        }
+    }
+}
+
+fn file_change((file, bytes): (ProposedFile, &Option<Bytes>)) -> FileChange {
+    let ProposedFile { path, base, mode, moved_from, .. } = file;
+    FileChange { path, base, bytes: bytes.as_deref().map(<[u8]>::to_vec), mode, moved_from }
+}
+
+/// Each file's share of a frame's contents.
+fn split(files: &[ProposedFile], mut contents: Bytes) -> Result<Vec<Option<Bytes>>> {
+    let mut shares = Vec::new();
+    for file in files {
+        let length = file.length.unwrap_or(0);
+        ensure!(length <= contents.len(), "a commit is cut short");
+        let share = contents.split_to(length);
+        shares.push(file.length.map(|_| share));
+    }
+    Ok(shares)
+}
+
+fn shown_diff(diff: &FileDiff, budget: usize) -> Value {
+    json!({
+        "path": diff.path,
+        "patch": clip(&diff.patch, budget),
+        "additions": diff.additions,
+        "deletions": diff.deletions,
+    })
+}
+
+/// What upstream would show, but of the bytes that will be written.
+fn request_metadata(change: &Change) -> Value {
+    let diffs = change.diffs();
+    let names: Vec<_> = diffs.iter().map(|diff| diff.path.to_string_lossy()).collect();
+    let patches: Vec<_> = diffs.iter().map(|diff| diff.patch.as_str()).collect();
+    let mut metadata = json!({"filepath": names.join(", "), "diff": patches.join("\n")});
+    if change.protected() {
+        metadata["protected"] = true.into();
+    }
+    metadata
+}

@@ -1,0 +1,11 @@
+//! What a job does while it runs. Each job's work is a task of its own, which its thread owns.
+
+mod commit;
+mod context;
+mod conversation;
+mod perform;
+mod process_tools;
+mod run;
+
+pub use context::{Assignment, Belongings};
+pub use perform::perform;

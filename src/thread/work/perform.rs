@@ -1,0 +1,60 @@
+//! A job's work from start to end: the kind of tool decides who does it, and the result is cut to
+//! fit.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::{Map, Value};
+
+use super::context::{Assignment, JobContext};
+use super::conversation::converse;
+use super::process_tools;
+use crate::tasks::blocking_if_large;
+use crate::thread::job::{Job, WorkReport};
+use crate::tools::budget::{self, ENVELOPE_BYTES};
+use crate::tools::{Kind, Tool, clip};
+
+const MAX_NOTES: usize = 6;
+const NOTE_BYTES: usize = 400;
+
+pub async fn perform(assignment: Assignment, job: Arc<Job>) -> WorkReport {
+    let Assignment { thread, claim, permits, input } = assignment;
+    let tool = job.tool;
+    let reply_bytes = thread.services.settings.limits.reply_bytes;
+    let mut context = JobContext { thread, claim, job, permits, notes: Vec::new() };
+    let (mut report, result_bytes) = match carry_out(&mut context, input).await {
+        Ok(outcome) => outcome,
+        Err(error) => (WorkReport::failure(format!("{error:#}")), 0),
+    };
+    report.notes.splice(..0, context.notes);
+    blocking_if_large(result_bytes, move || fit(report, result_bytes, tool, reply_bytes)).await
+}
+
+/// Also gives the size of the result's JSON, or more.
+async fn carry_out(
+    context: &mut JobContext,
+    input: Map<String, Value>,
+) -> Result<(WorkReport, usize)> {
+    let tool = context.job.tool;
+    let result = match tool.kind {
+        Kind::ProcessStart => process_tools::start(context, input).await?,
+        Kind::ProcessIo => process_tools::exchange(context, input).await?,
+        Kind::ProcessStop => process_tools::stop(context, input).await?,
+        _ => return converse(context, tool.name, input).await,
+    };
+    let bytes = budget::size(&result);
+    Ok((WorkReport { result: Some(result), ..WorkReport::default() }, bytes))
+}
+
+fn fit(mut report: WorkReport, result_bytes: usize, tool: &Tool, reply_bytes: usize) -> WorkReport {
+    let note_bytes = NOTE_BYTES.min(reply_bytes / 32);
+    report.notes = report.notes.iter().take(MAX_NOTES).map(|note| clip(note, note_bytes)).collect();
+    report.error = report.error.map(|error| clip(&error, reply_bytes / 8));
+    let room = reply_bytes - budget::size(&(&report.notes, &report.error));
+    if let Some(result) = &mut report.result
+        && result_bytes > room - ENVELOPE_BYTES
+    {
+        budget::fit_result(tool, result, room);
+    }
+    report
+}

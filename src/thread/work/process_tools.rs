@@ -1,0 +1,143 @@
+//! Starts a process, types into it, reads it and stops it. Only the judging needs a worker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokio::time::timeout;
+
+use super::context::JobContext;
+use super::conversation::converse;
+use super::run;
+use crate::process::{CommandRequest, Invocation, Output, Streams};
+use crate::thread::message::Message;
+use crate::thread::processes::Process;
+use crate::tools::ToolResult;
+
+/// The worker's handler that lets upstream's `bash` judge a text, and runs nothing.
+const JUDGE: &str = "judge";
+/// What is kept of output that nobody has read. It is the newest, and fits one reply.
+const UNREAD_BYTES: usize = 48 << 10;
+/// Output comes in bursts, so a read waits this long after the first of it.
+const PIPE_BURST: Duration = Duration::from_millis(2);
+/// On a terminal the echo comes first, and the answer only once the program has worked.
+const TERMINAL_BURST: Duration = Duration::from_millis(30);
+
+#[derive(Deserialize)]
+struct Start {
+    command: String,
+    workdir: Option<String>,
+    #[serde(default)]
+    tty: bool,
+}
+
+#[derive(Deserialize)]
+struct Exchange {
+    process_id: String,
+    #[serde(default)]
+    input: String,
+    wait_seconds: f64,
+}
+
+pub async fn start(context: &mut JobContext, input: Map<String, Value>) -> Result<ToolResult> {
+    let Start { command: title, workdir, tty } = serde_json::from_value(input.into())?;
+    let thread = context.thread.clone();
+    thread.address.ask(Message::RequireRoom).await?;
+    let subject = json!({"command": title, "workdir": workdir.as_deref().unwrap_or(".")});
+    let invocation = judge(context, subject).await?;
+    thread.address.ask(Message::RequireRoom).await?;
+
+    let streams = if tty { Streams::Terminal } else { Streams::Pipes };
+    let request = CommandRequest { invocation, streams, save_to: None };
+    let mark = thread.precautions.before_command(context.claim.clone(), &context.job).await?;
+    let command = context.unless_stopped(run::start(context, request)).await??;
+    let id = thread.address.ask(|id| Message::AddProcess { command, title, streams, id }).await?;
+    context.notes.extend(thread.precautions.after_command(mark, thread.overview.clone()).await);
+    Ok(ToolResult {
+        title: find(context, &id).await?.title.clone(),
+        output: format!("Started, as process_id {id}"),
+        metadata: json!({"process_id": id}),
+        attachments: Vec::new(),
+        process_id: Some(id),
+    })
+}
+
+pub async fn exchange(context: &mut JobContext, input: Map<String, Value>) -> Result<ToolResult> {
+    let Exchange { process_id, input, wait_seconds } = serde_json::from_value(input.into())?;
+    let process = find(context, &process_id).await?;
+    if !input.is_empty() {
+        process.check_input(&input)?;
+        let thread = context.thread.clone();
+        let subject = json!({
+            "command": input,
+            "partial": !input.ends_with('\n'),
+            "metadata": {"process_id": process_id, "process": process.title},
+        });
+        judge(context, subject).await?;
+        let mark = thread.precautions.before_command(context.claim.clone(), &context.job).await?;
+        context.unless_stopped(process.type_in(&input)).await??;
+        context.notes.extend(thread.precautions.after_command(mark, thread.overview.clone()).await);
+    }
+    // Output that nobody will see stays unread.
+    context.unless_stopped(await_output(&process, Duration::from_secs_f64(wait_seconds))).await?;
+    Ok(report(context, &process))
+}
+
+pub async fn stop(context: &mut JobContext, input: Map<String, Value>) -> Result<ToolResult> {
+    let Exchange { process_id, .. } = serde_json::from_value(input.into())?;
+    let process = find(context, &process_id).await?;
+    process.command.stop().await;
+    Ok(report(context, &process))
+}
+
+async fn find(context: &JobContext, id: &str) -> Result<Arc<Process>> {
+    context.thread.address.ask(|process| Message::FindProcess { id: id.to_owned(), process }).await
+}
+
+/// Returns once the text may run, with what upstream's `bash` would have started.
+async fn judge(context: &mut JobContext, subject: Value) -> Result<Invocation> {
+    let (report, _) = converse(context, JUDGE, serde_json::from_value(subject)?).await?;
+    if let Some(error) = report.error {
+        bail!(error);
+    }
+    Ok(serde_json::from_value(report.result.context("The worker gave no result.")?.metadata)?)
+}
+
+async fn await_output(process: &Process, limit: Duration) {
+    let command = &process.command;
+    if limit.is_zero() || command.has_unread() || timeout(limit, command.readable()).await.is_err()
+    {
+        return;
+    }
+    let burst = if process.streams == Streams::Terminal { TERMINAL_BURST } else { PIPE_BURST };
+    let _ = timeout(burst, command.gone()).await;
+}
+
+/// What has happened since the last report.
+fn report(context: &JobContext, process: &Process) -> ToolResult {
+    let running = process.command.is_running();
+    let Output { skipped, bytes } = process.command.read_text(UNREAD_BYTES);
+    let mut metadata = json!({"process_id": process.id, "running": running});
+    // The exit of a `bash` call was in that call's result, and is not its children's.
+    if let Some(exit) = process.command.exit().filter(|_| process.streams != Streams::OutputOnly) {
+        metadata["exit"] = exit.code.into();
+        if let Some(signal) = exit.signal {
+            metadata["signal"] = signal.into();
+        }
+    }
+    if skipped > 0 {
+        metadata["gap"] = skipped.into();
+    }
+    if !running {
+        context.thread.address.tell(Message::UnlistProcess { id: process.id.clone() });
+    }
+    ToolResult {
+        title: process.title.clone(),
+        output: String::from_utf8_lossy(&bytes).into_owned(),
+        metadata,
+        attachments: Vec::new(),
+        process_id: None,
+    }
+}

@@ -1,0 +1,22 @@
+//! What a tool gives back, in upstream's shape.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub title: String,
+    pub output: String,
+    pub metadata: Value,
+    #[serde(default, skip_serializing)]
+    pub attachments: Vec<Attachment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process_id: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Attachment {
+    pub mime: String,
+    /// A base64 data URL.
+    pub url: String,
+}

@@ -1,0 +1,218 @@
+//! Every tool: its name, what kind of work it does, and what clients are told of it.
+
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
+
+#[derive(Debug)]
+pub struct Tool {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub hints: Hints,
+    /// `None` for upstream's tools, which describe themselves.
+    pub definition: Option<Definition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Read,
+    Search,
+    Language,
+    Change,
+    Patch,
+    Fetch,
+    Todo,
+    Bash,
+    ProcessStart,
+    ProcessIo,
+    ProcessStop,
+    /// Answered at once, with no job of its own.
+    Control(Control),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Info,
+    JobList,
+    JobResult,
+    JobCancel,
+    Pending,
+    Reply,
+}
+
+/// MCP's annotations. Clients decide from these what to confirm.
+#[derive(Clone, Copy, Debug)]
+pub struct Hints {
+    pub read_only: bool,
+    pub destructive: bool,
+    pub idempotent: bool,
+    pub open_world: bool,
+}
+
+#[derive(Debug)]
+pub struct Definition {
+    /// Every word here costs the model context on every turn.
+    pub description: &'static str,
+    pub required: &'static [&'static str],
+    pub optional: &'static [&'static str],
+}
+
+const LOOKS: Hints =
+    Hints { read_only: true, destructive: false, idempotent: true, open_world: false };
+const FETCHES: Hints = Hints { open_world: true, ..LOOKS };
+const NOTES: Hints = Hints { read_only: false, ..LOOKS };
+const REPLACES: Hints = Hints { destructive: true, ..NOTES };
+const ALTERS: Hints = Hints { idempotent: false, ..REPLACES };
+const RUNS: Hints = Hints { open_world: true, ..ALTERS };
+
+pub static TOOLS: [Tool; 19] = [
+    native("read", Kind::Read, LOOKS),
+    native("glob", Kind::Search, LOOKS),
+    native("grep", Kind::Search, LOOKS),
+    native("lsp", Kind::Language, LOOKS),
+    native("write", Kind::Change, REPLACES),
+    native("edit", Kind::Change, ALTERS),
+    native("apply_patch", Kind::Patch, ALTERS),
+    native("webfetch", Kind::Fetch, FETCHES),
+    native("todowrite", Kind::Todo, NOTES),
+    native("bash", Kind::Bash, RUNS),
+    own(
+        "opencode_native_info",
+        Kind::Control(Control::Info),
+        LOOKS,
+        "Show the project directory, the tools and their OpenCode version.",
+        [&[], &[]],
+    ),
+    own(
+        "opencode_job_list",
+        Kind::Control(Control::JobList),
+        LOOKS,
+        "List jobs and processes. Use it after a lost reply, instead of calling again.",
+        [&[], &[]],
+    ),
+    own(
+        "opencode_job_result",
+        Kind::Control(Control::JobResult),
+        LOOKS,
+        "Wait for a job and get its result.",
+        [&["job_id"], &["wait_seconds"]],
+    ),
+    own(
+        "opencode_job_cancel",
+        Kind::Control(Control::JobCancel),
+        REPLACES,
+        "Cancel a job.",
+        [&["job_id"], &[]],
+    ),
+    own(
+        "opencode_permissions_pending",
+        Kind::Control(Control::Pending),
+        LOOKS,
+        "List the permission requests that jobs are waiting on.",
+        [&[], &[]],
+    ),
+    own(
+        "opencode_permission_reply",
+        Kind::Control(Control::Reply),
+        RUNS,
+        "Allow a job's permission request once, or reject it. Allow only what the user wants done.",
+        [&["job_id", "permission_id", "reply"], &[]],
+    ),
+    own(
+        "opencode_process_start",
+        Kind::ProcessStart,
+        RUNS,
+        "Start a long-running command, such as a server or REPL, and get a process_id. tty gives \
+         it a terminal.",
+        [&["command"], &["workdir", "tty"]],
+    ),
+    own(
+        "opencode_process_io",
+        Kind::ProcessIo,
+        RUNS,
+        "Read a process's new output, after sending input if given. End a line of input with a \
+         newline.",
+        [&["process_id"], &["input", "wait_seconds"]],
+    ),
+    own(
+        "opencode_process_stop",
+        Kind::ProcessStop,
+        REPLACES,
+        "Stop a process and its children.",
+        [&["process_id"], &[]],
+    ),
+];
+
+const fn native(name: &'static str, kind: Kind, hints: Hints) -> Tool {
+    Tool { name, kind, hints, definition: None }
+}
+
+const fn own(
+    name: &'static str,
+    kind: Kind,
+    hints: Hints,
+    description: &'static str,
+    [required, optional]: [&'static [&'static str]; 2],
+) -> Tool {
+    Tool { name, kind, hints, definition: Some(Definition { description, required, optional }) }
+}
+
+impl Tool {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        TOOLS.iter().find(|tool| tool.name == name)
+    }
+
+    /// A call's arguments in brief, for the record.
+    pub fn summarize(&self, input: &Map<String, Value>) -> String {
+        const MOST_FILES: usize = 50;
+        const FIELDS: [&str; 8] =
+            ["command", "operation", "pattern", "filePath", "path", "url", "process_id", "input"];
+        let text = |field| input.get(field).and_then(Value::as_str);
+        match self.kind {
+            Kind::Patch => {
+                let lines = text("patchText").unwrap_or_default().lines();
+                let files = lines.filter_map(|line| line.strip_prefix("*** ")?.split_once(": "));
+                let paths: Vec<_> = files.map(|(_, path)| path.trim()).take(MOST_FILES).collect();
+                paths.join(", ")
+            }
+            Kind::Todo => {
+                let todos = input.get("todos").and_then(Value::as_array);
+                format!("{} todos", todos.map_or(0, Vec::len))
+            }
+            _ => FIELDS.into_iter().filter_map(text).collect::<Vec<_>>().join(" "),
+        }
+    }
+}
+
+impl Serialize for Tool {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name)
+    }
+}
+
+impl Kind {
+    /// The name of the first tool of this kind.
+    pub fn name(self) -> &'static str {
+        TOOLS.iter().find(|tool| tool.kind == self).map_or("", |tool| tool.name)
+    }
+
+    pub fn is_process(self) -> bool {
+        matches!(self, Self::ProcessStart | Self::ProcessIo | Self::ProcessStop)
+    }
+
+    pub fn shows_command_output(self) -> bool {
+        self == Self::Bash || self.is_process()
+    }
+
+    /// Whether a client with only `tools:read` may use it. A fetch could carry what was read to
+    /// anywhere.
+    pub fn is_for_readers(self) -> bool {
+        let follows_jobs = [Control::Info, Control::JobList, Control::JobResult].map(Self::Control);
+        matches!(self, Self::Read | Self::Search | Self::Language) || follows_jobs.contains(&self)
+    }
+}
+
+impl Control {
+    pub fn name(self) -> &'static str {
+        Kind::Control(self).name()
+    }
+}

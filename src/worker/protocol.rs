@@ -1,0 +1,125 @@
+//! What crosses a worker's channel, as frames. `adapter/worker/protocol.ts` is the other side.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::config::Rules;
+use crate::history::ChangeLimits;
+use crate::process::Invocation;
+use crate::tools::ToolResult;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum ToWorker<'a> {
+    Start {
+        version: u32,
+        settings: &'a WorkerSettings<'a>,
+    },
+    Call {
+        job: &'a str,
+        tool: &'a str,
+        input: &'a Map<String, Value>,
+    },
+    Cancel {
+        job: &'a str,
+    },
+    Answer {
+        job: &'a str,
+        value: Value,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerSettings<'a> {
+    pub root: &'a Path,
+    pub files: Areas<'a>,
+    pub private: &'a [PathBuf],
+    pub commands: Vec<String>,
+    pub sandboxed: bool,
+    pub network: bool,
+    pub rules: [&'a Rules; 2],
+    pub lsp: &'a Value,
+    pub formatter: &'a Value,
+    pub ripgrep: &'a Path,
+    pub own_ports: &'a [u16],
+    pub user_agent: &'a str,
+    pub reply_bytes: usize,
+    pub attachment_bytes: usize,
+    pub change_limits: ChangeLimits,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Areas<'a> {
+    pub read: &'a [PathBuf],
+    pub write: &'a [PathBuf],
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum FromWorker {
+    Ready { version: u32, bun: String },
+    Request { job: String, request: WorkerRequest },
+    Done(Done),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum WorkerRequest {
+    Ask { permission: String, patterns: Vec<String>, metadata: Value },
+    Commit(Commit),
+    Formatted { paths: Vec<PathBuf> },
+    Run(Run),
+    Decode { charset: String },
+}
+
+/// A command that has been judged.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub invocation: Invocation,
+    pub timeout_milliseconds: f64,
+    /// `None` for a formatter, whose output nobody reads and whose children must not outlive it.
+    pub save_to: Option<PathBuf>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Commit {
+    pub files: Vec<ProposedFile>,
+    pub patterns: Vec<String>,
+    /// Whether the rules want someone asked.
+    pub ask: bool,
+    /// Whether the new content was made without regard to the old.
+    pub overwrite: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct ProposedFile {
+    pub path: PathBuf,
+    pub base: Option<String>,
+    /// How many of the frame's contents are this file's. `None` deletes it.
+    pub length: Option<usize>,
+    pub mode: Option<u32>,
+    pub moved_from: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Done {
+    pub job: String,
+    pub result: Option<ToolResult>,
+    pub error: Option<String>,
+    pub notes: Vec<String>,
+    pub seen: Option<Seen>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Seen {
+    pub path: PathBuf,
+    pub version: String,
+}
