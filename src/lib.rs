@@ -13,6 +13,7 @@ mod linux;
 mod mcp;
 mod notion;
 mod process;
+mod protected;
 mod refusal;
 mod runtime;
 mod sandbox;
@@ -32,6 +33,7 @@ pub fn run() -> ExitCode {
     let outcome = match mode.to_str() {
         Some(linux::LAUNCH_MODE) => linux::launch().and_then(process::supervise),
         Some(linux::PROBE_MODE) => linux::probe(),
+        Some(linux::gate::TRIAL_MODE) => linux::gate::trial(),
         _ => {
             linux::tune_allocator();
             return cli::run();

@@ -77,7 +77,7 @@ export interface Requests {
     request: { files: FileChange[]; patterns: string[]; ask: boolean; overwrite: boolean }
     answer: FileDiff[] | null
   }
-  formatted: { request: { paths: string[] }; answer: null }
+  formatted: { request: Record<never, never>; answer: null }
   /** The frame's bytes as text, or `null` if the charset is unknown. */
   decode: { request: { charset: string }; answer: string | null }
   /** The answer's bytes are the output. A command with nowhere to save it is a formatter. */
@@ -98,6 +98,8 @@ export interface Exit {
   ending: "exited" | "timedOut" | "stopped"
   code: number | null
   signal: string | null
+  /** Whether a person said no to something that it tried. */
+  wasRefused: boolean
   /** What became of an output that was too long to be sent whole. */
   saved: { state: "complete" | "capped" } | { state: "failed"; cause: string } | null
 }

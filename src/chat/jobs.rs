@@ -113,7 +113,7 @@ impl Jobs {
         };
         Card {
             job_id: job.job_id.to_string(),
-            tool: if is_process { Kind::Bash.name() } else { job.tool.name }.into(),
+            tool: if is_process { Kind::Bash.tool().name } else { job.tool.name }.into(),
             input,
             state,
         }

@@ -50,7 +50,7 @@ impl Approve {
         } else {
             GrantScope::Execute
         });
-        let mut waiting = find(&state).await?;
+        let mut waiting = find(&state, self.watch).await?;
         let mut signing_in = authority().waiting()?;
         if self.json {
             let requests: Vec<_> = waiting.iter().map(|(_, pending)| pending).collect();
@@ -101,16 +101,16 @@ impl Approve {
                     say(format!("Not answered: {error}."))?;
                 }
             }
-            waiting = find(&state).await?;
+            waiting = find(&state, self.watch).await?;
             signing_in = authority().waiting()?;
         }
     }
 }
 
-async fn find(state: &Path) -> Result<Vec<(Client, Pending)>> {
+async fn find(state: &Path, watching: bool) -> Result<Vec<(Client, Pending)>> {
     let mut waiting = Vec::new();
     for client in Client::all(state)? {
-        let answer = tokio::time::timeout(PATIENCE, client.approvals()).await;
+        let answer = tokio::time::timeout(PATIENCE, client.approvals(watching)).await;
         match answer.context("it does not answer").flatten() {
             Ok(requests) => {
                 waiting.extend(requests.into_iter().map(|pending| (client.clone(), pending)))

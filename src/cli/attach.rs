@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Listen;
-use super::prompter::Prompter;
+use super::prompter::{self, Prompter};
 use super::terminal::{one_line, say};
 use crate::config::Settings;
 use crate::control::{self, ADDRESS_FILE, Client, ControlRequest};
@@ -92,7 +92,7 @@ impl AttachedProject {
             let (asked, mut requests) = mpsc::channel(1);
             let review = async {
                 while requests.recv().await.is_some() {
-                    for pending in client.approvals().await? {
+                    for pending in client.approvals(false).await? {
                         if pending.scope == scope {
                             prompter.review(&client, &pending).await?;
                         }
@@ -114,6 +114,7 @@ impl AttachedProject {
         let Self { owner_id, env_id, thread_id, .. } = self;
         let terms = Terms {
             env: Some(toolchain_variables(&self.settings.access.variables)),
+            watched: Some(prompter::is_interactive()),
             ..Terms::default()
         };
         let client = control::claim(&self.settings, owner_id, env_id, &self.root, terms).await?;

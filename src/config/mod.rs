@@ -18,6 +18,8 @@ use serde_json::Value;
 use sources::Sources;
 use url::{Host, Url};
 
+use crate::linux::gate::{self, Way};
+
 pub use notion::NotionSettings;
 pub use rules::Rules;
 pub use sources::{Flags, SECRETS, read_text, switch};
@@ -69,11 +71,31 @@ pub enum Approver {
     Operator,
 }
 
+/// How commands' calls are stopped.
+#[derive(Clone, Copy, Debug)]
+pub enum GateChoice {
+    Auto,
+    Only(Way),
+    Off,
+}
+
+impl GateChoice {
+    /// The way that works here, or why there is none. Blocks.
+    pub fn probe(self) -> Result<Way, String> {
+        match self {
+            Self::Auto => gate::probe(None),
+            Self::Only(way) => gate::probe(Some(way)),
+            Self::Off => Err("OPENCODE_MCP_GATE is off".to_owned()),
+        }
+    }
+}
+
 /// What workers may reach.
 #[derive(Clone, Debug)]
 pub struct Access {
     pub sandbox: bool,
     pub max_landlock_abi: Option<u8>,
+    pub gate: GateChoice,
     pub network: bool,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
@@ -175,6 +197,15 @@ impl Access {
                 0..=255,
                 255,
             )?),
+            gate: sources.choice(
+                "OPENCODE_MCP_GATE",
+                [
+                    ("auto", GateChoice::Auto),
+                    ("listener", GateChoice::Only(Way::Listener)),
+                    ("tracer", GateChoice::Only(Way::Tracer)),
+                    ("off", GateChoice::Off),
+                ],
+            )?,
             network: sources.switch("OPENCODE_MCP_NETWORK", true)?,
             read: sources.folders("OPENCODE_MCP_ALLOW_READ")?,
             write: sources.folders("OPENCODE_MCP_ALLOW_WRITE")?,

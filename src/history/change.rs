@@ -1,6 +1,5 @@
 //! A file tool's result: checked, shown, then committed.
 
-use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,18 +10,22 @@ use nix::unistd::{AccessFlags, faccessat};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use super::access::OpenedFolders;
+use super::check::{Author, Check};
+use super::command::{await_stored, other_names_of};
+use super::contents::Contents;
 use super::diff::{FileDiff, diff_steps};
 use super::error::CommitError;
 use super::found::{Found, check_size, metadata_at};
-use super::journal;
 use super::limits::CHANGE_LIMITS;
 use super::lock::Lock;
-use super::objects::{ObjectId, VersionStore, object_id};
+use super::objects::{ObjectId, object_id};
 use super::project::{JobRef, Workspace};
-use super::protected::is_protected;
 use super::step::{Step, Version, paths_of};
+use super::transaction::Transaction;
 use super::writer::default_permissions;
-use crate::fs::{ConfinedPath, Stamp};
+use crate::fs::{ConfinedPath, Repository, Stamp};
+use crate::protected::Protected;
 
 /// One file as a worker wants it. Nothing in it is trusted.
 #[derive(Debug, Deserialize)]
@@ -51,7 +54,7 @@ pub struct Change {
 }
 
 impl Workspace {
-    /// Writes nothing. The folders in `also_writable` must be given with symbolic links resolved.
+    /// Writes nothing. The folders in `also_writable` must have their symbolic links resolved.
     pub fn prepare(
         &self,
         changes: Vec<FileChange>,
@@ -91,9 +94,15 @@ impl Workspace {
             return Err(CommitError::refused(path, "is used both as a file and as a folder"));
         }
         change.carry_modes_of_moves()?;
-        change.protected = is_protected(&self.root, &change.steps);
-        change.diffs = diff_steps(&change.steps, |version| Ok(change.content(version)))?;
+        change.protected = self.is_protected(&change.paths());
+        change.diffs = diff_steps(&change.steps, |version| &change.contents[&version.id]);
         Ok(change)
+    }
+
+    fn is_protected(&self, paths: &[PathBuf]) -> bool {
+        let home = std::env::home_dir().unwrap_or_default();
+        let git_directory = Repository::find(&self.root, &home).map(|found| found.common);
+        Protected::new(&self.root, git_directory.as_deref()).tool_change(paths)
     }
 
     /// Checks the bases again, records the change and writes all of it or none.
@@ -104,27 +113,29 @@ impl Workspace {
             ));
         }
         change.steps.iter().try_for_each(|step| check_writable(&step.place))?;
-        self.transact(job, &[], change.steps.clone(), &|version| Ok(change.content(version)))
+        // So that the rows are in the order of what happened.
+        if let Err(error) = await_stored(&self.store, self.project) {
+            tracing::warn!("{error:#}");
+        }
+        let contents = &Contents::hold(&self.store)?.with_memory(&change.contents);
+        let check = Check { author: Author::Tool, contents, opened: &OpenedFolders::default() };
+        let steps = check.run(self.with_other_names(&change.steps))?;
+        Transaction { job, undoes: &[], steps, detached: HashSet::new(), contents }.run(self)
     }
 
-    /// Takes what a formatter has made of these files as the job's result, so that the job can still be undone.
-    /// A file that the job did not write, or that a later change has, is passed over. Returns the new contents.
-    pub fn amend(&self, job: &JobRef, paths: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-        let mut amended = Vec::new();
-        let versions = VersionStore::hold(&self.store)?;
-        for path in paths {
-            let Some((key, step)) = journal::latest_step(&self.store, &job.job_id, path)? else {
-                continue;
-            };
-            if let Some(found) = Found::at(&step.place)?
-                && step.after.is_some_and(|old| old != found.version)
-            {
-                versions.save(&found.version.id, &found.bytes)?;
-                journal::amend(&self.store, key, found.version, found.bytes.len())?;
-                amended.push((path.clone(), found.bytes));
+    /// A write reaches every name of a file, and an undo must still reach them once they are parted.
+    fn with_other_names(&self, steps: &[Step]) -> Vec<Step> {
+        let by_path: HashMap<_, _> = steps.iter().map(|step| (&step.place.path, step)).collect();
+        let rewrites = steps.iter().filter(|step| step.before.and(step.after).is_some());
+        let rewritten: Vec<_> = rewrites.map(|step| step.place.path.clone()).collect();
+        let mut all = steps.to_vec();
+        for (path, other) in other_names_of(self, &rewritten) {
+            if !by_path.contains_key(&other) {
+                let place = ConfinedPath { base: self.root.clone(), path: other };
+                all.push(Step { place, ..by_path[&path].clone() });
             }
         }
-        Ok(amended)
+        all
     }
 }
 
@@ -138,18 +149,14 @@ impl Change {
         &self.diffs
     }
 
-    /// Whether it touches something that git or OpenCode would run or obey.
+    /// Whether it touches a protected path.
     pub fn protected(&self) -> bool {
         self.protected
     }
 
-    /// The file as it was found: `sha256:<hex>` and `stat:<size>:<mtime in ns>`. `None` if there was none.
+    /// The file as it was found, if at all: `sha256:<hex>` and `stat:<size>:<mtime in ns>`.
     pub fn versions(&self, path: &Path) -> Option<[String; 2]> {
         self.versions.get(path).cloned()
-    }
-
-    fn content(&self, version: Version) -> Cow<'_, [u8]> {
-        Cow::Borrowed(&self.contents[&version.id])
     }
 
     fn add(

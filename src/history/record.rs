@@ -8,7 +8,7 @@ use rusqlite::params;
 use serde::Serialize;
 
 use super::project::{JobRef, Workspace, now};
-use super::prune::prune;
+use super::prune::prune_in_background;
 
 /// Longer text is cut, so that the bound on rows is a bound on size.
 const MAX_TEXT_BYTES: usize = 1000;
@@ -27,7 +27,10 @@ pub struct Entry {
     pub summary: String,
     pub approver: Option<String>,
     /// `running`, `awaiting_permission` and `cancelling` become `interrupted` if the instance dies.
+    /// A job whose request got a no is `rejected`, and one whose request got none, `unanswered`.
     pub outcome: String,
+    /// How a command ended: its exit status, such as `0`, or a signal, such as `SIGKILL`.
+    pub exit: Option<String>,
 }
 
 impl Workspace {
@@ -36,18 +39,18 @@ impl Workspace {
         self.write_entries(entries)?;
         let earlier = self.recorded.fetch_add(entries.len(), Ordering::Relaxed);
         if earlier % ENTRIES_PER_PRUNE + entries.len() >= ENTRIES_PER_PRUNE {
-            prune(&self.store)
-        } else {
-            Ok(())
+            prune_in_background(&self.store);
         }
+        Ok(())
     }
 
     pub(super) fn write_entries(&self, entries: &[Entry]) -> Result<()> {
         let upsert = "INSERT OR REPLACE INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
-                      max(?8, coalesce((SELECT max(updated) + 1 FROM jobs WHERE project = ?2), 0)), ?9, ?10, ?11, ?12)";
+                      max(?8, coalesce((SELECT max(updated) + 1 FROM jobs WHERE project = ?2), 0)),
+                      ?9, ?10, ?11, ?12, ?13)";
         self.store.with(|database| {
             let transaction = database.transaction()?;
-            for Entry { job, time, tool, summary, approver, outcome } in entries {
+            for Entry { job, time, tool, summary, approver, outcome, exit } in entries {
                 transaction.prepare_cached(upsert)?.execute(params![
                     job.job_id,
                     self.project,
@@ -61,6 +64,7 @@ impl Workspace {
                     clip(summary),
                     approver.as_deref().map(clip),
                     clip(outcome),
+                    exit,
                 ])?;
             }
             transaction.commit()

@@ -7,7 +7,8 @@ use rusqlite::types::{Assign, FromSql, FromSqlResult, ToSql, ValueRef};
 use super::objects::ObjectId;
 use crate::fs::ConfinedPath;
 
-/// What is at a path: a file, a symbolic link (whose content is its target) or a folder (which has none).
+/// What is at a path: a file, a symbolic link (whose content is its target) or a folder
+/// (which has none).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Version {
     /// Type and permission bits, as `stat` gives them.
@@ -16,8 +17,13 @@ pub(super) struct Version {
 }
 
 impl Version {
+    /// As the id of both versions of a file: only its mode changed. Folders have this id too.
+    pub const UNREAD: ObjectId = [0; 32];
+    /// As the id of `after`: the file changed again before it could be read. It matches no content.
+    pub const UNKNOWN: ObjectId = [0xff; 32];
+
     pub fn folder(permissions: u32) -> Self {
-        Self { mode: libc::S_IFDIR | permissions, id: ObjectId::default() }
+        Self { mode: libc::S_IFDIR | permissions, id: Self::UNREAD }
     }
 
     pub fn kind(&self) -> u32 {
@@ -70,16 +76,6 @@ impl Step {
 
     pub fn changes_file(&self) -> bool {
         self.has_effect() && !self.is_folder()
-    }
-
-    /// Starts from `current`, which has the expected content. Its mode stays, unless the step sets another.
-    pub fn rebase(&mut self, current: Option<Version>) {
-        if let (Some(before), Some(after), Some(current)) = (self.before, &mut self.after, current)
-            && before.mode == after.mode
-        {
-            after.mode = current.mode;
-        }
-        self.before = current;
     }
 }
 

@@ -8,11 +8,11 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 
 /// A descriptor, and the events to wait for on it.
-pub type Watch<'a> = (BorrowedFd<'a>, PollFlags);
+pub type Interest<'a> = (BorrowedFd<'a>, PollFlags);
 
 /// Waits for an event or the deadline, and gives what happened on each descriptor.
 pub fn wait_for<const N: usize>(
-    watched: [Option<Watch>; N],
+    watched: [Option<Interest>; N],
     deadline: Option<Instant>,
 ) -> [PollFlags; N] {
     let present = watched.iter().flatten();
@@ -24,6 +24,12 @@ pub fn wait_for<const N: usize>(
         Some(_) => events.next().flatten().unwrap_or(PollFlags::empty()),
         None => PollFlags::empty(),
     })
+}
+
+/// Whether there is nothing to read now, not even the end.
+pub fn is_quiet(source: impl AsFd) -> bool {
+    let [events] = wait_for([Some((source.as_fd(), PollFlags::POLLIN))], Some(Instant::now()));
+    events.is_empty()
 }
 
 /// Sends one byte, with a copy of `descriptor`.

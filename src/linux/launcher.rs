@@ -8,6 +8,7 @@ use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -25,7 +26,7 @@ use super::plan::{Occupant, Plan, Seed};
 use super::terminal::Terminals;
 use super::this_process::{close_inherited, own_command};
 use super::tree::{Reaper, start_session};
-use super::{access, filter, mounts};
+use super::{access, filter, gate, mounts};
 
 pub const LAUNCH_MODE: &str = "__launch";
 /// The time between TERM and KILL when a worker's tree is swept.
@@ -115,10 +116,14 @@ fn occupy(plan: Plan, keeper: Pid) -> Result<Confined> {
         }
     }
     die_with(keeper, Signal::SIGKILL)?;
-    let Occupant::Program { path, arguments } = &plan.occupant else {
+    let Occupant::Program { path, arguments, gate } = &plan.occupant else {
         fcntl(&channel, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
         return Ok(Confined { channel, variables: plan.variables, terminals });
     };
+    let channel = UnixStream::from(channel);
+    if let Some(way) = gate {
+        gate::enter(*way, &channel).context("cannot enter the gate")?;
+    }
     let mut command = Command::new(path);
     command.args(arguments).current_dir(&plan.directory).env_clear().envs(&plan.variables);
     Err(command.exec()).with_context(|| format!("cannot run {}", path.display()))

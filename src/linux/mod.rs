@@ -1,10 +1,14 @@
 //! All that is particular to Linux: Landlock, seccomp, namespaces, subreapers and `/proc`.
 
 mod access;
+mod copy;
 mod descriptors;
+mod file_call;
 pub mod files;
 mod filter;
+pub mod gate;
 mod launcher;
+mod lease;
 mod level;
 mod mounts;
 mod paths;
@@ -15,11 +19,14 @@ mod this_process;
 mod tree;
 
 pub use access::{landlock_abi, open_exactly};
-pub use descriptors::{Watch, receive_descriptor, send_descriptor, wait_for};
+pub use copy::{copy_content, next_data};
+pub use descriptors::{Interest, is_quiet, receive_descriptor, send_descriptor, wait_for};
+pub use file_call::FileCall;
 pub use launcher::{Confined, LAUNCH_MODE, SWEEP_GRACE, launch, launcher_command};
+pub use lease::has_writer;
 pub use level::Level;
 pub use mounts::{PROBE_MODE, has_namespaces, probe};
-pub use paths::{Anchor, SYSTEM_FOLDERS, widen_pipe};
+pub use paths::{SYSTEM_FOLDERS, widen_pipe};
 pub use range_lock::RangeLock;
 pub use terminal::{Terminal, take_terminal};
 pub use this_process::{forbid_inspection, tune_allocator};

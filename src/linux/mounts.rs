@@ -1,5 +1,4 @@
-//! Namespaces: read-only mounts stop what Landlock does not see, such as `chmod`, and protect paths
-//! inside a grant.
+//! Namespaces: read-only mounts stop what Landlock does not see, such as `chmod`.
 
 use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -58,15 +57,6 @@ pub fn isolate(plan: &Plan, network: bool) -> Result<Option<PathBuf>> {
     }
     for (path, tree) in copies {
         unless_gone(path, tree.and_then(|tree| attach(&tree, path)))?;
-    }
-    for path in &plan.pinned {
-        unless_gone(path, copy(path).and_then(|tree| attach(&tree, path)))?;
-    }
-    for path in &plan.frozen {
-        unless_gone(
-            path,
-            copy(path).and_then(|tree| make_read_only(&tree).and_then(|()| attach(&tree, path))),
-        )?;
     }
     own_terminals()?;
     let granted =

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Level;
+use super::gate::Way;
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -18,11 +19,6 @@ pub struct Plan {
     pub seeds: Vec<Seed>,
     pub level: Level,
     pub grants: Grants,
-    /// Paths that cannot be renamed or removed, where there is a mount namespace.
-    pub pinned: Vec<PathBuf>,
-    /// Paths that are read-only though they lie in a writable folder, where there is a mount
-    /// namespace.
-    pub frozen: Vec<PathBuf>,
     /// Root needs its rights over files to work in a project that another user owns.
     pub foreign_owner: bool,
 }
@@ -30,8 +26,8 @@ pub struct Plan {
 /// What runs in the sandbox.
 #[derive(Serialize, Deserialize)]
 pub enum Occupant {
-    /// It finds its channel to the daemon as descriptor 3.
-    Program { path: PathBuf, arguments: Vec<OsString> },
+    /// It finds its channel to the daemon as descriptor 3. With `gate`, it starts behind one.
+    Program { path: PathBuf, arguments: Vec<OsString>, gate: Option<Way> },
     /// This binary goes on, to start commands.
     Supervisor,
 }

@@ -202,7 +202,7 @@ fn memory(pid: Pid) -> Option<u64> {
 }
 
 /// Parents come before their children.
-fn descendants(root: Pid) -> Vec<Pid> {
+pub(super) fn descendants(root: Pid) -> Vec<Pid> {
     let family = Family::read();
     let mut found = vec![root];
     let mut next = 0;

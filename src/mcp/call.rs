@@ -20,7 +20,7 @@ use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::runtime::pin;
 use crate::scope::{Id, Scope};
-use crate::thread::{Answer, Job, JobStatus, Thread};
+use crate::thread::{Addressee, Answer, Job, JobView, Thread};
 use crate::tools::{Control, Kind, Tool, clip};
 
 /// Some clients restart their timeout on each progress notification, so one is sent even when
@@ -118,7 +118,12 @@ impl Call<'_> {
     async fn job_result(&mut self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
         let limit = self.arguments.wait()?.unwrap_or(self.limits.wait);
-        self.wait(&job, limit, self.approver(&job) == Some(Approver::Operator)).await;
+        self.wait(
+            &job,
+            limit,
+            self.addressee(&job).is_some_and(|addressee| addressee != Addressee::Client),
+        )
+        .await;
         Ok(self.reply(&job))
     }
 
@@ -158,7 +163,7 @@ impl Call<'_> {
             ("wait_seconds", wait.as_secs_f64().into()),
         ]);
         let job = self.run(tool, input, wait + STOP_WAIT).await?;
-        Ok(reply::process(&job, self.approver(&job), self.limits.reply_bytes))
+        Ok(reply::process(&job, self.addressee(&job), self.limits.reply_bytes))
     }
 
     async fn run(
@@ -186,9 +191,14 @@ impl Call<'_> {
     /// the user is not that.
     async fn wait(&self, job: &Job, limit: Duration, patient: bool) {
         let mut changes = job.watch();
-        let ready = changes.wait_for(|view| {
-            view.status.is_final() || (view.status == JobStatus::AwaitingPermission && !patient)
-        });
+        let needs_caller = |view: &JobView| match &view.question {
+            Some(question) if question.addressee == Addressee::Person => {
+                !patient && !self.thread.is_watched()
+            }
+            Some(_) => !patient,
+            None => view.status.is_final(),
+        };
+        let ready = changes.wait_for(needs_caller);
         tokio::select! {
             biased;
             _ = ready => {}
@@ -230,13 +240,16 @@ impl Call<'_> {
     }
 
     /// A reader cannot answer, so its requests are always for the user.
-    fn approver(&self, job: &Job) -> Option<Approver> {
+    fn addressee(&self, job: &Job) -> Option<Addressee> {
         let question = job.view().question?;
-        Some(if self.reader.is_some() { Approver::Operator } else { question.approver })
+        Some(match question.addressee {
+            Addressee::Client if self.reader.is_some() => Addressee::Operator,
+            addressee => addressee,
+        })
     }
 
     fn reply(&self, job: &Job) -> CallToolResult {
-        reply::job(job, self.approver(job), self.limits.reply_bytes)
+        reply::job(job, self.addressee(job), self.limits.reply_bytes)
     }
 }
 

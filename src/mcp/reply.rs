@@ -6,9 +6,8 @@ use std::sync::Arc;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value, json};
 
-use crate::config::Approver;
 use crate::refusal::Refusal;
-use crate::thread::{Job, JobStatus, JobView, ProcessSummary};
+use crate::thread::{Addressee, Job, JobStatus, JobView, ProcessSummary};
 use crate::tools::{Attachment, Control, Kind, ToolResult, clip, fit};
 
 const PROGRESS_BYTES: usize = 200;
@@ -32,11 +31,11 @@ pub fn data(mut value: Value, budget: usize) -> CallToolResult {
     result(value.to_string(), value, false, budget)
 }
 
-/// `approver` is who can answer its request, as far as this caller is concerned.
-pub fn job(job: &Job, approver: Option<Approver>, budget: usize) -> CallToolResult {
+/// `addressee` is who can answer its request, as far as this caller is concerned.
+pub fn job(job: &Job, addressee: Option<Addressee>, budget: usize) -> CallToolResult {
     let view = job.view();
     let is_error = matches!(view.status, JobStatus::Failed | JobStatus::Cancelled);
-    let mut reply = result(text(&view, approver, budget), json!(view), is_error, budget);
+    let mut reply = result(text(&view, addressee, budget), json!(view), is_error, budget);
     let attachments = view.result.iter().flat_map(|result| &result.attachments).enumerate();
     reply.content.extend(
         attachments.filter_map(|(index, attachment)| content(attachment, &view.job_id, index)),
@@ -45,10 +44,10 @@ pub fn job(job: &Job, approver: Option<Approver>, budget: usize) -> CallToolResu
 }
 
 /// A process's output and state; or the job, if that is not all there is to say.
-pub fn process(process_job: &Job, approver: Option<Approver>, budget: usize) -> CallToolResult {
+pub fn process(process_job: &Job, addressee: Option<Addressee>, budget: usize) -> CallToolResult {
     let view = process_job.view();
     let Some(report) = view.result.as_ref().filter(|_| view.status == JobStatus::Completed) else {
-        return job(process_job, approver, budget);
+        return job(process_job, addressee, budget);
     };
     let mut structured = report.metadata.as_object().cloned().unwrap_or_default();
     structured.insert("output".to_owned(), report.output.clone().into());
@@ -104,7 +103,7 @@ pub fn progress(view: &JobView) -> String {
     last_line.map_or(state.clone(), |line| format!("{state}: {}", clip(line, PROGRESS_BYTES)))
 }
 
-fn text(view: &JobView, approver: Option<Approver>, budget: usize) -> String {
+fn text(view: &JobView, addressee: Option<Addressee>, budget: usize) -> String {
     let id = &view.job_id;
     let request = view.question.as_ref().map(|question| &question.brief);
     let [answer, wait, cancel] =
@@ -120,10 +119,15 @@ fn text(view: &JobView, approver: Option<Approver>, budget: usize) -> String {
         _ => {}
     }
     lines.extend(view.error.iter().chain(&view.notes).cloned());
-    lines.extend(match (request, approver) {
+    lines.extend(match (request, addressee) {
         _ if view.status.is_final() => None,
-        (Some(request), Some(Approver::Client)) => Some(format!(
+        (Some(request), Some(Addressee::Client)) => Some(format!(
             "Needs {} permission. Answer with {answer}: job_id {id}, permission_id {}.",
+            request.permission, request.id
+        )),
+        (Some(request), Some(Addressee::Person)) => Some(format!(
+            "Only the user can give this {} permission. Ask them to run `notioncode approve {}`. \
+             Wait with {wait}: job_id {id}.",
             request.permission, request.id
         )),
         (Some(request), _) => Some(format!(

@@ -13,13 +13,14 @@ use tokio::time::{sleep, timeout};
 use tokio_util::codec::FramedRead;
 use tokio_util::sync::CancellationToken;
 
+use super::oversight::{Overseer, Oversight};
 use super::protocol::{CommandRequest, Exit, FromRunner, ToRunner};
 use super::tail::{Output, TAIL_BYTES, Tail};
 use crate::frames::{self, FrameDecoder};
 use crate::sandbox::ProcessTree;
 
 /// A runner ends its command in about a second. Past this, something has stopped the runner.
-const STOP_PATIENCE: Duration = Duration::from_secs(3);
+const STOP_PATIENCE: Duration = Duration::from_secs(4);
 const INPUT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Dropping it stops the command.
@@ -28,6 +29,7 @@ pub struct Command {
     state: Arc<watch::Sender<State>>,
     input: mpsc::Sender<Vec<u8>>,
     stopping: CancellationToken,
+    oversight: Option<Oversight>,
 }
 
 #[derive(Debug, Default)]
@@ -52,6 +54,7 @@ enum Phase {
 pub struct RunnerConnection {
     frames: FramedRead<OwnedReadHalf, FrameDecoder>,
     writer: OwnedWriteHalf,
+    pub oversight: Option<Oversight>,
 }
 
 /// The other side of a [`Command`].
@@ -62,11 +65,12 @@ pub struct Follower {
 }
 
 impl Command {
-    pub fn new() -> (Self, Follower) {
+    pub fn new(oversight: Option<Oversight>) -> (Self, Follower) {
         let state = Arc::new(watch::Sender::default());
         let stopping = CancellationToken::new();
         let (sender, receiver) = mpsc::channel(1);
-        let command = Self { state: state.clone(), input: sender, stopping: stopping.clone() };
+        let command =
+            Self { state: state.clone(), input: sender, stopping: stopping.clone(), oversight };
         (command, Follower { state, input: receiver, stopping })
     }
 
@@ -135,6 +139,13 @@ impl Command {
         delivered.ok().context("The process is not reading its input.")
     }
 
+    /// Has the calls that its gate holds judged again.
+    pub fn wake_gate(&self) {
+        if let Some(oversight) = &self.oversight {
+            oversight.wake();
+        }
+    }
+
     /// Returns once all that it started is gone. The stop goes on if the wait is dropped.
     pub async fn stop(&self) {
         self.stopping.cancel();
@@ -160,14 +171,26 @@ impl Drop for Command {
 }
 
 impl RunnerConnection {
-    pub fn new(socket: UnixStream) -> Self {
+    pub fn new(socket: UnixStream, oversight: Option<Oversight>) -> Self {
         let (reader, writer) = socket.into_split();
-        Self { frames: FramedRead::new(reader, FrameDecoder::default()), writer }
+        Self { frames: FramedRead::new(reader, FrameDecoder::default()), writer, oversight }
+    }
+
+    /// For one between commands, which has nothing to say unless it has died.
+    pub fn is_alive(&self) -> bool {
+        crate::linux::is_quiet(self.writer.as_ref())
     }
 
     /// Returns once the runner has taken the request. After an error, nothing has run.
-    pub async fn begin(&mut self, request: &CommandRequest) -> Result<()> {
-        self.writer.write_all(&frames::encode(&ToRunner::Run(request.clone()), &[])?).await?;
+    pub async fn run(
+        &mut self,
+        request: CommandRequest,
+        overseer: Box<dyn Overseer>,
+    ) -> Result<()> {
+        if let Some(oversight) = &self.oversight {
+            oversight.begin(overseer);
+        }
+        self.writer.write_all(&frames::encode(&ToRunner::Run(request), &[])?).await?;
         let frame = self.frames.next().await.context("its runner has gone")??;
         ensure!(matches!(frame.message()?, FromRunner::Started), "its runner is out of step");
         Ok(())
@@ -189,12 +212,16 @@ impl Follower {
         };
         let reported = tokio::select! {
             biased;
-            reported = receive(&mut runner.frames, &self.state) => reported.ok(),
+            reported = receive(&mut runner.frames, &self.state, runner.oversight.as_ref()) => reported.ok(),
             _ = send(&mut runner.writer, &mut self.input, &self.stopping) => None,
             () = stuck => None,
         };
+        let is_fit = match &runner.oversight {
+            Some(oversight) => oversight.finish().await,
+            None => true,
+        };
         match reported {
-            Some(exit) => (exit, Some(runner)),
+            Some(exit) => (exit, is_fit.then_some(runner)),
             // The supervisor, or the keeper, kills what a runner leaves behind.
             None => (Exit { signal: Some("SIGKILL".to_owned()), ..Exit::default() }, None),
         }
@@ -208,6 +235,7 @@ impl Follower {
 async fn receive(
     frames: &mut FramedRead<OwnedReadHalf, FrameDecoder>,
     state: &watch::Sender<State>,
+    oversight: Option<&Oversight>,
 ) -> Result<Exit> {
     loop {
         let frame = frames.next().await.context("the runner has gone")??;
@@ -217,7 +245,10 @@ async fn receive(
             }
             FromRunner::Typed => state.send_modify(|state| state.is_typing = false),
             FromRunner::Exited(exit) => {
-                state.send_modify(|state| state.phase = Phase::Exited(exit))
+                if let Some(oversight) = oversight {
+                    oversight.outlive().await;
+                }
+                state.send_modify(|state| state.phase = Phase::Exited(exit));
             }
             FromRunner::Gone(exit) => return Ok(exit),
             FromRunner::Started => bail!("the runner is out of step"),

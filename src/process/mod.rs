@@ -10,6 +10,7 @@
 //! whole tree. `Shell` and `Command` are the daemon's handles on the two.
 
 mod command;
+mod oversight;
 mod plain_text;
 mod protocol;
 mod relay;
@@ -21,6 +22,7 @@ mod supervisor;
 mod tail;
 
 pub use command::Command;
+pub use oversight::Overseer;
 pub use protocol::{CommandRequest, Invocation, Streams};
 pub use shell::Shell;
 pub use supervisor::supervise;

@@ -5,9 +5,14 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// With a socket, one of these bytes asks the supervisor for a runner.
-pub const PLAIN_RUNNER: u8 = b'p';
-pub const TERMINAL_RUNNER: u8 = b't';
+use crate::linux::gate::Way;
+
+/// What the supervisor is asked for, with a socket. It travels as one byte.
+#[derive(Clone, Copy, Debug)]
+pub struct RunnerKind {
+    pub has_terminal: bool,
+    pub gate: Option<Way>,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToRunner {
@@ -34,7 +39,7 @@ pub enum FromRunner {
     Gone(Exit),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct CommandRequest {
     pub invocation: Invocation,
     pub streams: Streams,
@@ -42,7 +47,7 @@ pub struct CommandRequest {
     pub save_to: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Invocation {
     pub program: String,
     pub arguments: Vec<String>,
@@ -76,4 +81,33 @@ pub enum Saved {
     Complete,
     Capped,
     Failed { cause: String },
+}
+
+impl Exit {
+    /// The status, or the signal's name.
+    pub fn summary(&self) -> Option<String> {
+        self.signal.clone().or_else(|| self.code.map(|code| code.to_string()))
+    }
+}
+
+impl From<RunnerKind> for u8 {
+    fn from(kind: RunnerKind) -> Self {
+        let gate = match kind.gate {
+            None => 0,
+            Some(Way::Listener) => 1,
+            Some(Way::Tracer) => 2,
+        };
+        gate << 1 | Self::from(kind.has_terminal)
+    }
+}
+
+impl From<u8> for RunnerKind {
+    fn from(byte: u8) -> Self {
+        let gate = match byte >> 1 {
+            0 => None,
+            1 => Some(Way::Listener),
+            _ => Some(Way::Tracer),
+        };
+        Self { has_terminal: byte & 1 == 1, gate }
+    }
 }

@@ -69,7 +69,7 @@ pub fn serve(
     let reaper = Reaper::new(c"nc-runner", STOP_GRACE)?;
     let mut runner = Runner { daemon: Channel::new(socket)?, reaper };
     while let Some(request) = runner.next_request()? {
-        // Sent before the start, so that a runner which never said it has run nothing.
+        // Sent at once, since the command may kill its runner.
         runner.daemon.queue(&FromRunner::Started, &[])?;
         runner.daemon.flush();
         match start(&request, variables, terminal.take()) {
@@ -239,7 +239,7 @@ impl Channel {
         })
     }
 
-    fn watch(&self) -> Option<linux::Watch<'_>> {
+    fn watch(&self) -> Option<linux::Interest<'_>> {
         let room = if self.unsent.is_empty() { PollFlags::empty() } else { PollFlags::POLLOUT };
         self.is_open.then(|| (self.socket.as_fd(), PollFlags::POLLIN | room))
     }

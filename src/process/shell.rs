@@ -10,10 +10,12 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::command::{Command, RunnerConnection};
-use super::protocol::{CommandRequest, PLAIN_RUNNER, Streams, TERMINAL_RUNNER};
+use super::oversight::{Overseer, Oversight, Seat};
+use super::protocol::{CommandRequest, RunnerKind, Streams};
+use crate::linux::gate::{Gate, Way};
 use crate::linux::{self, Level};
 use crate::sandbox::{Launch, Lifespan, ProcessTree};
-use crate::tasks::lock;
+use crate::tasks::{blocking, lock};
 
 /// Without it, a supervisor that a command has suspended would hold each job until its deadline.
 const START_PATIENCE: Duration = Duration::from_secs(20);
@@ -63,9 +65,21 @@ impl Shell {
         self.tree.cause().is_none() && (streams != Streams::Terminal || has_terminal)
     }
 
-    pub async fn run(self: &Arc<Self>, request: CommandRequest) -> Result<Command> {
+    /// With `gate`, `overseer` judges the command's calls. Every command of a shell has the same.
+    pub async fn run(
+        self: &Arc<Self>,
+        request: CommandRequest,
+        gate: Option<Way>,
+        overseer: Box<dyn Overseer>,
+    ) -> Result<Command> {
         let streams = request.streams;
-        let runner = match timeout(START_PATIENCE, self.begin(&request)).await {
+        let kind = RunnerKind { has_terminal: streams == Streams::Terminal, gate };
+        let starting = async {
+            let mut runner = self.ready_runner(kind).await?;
+            runner.run(request, overseer).await?;
+            anyhow::Ok(runner)
+        };
+        let runner = match timeout(START_PATIENCE, starting).await {
             Ok(Ok(runner)) => runner,
             Ok(Err(error)) => return Err(self.explain(error).await),
             Err(silence) => {
@@ -73,7 +87,7 @@ impl Shell {
                 return Err(self.explain(silence.into()).await);
             }
         };
-        let (command, mut follower) = Command::new();
+        let (command, mut follower) = Command::new(runner.oversight.clone());
         let shell = self.clone();
         self.tasks.spawn(async move {
             let (exit, runner) = follower.follow(runner, &shell.tree).await;
@@ -86,29 +100,24 @@ impl Shell {
         Ok(command)
     }
 
-    async fn begin(&self, request: &CommandRequest) -> Result<RunnerConnection> {
-        let on_terminal = request.streams == Streams::Terminal;
-        let idle = lock(&self.idle_runner).take_if(|_| !on_terminal);
+    async fn ready_runner(&self, kind: RunnerKind) -> Result<RunnerConnection> {
+        let idle = lock(&self.idle_runner).take_if(|_| !kind.has_terminal);
         // A command may have killed it since.
-        if let Some(mut runner) = idle
-            && runner.begin(request).await.is_ok()
-        {
-            return Ok(runner);
+        if let Some(idle) = idle.filter(RunnerConnection::is_alive) {
+            return Ok(idle);
         }
-        if on_terminal {
+        if kind.has_terminal {
             self.terminals_used.fetch_add(1, Ordering::Relaxed);
         }
-        let mut runner =
-            self.new_runner(if on_terminal { TERMINAL_RUNNER } else { PLAIN_RUNNER })?;
-        runner.begin(request).await?;
-        Ok(runner)
-    }
-
-    fn new_runner(&self, kind: u8) -> Result<RunnerConnection> {
         let (ours, theirs) = UnixStream::pair()?;
-        linux::send_descriptor(&self.supervisor, kind, &theirs)?;
-        ours.set_nonblocking(true)?;
-        Ok(RunnerConnection::new(tokio::net::UnixStream::from_std(ours)?))
+        linux::send_descriptor(&self.supervisor, kind.into(), theirs)?;
+        let connect = move || {
+            let gate = kind.gate.map(|way| Gate::serve(way, &ours, Seat::default())).transpose()?;
+            ours.set_nonblocking(true)?;
+            anyhow::Ok((ours, gate.map(Oversight)))
+        };
+        let (socket, oversight) = blocking(connect).await?;
+        Ok(RunnerConnection::new(tokio::net::UnixStream::from_std(socket)?, oversight))
     }
 
     async fn explain(&self, error: anyhow::Error) -> anyhow::Error {

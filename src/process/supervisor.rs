@@ -8,7 +8,7 @@ use anyhow::Result;
 use nix::poll::PollFlags;
 use nix::unistd::{ForkResult, Pid, fork};
 
-use super::protocol::TERMINAL_RUNNER;
+use super::protocol::RunnerKind;
 use super::runner;
 use crate::linux::{self, Confined, Reaper};
 
@@ -34,13 +34,18 @@ pub fn supervise(confined: Confined) -> Result<()> {
             continue;
         }
         let Some((kind, socket)) = linux::receive_descriptor(&channel)? else { return Ok(()) };
-        let terminal = if kind == TERMINAL_RUNNER { terminals.take() } else { None };
+        let kind = RunnerKind::from(kind);
+        let terminal = if kind.has_terminal { terminals.take() } else { None };
         // SAFETY: This process has one OS thread.
         match unsafe { fork() } {
             Ok(ForkResult::Parent { child }) => runners.push(child),
             Ok(ForkResult::Child) => {
                 drop((channel, reaper, terminals));
-                return runner::serve(UnixStream::from(socket), &variables, terminal);
+                let socket = UnixStream::from(socket);
+                if let Some(way) = kind.gate {
+                    linux::gate::enter(way, &socket)?;
+                }
+                return runner::serve(socket, &variables, terminal);
             }
             // The daemon sees the socket close, and the other commands go on.
             Err(error) => eprintln!("cannot start a runner: {error}"),

@@ -7,15 +7,12 @@ use anyhow::Result;
 
 use super::confinement::Confinement;
 use super::home::Home;
-use super::shield::Mounts;
-use crate::linux::Level;
 use crate::linux::plan::{Occupant, Plan};
 
 /// Keep it until the last process that it started is gone.
 pub struct Launch {
     pub(super) plan: Plan,
     _home: Arc<Home>,
-    _mounts: Mounts,
 }
 
 impl Launch {
@@ -28,14 +25,12 @@ impl Launch {
     ) -> Result<Self> {
         let mut grants = confinement.grants.clone();
         grants.read.extend(readable.iter().filter_map(|path| path.canonicalize().ok()));
-        grants.write.extend([home.home.clone(), home.tmp.clone()]);
         if let Occupant::Program { path, .. } = &mut occupant {
             *path = fs_err::canonicalize(&path)?;
             grants.read.extend([path.clone(), home.start.clone()]);
         }
+        grants.write.extend([home.home.clone(), home.tmp.clone()]);
         let level = confinement.settings.check()?;
-        let has_mounts = matches!(level, Level::On { namespaces: true, .. });
-        let mounts = Mounts::register(confinement, has_mounts);
         let plan = Plan {
             daemon: std::process::id(),
             variables: confinement.environment(&occupant, &home),
@@ -44,10 +39,8 @@ impl Launch {
             seeds: confinement.seeds(&home),
             level,
             grants,
-            pinned: mounts.pinned.clone(),
-            frozen: mounts.frozen.clone(),
             foreign_owner: confinement.foreign_owner,
         };
-        Ok(Self { plan, _home: home, _mounts: mounts })
+        Ok(Self { plan, _home: home })
     }
 }

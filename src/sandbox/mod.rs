@@ -5,11 +5,9 @@ mod home;
 mod launch;
 mod process_tree;
 mod settings;
-mod shield;
 
 pub use confinement::{Confinement, toolchain_variables};
 pub use home::{Home, clean_up, remove_tree};
 pub use launch::Launch;
 pub use process_tree::{Lifespan, ProcessTree};
 pub use settings::SandboxSettings;
-pub use shield::{Mark, Shield};

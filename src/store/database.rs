@@ -20,6 +20,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/002_ledger.sql"),
     include_str!("migrations/003_oauth.sql"),
     include_str!("migrations/004_chat.sql"),
+    include_str!("migrations/005_commands.sql"),
 ];
 
 const FILE_NAME: &str = "state.db";
@@ -55,6 +56,20 @@ impl Store {
         work(&mut connection).with_context(|| {
             format!("cannot use the database {}", self.dir.join(FILE_NAME).display())
         })
+    }
+
+    /// Makes what has been committed outlast a power cut. SQLite holds no lock on its log's file.
+    pub fn flush(&self) -> Result<()> {
+        Ok(fs_err::File::open(self.dir.join(format!("{FILE_NAME}-wal")))?.sync_data()?)
+    }
+
+    /// A new connection that only reads. It waits for nobody, and sees damage that the shared
+    /// one's cache would hide.
+    pub fn reader(&self) -> rusqlite::Result<Connection> {
+        let flags = rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY;
+        let connection = Connection::open_with_flags(self.dir.join(FILE_NAME), flags)?;
+        connection.busy_timeout(Duration::ZERO)?;
+        Ok(connection)
     }
 
     pub fn dir(&self) -> &Path {

@@ -14,7 +14,7 @@ use super::posting::Posting;
 use super::services::Services;
 use crate::config::{Approver, Rules};
 use crate::history::Workspace;
-use crate::sandbox::{self, Confinement, SandboxSettings, Shield};
+use crate::sandbox::{self, Confinement, SandboxSettings};
 use crate::store::{Store, private_dir};
 use crate::tasks::{blocking, lock};
 
@@ -29,13 +29,14 @@ pub struct Terms {
     pub env: Option<BTreeMap<String, String>>,
     /// Can only be stricter than the server's setting.
     pub approver: Option<Approver>,
+    /// Whether the owner shows requests to a person as they come.
+    pub watched: Option<bool>,
 }
 
 #[derive(Debug)]
 pub struct Claim {
     pub terms: Terms,
     pub workspace: Arc<Workspace>,
-    pub shield: Arc<Shield>,
     posting: Mutex<Arc<Posting>>,
     /// The folder for the project's package caches.
     cache: PathBuf,
@@ -49,6 +50,7 @@ impl Terms {
             permissions: self.permissions.or_else(|| earlier.permissions.clone()),
             env: self.env.or_else(|| earlier.env.clone()),
             approver: self.approver.or(earlier.approver),
+            watched: self.watched.or(earlier.watched),
         }
     }
 
@@ -77,16 +79,10 @@ impl Claim {
 
         let cache = folder.join("cache");
         let posting = terms.posting(root, &services.grants.last(), &cache)?;
-        let mut shields = lock(&services.shields);
-        shields.retain(|_, shield| shield.strong_count() > 0);
-        let shared = shields.get(root).and_then(|shield| shield.upgrade());
-        let shield = shared.unwrap_or_else(|| {
-            Arc::new(Shield::new(&posting.confinement, folder.join("quarantine")))
-        });
-        shields.insert(root.to_owned(), Arc::downgrade(&shield));
+        crate::history::recover_abandoned(&services.store)?;
         let workspace = Arc::new(Workspace::open(&services.store, services.instance.id(), root)?);
         let posting = Mutex::new(posting);
-        Ok(Arc::new(Self { terms, workspace, shield, posting, cache, _in_use: in_use }))
+        Ok(Arc::new(Self { terms, workspace, posting, cache, _in_use: in_use }))
     }
 
     /// What a call is to run under now. It is made anew once the grants have changed, or another

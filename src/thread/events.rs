@@ -72,13 +72,8 @@ impl Event {
             question.whole = question.brief.clone();
         }
         if let Some(result) = job.result.as_mut().filter(|result| !result.attachments.is_empty()) {
-            *result = Arc::new(ToolResult {
-                title: result.title.clone(),
-                output: result.output.clone(),
-                metadata: result.metadata.clone(),
-                attachments: Vec::new(),
-                process_id: None,
-            });
+            let ToolResult { title, output, metadata, .. } = &**result;
+            *result = Arc::new(ToolResult::new(title.clone(), output.clone(), metadata.clone()));
         }
         Self { kind, job, input, scope: scope.clone() }
     }

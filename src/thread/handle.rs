@@ -1,8 +1,7 @@
 //! The handle on a thread: its turns, the door for calls, and a view of what its task owns.
 
-use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -13,24 +12,24 @@ use tracing::{Instrument, Span};
 
 use super::claim::Claim;
 use super::crew::Crew;
-use super::events::{Event, Events};
-use super::job::{CANCEL_GRACE, Job, JobChange, JobTable, JobView, Observer};
+use super::job::{CANCEL_GRACE, Job, JobTable};
 use super::message::{Address, Message, Overview, WorkerState};
+use super::observer::observer;
 use super::outfit::Outfit;
 use super::processes::ProcessSummary;
 use super::services::{Mode, Services};
 use super::slots::{Permits, Slots};
 use super::task::Task;
+use super::turns::{Turn, Turns};
 use super::work::{self, Assignment, Belongings};
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::{blocking_if_large, lock};
 use crate::tools::budget::rough_size;
-use crate::tools::{Kind, Tool, fit};
+use crate::tools::{Kind, Tool};
 
 /// Twice the number of processes that a thread can have.
 const PROCESS_CALLS: usize = 32;
-const REMEMBERED_TURNS: usize = 256;
 /// Unless the operator says otherwise, a standalone server keeps its one worker.
 const DAEMON_WORKER_IDLE: Duration = Duration::from_secs(30);
 
@@ -38,24 +37,9 @@ const DAEMON_WORKER_IDLE: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub struct Thread {
     pub(super) belongings: Arc<Belongings>,
-    turns: Mutex<Turns>,
     slots: Slots,
     process_reads: Slots,
     process_stops: Slots,
-}
-
-#[derive(Debug)]
-struct Turns {
-    /// That of the open turn, or else of the last.
-    claim: Arc<Claim>,
-    open: Option<Turn>,
-    ended: VecDeque<Id>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Turn {
-    pub scope: Scope,
-    pub events: Option<Arc<Events>>,
 }
 
 impl Thread {
@@ -71,13 +55,18 @@ impl Thread {
             Crew::new(outfit.clone()),
             limits.worker_idle.or(is_shared.then_some(DAEMON_WORKER_IDLE)),
         );
-        let belongings =
-            Belongings::new(services.clone(), Address(address), task.overview(), outfit);
+        let belongings = Belongings::new(
+            services.clone(),
+            Address(address),
+            task.overview(),
+            outfit,
+            claim.clone(),
+        );
         services.tasks.spawn(task.run());
         let slots = |limit, kind| Slots::new("This thread", limit, kind);
         Arc::new(Self {
             belongings: Arc::new(belongings),
-            turns: Mutex::new(Turns { claim: claim.clone(), open: None, ended: VecDeque::new() }),
+
             slots: slots(limits.jobs_per_thread, "running jobs (OPENCODE_MCP_MAX_CONCURRENT)"),
             process_reads: slots(PROCESS_CALLS, "waits for a process's output"),
             process_stops: slots(PROCESS_CALLS, "stops in progress"),
@@ -96,7 +85,7 @@ impl Thread {
         let services = self.belongings.services.clone();
         let watched = claim.clone();
         let (observer, input) = blocking_if_large(rough_size(&input), move || {
-            (observer(services, watched, turn.events, tool, &input), input)
+            (observer(services, &watched, turn.events, tool, &input), input)
         })
         .await;
         // Nothing is awaited between this check and the message, so the turn's end finds the job.
@@ -135,22 +124,25 @@ impl Thread {
     }
 
     pub fn claim(&self) -> Arc<Claim> {
-        lock(&self.turns).claim.clone()
+        self.turns().claim.clone()
+    }
+
+    /// Whether a person would see a request of this thread's at once.
+    pub fn is_watched(&self) -> bool {
+        self.claim().terms.watched == Some(true) || self.belongings.services.watchers.are_present()
     }
 
     pub fn open_turn(&self) -> Option<Scope> {
-        lock(&self.turns).open.as_ref().map(|turn| turn.scope.clone())
+        self.turns().open.as_ref().map(|turn| turn.scope.clone())
     }
 
     /// Whether the turn is open, or ended lately.
     pub fn knows(&self, turn_id: &Id) -> bool {
-        let turns = lock(&self.turns);
-        let is_open = turns.open.as_ref().is_some_and(|turn| turn.scope.turn_id == *turn_id);
-        is_open || turns.ended.contains(turn_id)
+        self.turns().knows(turn_id)
     }
 
     pub fn begin(&self, claim: &Arc<Claim>, turn: Turn) {
-        let mut turns = lock(&self.turns);
+        let mut turns = self.turns();
         turns.claim = claim.clone();
         turns.open = Some(turn);
         drop(turns);
@@ -159,7 +151,7 @@ impl Thread {
 
     /// Closes the open turn and cancels its jobs, at once. The result waits for them to stop.
     pub fn end(&self, reason: &'static str) -> impl Future<Output = ()> + use<> {
-        self.close_turn();
+        self.turns().close();
         let cancelled = self.address().ask(move |open| Message::CancelAll { reason, open });
         async {
             let jobs = cancelled.await.unwrap_or_default();
@@ -169,7 +161,7 @@ impl Thread {
 
     /// Ends the turn, the jobs, the worker and the processes.
     pub fn close(&self, reason: &'static str) {
-        self.close_turn();
+        self.turns().close();
         self.address().tell(Message::Close { reason });
     }
 
@@ -215,7 +207,7 @@ impl Thread {
 
     /// Whether it needs its place among the workers.
     pub fn is_busy(&self) -> bool {
-        lock(&self.turns).open.is_some() || self.idle_for().is_none()
+        self.turns().open.is_some() || self.idle_for().is_none()
     }
 
     fn warm(&self, is_spare: bool) {
@@ -231,18 +223,12 @@ impl Thread {
         self.belongings.overview.borrow()
     }
 
-    fn close_turn(&self) {
-        let mut turns = lock(&self.turns);
-        let Some(turn) = turns.open.take() else { return };
-        turn.scope.span().in_scope(|| tracing::info!("turn ended"));
-        if turns.ended.len() == REMEMBERED_TURNS {
-            turns.ended.pop_front();
-        }
-        turns.ended.push_back(turn.scope.turn_id);
+    fn turns(&self) -> std::sync::MutexGuard<'_, Turns> {
+        lock(&self.belongings.turns)
     }
 
     fn require_open(&self, scope: &Scope) -> Result<(Arc<Claim>, Turn), Refusal> {
-        let turns = lock(&self.turns);
+        let turns = self.turns();
         let Some(turn) = turns.open.as_ref().filter(|turn| turn.scope == *scope) else {
             let advice = "This turn has ended, so it can start no more work. Use the ids in the \
                           user's latest message.";
@@ -266,31 +252,4 @@ impl Thread {
         };
         Permits::take(in_thread, in_server, input).await
     }
-}
-
-/// Tells the record, and the turn's owner, of a job's changes.
-fn observer(
-    services: Arc<Services>,
-    claim: Arc<Claim>,
-    events: Option<Arc<Events>>,
-    tool: &Tool,
-    input: &Map<String, Value>,
-) -> Observer {
-    let summary = services.recorder.summary(tool, input);
-    let mut shown_input = events.as_ref().map(|_| Value::Object(input.clone()));
-    if let Some(input) = &mut shown_input {
-        fit(input, services.settings.limits.reply_bytes);
-    }
-    Box::new(move |change: JobChange, job: &Job, view: &JobView| {
-        if change != JobChange::Progress {
-            services.recorder.record(&claim.workspace, job, view, &summary);
-        }
-        if let Some(events) = &events {
-            events.push(Event::new(change, view, shown_input.take(), &job.scope));
-        }
-        if view.status.is_final() {
-            let _span = job.scope.span().entered();
-            tracing::debug!(job = %job.id, tool = job.tool.name, "job {}", view.status.name());
-        }
-    })
 }

@@ -54,10 +54,10 @@ pub enum Message {
     },
     RequireRoom(Response<()>),
     AddProcess {
-        command: Command,
+        command: Arc<Command>,
         title: String,
         streams: Streams,
-        id: Response<String>,
+        process: Response<Arc<Process>>,
     },
     FindProcess {
         id: String,

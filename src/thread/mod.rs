@@ -6,13 +6,14 @@
 mod claim;
 mod crew;
 mod events;
+mod gate;
 mod grants;
 mod handle;
 mod job;
 mod message;
+mod observer;
 mod outfit;
 mod posting;
-mod precautions;
 mod processes;
 mod read_versions;
 mod recorder;
@@ -21,11 +22,14 @@ mod slots;
 mod task;
 #[cfg(test)]
 mod tests;
+mod turns;
+mod watchers;
 mod work;
 
 pub use claim::{Claim, Terms, prune_caches};
 pub use events::Events;
-pub use handle::{Thread, Turn};
-pub use job::{Answer, Job, JobStatus, JobView, PermissionRequest, Reply};
+pub use handle::Thread;
+pub use job::{Addressee, Answer, Job, JobStatus, JobView, PermissionRequest, Reply};
 pub use processes::ProcessSummary;
 pub use services::{Mode, Services, runtime_location};
+pub use turns::Turn;

@@ -16,8 +16,8 @@ use crate::process::Shell;
 use crate::runtime::Runtime;
 use crate::sandbox::{Home, Launch, Lifespan};
 use crate::tasks::blocking;
-use crate::worker::WorkerConnection;
 use crate::worker::protocol::{self, Areas, ToWorker, WorkerSettings};
+use crate::worker::{Briefing, Fence, WorkerConnection};
 
 #[derive(Debug)]
 pub struct Outfit {
@@ -50,18 +50,25 @@ impl Starter for Arc<Outfit> {
     }
 }
 
-async fn prepare_worker(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<(Launch, Vec<u8>)> {
+async fn prepare_worker(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<(Launch, Briefing)> {
     let services = outfit.services.clone();
     let (runtime, home) = tokio::try_join!(services.verified_runtime(), outfit.home())?;
+    // Only its language servers write in the project.
+    let gate = if services.settings.lsp == false { None } else { services.gate().await.ok() };
     blocking(move || {
         let first_frame = start_frame(&services, &posting, &home, &runtime)?;
-        let bun = Occupant::Program { path: runtime.bun, arguments: runtime.args };
-        Ok((Launch::new(bun, &runtime.readable, &posting.confinement, home)?, first_frame))
+        let bun = Occupant::Program { path: runtime.bun, arguments: runtime.args, gate };
+        let confinement = &posting.confinement;
+        let fence = gate.map(|way| Fence { way, watch: confinement.watch() });
+        let launch = Launch::new(bun, &runtime.readable, confinement, home)?;
+        Ok((launch, Briefing { fence, first_frame }))
     })
     .await
 }
 
 async fn prepare_shell(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<Launch> {
+    // The first command needs to know, and need not wait for it.
+    let _ = outfit.services.gate().await;
     let readable = outfit.services.runtime().await?.readable.clone();
     let home = outfit.home().await?;
     blocking(move || Launch::new(Occupant::Supervisor, &readable, &posting.confinement, home)).await

@@ -4,12 +4,15 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::job::Job;
 use crate::process::{Command, Streams};
 use crate::tasks::lock;
 
 const MAX_RUNNING: usize = 16;
+const MAX_NOTES: usize = 4;
 const MAX_ENDED: usize = 16;
 const TITLE_CHARACTERS: usize = 200;
 /// The kernel drops the rest of a longer line that is typed into a terminal.
@@ -35,9 +38,19 @@ pub struct Process {
     pub id: String,
     pub title: String,
     pub streams: Streams,
-    pub command: Command,
+    pub command: Arc<Command>,
     /// The bytes typed into its terminal since the last line ended.
     typed: Mutex<usize>,
+    gate: watch::Sender<GateNews>,
+}
+
+/// What the gate has to say of a process.
+#[derive(Debug, Default)]
+struct GateNews {
+    /// The job in which a person is being asked about it.
+    asking: Option<Arc<Job>>,
+    notes: Vec<String>,
+    is_finished: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,17 +69,27 @@ impl ProcessTable {
         Ok(())
     }
 
-    /// If there is no room, the command is dropped, which stops it.
-    pub fn add(&mut self, command: Command, title: &str, streams: Streams) -> Result<String> {
+    pub fn add(
+        &mut self,
+        command: Arc<Command>,
+        title: &str,
+        streams: Streams,
+    ) -> Result<Arc<Process>> {
         self.require_room()?;
         let id = format!("proc_{}", hex::encode(&uuid::Uuid::new_v4().as_bytes()[..8]));
         let title = title.chars().take(TITLE_CHARACTERS).collect();
-        let process =
-            Arc::new(Process { id: id.clone(), title, streams, command, typed: Mutex::new(0) });
+        let process = Arc::new(Process {
+            id,
+            title,
+            streams,
+            command,
+            typed: Mutex::new(0),
+            gate: watch::Sender::default(),
+        });
         let watched = process.clone();
         self.endings.spawn(async move { watched.command.gone().await });
-        self.entries.push(Entry { process, is_listed: true });
-        Ok(id)
+        self.entries.push(Entry { process: process.clone(), is_listed: true });
+        Ok(process)
     }
 
     pub fn find(&self, id: &str) -> Result<Arc<Process>> {
@@ -114,6 +137,43 @@ impl Process {
             command: self.title.clone(),
             running: self.command.is_running(),
         }
+    }
+
+    pub fn asking(&self) -> Option<Arc<Job>> {
+        self.gate.borrow().asking.clone()
+    }
+
+    /// Waits until a person is being asked about it.
+    pub async fn held(&self) {
+        let _ = self.gate.subscribe().wait_for(|gate| gate.asking.is_some()).await;
+    }
+
+    pub fn set_asking(&self, job: Option<Arc<Job>>) {
+        self.gate.send_modify(|gate| gate.asking = job);
+    }
+
+    /// Only the newest few are kept until they are read.
+    pub fn add_notes(&self, notes: impl IntoIterator<Item = String>) {
+        self.gate.send_modify(|gate| {
+            gate.notes.extend(notes);
+            gate.notes.drain(..gate.notes.len().saturating_sub(MAX_NOTES));
+        });
+    }
+
+    /// It is gone, and these are the gate's last notes.
+    pub fn finish(&self, notes: Vec<String>) {
+        self.add_notes(notes);
+        self.gate.send_modify(|gate| gate.is_finished = true);
+    }
+
+    /// For one that is gone, this waits for the last of them.
+    pub async fn take_notes(&self) -> Vec<String> {
+        if !self.command.is_running() {
+            let _ = self.gate.subscribe().wait_for(|gate| gate.is_finished).await;
+        }
+        let mut notes = Vec::new();
+        self.gate.send_modify(|gate| notes = std::mem::take(&mut gate.notes));
+        notes
     }
 
     /// Returns how long the unfinished line on its terminal would be after `text`.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 
-use super::job::{Job, JobView};
+use super::job::{Decision, Job, JobView};
 use crate::config::Approver;
 use crate::history::{Entry, Workspace};
 use crate::tasks::{blocking, lock};
@@ -50,17 +50,24 @@ impl Recorder {
     }
 
     pub fn record(&self, workspace: &Arc<Workspace>, job: &Job, view: &JobView, summary: &str) {
-        let approver = view.approved_by.map(|approver| match approver {
-            Approver::Client => "client",
-            Approver::Operator => "operator",
-        });
+        let approver = match view.decision {
+            Some(Decision::AllowedBy(Approver::Client)) => Some("client"),
+            Some(Decision::AllowedBy(Approver::Operator)) => Some("operator"),
+            _ => None,
+        };
+        let outcome = match view.decision.filter(|_| view.status.is_final()) {
+            Some(Decision::Rejected) => "rejected",
+            Some(Decision::Unanswered) => "unanswered",
+            _ => view.status.name(),
+        };
         let entry = Entry {
             job: job.reference(),
             time: view.created_at,
             tool: view.tool.name.to_owned(),
             summary: summary.to_owned(),
             approver: approver.map(str::to_owned),
-            outcome: view.status.name().to_owned(),
+            outcome: outcome.to_owned(),
+            exit: view.exit.clone(),
         };
         let mut waiting = lock(&self.0.waiting);
         if waiting.is_empty() {

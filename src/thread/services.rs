@@ -1,8 +1,7 @@
 //! What every thread of one server shares.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
 use secrecy::SecretString;
@@ -13,11 +12,13 @@ use tokio_util::task::TaskTracker;
 use super::grants::CurrentGrants;
 use super::recorder::Recorder;
 use super::slots::Slots;
+use super::watchers::Watchers;
 use crate::config::Settings;
 use crate::history;
 use crate::linux::Level;
+use crate::linux::gate::Way;
 use crate::runtime::{self, Linking, Location, Runtime};
-use crate::sandbox::{self, Shield};
+use crate::sandbox::{self};
 use crate::store::{Instance, Store, reap_instances};
 use crate::tasks::blocking;
 
@@ -41,9 +42,10 @@ pub struct Services {
     pub(super) grants: CurrentGrants,
     pub recorder: Recorder,
     pub(super) running_jobs: Slots,
-    pub(super) shields: Mutex<HashMap<PathBuf, Weak<Shield>>>,
+    pub watchers: Watchers,
     /// The threads' tasks, which a shutdown waits for.
     pub(super) tasks: TaskTracker,
+    gate: OnceCell<Result<Way, String>>,
     runtime: OnceCell<Result<Runtime, String>>,
 }
 
@@ -74,7 +76,8 @@ impl Services {
                 settings.limits.running_jobs,
                 "running jobs (OPENCODE_MCP_MAX_RUNNING_JOBS)",
             ),
-            shields: Mutex::default(),
+            watchers: Watchers::default(),
+            gate: OnceCell::new(),
             tasks: TaskTracker::new(),
             runtime,
             settings,
@@ -106,6 +109,12 @@ impl Services {
         let location = runtime_location(&self.settings);
         let verified = blocking(move || runtime::verify(&location)).await?;
         verified.ok_or_else(|| anyhow!("the runtime has been removed; run `notioncode setup`"))
+    }
+
+    /// How commands' calls are stopped here, or why they cannot be.
+    pub async fn gate(&self) -> Result<Way, String> {
+        let choice = self.settings.access.gate;
+        self.gate.get_or_init(|| blocking(move || choice.probe())).await.clone()
     }
 
     pub fn homes(&self) -> PathBuf {

@@ -29,17 +29,22 @@ pub struct Slots {
 /// What one job holds while it runs.
 #[derive(Debug)]
 pub struct Permits {
-    _in_thread: OwnedSemaphorePermit,
+    _in_thread: Option<OwnedSemaphorePermit>,
     in_server: Option<OwnedSemaphorePermit>,
 }
 
 impl Permits {
+    /// For a job that only waits for a person. Each process has at most one.
+    pub fn none() -> Self {
+        Self { _in_thread: None, in_server: None }
+    }
+
     pub async fn take(
         in_thread: &Slots,
         in_server: Option<&Slots>,
         input: &Map<String, Value>,
     ) -> Result<Self, Refusal> {
-        let mut permits = Self { _in_thread: in_thread.take(input).await?, in_server: None };
+        let mut permits = Self { _in_thread: Some(in_thread.take(input).await?), in_server: None };
         if let Some(in_server) = in_server {
             permits.in_server = Some(in_server.take(input).await?);
         }

@@ -112,8 +112,8 @@ impl Task {
                 _ = shell.send(self.crew.shell(&posting, streams));
             }
             Message::RequireRoom(room) => _ = room.send(self.processes.require_room()),
-            Message::AddProcess { command, title, streams, id } => {
-                _ = id.send(self.processes.add(command, &title, streams));
+            Message::AddProcess { command, title, streams, process } => {
+                _ = process.send(self.processes.add(command, &title, streams));
             }
             Message::FindProcess { id, process } => _ = process.send(self.processes.find(&id)),
             Message::UnlistProcess { id } => self.processes.unlist(&id),

@@ -97,7 +97,9 @@ impl Bench {
     async fn add(&self, command: Command) -> Result<String> {
         let title = "sleep".to_owned();
         let streams = Streams::Pipes;
-        self.address.ask(|id| Message::AddProcess { command, title, streams, id }).await
+        let command = Arc::new(command);
+        let added = |process| Message::AddProcess { command, title, streams, process };
+        Ok(self.address.ask(added).await?.id.clone())
     }
 
     async fn until(&mut self, condition: impl FnMut(&Overview) -> bool) {
@@ -138,7 +140,7 @@ async fn a_spare_keeps_its_worker() {
 #[tokio::test(start_paused = true)]
 async fn a_process_keeps_its_sandbox_and_its_place_but_no_worker() {
     let mut bench = Bench::new(false);
-    let (command, follower) = Command::new();
+    let (command, follower) = Command::new(None);
     bench.add(command).await.unwrap();
     let shell = bench.shell().await.tree.clone();
     bench.until(|overview| matches!(overview.worker, WorkerState::Absent)).await;
@@ -156,7 +158,7 @@ async fn a_process_keeps_its_sandbox_and_its_place_but_no_worker() {
 #[tokio::test(start_paused = true)]
 async fn the_death_of_a_worker_is_told_once_and_spares_the_processes() {
     let bench = Bench::new(false);
-    let (command, _follower) = Command::new();
+    let (command, _follower) = Command::new(None);
     let id = bench.add(command).await.unwrap();
     let shell = bench.shell().await.tree.clone();
     bench.worker().await.0.stop("it crashed");
@@ -190,11 +192,11 @@ async fn there_is_a_limit_on_running_processes_and_on_ended_ones() {
     for _ in 0..3 {
         let mut followers = Vec::new();
         for _ in 0..16 {
-            let (command, follower) = Command::new();
+            let (command, follower) = Command::new(None);
             bench.add(command).await.unwrap();
             followers.push(follower);
         }
-        assert!(bench.add(Command::new().0).await.is_err());
+        assert!(bench.add(Command::new(None).0).await.is_err());
         for follower in followers {
             follower.finish(Default::default());
         }

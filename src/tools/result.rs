@@ -20,3 +20,9 @@ pub struct Attachment {
     /// A base64 data URL.
     pub url: String,
 }
+
+impl ToolResult {
+    pub fn new(title: String, output: String, metadata: Value) -> Self {
+        Self { title, output, metadata, attachments: Vec::new(), process_id: None }
+    }
+}

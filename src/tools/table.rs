@@ -190,9 +190,9 @@ impl Serialize for Tool {
 }
 
 impl Kind {
-    /// The name of the first tool of this kind.
-    pub fn name(self) -> &'static str {
-        TOOLS.iter().find(|tool| tool.kind == self).map_or("", |tool| tool.name)
+    /// The first tool of this kind.
+    pub fn tool(self) -> &'static Tool {
+        TOOLS.iter().find(|tool| tool.kind == self).expect("the table has every kind")
     }
 
     pub fn is_process(self) -> bool {
@@ -213,6 +213,6 @@ impl Kind {
 
 impl Control {
     pub fn name(self) -> &'static str {
-        Kind::Control(self).name()
+        Kind::Control(self).tool().name
     }
 }

@@ -16,12 +16,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::codec::FramedRead;
 use tracing::Instrument;
 
+use super::fence::Fence;
 use super::protocol::{Done, FromWorker, ToWorker, VERSION, WorkerRequest};
 use crate::frames::{self, FrameDecoder};
 use crate::runtime::pin;
 use crate::sandbox::{Launch, Lifespan, ProcessTree};
 use crate::scope::Id;
-use crate::tasks::{blocking_if_large, lock};
+use crate::tasks::{blocking, blocking_if_large, lock};
 
 /// Without it, a worker that never answers would hold its first job until that job's deadline.
 const HANDSHAKE: Duration = Duration::from_secs(20);
@@ -40,6 +41,12 @@ pub struct WorkerConnection {
     /// Holds at most a call, a cancel and an answer for each running job.
     outgoing: mpsc::UnboundedSender<Vec<u8>>,
     routes: Arc<Routes>,
+}
+
+/// How the conversation with a worker begins.
+pub struct Briefing {
+    pub fence: Option<Fence>,
+    pub first_frame: Vec<u8>,
 }
 
 /// One job's conversation with a worker.
@@ -64,22 +71,19 @@ pub enum Incoming {
 }
 
 impl WorkerConnection {
-    /// Returns at once; frames that are sent before the worker is ready wait for it. `prepare`
-    /// gives the launch and the first frame.
+    /// Returns at once; frames that are sent before the worker is ready wait for it.
     pub fn start(
-        prepare: impl Future<Output = Result<(Launch, Vec<u8>)>> + Send + 'static,
+        prepare: impl Future<Output = Result<(Launch, Briefing)>> + Send + 'static,
         lifespan: &Lifespan,
     ) -> Result<Arc<Self>> {
         let (ours, theirs) =
             std::os::unix::net::UnixStream::pair().context("cannot open a channel to a worker")?;
-        ours.set_nonblocking(true)?;
-        let channel = UnixStream::from_std(ours)?;
         let (outgoing, queued) = mpsc::unbounded_channel();
         let tree = ProcessTree::new("the worker", lifespan);
         let routes = Arc::<Routes>::default();
         let connection = Self { tree: tree.clone(), outgoing, routes: routes.clone() };
         let life = async move {
-            let attend = |first_frame| attend(channel, first_frame, queued, &routes);
+            let attend = |briefing| attend(ours, briefing, queued, &routes);
             tree.live(theirs.into(), prepare, attend).await;
         };
         lifespan.tasks.spawn(life.in_current_span());
@@ -139,12 +143,20 @@ impl Drop for Route {
 
 /// Returns only when the worker is of no more use.
 async fn attend(
-    channel: UnixStream,
-    first_frame: Vec<u8>,
+    channel: std::os::unix::net::UnixStream,
+    Briefing { first_frame, fence }: Briefing,
     queued: mpsc::UnboundedReceiver<Vec<u8>>,
     routes: &Routes,
 ) -> Result<()> {
-    match converse(channel, first_frame, queued, routes).await {
+    let conversation = async {
+        let channel = match fence {
+            Some(fence) => blocking(move || fence.raise(&channel).map(|()| channel)).await?,
+            None => channel,
+        };
+        channel.set_nonblocking(true)?;
+        converse(UnixStream::from_std(channel)?, first_frame, queued, routes).await
+    };
+    match conversation.await {
         Err(error) if !is_hang_up(&error) => Err(error),
         _ => {
             sleep(LAST_WORDS).await;

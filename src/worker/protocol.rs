@@ -74,7 +74,7 @@ pub enum FromWorker {
 pub enum WorkerRequest {
     Ask { permission: String, patterns: Vec<String>, metadata: Value },
     Commit(Commit),
-    Formatted { paths: Vec<PathBuf> },
+    Formatted,
     Run(Run),
     Decode { charset: String },
 }

@@ -36,7 +36,7 @@ test("log", async (t) => {
         [
           ["edit", "src/a.txt", "client", "completed", 1],
           ["bash", "echo \x1b[2Jhello", "operator", "completed", 0],
-          ["bash", "false", null, "failed", 0],
+          ["bash", "false", null, "rejected", 0],
         ],
       )
       const { stdout } = await place.run(["log"], { cwd: place.path("src") })
@@ -92,7 +92,7 @@ test("log", async (t) => {
     server.child.kill()
     await server.child.ended
     const { stdout } = await place.run(["log", "--json", "--root", place.root], { cwd: place.base })
-    assert.match(stdout, new RegExp(`${edit.job_id}.*echo \\[secret] \\[secret].*cancelled`, "s"))
+    assert.match(stdout, new RegExp(`${edit.job_id}.*echo \\[secret] \\[secret].*unanswered`, "s"))
     for (const token of tokens)
       assert.ok(!place.read(`${place.state}/state.db`, "latin1").includes(token))
   })

@@ -31,7 +31,7 @@ test("commands", async (t) => {
   await t.test("a background child does not hold up the reply", async () => {
     for (const start of ["sleep 600", "setsid sleep 600"]) {
       const job = await server.ok("bash", { command: `${start} & echo $! > pid; echo done` })
-      assert.match(job.text, /^done\nStill running as process_id /)
+      assert.match(job.text, /^done\nChanged: pid\nStill running as process_id /)
       assert.ok(isAlive(await place.pid("pid")))
     }
   })

@@ -58,7 +58,7 @@ async function attempt(
       const paths = files.filter((file) => file.length !== null).map((file) => file.path)
       await (await language(job.settings)).format(paths, job)
       // After a cancel the daemon declines, which takes nothing from a change that is already made.
-      await job.request("formatted", { paths }).catch(() => {})
+      await job.request("formatted", {}).catch(() => {})
     }
     return diffs
   }

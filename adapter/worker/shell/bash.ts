@@ -59,7 +59,10 @@ function explain(result: Result, ran: Ran, { notes, settings }: Job): void {
   } else if (ran.code !== 0) {
     notes.push(`Exit status ${ran.code}.`)
   }
-  const hint = settings.sandboxed && sandboxHint(result.output, ran.code === 0, settings.network)
+  const hint =
+    settings.sandboxed &&
+    !ran.wasRefused &&
+    sandboxHint(result.output, ran.code === 0, settings.network)
   if (hint) notes.push(hint)
 }
 

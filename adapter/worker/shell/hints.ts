@@ -8,8 +8,6 @@ const DENIED =
  */
 const COMPLAINT = /^[\w./-]+: .*: (Permission denied|Read-only file system)$/m
 const OFFLINE = /connect|resolve|network|socket|ENOTFOUND|EAI_AGAIN/i
-const PROTECTED =
-  /^[\w./-]+: .*(\.git\/(\S+\/)?(config|hooks)|\.opencode|opencode\.json).*(resource busy|Read-only file system)$/m
 const UNIX_SOCKET =
   /listen EACCES.* \/|AF_UNIX|multiprocessing\/connection\.py|[Uu]nix.?(domain )?socket|\.sock\b/
 
@@ -18,12 +16,6 @@ export function sandboxHint(
   succeeded: boolean,
   network: boolean,
 ): string | undefined {
-  if (PROTECTED.test(output)) {
-    return (
-      "Commands cannot change git's config and hooks, .opencode or opencode.json. " +
-      "Use edit, which asks the user."
-    )
-  }
   if (!network && !succeeded && OFFLINE.test(output)) {
     return "The network is off. The operator can turn it on with OPENCODE_MCP_NETWORK."
   }

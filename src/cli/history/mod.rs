@@ -1,10 +1,13 @@
 //! The commands that act on a project's history.
 
+mod diff;
 mod log;
+mod project;
 mod restore;
-mod shared;
+mod show;
 mod undo;
 
+pub use diff::Diff;
 pub use log::Log;
 pub use restore::Restore;
 pub use undo::Undo;

@@ -9,5 +9,4 @@ mod toolchains;
 mod variables;
 
 pub use reach::Confinement;
-pub(super) use settings::quote_for_git;
 pub use variables::toolchain_variables;

@@ -13,6 +13,7 @@ use super::{grants, settings, toolchains, variables};
 use crate::fs::Repository;
 use crate::linux::open_exactly;
 use crate::linux::plan::{Grants, Occupant, Seed};
+use crate::protected::{Protected, Watch};
 use crate::sandbox::home::Home;
 use crate::sandbox::settings::SandboxSettings;
 
@@ -20,7 +21,7 @@ use crate::sandbox::settings::SandboxSettings;
 pub struct Confinement {
     pub root: PathBuf,
     pub settings: SandboxSettings,
-    pub(in crate::sandbox) repository: Option<Repository>,
+    outer_git_directory: Option<PathBuf>,
     pub(in crate::sandbox) grants: Grants,
     pub(in crate::sandbox) foreign_owner: bool,
     pub(super) variables: BTreeMap<String, String>,
@@ -94,7 +95,7 @@ impl Confinement {
         Ok(Self {
             root: root.to_owned(),
             settings: sandbox.clone(),
-            repository,
+            outer_git_directory: outer_git_directory.cloned(),
             grants,
             foreign_owner: fs_err::metadata(root)?.uid() != geteuid().as_raw(),
             variables,
@@ -107,6 +108,16 @@ impl Confinement {
     /// Whether each granted folder is still the one that it was. Costs one `lstat` for each.
     pub fn is_current(&self) -> bool {
         self.granted.iter().all(|granted| granted.identity == identity_of(&granted.path))
+    }
+
+    /// The git directory, if it lies outside the root.
+    pub fn outer_git_directory(&self) -> Option<&Path> {
+        self.outer_git_directory.as_deref()
+    }
+
+    /// A judge of the calls that would change the project's protected paths.
+    pub fn watch(&self) -> Watch {
+        Watch::new(Protected::new(&self.root, self.outer_git_directory()))
     }
 
     /// What commands may read besides [`Self::writable`] and their [`Home`]: the system,

@@ -80,7 +80,7 @@ pub fn collect(
     Settings { seeds, files }
 }
 
-pub fn quote_for_git(value: &str) -> String {
+fn quote_for_git(value: &str) -> String {
     format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 

@@ -123,7 +123,11 @@ fn a_git_directory_elsewhere_is_granted_only_if_it_points_back() {
             .any(|path| path.starts_with(machine.path("main/.git")))
     };
     assert!(is_granted("main/sub"));
-    assert_eq!(machine.project("work/app", &[]).repository, None, "the home's own repository");
+    assert_eq!(
+        machine.project("work/app", &[]).outer_git_directory(),
+        None,
+        "the home's own repository"
+    );
 
     machine.write("work/app/.git", "gitdir: ../../main/.git\n");
     assert!(!is_granted("work/app"));

@@ -30,6 +30,8 @@ pub enum JobMessage {
     Progress(Arc<str>),
     Ask(Question, oneshot::Sender<Reply>),
     Answer(Answer, oneshot::Sender<Result<(), Refusal>>),
+    /// The work has stopped waiting for an answer.
+    Withdraw,
     Stop(Stop),
 }
 
@@ -66,8 +68,15 @@ impl Job {
         taken.await.unwrap_or_else(|_| Err(Refusal::Unknown("That job is over.".to_owned())))
     }
 
-    /// `None` if the job is stopped before anyone answers.
+    /// `None` if the job is stopped before anyone answers. Dropping the wait withdraws the request.
     pub(in crate::thread) async fn ask(&self, question: Question) -> Option<Reply> {
+        struct Withdrawal<'a>(&'a Job);
+        impl Drop for Withdrawal<'_> {
+            fn drop(&mut self) {
+                self.0.send(JobMessage::Withdraw);
+            }
+        }
+        let _withdrawal = Withdrawal(self);
         let (answer, answered) = oneshot::channel();
         self.send(JobMessage::Ask(question, answer));
         answered.await.ok()

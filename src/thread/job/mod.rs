@@ -10,4 +10,6 @@ mod view;
 pub use handle::Job;
 pub use state::{CANCEL_GRACE, WorkReport};
 pub use table::{JobChange, JobTable, Observer};
-pub use view::{Answer, JobStatus, JobView, PermissionRequest, Question, Reply};
+pub use view::{
+    Addressee, Answer, Decision, JobStatus, JobView, PermissionRequest, Question, Reply,
+};

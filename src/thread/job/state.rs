@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::view::{Answer, JobStatus, Question, Reply};
+use super::view::{Addressee, Answer, JobStatus, Question, Reply};
+use crate::config::Approver;
 use crate::refusal::Refusal;
 use crate::tools::ToolResult;
 
@@ -47,6 +48,7 @@ pub struct WorkReport {
     pub notes: Vec<String>,
     /// Whether it has written its file change.
     pub saved: bool,
+    pub exit: Option<String>,
 }
 
 #[derive(Debug)]
@@ -54,6 +56,7 @@ pub struct Outcome {
     pub ending: JobEnding,
     pub result: Option<Arc<ToolResult>>,
     pub notes: Vec<String>,
+    pub exit: Option<String>,
 }
 
 #[derive(Debug)]
@@ -112,7 +115,13 @@ impl JobState {
             Refusal::Unknown(advice.to_owned())
         };
         let Self::AwaitingPermission { question, .. } = self else { return Err(unknown()) };
-        if given.by < question.approver {
+        let may_answer = match question.addressee {
+            _ if given.by == Approver::Operator => true,
+            Addressee::Client => true,
+            Addressee::Operator => false,
+            Addressee::Person => given.reply == Reply::Reject,
+        };
+        if !may_answer {
             let advice =
                 "Only the user can answer this request. Wait for the job with opencode_job_result.";
             return Err(Refusal::Conflict(advice.to_owned()));
@@ -127,6 +136,13 @@ impl JobState {
         Ok(())
     }
 
+    /// Goes on with no answer, if the work has stopped waiting for one. Says whether it had.
+    pub fn withdraw(&mut self) -> bool {
+        let is_abandoned =
+            matches!(self, Self::AwaitingPermission { answer, .. } if answer.is_closed());
+        is_abandoned && self.resume().is_some()
+    }
+
     /// The first reason stands.
     pub fn stop(&mut self, why: Stop) {
         if let Self::Running { .. } | Self::AwaitingPermission { .. } = self {
@@ -136,7 +152,7 @@ impl JobState {
 
     /// `time_limit` is only for the message of a job that ran into it.
     pub fn finish(&mut self, report: WorkReport, time_limit: Duration) {
-        let WorkReport { result, error, mut notes, saved } = report;
+        let WorkReport { result, error, mut notes, saved, exit } = report;
         let ending = match (&*self, error) {
             (Self::Done(_), _) => return,
             // A change that was made is reported as made, however late the cancel came.
@@ -151,7 +167,7 @@ impl JobState {
         if saved && !matches!(ending, JobEnding::Completed) {
             notes.insert(0, "The file change was saved.".to_owned());
         }
-        *self = Self::Done(Outcome { ending, result: result.map(Arc::new), notes });
+        *self = Self::Done(Outcome { ending, result: result.map(Arc::new), notes, exit });
     }
 
     /// Goes on with the time that was left, and gives whoever was waiting.

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::handle::{Job, JobMessage};
 use super::state::{JobEnding, JobState, Stop, WorkReport};
-use super::view::{JobView, Progress, Reply};
+use super::view::{Decision, JobView, Progress, Reply};
 use crate::scope::{Id, Scope};
 use crate::tasks::sleep_until_some;
 use crate::tools::Tool;
@@ -133,12 +133,20 @@ impl JobTable {
             JobMessage::Stop(why) => entry.stop(why),
             JobMessage::Ask(question, answer) => {
                 entry.state.ask(question, answer, self.time_limit);
+                entry.decide(Decision::Unanswered);
                 entry.publish();
+            }
+            JobMessage::Withdraw => {
+                if entry.state.withdraw() {
+                    entry.publish();
+                }
             }
             JobMessage::Answer(answer, outcome) => {
                 let taken = entry.state.answer(&answer);
-                if taken.is_ok() && answer.reply != Reply::Reject {
-                    entry.view.send_modify(|view| view.approved_by = Some(answer.by));
+                match (&taken, answer.reply) {
+                    (Err(_), _) => {}
+                    (Ok(()), Reply::Reject) => entry.decide(Decision::Rejected),
+                    (Ok(()), Reply::Once) => entry.decide(Decision::AllowedBy(answer.by)),
                 }
                 entry.publish();
                 // The answer stands, though its sender may have gone.
@@ -176,6 +184,11 @@ impl Entry {
         self.state.stop(why);
         self.job.stopping.cancel();
         self.publish();
+    }
+
+    /// Observers learn of it with the next status.
+    fn decide(&mut self, decision: Decision) {
+        self.view.send_modify(|view| view.decision = Some(decision));
     }
 
     fn show_progress(&mut self, progress: Progress) {
@@ -225,4 +238,5 @@ fn show_state(view: &mut JobView, state: &JobState) {
     }
     view.result.clone_from(&outcome.result);
     view.notes.clone_from(&outcome.notes);
+    view.exit.clone_from(&outcome.exit);
 }

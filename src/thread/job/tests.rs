@@ -63,21 +63,15 @@ impl Bench {
 }
 
 fn success() -> WorkReport {
-    let result = ToolResult {
-        title: String::new(),
-        output: "done".to_owned(),
-        metadata: json!({}),
-        attachments: Vec::new(),
-        process_id: None,
-    };
+    let result = ToolResult::new(String::new(), "done".to_owned(), json!({}));
     WorkReport { result: Some(result), ..WorkReport::default() }
 }
 
-fn question(approver: Approver) -> Question {
+fn question(addressee: Addressee) -> Question {
     let id = Id::fixed(PERMISSION_ID);
     let permission = "edit".to_owned();
     let request = PermissionRequest { id, permission, patterns: Vec::new(), metadata: json!({}) };
-    Question::new(request, approver, 4096)
+    Question::new(request, addressee, 4096)
 }
 
 fn answer(reply: Reply, by: Approver) -> Answer {
@@ -110,7 +104,7 @@ async fn waiting_for_an_answer_is_not_the_jobs_time() {
     let started = Instant::now();
     let job = bench.start(async |job| {
         sleep(LIMIT / 2).await;
-        assert_eq!(job.ask(question(Approver::Client)).await, Some(Reply::Once));
+        assert_eq!(job.ask(question(Addressee::Client)).await, Some(Reply::Once));
         until_stopped(job).await
     });
     bench.until(&job, JobStatus::AwaitingPermission).await;
@@ -118,14 +112,14 @@ async fn waiting_for_an_answer_is_not_the_jobs_time() {
     bench.during(job.answer(answer(Reply::Once, Approver::Operator))).await.unwrap();
     let view = bench.until(&job, JobStatus::Failed).await;
     assert_eq!(started.elapsed(), LIMIT + LIMIT * 3 / 4);
-    assert_eq!(view.approved_by, Some(Approver::Operator));
+    assert_eq!(view.decision, Some(Decision::AllowedBy(Approver::Operator)));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_nobody_answers_says_so() {
     let mut bench = Bench::new();
     let job = bench.start(async |job| {
-        assert_eq!(job.ask(question(Approver::Client)).await, None);
+        assert_eq!(job.ask(question(Addressee::Client)).await, None);
         WorkReport::default()
     });
     let view = bench.until(&job, JobStatus::Failed).await;
@@ -137,7 +131,7 @@ async fn a_request_that_nobody_answers_says_so() {
 async fn an_answer_needs_the_authority_and_counts_once() {
     let mut bench = Bench::new();
     let job = bench.start(async |job| {
-        job.ask(question(Approver::Operator)).await;
+        job.ask(question(Addressee::Operator)).await;
         until_stopped(job).await
     });
     bench.until(&job, JobStatus::AwaitingPermission).await;
@@ -147,6 +141,30 @@ async fn an_answer_needs_the_authority_and_counts_once() {
     let outcomes = bench.during(futures_util::future::join_all(twice)).await;
     assert!(matches!(outcomes[..], [Ok(()), Err(Refusal::Unknown(_))]));
     assert_eq!(job.status(), JobStatus::Running);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_can_say_no_to_what_needs_a_person_but_not_yes() {
+    let mut bench = Bench::new();
+    let job = bench.start(async |job| {
+        assert_eq!(job.ask(question(Addressee::Person)).await, Some(Reply::Reject));
+        success()
+    });
+    bench.until(&job, JobStatus::AwaitingPermission).await;
+    assert!(bench.during(job.answer(answer(Reply::Once, Approver::Client))).await.is_err());
+    bench.during(job.answer(answer(Reply::Reject, Approver::Client))).await.unwrap();
+    assert_eq!(bench.until(&job, JobStatus::Completed).await.decision, Some(Decision::Rejected));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_goes_when_its_work_stops_waiting() {
+    let mut bench = Bench::new();
+    let job = bench.start(async |job| {
+        let _ = tokio::time::timeout(LIMIT / 2, job.ask(question(Addressee::Person))).await;
+        until_stopped(job).await
+    });
+    bench.until(&job, JobStatus::AwaitingPermission).await;
+    assert!(bench.until(&job, JobStatus::Running).await.question.is_none());
 }
 
 #[tokio::test(start_paused = true)]
@@ -201,7 +219,7 @@ proptest! {
             match step {
                 0 => {
                     let (sender, receiver) = oneshot::channel();
-                    state.ask(question(Approver::Client), sender, LIMIT);
+                    state.ask(question(Addressee::Client), sender, LIMIT);
                     asked.push(receiver);
                 }
                 1 => {

@@ -11,6 +11,9 @@ use crate::scope::{Id, Scope};
 use crate::tools::budget::size;
 use crate::tools::{Tool, ToolResult, fit};
 
+/// The field of a request's metadata that only a person may see, since it may hold a secret.
+const PRIVATE: &str = "private";
+
 /// Cheap to clone.
 #[derive(Clone, Debug, Serialize)]
 pub struct JobView {
@@ -32,9 +35,20 @@ pub struct JobView {
     /// Short lines for the model, beside the native output.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
-    /// Who allowed its last request.
+    /// What came of its last request.
     #[serde(skip)]
-    pub approved_by: Option<Approver>,
+    pub decision: Option<Decision>,
+    /// How its command ended: the status, or the signal's name.
+    #[serde(skip)]
+    pub exit: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    AllowedBy(Approver),
+    Rejected,
+    /// It is so from the moment of asking until an answer comes.
+    Unanswered,
 }
 
 /// The end of a running command's output.
@@ -58,10 +72,19 @@ pub enum JobStatus {
 #[derive(Clone, Debug)]
 pub struct Question {
     pub whole: Arc<PermissionRequest>,
-    /// Cut, if the whole could push other jobs' events out of their queue.
+    /// What a model may see: without `metadata.private`, and cut if the whole could push other
+    /// jobs' events out of their queue.
     pub brief: Arc<PermissionRequest>,
-    /// The least authority that may answer.
-    pub approver: Approver,
+    pub addressee: Addressee,
+}
+
+/// Who a request is for. The operator can answer any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Addressee {
+    Client,
+    Operator,
+    /// What cannot be undone. A client may say no to it, but never yes.
+    Person,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -101,7 +124,8 @@ impl JobView {
             question: None,
             result: None,
             notes: Vec::new(),
-            approved_by: None,
+            decision: None,
+            exit: None,
         }
     }
 }
@@ -125,10 +149,10 @@ impl JobStatus {
 
 impl Question {
     /// Takes time that grows with the request.
-    pub fn new(request: PermissionRequest, approver: Approver, brief_bytes: usize) -> Self {
+    pub fn new(request: PermissionRequest, addressee: Addressee, brief_bytes: usize) -> Self {
         let whole = Arc::new(request);
         let brief = whole.clipped(brief_bytes).map_or_else(|| whole.clone(), Arc::new);
-        Self { whole, brief, approver }
+        Self { whole, brief, addressee }
     }
 }
 
@@ -139,6 +163,10 @@ impl Serialize for Question {
 }
 
 impl PermissionRequest {
+    pub fn new(permission: &str, patterns: Vec<String>, metadata: Value) -> Self {
+        Self { id: Id::mint("per"), permission: permission.to_owned(), patterns, metadata }
+    }
+
     /// All that is being asked for: the command, the diff, or else the patterns.
     pub fn detail(&self) -> String {
         const CONTEXT: [(&str, &str); 3] =
@@ -149,18 +177,20 @@ impl PermissionRequest {
             Some(subject) => subject.to_owned(),
             None => self.patterns.join("\n"),
         };
-        CONTEXT.into_iter().filter_map(line).chain([subject]).collect()
+        let context: String = CONTEXT.into_iter().filter_map(line).collect();
+        let parts = [Some(&*subject), text("reason"), text(PRIVATE)];
+        context + &parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
     }
 
     /// `None` if it fits as it is.
     fn clipped(&self, budget: usize) -> Option<Self> {
-        if size(self) <= budget {
+        if size(self) <= budget && self.metadata.get(PRIVATE).is_none() {
             return None;
         }
         let mut request = json!(self);
-        fit(&mut request, budget);
-        if let Some(metadata) = request["metadata"].as_object_mut() {
-            metadata.insert("clipped".to_owned(), true.into());
+        request["metadata"].as_object_mut()?.shift_remove(PRIVATE);
+        if fit(&mut request, budget) {
+            request["metadata"]["clipped"] = true.into();
         }
         serde_json::from_value(request).ok()
     }

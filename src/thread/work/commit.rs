@@ -1,18 +1,20 @@
 //! Judges a change that a file tool has computed, and commits it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::context::{Belongings, WorkerCall, stopped};
-use crate::history::{Change, CommitError, FileChange, FileDiff, Lock};
+use super::context::{Belongings, JobContext, WorkerCall, stopped};
+use crate::fs::read_entry;
+use crate::history::{CHANGE_LIMITS, Change, CommitError, FileChange, FileDiff, Lock};
+use crate::linux::files::open_base;
 use crate::sandbox::ProcessTree;
 use crate::tasks::blocking;
 use crate::thread::claim::Claim;
-use crate::thread::job::Job;
+use crate::thread::job::{Job, PermissionRequest};
 use crate::thread::services::Mode;
 use crate::tools::clip;
 use crate::worker::protocol::{Commit, ProposedFile};
@@ -27,7 +29,8 @@ const MOST_SHARES: usize = 64;
 /// A job's commits so far.
 #[derive(Debug, Default)]
 pub struct Commits {
-    pub saved: bool,
+    /// The files that it has written.
+    pub saved: Vec<PathBuf>,
     computations: u32,
     /// Whether the change is committed on the request thread.
     in_place: bool,
@@ -64,7 +67,7 @@ impl Commits {
         commit: Commit,
         contents: Bytes,
     ) -> Result<Value> {
-        ensure!(!self.saved, "a job commits only once");
+        ensure!(self.saved.is_empty(), "a job commits only once");
         let Commit { files, patterns, ask, overwrite } = commit;
         let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
         let confinement = &call.posting.confinement;
@@ -95,13 +98,22 @@ impl Commits {
             Ok(Attempt::Written { diffs }) => diffs,
             Ok(Attempt::NeedsApproval { checked, metadata }) => {
                 self.lock = None;
-                call.ask("edit".to_owned(), patterns, metadata).await?;
+                let request = PermissionRequest::new("edit", patterns, metadata);
+                let is_protected = checked.change.protected();
+                let asking = async |context: &mut JobContext| {
+                    if is_protected {
+                        context.ask_person(request).await
+                    } else {
+                        context.ask(request).await
+                    }
+                };
+                call.unless_lost(asking).await??;
                 self.write_approved(call, &paths, checked).await?
             }
             Err(CommitError::Moved(path)) => return self.compute_again(call, &paths, path).await,
             Err(error) => return Err(error.into()),
         };
-        self.saved = true;
+        self.saved = paths;
         // A formatter rewrites the whole file, so no other change may land until it has finished.
         if services.settings.formatter == false {
             self.lock = None;
@@ -109,13 +121,12 @@ impl Commits {
         Ok(diffs)
     }
 
-    /// A formatter has rewritten what this job committed.
-    pub async fn amend(&mut self, call: &WorkerCall<'_>, paths: Vec<PathBuf>) -> Result<()> {
-        ensure!(self.saved, "nothing was committed");
+    /// A formatter may have rewritten what this job committed, and the thread knows the result.
+    pub async fn note_formatting(&mut self, call: &WorkerCall<'_>) {
         self.in_place = false;
-        let amended = self.on_disk(call, move |disk| disk.amend(&paths)).await;
+        let paths = self.saved.clone();
+        self.on_disk(call, move |disk| disk.read_again(&paths)).await;
         self.lock = None;
-        amended
     }
 
     async fn write_approved(
@@ -212,12 +223,7 @@ impl Disk {
         let Some(lock) = &self.lock else {
             return Err(CommitError::Refused("the files are not locked".to_owned()));
         };
-        // Announced first, so that a command which ends meanwhile does not put the old version
-        // back.
-        self.tell_shield(&change);
-        let outcome = self.claim.workspace.commit(&change, lock, &self.job.reference());
-        self.tell_shield(&change);
-        outcome?;
+        self.claim.workspace.commit(&change, lock, &self.job.reference())?;
         for (path, bytes) in known {
             self.thread.read_versions.update(&path, &bytes);
         }
@@ -226,17 +232,20 @@ impl Disk {
         Ok(change.diffs().iter().map(|diff| shown_diff(diff, share)).collect())
     }
 
-    fn amend(&self, paths: &[PathBuf]) -> Result<()> {
-        for (path, bytes) in self.claim.workspace.amend(&self.job.reference(), paths)? {
-            self.thread.read_versions.update(&path, &bytes);
-        }
-        self.claim.shield.accept(paths);
-        Ok(())
-    }
-
-    fn tell_shield(&self, change: &Change) {
-        if change.protected() {
-            self.claim.shield.accept(&change.paths());
+    fn read_again(&self, paths: &[PathBuf]) {
+        for path in paths {
+            let read = |(folder, name)| {
+                read_entry(
+                    open_base(folder).ok()?,
+                    Path::new(name),
+                    libc::S_IFREG,
+                    CHANGE_LIMITS.file_bytes,
+                )
+                .ok()
+            };
+            if let Some(bytes) = path.parent().zip(path.file_name()).and_then(read) {
+                self.thread.read_versions.update(path, &bytes);
+            }
         }
     }
 }

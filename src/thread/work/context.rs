@@ -1,23 +1,23 @@
 //! What a job's work has to hand, and the few things that every kind of work does.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 
+use crate::config::Approver;
 use crate::sandbox::ProcessTree;
-use crate::scope::Id;
 use crate::tasks::blocking_if_large;
 use crate::thread::claim::Claim;
-use crate::thread::job::{Job, PermissionRequest, Question, Reply};
+use crate::thread::job::{Addressee, Job, PermissionRequest, Question, Reply};
 use crate::thread::message::{Address, Overview};
 use crate::thread::outfit::Outfit;
 use crate::thread::posting::Posting;
-use crate::thread::precautions::Precautions;
 use crate::thread::read_versions::ReadVersions;
 use crate::thread::services::Services;
 use crate::thread::slots::Permits;
+use crate::thread::turns::Turns;
 use crate::tools::budget::rough_value_size;
 
 /// What the jobs of one thread share.
@@ -28,7 +28,7 @@ pub struct Belongings {
     pub overview: watch::Receiver<Overview>,
     pub outfit: Arc<Outfit>,
     pub read_versions: ReadVersions,
-    pub precautions: Arc<Precautions>,
+    pub turns: Mutex<Turns>,
 }
 
 /// A call that has been admitted.
@@ -46,6 +46,8 @@ pub struct JobContext {
     pub permits: Permits,
     /// Lines for the model, ahead of the worker's own.
     pub notes: Vec<String>,
+    /// How its command ended.
+    pub exit: Option<String>,
 }
 
 /// A job's work while a worker takes part in it.
@@ -61,30 +63,64 @@ impl Belongings {
         address: Address,
         overview: watch::Receiver<Overview>,
         outfit: Arc<Outfit>,
+        claim: Arc<Claim>,
     ) -> Self {
         let read_versions = ReadVersions::default();
-        Self { services, address, overview, outfit, read_versions, precautions: Arc::default() }
+        Self {
+            services,
+            address,
+            overview,
+            outfit,
+            read_versions,
+            turns: Mutex::new(Turns::new(claim)),
+        }
     }
 }
 
 impl JobContext {
+    pub fn new(
+        thread: Arc<Belongings>,
+        claim: Arc<Claim>,
+        job: Arc<Job>,
+        permits: Permits,
+    ) -> Self {
+        Self { thread, claim, job, permits, notes: Vec::new(), exit: None }
+    }
+
     /// Fails if the job is stopped first.
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         self.job.stopping.run_until_cancelled(work).await.ok_or_else(stopped)
     }
 
-    /// Returns once someone has allowed it.
-    async fn ask(&mut self, request: PermissionRequest) -> Result<()> {
+    /// Returns once the client or the operator, as the settings have it, has allowed it.
+    pub async fn ask(&mut self, request: PermissionRequest) -> Result<()> {
+        let addressee = match self.claim.approver(&self.thread.services) {
+            Approver::Client => Addressee::Client,
+            Approver::Operator => Addressee::Operator,
+        };
+        self.put(request, addressee).await
+    }
+
+    /// Returns once a person has allowed it, now or by a rule that names exactly this.
+    pub async fn ask_person(&mut self, request: PermissionRequest) -> Result<()> {
+        let rules = &self.thread.services.settings.permissions;
+        let is_allowed = |pattern: &String| rules.allow_exactly(&request.permission, pattern);
+        if !request.patterns.is_empty() && request.patterns.iter().all(is_allowed) {
+            return Ok(());
+        }
+        self.put(request, Addressee::Person).await
+    }
+
+    async fn put(&mut self, request: PermissionRequest, addressee: Addressee) -> Result<()> {
         let services = self.thread.services.clone();
-        let approver = self.claim.approver(&services);
         let brief_bytes = services.settings.limits.event_bytes / 8;
         let bytes = rough_value_size(&request.metadata);
         let question =
-            blocking_if_large(bytes, move || Question::new(request, approver, brief_bytes)).await;
+            blocking_if_large(bytes, move || Question::new(request, addressee, brief_bytes)).await;
         // Requests that nobody answers must not keep other threads from working.
         let yielded = self.permits.yield_server();
         if self.job.ask(question).await.ok_or_else(stopped)? == Reply::Reject {
-            bail!("Permission was rejected, so nothing was done. Do not ask for the same again.");
+            bail!("Permission was rejected, so that was not done. Do not ask for the same again.");
         }
         if yielded {
             let permit = self.unless_stopped(services.running_jobs.take_again()).await?;
@@ -104,17 +140,15 @@ impl WorkerCall<'_> {
         }
     }
 
-    pub async fn ask(
+    /// Fails if the worker goes first.
+    pub async fn unless_lost<T>(
         &mut self,
-        permission: String,
-        patterns: Vec<String>,
-        metadata: Value,
-    ) -> Result<()> {
-        let request = PermissionRequest { id: Id::mint("per"), permission, patterns, metadata };
+        work: impl AsyncFnOnce(&mut JobContext) -> T,
+    ) -> Result<T> {
         tokio::select! {
             biased;
             () = self.worker.gone() => Err(stopped()),
-            allowed = self.context.ask(request) => allowed,
+            value = work(self.context) => Ok(value),
         }
     }
 }

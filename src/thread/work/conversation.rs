@@ -10,7 +10,7 @@ use super::context::{JobContext, WorkerCall, stopped};
 use super::run::run;
 use crate::frames;
 use crate::tasks::{blocking, blocking_if_large};
-use crate::thread::job::{CANCEL_GRACE, WorkReport};
+use crate::thread::job::{CANCEL_GRACE, PermissionRequest, WorkReport};
 use crate::thread::message::Message;
 use crate::tools::budget::{rough_size, rough_value_size};
 use crate::worker::protocol::{Done, ToWorker, WorkerRequest};
@@ -59,7 +59,7 @@ pub async fn converse(
         context.thread.read_versions.remember(seen.path, seen.version);
     }
     let Done { result, error, notes, .. } = done;
-    Ok((WorkReport { result, error, notes, saved: commits.saved }, bytes))
+    Ok((WorkReport { result, error, notes, saved: !commits.saved.is_empty(), exit: None }, bytes))
 }
 
 /// The last frame and its size, or nothing if the worker went first.
@@ -99,14 +99,15 @@ async fn serve(
         return Err(stopped());
     }
     let value = match request {
-        WorkerRequest::Run(command) => return run(call, command).await,
+        WorkerRequest::Run(command) => return run(call, command, &commits.saved).await,
         WorkerRequest::Commit(commit) => commits.commit(call, commit, contents).await?,
         WorkerRequest::Ask { permission, patterns, metadata } => {
-            call.ask(permission, patterns, metadata).await?;
+            let request = PermissionRequest::new(&permission, patterns, metadata);
+            call.unless_lost(async |context| context.ask(request).await).await??;
             Value::Null
         }
-        WorkerRequest::Formatted { paths } => {
-            commits.amend(call, paths).await?;
+        WorkerRequest::Formatted => {
+            commits.note_formatting(call).await;
             Value::Null
         }
         WorkerRequest::Decode { charset } => {

@@ -3,6 +3,8 @@
 mod commit;
 mod context;
 mod conversation;
+mod gated;
+mod lasting;
 mod perform;
 mod process_tools;
 mod run;

@@ -21,12 +21,13 @@ pub async fn perform(assignment: Assignment, job: Arc<Job>) -> WorkReport {
     let Assignment { thread, claim, permits, input } = assignment;
     let tool = job.tool;
     let reply_bytes = thread.services.settings.limits.reply_bytes;
-    let mut context = JobContext { thread, claim, job, permits, notes: Vec::new() };
+    let mut context = JobContext::new(thread, claim, job, permits);
     let (mut report, result_bytes) = match carry_out(&mut context, input).await {
         Ok(outcome) => outcome,
         Err(error) => (WorkReport::failure(format!("{error:#}")), 0),
     };
     report.notes.splice(..0, context.notes);
+    report.exit = context.exit;
     blocking_if_large(result_bytes, move || fit(report, result_bytes, tool, reply_bytes)).await
 }
 

@@ -6,15 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::context::JobContext;
 use super::conversation::converse;
-use super::run;
+use super::gated::{self, require_gate_or_person};
+use super::lasting::adopt;
 use crate::process::{CommandRequest, Invocation, Output, Streams};
 use crate::thread::message::Message;
 use crate::thread::processes::Process;
-use crate::tools::ToolResult;
+use crate::tools::{Control, ToolResult};
 
 /// The worker's handler that lets upstream's `bash` judge a text, and runs nothing.
 const JUDGE: &str = "judge";
@@ -51,17 +52,12 @@ pub async fn start(context: &mut JobContext, input: Map<String, Value>) -> Resul
 
     let streams = if tty { Streams::Terminal } else { Streams::Pipes };
     let request = CommandRequest { invocation, streams, save_to: None };
-    let mark = thread.precautions.before_command(context.claim.clone(), &context.job).await?;
-    let command = context.unless_stopped(run::start(context, request)).await??;
-    let id = thread.address.ask(|id| Message::AddProcess { command, title, streams, id }).await?;
-    context.notes.extend(thread.precautions.after_command(mark, thread.overview.clone()).await);
-    Ok(ToolResult {
-        title: find(context, &id).await?.title.clone(),
-        output: format!("Started, as process_id {id}"),
-        metadata: json!({"process_id": id}),
-        attachments: Vec::new(),
-        process_id: Some(id),
-    })
+    let gated = gated::start(context, request, &[]).await?;
+    let process = adopt(context, gated, title, streams).await?;
+    let id = &process.id;
+    let output = format!("Started, as process_id {id}");
+    let result = ToolResult::new(process.title.clone(), output, json!({"process_id": id}));
+    Ok(ToolResult { process_id: Some(id.clone()), ..result })
 }
 
 pub async fn exchange(context: &mut JobContext, input: Map<String, Value>) -> Result<ToolResult> {
@@ -69,27 +65,25 @@ pub async fn exchange(context: &mut JobContext, input: Map<String, Value>) -> Re
     let process = find(context, &process_id).await?;
     if !input.is_empty() {
         process.check_input(&input)?;
-        let thread = context.thread.clone();
         let subject = json!({
             "command": input,
             "partial": !input.ends_with('\n'),
             "metadata": {"process_id": process_id, "process": process.title},
         });
         judge(context, subject).await?;
-        let mark = thread.precautions.before_command(context.claim.clone(), &context.job).await?;
+        require_gate_or_person(context, &input).await?;
         context.unless_stopped(process.type_in(&input)).await??;
-        context.notes.extend(thread.precautions.after_command(mark, thread.overview.clone()).await);
     }
     // Output that nobody will see stays unread.
     context.unless_stopped(await_output(&process, Duration::from_secs_f64(wait_seconds))).await?;
-    Ok(report(context, &process))
+    Ok(report(context, &process).await)
 }
 
 pub async fn stop(context: &mut JobContext, input: Map<String, Value>) -> Result<ToolResult> {
     let Exchange { process_id, .. } = serde_json::from_value(input.into())?;
     let process = find(context, &process_id).await?;
     process.command.stop().await;
-    Ok(report(context, &process))
+    Ok(report(context, &process).await)
 }
 
 async fn find(context: &JobContext, id: &str) -> Result<Arc<Process>> {
@@ -107,16 +101,20 @@ async fn judge(context: &mut JobContext, subject: Value) -> Result<Invocation> {
 
 async fn await_output(process: &Process, limit: Duration) {
     let command = &process.command;
-    if limit.is_zero() || command.has_unread() || timeout(limit, command.readable()).await.is_err()
-    {
+    if limit.is_zero() || command.has_unread() {
         return;
+    }
+    tokio::select! {
+        () = command.readable() => {}
+        () = process.held() => return,
+        () = sleep(limit) => return,
     }
     let burst = if process.streams == Streams::Terminal { TERMINAL_BURST } else { PIPE_BURST };
     let _ = timeout(burst, command.gone()).await;
 }
 
 /// What has happened since the last report.
-fn report(context: &JobContext, process: &Process) -> ToolResult {
+async fn report(context: &mut JobContext, process: &Process) -> ToolResult {
     let running = process.command.is_running();
     let Output { skipped, bytes } = process.command.read_text(UNREAD_BYTES);
     let mut metadata = json!({"process_id": process.id, "running": running});
@@ -133,11 +131,14 @@ fn report(context: &JobContext, process: &Process) -> ToolResult {
     if !running {
         context.thread.address.tell(Message::UnlistProcess { id: process.id.clone() });
     }
-    ToolResult {
-        title: process.title.clone(),
-        output: String::from_utf8_lossy(&bytes).into_owned(),
-        metadata,
-        attachments: Vec::new(),
-        process_id: None,
+    context.notes.extend(process.take_notes().await);
+    if let Some(job) = process.asking() {
+        context.notes.push(format!(
+            "It is held until the user allows a change. Ask them to run `notioncode approve`, and \
+             wait with {}: job_id {}.",
+            Control::JobResult.name(),
+            job.id
+        ));
     }
+    ToolResult::new(process.title.clone(), String::from_utf8_lossy(&bytes).into_owned(), metadata)
 }

@@ -1,0 +1,81 @@
+//! Starts a command behind the gate, and takes what the gate holds to a person.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::context::JobContext;
+use crate::process::{Command, CommandRequest, Invocation, Streams};
+use crate::thread::gate::{GateTerms, Hold, IRREVERSIBLE, Warden};
+use crate::thread::job::PermissionRequest;
+use crate::thread::message::Message;
+
+pub struct Gated {
+    pub command: Arc<Command>,
+    pub warden: Warden,
+    /// The command as a person should see it.
+    pub line: String,
+}
+
+/// `approved` are files that the command may change though they are protected.
+pub async fn start(
+    context: &mut JobContext,
+    request: CommandRequest,
+    approved: &[PathBuf],
+) -> Result<Gated> {
+    let line = command_line(&request.invocation);
+    require_gate_or_person(context, &line).await?;
+    let services = &context.thread.services;
+    // The grants may have changed while the command awaited its approval.
+    let posting = context.claim.posting(services).await?;
+    let streams = request.streams;
+    let (warden, overseer) = Warden::new(GateTerms {
+        workspace: &context.claim.workspace,
+        confinement: &posting.confinement,
+        job: context.job.reference(),
+        is_process: streams != Streams::OutputOnly,
+        approved: approved.to_vec(),
+    });
+    let way = services.gate().await.ok();
+    let shell =
+        context.thread.address.ask(|shell| Message::Shell { posting, streams, shell }).await?;
+    let command = context.unless_stopped(shell.run(request, way, overseer)).await??;
+    Ok(Gated { command: Arc::new(command), warden, line })
+}
+
+/// Where there is no gate, nothing that a command does can be undone.
+pub async fn require_gate_or_person(context: &mut JobContext, line: &str) -> Result<()> {
+    let Err(cause) = context.thread.services.gate().await else { return Ok(()) };
+    let reason = format!(
+        "Nothing that it changes can be kept or undone, and protected files are open to it, \
+         because this machine has no gate: {cause}."
+    );
+    let metadata = json!({"command": line, "reason": reason});
+    context.ask_person(PermissionRequest::new(IRREVERSIBLE, vec![line.to_owned()], metadata)).await
+}
+
+impl Gated {
+    /// Lets the held call go on, or makes it fail. Returns what the model must be told of a no.
+    pub async fn put_to_person(&mut self, context: &mut JobContext, hold: &Hold) -> Option<String> {
+        let root = context.claim.root();
+        let name = hold.pattern(root);
+        let metadata = hold.metadata(&self.line, root);
+        let request = PermissionRequest::new(hold.permission(), vec![name.clone()], metadata);
+        let answer = tokio::select! {
+            biased;
+            () = self.warden.withdrawn() => return None,
+            answer = context.ask_person(request) => answer,
+        };
+        self.warden.rule(hold, answer.is_ok(), &self.command);
+        answer.err().map(|refusal| format!("The change to {name} was refused. {refusal}"))
+    }
+}
+
+fn command_line(Invocation { program, arguments, .. }: &Invocation) -> String {
+    match &arguments[..] {
+        [option, script] if option == "-c" => script.clone(),
+        _ => format!("{program} {}", arguments.join(" ")),
+    }
+}

@@ -1,0 +1,32 @@
+//! Keeps language servers, which can run a project's code, from changing its protected paths.
+
+use std::os::unix::net::UnixStream;
+
+use anyhow::Result;
+
+use crate::linux::FileCall;
+use crate::linux::gate::{Gate, Judge, Verdict, Way};
+use crate::protected::Watch;
+
+/// The gate of a worker. What a language server does belongs to no job, so nobody can be asked.
+pub struct Fence {
+    pub way: Way,
+    pub watch: Watch,
+}
+
+impl Fence {
+    /// Blocks until the worker is behind it. It then stands for as long as the worker lives.
+    pub fn raise(self, channel: &UnixStream) -> Result<()> {
+        Gate::serve(self.way, channel, self)?;
+        Ok(())
+    }
+}
+
+impl Judge for Fence {
+    fn judge(&mut self, call: &FileCall) -> Verdict {
+        match self.watch.judge(call) {
+            Some(_) => Verdict::Refuse(libc::EACCES),
+            None => Verdict::Allow,
+        }
+    }
+}
