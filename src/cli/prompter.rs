@@ -30,8 +30,7 @@ pub struct Prompter {
 
 impl Prompter {
     pub fn open() -> Self {
-        let is_interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
-        let typed = if is_interactive { Some(read_lines()) } else { None };
+        let typed = if is_interactive() { Some(read_lines()) } else { None };
         Self { typed, shown: HashSet::new(), is_prompting: false }
     }
 
@@ -110,6 +109,10 @@ impl Prompter {
     }
 }
 
+pub fn is_interactive() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
 fn read_lines() -> mpsc::Receiver<String> {
     let (sender, typed) = mpsc::channel(64);
     std::thread::spawn(move || {
@@ -123,7 +126,7 @@ fn read_lines() -> mpsc::Receiver<String> {
 }
 
 async fn is_waiting(client: &Client, id: &str) -> bool {
-    let open = client.approvals().await.unwrap_or_default();
+    let open = client.approvals(true).await.unwrap_or_default();
     open.iter().any(|pending| *pending.request.id == *id)
 }
 
@@ -146,7 +149,8 @@ pub fn show(pending: &Pending) -> io::Result<()> {
         say(format!("  | {line}"))?;
     }
     if request.metadata["protected"] == true {
-        say(style("Git or OpenCode will obey this file, outside the sandbox.").yellow())?;
+        say(style("Your git, editor, shell or AI client obeys this file, outside the sandbox.")
+            .yellow())?;
     }
     Ok(())
 }

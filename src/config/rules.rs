@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-const PERMISSIONS: [&str; 11] = [
+const PERMISSIONS: [&str; 12] = [
     "read",
     "edit",
     "glob",
@@ -14,6 +14,7 @@ const PERMISSIONS: [&str; 11] = [
     "webfetch",
     "todowrite",
     "lsp",
+    "irreversible",
     "external_directory",
     "task",
     "question",
@@ -23,6 +24,14 @@ const PERMISSIONS: [&str; 11] = [
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Rules(Map<String, Value>);
+
+impl Rules {
+    /// Whether a rule names this very pattern, and allows it. A wildcard does not count.
+    pub fn allow_exactly(&self, permission: &str, pattern: &str) -> bool {
+        let action = self.0.get(permission).and_then(|rule| rule.get(pattern));
+        !pattern.contains(['*', '?']) && action.is_some_and(|action| action == "allow")
+    }
+}
 
 impl TryFrom<Value> for Rules {
     type Error = anyhow::Error;
@@ -42,7 +51,7 @@ impl TryFrom<Value> for Rules {
             ensure!(
                 name.contains(['*', '?']) || PERMISSIONS.contains(&name.as_str()),
                 "names the unknown permission `{name}`; use {} (edit covers write and apply_patch)",
-                PERMISSIONS[..8].join(", ")
+                PERMISSIONS[..9].join(", ")
             );
             match &mut rule {
                 Value::Object(patterns) => {

@@ -179,16 +179,17 @@ impl Sources {
     }
 
     /// The first is the default.
-    pub(super) fn choice<T: Copy>(
+    pub(super) fn choice<T: Copy, const N: usize>(
         &mut self,
         name: &'static str,
-        choices: [(&str, T); 2],
+        choices: [(&str, T); N],
     ) -> Result<T> {
         let parse = |text: &str| {
             let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-            let [(first, _), (second, _)] = choices;
+            let words = choices.map(|(word, _)| word);
+            let (first, last) = (words[..N - 1].join(", "), words[N - 1]);
             let (_, choice) =
-                found.with_context(|| format!("must be {first} or {second}, not `{text}`"))?;
+                found.with_context(|| format!("must be {first} or {last}, not `{text}`"))?;
             Ok(*choice)
         };
         Ok(self.parsed(name, parse)?.unwrap_or(choices[0].1))

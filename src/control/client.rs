@@ -79,8 +79,9 @@ impl Client {
         Ok(())
     }
 
-    pub async fn approvals(&self) -> Result<Vec<Pending>> {
-        let mut answer: Value = self.call(&ControlRequest::Approvals).await?;
+    /// With `watching`, a person will see whatever comes next too.
+    pub async fn approvals(&self, watching: bool) -> Result<Vec<Pending>> {
+        let mut answer: Value = self.call(&ControlRequest::Approvals { watching }).await?;
         Ok(serde_json::from_value(answer["requests"].take())?)
     }
 }

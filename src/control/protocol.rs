@@ -58,7 +58,10 @@ pub enum ControlRequest {
         #[serde(default)]
         force: bool,
     },
-    Approvals,
+    Approvals {
+        #[serde(default)]
+        watching: bool,
+    },
     Approve {
         permission_id: String,
         reply: Reply,

@@ -165,12 +165,15 @@ impl ControlEndpoint {
                     ([(header::CONTENT_TYPE, "application/x-ndjson")], lines).into_response()
                 );
             }
-            ControlRequest::Approvals => {
+            ControlRequest::Approvals { watching } => {
+                if watching {
+                    engine.services.watchers.note_look();
+                }
                 let answer = HashMap::from([("requests", engine.pending())]);
                 return Ok(large_answer(answer).await);
             }
             ControlRequest::Approve { permission_id, reply } => {
-                engine.approve(&permission_id, reply)?;
+                engine.approve(&permission_id, reply).await?;
                 json!({"ok": true})
             }
         };

@@ -17,10 +17,9 @@ use super::contents::Contents;
 use super::diff::{FileDiff, diff_steps};
 use super::error::CommitError;
 use super::found::{Found, check_size, metadata_at};
-use super::journal;
 use super::limits::CHANGE_LIMITS;
 use super::lock::Lock;
-use super::objects::{ObjectId, VersionStore, object_id};
+use super::objects::{ObjectId, object_id};
 use super::project::{JobRef, Workspace};
 use super::step::{Step, Version, paths_of};
 use super::transaction::Transaction;
@@ -137,28 +136,6 @@ impl Workspace {
             }
         }
         all
-    }
-
-    /// Takes what a formatter has made of these files as the job's result, so that the job can
-    /// be undone. A file that the job did not write, or that a later change has, is passed over.
-    /// Returns the new contents.
-    pub fn amend(&self, job: &JobRef, paths: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-        let mut amended = Vec::new();
-        let versions = VersionStore::hold(&self.store)?;
-        let others = other_names_of(self, paths);
-        for path in paths.iter().chain(others.iter().map(|(_, other)| other)) {
-            let Some((key, step)) = journal::latest_step(&self.store, &job.job_id, path)? else {
-                continue;
-            };
-            if let Some(found) = Found::at(&step.place)?
-                && step.after.is_some_and(|old| old != found.version)
-            {
-                versions.save(&found.version.id, &found.bytes)?;
-                journal::amend(&self.store, key, found.version, found.bytes.len())?;
-                amended.push((path.clone(), found.bytes));
-            }
-        }
-        Ok(amended)
     }
 }
 

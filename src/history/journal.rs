@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{Connection, Row, params};
 
 use super::project::{JobRef, Workspace, now, path_bytes};
-use super::step::{Step, Version};
+use super::step::Step;
 use crate::fs::ConfinedPath;
 use crate::store::Store;
 
@@ -139,40 +139,6 @@ pub(super) fn steps(database: &Connection, change: i64) -> rusqlite::Result<Vec<
     let mut steps =
         database.prepare_cached("SELECT * FROM steps WHERE change = ? ORDER BY position")?;
     steps.query_map([change], read_step)?.collect()
-}
-
-/// The job's step for `path`, unless a later change has touched that path.
-pub(super) fn latest_step(
-    store: &Store,
-    job_id: &str,
-    path: &Path,
-) -> Result<Option<(StepKey, Step)>> {
-    let query = "SELECT steps.* FROM changes JOIN steps ON change = id
-                 WHERE job = ?1 AND path = ?2 AND state = 'done' AND NOT EXISTS (
-                     SELECT 1 FROM steps AS later
-                     WHERE later.change > changes.id AND later.path = ?2)";
-    let read = |row: &Row| Ok(((row.get("change")?, row.get("position")?), read_step(row)?));
-    store.with(|database| {
-        database.prepare_cached(query)?.query_row((job_id, path_bytes(path)), read).optional()
-    })
-}
-
-pub(super) fn amend(
-    store: &Store,
-    (change, position): StepKey,
-    after: Version,
-    size: usize,
-) -> Result<()> {
-    store.with(|database| {
-        let transaction = database.transaction()?;
-        transaction.execute(
-            "UPDATE steps SET after = ? WHERE change = ? AND position = ?",
-            (after, change, position),
-        )?;
-        transaction
-            .execute("UPDATE changes SET size = size + ? WHERE id = ?", (size as i64, change))?;
-        transaction.commit()
-    })
 }
 
 pub(super) fn read_step(row: &Row) -> rusqlite::Result<Step> {

@@ -49,7 +49,7 @@ mod undo;
 mod writer;
 
 pub use change::{Change, FileChange};
-pub use command::{CannotKeep, Changed, CommandRecord, Finished};
+pub use command::{CannotKeep, Changed, CommandRecord};
 pub use diff::{ChangeKind, ChangedFile, FileDiff};
 pub use error::CommitError;
 pub use limits::{CHANGE_LIMITS, ChangeLimits};

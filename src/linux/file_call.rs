@@ -1,6 +1,6 @@
 //! What a stopped system call is about to do to a file, as plain data.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Each path is absolute, and has no symbolic link in it but a last part that the call would not
 /// follow. The call may still fail, or find nothing to do.
@@ -40,4 +40,26 @@ pub enum FileCall {
         path: PathBuf,
         mode: u32,
     },
+}
+
+impl FileCall {
+    /// Every path that it names, but for a symbolic link's target.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let (path, source) = self.target_and_source();
+        source.into_iter().chain([path])
+    }
+
+    /// The path that it changes, and the one that it takes from.
+    pub fn target_and_source(&self) -> (&Path, Option<&Path>) {
+        match self {
+            Self::Write { path }
+            | Self::MakeFolder { path }
+            | Self::MakeNode { path }
+            | Self::Symlink { path, .. }
+            | Self::Remove { path }
+            | Self::Chmod { path, .. } => (path, None),
+            Self::Link { from, to } => (to, from.as_deref()),
+            Self::Rename { from, to, .. } => (to, Some(from)),
+        }
+    }
 }

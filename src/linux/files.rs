@@ -18,6 +18,9 @@ use nix::sys::statfs::{EXT4_SUPER_MAGIC, FsType, fstatfs};
 /// `nix` has no name for it with musl.
 const XFS_MAGIC: FsType = FsType(0x5846_5342);
 
+/// Opens a file without reading it, or waking a device or a FIFO.
+pub const HANDLE_ONLY: OFlag = OFlag::O_PATH;
+
 /// A handle on a folder, whose path must hold no symbolic link.
 pub fn open_base(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;

@@ -1,23 +1,22 @@
-//! Turns jobs into results. The text and the structured form are each enough to carry on, and each fits the budget.
+//! Turns jobs into results. The text and the structured form are each enough to carry on, and each
+//! fits the budget.
 
 use std::sync::Arc;
 
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value, json};
 
-use super::tools::{JOB_CANCEL, JOB_RESULT, REPLY};
-use crate::config::Approver;
 use crate::refusal::Refusal;
-use crate::thread::{Job, JobStatus, JobView, PROCESS_IO, PROCESS_STOP};
-use crate::tools::{clip, fit};
-use crate::worker::frames::{Attachment, Process, ToolResult};
+use crate::thread::{Addressee, Job, JobStatus, JobView, ProcessSummary};
+use crate::tools::{Attachment, Control, Kind, ToolResult, clip, fit};
 
 const PROGRESS_BYTES: usize = 200;
 
 fn result(text: String, mut structured: Value, is_error: bool, budget: usize) -> CallToolResult {
     fit(&mut structured, budget);
     let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
-    (result.structured_content, result.is_error) = (Some(structured), Some(is_error));
+    result.structured_content = Some(structured);
+    result.is_error = Some(is_error);
     result
 }
 
@@ -32,11 +31,11 @@ pub fn data(mut value: Value, budget: usize) -> CallToolResult {
     result(value.to_string(), value, false, budget)
 }
 
-/// `approver` is who can answer its request, as far as this caller is concerned.
-pub fn job(job: &Job, approver: Option<Approver>, budget: usize) -> CallToolResult {
+/// `addressee` is who can answer its request, as far as this caller is concerned.
+pub fn job(job: &Job, addressee: Option<Addressee>, budget: usize) -> CallToolResult {
     let view = job.view();
     let is_error = matches!(view.status, JobStatus::Failed | JobStatus::Cancelled);
-    let mut reply = result(text(&view, approver, budget), json!(view), is_error, budget);
+    let mut reply = result(text(&view, addressee, budget), json!(view), is_error, budget);
     let attachments = view.result.iter().flat_map(|result| &result.attachments).enumerate();
     reply.content.extend(
         attachments.filter_map(|(index, attachment)| content(attachment, &view.job_id, index)),
@@ -45,10 +44,10 @@ pub fn job(job: &Job, approver: Option<Approver>, budget: usize) -> CallToolResu
 }
 
 /// A process's output and state; or the job, if that is not all there is to say.
-pub fn process(process_job: &Job, approver: Option<Approver>, budget: usize) -> CallToolResult {
+pub fn process(process_job: &Job, addressee: Option<Addressee>, budget: usize) -> CallToolResult {
     let view = process_job.view();
     let Some(report) = view.result.as_ref().filter(|_| view.status == JobStatus::Completed) else {
-        return job(process_job, approver, budget);
+        return job(process_job, addressee, budget);
     };
     let mut structured = report.metadata.as_object().cloned().unwrap_or_default();
     structured.insert("output".to_owned(), report.output.clone().into());
@@ -57,18 +56,19 @@ pub fn process(process_job: &Job, approver: Option<Approver>, budget: usize) -> 
 }
 
 /// Newest last. If they do not all fit, the oldest are left out.
-pub fn jobs(jobs: &[Arc<Job>], processes: &[Process], budget: usize) -> CallToolResult {
+pub fn jobs(jobs: &[Arc<Job>], processes: &[ProcessSummary], budget: usize) -> CallToolResult {
     let summary = |job: &Arc<Job>| {
         let view = job.view();
         let mut summary = json!(JobView {
             result: None,
             progress: None,
-            permission: None,
+            question: None,
             scope: None,
             notes: vec![],
             ..view
         });
-        if let Some(request) = &job.view().permission {
+        if let Some(question) = &job.view().question {
+            let request = &question.brief;
             summary["permission"] = json!({"id": request.id, "permission": request.permission});
         }
         summary
@@ -83,7 +83,7 @@ pub fn jobs(jobs: &[Arc<Job>], processes: &[Process], budget: usize) -> CallTool
 pub fn requests(jobs: &[Arc<Job>], budget: usize) -> CallToolResult {
     let request = |job: &Arc<Job>| {
         let view = job.view();
-        let request = view.permission.filter(|_| job.approver().is_some())?;
+        let request = view.question?.brief;
         let mut fields = Map::from_iter([
             ("job_id".to_owned(), json!(view.job_id)),
             ("tool".to_owned(), json!(view.tool)),
@@ -103,11 +103,14 @@ pub fn progress(view: &JobView) -> String {
     last_line.map_or(state.clone(), |line| format!("{state}: {}", clip(line, PROGRESS_BYTES)))
 }
 
-fn text(view: &JobView, approver: Option<Approver>, budget: usize) -> String {
+fn text(view: &JobView, addressee: Option<Addressee>, budget: usize) -> String {
     let id = &view.job_id;
+    let request = view.question.as_ref().map(|question| &question.brief);
+    let [answer, wait, cancel] =
+        [Control::Reply, Control::JobResult, Control::JobCancel].map(Control::name);
     let mut lines: Vec<String> = Vec::new();
-    match (&view.result, &view.permission, &view.progress) {
-        (Some(result), ..) if [PROCESS_IO, PROCESS_STOP].contains(&&*view.tool) => {
+    match (&view.result, request, &view.progress) {
+        (Some(result), ..) if matches!(view.tool.kind, Kind::ProcessIo | Kind::ProcessStop) => {
             lines.extend(process_lines(result))
         }
         (Some(result), ..) => lines.push(result.output.clone()),
@@ -116,18 +119,23 @@ fn text(view: &JobView, approver: Option<Approver>, budget: usize) -> String {
         _ => {}
     }
     lines.extend(view.error.iter().chain(&view.notes).cloned());
-    lines.extend(match (&view.permission, approver) {
+    lines.extend(match (request, addressee) {
         _ if view.status.is_final() => None,
-        (Some(request), Some(Approver::Client)) => Some(format!(
-            "Needs {} permission. Answer with {REPLY}: job_id {id}, permission_id {}.",
+        (Some(request), Some(Addressee::Client)) => Some(format!(
+            "Needs {} permission. Answer with {answer}: job_id {id}, permission_id {}.",
+            request.permission, request.id
+        )),
+        (Some(request), Some(Addressee::Person)) => Some(format!(
+            "Only the user can give this {} permission. Ask them to run `notioncode approve {}`. \
+             Wait with {wait}: job_id {id}.",
             request.permission, request.id
         )),
         (Some(request), _) => Some(format!(
-            "Needs {} permission from the user ({}). Wait with {JOB_RESULT}: job_id {id}.",
+            "Needs {} permission from the user ({}). Wait with {wait}: job_id {id}.",
             request.permission, request.id
         )),
         _ => Some(format!(
-            "Still {}. Wait with {JOB_RESULT}, or use {JOB_CANCEL}: job_id {id}.",
+            "Still {}. Wait with {wait}, or use {cancel}: job_id {id}.",
             view.status.name()
         )),
     });

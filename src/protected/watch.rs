@@ -46,7 +46,7 @@ impl Watch {
 
     /// `None` if the call needs no person, or one has allowed it.
     pub fn judge(&mut self, call: &FileCall) -> Option<Concern> {
-        let (path, source) = paths_of(call);
+        let (path, source) = call.target_and_source();
         if !self.protected.holds(path) && !source.is_some_and(|it| self.protected.holds(it)) {
             return None;
         }
@@ -101,8 +101,7 @@ impl Watch {
         let Protected { root, user, .. } = &self.protected;
         let (aliases, _) =
             self.aliases.get_or_insert_with(|| (Aliases::new(root, user), now + ALIAS_LIFE));
-        let (path, source) = paths_of(call);
-        source.into_iter().chain([path]).for_each(|path| aliases.survey_above(path));
+        call.paths().for_each(|path| aliases.survey_above(path));
         inspect(&self.protected, aliases, call)
     }
 
@@ -163,20 +162,6 @@ impl Watch {
             Act::Remove => Some("It is removed or moved away.".into()),
         };
         Concern { path: finding.path.clone(), group: self.group(finding), why, detail }
-    }
-}
-
-/// The path that a call changes, and the one that it takes from.
-fn paths_of(call: &FileCall) -> (&Path, Option<&Path>) {
-    match call {
-        FileCall::Write { path }
-        | FileCall::MakeFolder { path }
-        | FileCall::MakeNode { path }
-        | FileCall::Symlink { path, .. }
-        | FileCall::Remove { path }
-        | FileCall::Chmod { path, .. } => (path, None),
-        FileCall::Link { from, to } => (to, from.as_deref()),
-        FileCall::Rename { from, to, .. } => (to, Some(from)),
     }
 }
 

@@ -1,20 +1,35 @@
-//! One conversation: its worker, its open turn and its jobs.
+//! A thread is one conversation. One task owns its jobs, its worker and its processes.
+//!
+//! [`Thread`] is the handle on that task, and `task` is its loop. `job` has the states that a job
+//! goes through, and `work` is what a job does meanwhile. Nothing here knows a transport.
 
-pub mod claim;
-mod commit;
-pub mod driver;
+mod claim;
+mod crew;
 mod events;
-pub mod handle;
+mod gate;
+mod grants;
+mod handle;
 mod job;
-pub mod ledger;
-mod link;
-mod precautions;
+mod message;
+mod observer;
+mod outfit;
+mod posting;
+mod processes;
+mod read_versions;
 mod recorder;
 mod services;
 mod slots;
+mod task;
+#[cfg(test)]
+mod tests;
+mod turns;
+mod watchers;
+mod work;
 
-pub use claim::Terms;
-pub use events::{Event, EventKind, Events};
-pub use handle::{PROCESS_IO, PROCESS_START, PROCESS_STOP, Thread};
-pub use job::{Job, JobStatus, JobView, PermissionRequest, Reply};
+pub use claim::{Claim, Terms, prune_caches};
+pub use events::Events;
+pub use handle::Thread;
+pub use job::{Addressee, Answer, Job, JobStatus, JobView, PermissionRequest, Reply};
+pub use processes::ProcessSummary;
 pub use services::{Mode, Services, runtime_location};
+pub use turns::Turn;

@@ -1,6 +1,6 @@
 //! What a command changed, in brief, as far as can be told at once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::disk::read_file;
@@ -19,7 +19,6 @@ pub struct Changed {
     /// The first few, in order.
     pub names: Vec<PathBuf>,
     pub count: usize,
-    pub caches: Vec<PathBuf>,
 }
 
 /// Gathers the changed files each time a command is settled, and whether each is new.
@@ -56,12 +55,8 @@ impl Tally {
         }
     }
 
-    pub fn into_changed(self, caches: BTreeSet<PathBuf>) -> Changed {
-        Changed {
-            count: self.0.len(),
-            names: self.0.into_keys().take(MAX_NAMES).collect(),
-            caches: caches.into_iter().collect(),
-        }
+    pub fn into_changed(self) -> Changed {
+        Changed { count: self.0.len(), names: self.0.into_keys().take(MAX_NAMES).collect() }
     }
 }
 

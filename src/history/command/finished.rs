@@ -28,8 +28,13 @@ impl Finished {
         &self.changed
     }
 
+    /// Whether there is anything to store.
+    pub fn has_news(&self) -> bool {
+        !matches!(self.has_news, Ok(false))
+    }
+
     pub fn store(self) -> Result<()> {
-        if !matches!(self.has_news, Ok(false)) {
+        if self.has_news() {
             await_stored(&self.store, self.project)?;
         }
         self.has_news.map(drop)

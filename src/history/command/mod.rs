@@ -27,7 +27,6 @@ mod tracked;
 mod zones;
 
 pub use changed::Changed;
-pub use finished::Finished;
 pub use keeper::CannotKeep;
 pub(super) use other_names::other_names_of;
 pub use record::CommandRecord;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::changed::Tally;
+use super::changed::{Changed, Tally};
 use super::disk::{exists, is_folder, look, names_in, open_file};
 use super::finished::Finished;
 use super::keeper::{CannotKeep, Keeper, Threat};
@@ -74,12 +74,20 @@ impl CommandRecord {
         self.settle_but(|path, old| is_being_written(path) || must_carry_over(path, old));
     }
 
+    /// What has changed since this was last asked. It stores nothing, so calls may be under way.
+    pub fn changed_so_far(&mut self) -> Changed {
+        let keeper = &mut self.paths.keeper;
+        let pins = keeper.pin(|_, _| false);
+        self.tally.add(self.paths.zones.root(), &pins.pinned, keeper.spool_path());
+        std::mem::take(&mut self.tally).into_changed()
+    }
+
     /// For when all the command's processes are gone.
     pub fn finish(mut self) -> Finished {
         let keeper = &mut self.paths.keeper;
         let pins = keeper.pin(|_, _| false);
         self.tally.add(self.paths.zones.root(), &pins.pinned, keeper.spool_path());
-        let changed = self.tally.into_changed(self.paths.caches);
+        let changed = self.tally.into_changed();
         let has_news = keeper.close(pins);
         Finished::new(keeper.store.clone(), keeper.origin.project, changed, has_news)
     }

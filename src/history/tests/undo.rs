@@ -105,11 +105,9 @@ fn a_standalone_turn_stops_at_a_quiet_minute() {
 }
 
 #[test]
-fn a_formatted_file_is_undone_and_a_vanished_temporary_folder_passed_over() {
+fn a_vanished_temporary_folder_is_passed_over() {
     let project = Project::with(&[("file", "0"), ("../temporary/note", "")]);
-    let job = project.commit(vec![project.write("file", "1")]);
-    project.put("file", "formatted");
-    project.workspace.amend(&job, &[project.path("file"), project.path("unrelated")]).unwrap();
+    project.commit(vec![project.write("file", "1")]);
     let temporary = [project.outside.join("temporary")];
     let scratch = FileChange { path: temporary[0].join("scratch"), ..project.write("absent", "") };
     project

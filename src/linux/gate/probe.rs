@@ -11,7 +11,7 @@ use super::handshake::enter;
 use super::serve::{Gate, Judge, Verdict};
 use super::stop::Way;
 use crate::linux::file_call::FileCall;
-use crate::linux::own_command;
+use crate::linux::this_process::own_command;
 
 pub const TRIAL_MODE: &str = "__gate";
 /// The folder that a trial asks for. Nobody can make it, should the gate let the call through.

@@ -4,13 +4,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Check, Finding};
-use crate::config::{Paths, Settings};
+use crate::config::{GateChoice, Paths, Settings};
 use crate::linux::Level;
 use crate::runtime;
-use crate::sandbox::Sandbox;
+use crate::sandbox::SandboxSettings;
 use crate::thread::runtime_location;
 
 pub fn examine(settings: &Settings) -> Vec<Check> {
@@ -27,6 +27,7 @@ pub fn examine(settings: &Settings) -> Vec<Check> {
         Check::new("runtime", runtime.map(|_| Finding::Ok(versions))),
         Check::new("ripgrep", ripgrep),
         Check::new("sandbox", sandbox(settings)),
+        Check::new("gate", gate(settings)),
         Check::new("permissions", permissions),
     ]
 }
@@ -42,7 +43,7 @@ fn ripgrep(program: &Path) -> Result<Finding> {
 }
 
 fn sandbox(Settings { access, .. }: &Settings) -> Result<Finding> {
-    let sandbox = Sandbox {
+    let sandbox = SandboxSettings {
         enabled: access.sandbox,
         max_abi: access.max_landlock_abi,
         network: access.network,
@@ -57,6 +58,19 @@ fn sandbox(Settings { access, .. }: &Settings) -> Result<Finding> {
         }
         level => Finding::Ok(level.to_string()),
     })
+}
+
+fn gate(settings: &Settings) -> Result<Finding> {
+    const COST: &str = "so no command can be undone, and each needs a person";
+    match settings.access.gate.probe() {
+        Ok(way) => Ok(Finding::Ok(format!("a {way} sees what commands change"))),
+        Err(_) if matches!(settings.access.gate, GateChoice::Off) => Ok(Finding::Skipped(
+            "off, by OPENCODE_MCP_GATE: no command can be undone, and each needs a person",
+        )),
+        Err(cause) => bail!(
+            "{cause}, {COST}; leave OPENCODE_MCP_GATE unset, or allow seccomp listeners or ptrace"
+        ),
+    }
 }
 
 fn permissions(settings: &Settings) -> Result<Finding> {

@@ -17,7 +17,7 @@ fn caches_are_not_kept_but_for_what_git_tracks() {
         ("src/main", "source"),
     ]);
     project.shell("git init -q; git add node_modules/patched");
-    let changed = project.run(|command| {
+    project.run(|command| {
         project.shell("cp .git/index ../index");
         command.remove(".git/index");
         let markers = ["env/pyvenv.cfg", "target/CACHEDIR.TAG"];
@@ -30,8 +30,8 @@ fn caches_are_not_kept_but_for_what_git_tracks() {
         project.story(),
         ["node_modules/patched/index.js: tracked > -, src/main: source > -"]
     );
-    assert_eq!(changed.caches, ["env", "node_modules", "target"].map(PathBuf::from));
-    assert_eq!(project.remarks()[0], "touched the cache env, which is not kept");
+    let remark = |cache| format!("touched the cache {cache}, which is not kept");
+    assert_eq!(project.remarks(), ["env", "node_modules", "target"].map(remark));
 }
 
 #[test]

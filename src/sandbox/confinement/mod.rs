@@ -1,0 +1,12 @@
+//! What the programs of one claim may reach, and the environment that they get, as plain data.
+
+mod grants;
+mod reach;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod toolchains;
+mod variables;
+
+pub use reach::Confinement;
+pub use variables::toolchain_variables;
