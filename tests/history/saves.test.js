@@ -4,7 +4,7 @@ import fs from "node:fs"
 import { test } from "node:test"
 import { ALLOW_ALL, Place } from "../support/place.js"
 import { patch, serve } from "../support/servers.js"
-import { must, NAMES, stopWhileStaging } from "./support.js"
+import { must, NAMES, paused, pausing, startPausing } from "./support.js"
 
 const LAST = NAMES.at(-1)
 const UPDATES = NAMES.flatMap((name) => [`*** Update File: ${name}`, "@@", "-old", "+new"])
@@ -21,11 +21,11 @@ for (const [how, save] of Object.entries(SAVES)) {
   test(`a save ${how} is not lost to a patch`, async (t) => {
     for (const name of [LAST, "added", "deleted"]) {
       const place = new Place(t, { env: ALLOW_ALL, files: FILES })
-      const server = await serve(t, { place, transport: "http" })
-      const start = () => ({ child: server.child, done: server.call("apply_patch", CHANGE) })
-      const { child, done } = await stopWhileStaging(place, start, () => must(place, "undo"))
+      const server = await serve(t, { place, transport: "http", launch: pausing(1) })
+      const done = server.call("apply_patch", CHANGE)
+      const { resume } = await paused(server.child, 1)
       save(place, name)
-      child.kill("SIGCONT")
+      resume()
       // The tool is run again on what is there now, and may well succeed.
       if (!(await done).isError) await must(place, "undo")
       assert.deepEqual([place.read(name), place.read(NAMES[0])], ["theirs\n", "old\n"], name)
@@ -36,20 +36,13 @@ for (const [how, save] of Object.entries(SAVES)) {
     for (const args of [["undo"], ["restore", ...NAMES]]) {
       const place = new Place(t, { env: ALLOW_ALL, files: FILES })
       await (await serve(t, { place })).ok("apply_patch", CHANGE)
-      const prepare = async () => {
-        if (args[0] === "restore") for (const name of NAMES) place.write(name, "by hand\n")
-      }
-      await prepare()
+      if (args[0] === "restore") for (const name of NAMES) place.write(name, "by hand\n")
       const first = place.read(NAMES[0])
-      const start = () => {
-        const child = place.start(args)
-        return { child, done: child.ended }
-      }
-      const again = ({ stdout }) => must(place, "undo", /undo (\S+)\n$/.exec(stdout)[1])
-      const { child, done } = await stopWhileStaging(place, start, again)
+      const child = startPausing(place, args, 1)
+      const { resume } = await paused(child, 1)
       save(place, LAST)
-      child.kill("SIGCONT")
-      assert.match((await done).stderr, /has changed since/)
+      resume()
+      assert.match((await child.ended).stderr, /has changed since/)
       assert.deepEqual([place.read(LAST), place.read(NAMES[0])], ["theirs\n", first])
       assert.ok(fs.readdirSync(place.root).every((name) => !name.startsWith(".")))
     }

@@ -3,7 +3,7 @@ import assert from "node:assert/strict"
 import fs from "node:fs"
 import path from "node:path"
 import { startDaemon } from "../daemon/support.js"
-import { eventually } from "../support/place.js"
+import { binary, eventually } from "../support/place.js"
 
 /** Every entry below `root`, with its mode and its content or target. */
 export function tree(root) {
@@ -69,36 +69,29 @@ export async function openRepository(t, files) {
 export const NAMES = Array.from({ length: 300 }, (_, n) => `file${String(n).padStart(3, "0")}`)
 
 /**
- * Suspends a change to `NAMES` after its first file is staged, and before it is replaced. `start`
- * gives `{child, done}`. If the stop comes too late, `again` takes the change back for another try.
+ * A command line that waits just before it puts its `count`th file in place. Every file is staged
+ * by then. The process is still the one that was started, since strace runs beside it.
  */
-export async function stopWhileStaging(place, start, again) {
-  const first = () => fs.statSync(place.path(NAMES[0])).ino
-  const isStaged = (name) => name.startsWith(".notioncode-")
-  for (let attempt = 0; attempt < 10; attempt++) {
-    const untouched = first()
-    let watcher
-    const staging = new Promise((resolve) => {
-      watcher = fs.watch(place.root, (_, name) => isStaged(name) && resolve())
-    })
-    const { child, done } = start()
-    await Promise.race([staging, done])
-    child.kill("SIGSTOP")
-    watcher.close()
-    await eventually("the stop", () => isStopped(child.pid))
-    if (first() === untouched && fs.readdirSync(place.root).some(isStaged)) return { child, done }
-    child.kill("SIGCONT")
-    await again(await done)
-  }
-  assert.fail("no stop landed while files were staged")
+export function pausing(count) {
+  const pause = `inject=renameat2:delay_enter=3600s:when=${count}`
+  const options = ["-Dfqq", "--detach-on=execve", "--signal=none", "--trace=renameat2", "-e", pause]
+  return (line) => ["strace", ...options, ...line]
 }
 
-/** Or gone. */
-function isStopped(pid) {
-  try {
-    const tasks = fs.readdirSync(`/proc/${pid}/task`)
-    return tasks.every((task) => /\) [TZ] /.test(fs.readFileSync(`/proc/${pid}/task/${task}/stat`)))
-  } catch {
-    return !fs.existsSync(`/proc/${pid}`)
+export function startPausing(place, args, count) {
+  const [program, ...line] = pausing(count)([binary, ...args])
+  return place.start(line, { program })
+}
+
+/** Waits for the pause. Returns `{resume, kill}`. */
+export async function paused(child, count) {
+  await eventually("the pause", () => child.output.stderr.split("renameat2(").length > count)
+  const status = fs.readFileSync(`/proc/${child.pid}/status`, "utf8")
+  const resume = () => process.kill(Number(/TracerPid:\s*(\d+)/.exec(status)[1]), "SIGKILL")
+  async function kill() {
+    child.kill("SIGKILL")
+    resume()
+    await child.ended
   }
+  return { resume, kill }
 }

@@ -38,8 +38,9 @@ export function git(cwd, ...args) {
  * which root's home would hide.
  */
 export function ordinaryUser(test, options, visible = {}) {
+  const { within = (line) => line } = options ?? {}
   const place = new Place(test, options)
-  if (process.getuid() !== 0) return { place, launch: (line) => line, views: visible }
+  if (process.getuid() !== 0) return { place, launch: within, views: visible }
   const sources = { ...visible, runtime, binary: path.dirname(binary) }
   const views = Object.fromEntries(
     Object.keys(sources).map((name) => [name, place.folder(`views/${name}`)]),
@@ -58,10 +59,43 @@ export function ordinaryUser(test, options, visible = {}) {
       "-c",
       [...mounts, become].join(" && "),
       "sh",
-      path.join(views.binary, path.basename(binary)),
-      ...args,
+      ...within([path.join(views.binary, path.basename(binary)), ...args]),
     ]
   }
   fs.chmodSync(place.base, 0o755)
   return { place, launch, views }
+}
+
+/** Installs a seccomp filter that gives one system call one action, and then runs its arguments. */
+const FILTER = `
+import ctypes, os, struct, sys
+call, action, flags = map(int, sys.argv[1:4])
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, call), (6, 0, 0, action), (6, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+libc = ctypes.CDLL(None)
+assert libc.prctl(38, 1, 0, 0, 0) == 0
+listener = libc.syscall(317, 1, flags, struct.pack("HP", len(steps), ctypes.addressof(code)))
+assert listener >= 0
+if flags: os.set_inheritable(listener, True)
+os.execvp(sys.argv[4], sys.argv[4:])
+`
+const filtered = (call, action, flags) => (line) => [
+  ...["/usr/bin/python3", "-c", FILTER, call, action, flags].map(String),
+  ...line,
+]
+const [UNSHARE, REBOOT] = [272, 169]
+const [FAIL_WITH_EPERM, NOTIFY, NEW_LISTENER] = [0x50001, 0x7fc00000, 8]
+
+/** As on WSL2, which has a seccomp listener above every process. */
+export const underAnotherListener = filtered(REBOOT, NOTIFY, NEW_LISTENER)
+
+/** The machines that people have. Each gives `{place, launch}` for a user other than root. */
+export const LEVELS = {
+  "with namespaces": (test, options) => ordinaryUser(test, options),
+  "without namespaces": (test, options) =>
+    ordinaryUser(test, { ...options, within: filtered(UNSHARE, FAIL_WITH_EPERM, 0) }),
+  "at Landlock ABI 2": (test, options) =>
+    ordinaryUser(test, { ...options, env: { ...options.env, OPENCODE_MCP_MAX_LANDLOCK_ABI: "2" } }),
+  "under another listener": (test, options) =>
+    ordinaryUser(test, { ...options, within: underAnotherListener }),
 }

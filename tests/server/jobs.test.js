@@ -192,7 +192,7 @@ test("over HTTP a job outlives its connection, is listed, and runs once", async 
     ["running"],
   )
   server.place.write("go", "")
-  assert.equal((await again.settled(jobs[0])).text, "done\n")
+  assert.equal((await again.settled(jobs[0])).text, "done\nChanged: ran")
   assert.equal(server.place.read("ran"), `${pid}\n`)
 })
 

@@ -116,7 +116,7 @@ test("HTTP", async (t) => {
     // Once a later call has streamed its progress, the first has had progress to send too.
     const onprogress = ({ message }) => message.endsWith(": b") && server.place.write("go", "")
     await server.call("bash", { command: `echo b; ${UNTIL_GO}` }, { onprogress })
-    assert.equal((await plain).json().result.content[0].text, "a\n")
+    assert.equal((await plain).json().result.content[0].text, "a\nChanged: printed")
     assert.equal((await post(server.url, undefined, usual, "GET")).code, 405)
   })
 
