@@ -41,6 +41,11 @@ impl ConfinedPath {
         Ok(Self { base: base.clone(), path: path.components().collect() })
     }
 
+    /// For a folder that is itself the base of other paths.
+    pub fn in_parent(folder: &Path) -> Option<Self> {
+        Some(Self { base: folder.parent()?.to_owned(), path: folder.to_owned() })
+    }
+
     pub fn name(&self) -> &OsStr {
         self.path.file_name().unwrap_or_default()
     }

@@ -27,7 +27,8 @@ impl OpenedFolders {
         let mut visited = HashSet::new();
         for (place, is_folder) in places {
             let own = is_folder.then(|| place.clone());
-            let upwards = own.into_iter().chain(place.parents()).chain(base_of(place));
+            let base = ConfinedPath::in_parent(&place.base);
+            let upwards = own.into_iter().chain(place.parents()).chain(base);
             let new: Vec<_> =
                 upwards.take_while(|folder| !visited.contains(&folder.path)).collect();
             for folder in new.into_iter().rev() {
@@ -73,11 +74,6 @@ impl Drop for OpenedFolders {
             let _ = change_mode(place, *version);
         }
     }
-}
-
-/// The base itself, as a place in its parent.
-fn base_of(place: &ConfinedPath) -> Option<ConfinedPath> {
-    Some(ConfinedPath { base: place.base.parent()?.to_owned(), path: place.base.clone() })
 }
 
 /// Returns the folder's version if it had to be opened.

@@ -74,7 +74,12 @@ impl Check<'_> {
             return Ok(Some(rebased(step, current)));
         }
         if self.author == Author::Operator {
-            if same_content(current, step.after) || is_present_object(&step, current) {
+            if same_content(current, step.after) {
+                let has_mode_left = step.before.is_some();
+                let step = rebased(step, current);
+                return Ok(Some(step).filter(|step| has_mode_left && step.has_effect()));
+            }
+            if is_present_object(&step, current) {
                 return Ok(None);
             }
             if self.is_refreshed_index(&step, current) {

@@ -57,7 +57,10 @@ impl Lock {
 
     pub(super) fn wait(store: &Store, steps: &[Step]) -> Result<Self> {
         let paths = paths_of(steps);
-        let bases: HashSet<_> = steps.iter().map(|step| step.place.base.clone()).collect();
+        let all_bases: HashSet<_> = steps.iter().map(|step| &step.place.base).collect();
+        // A step of the root's own mode has the folder above as its base, with other projects.
+        let inside = steps.iter().filter(|step| !all_bases.contains(&step.place.path));
+        let bases: HashSet<_> = inside.map(|step| step.place.base.clone()).collect();
         let held = if paths.len() > MAX_RANGES { Vec::from_iter(bases) } else { paths.clone() };
         let started = Instant::now();
         loop {

@@ -44,6 +44,7 @@ describe("undo of commands", { concurrency: 2 }, () => {
       "mv a swap; mv src a; mv swap src",
       "rm src/link; echo new > src/link; ln -sf nowhere a",
       "mkdir -p made/deep",
+      "chmod -R go= .",
       "echo new > \"$(printf 'odd \\n name')\"",
     ]) {
       await turn.sh(command)
@@ -87,10 +88,11 @@ describe("undo of commands", { concurrency: 2 }, () => {
       return [JSON.parse(stdout)]
     }
     const before = tree(place.root)
+    const { mode } = fs.statSync(place.root)
     for (const command of [
       "find src -depth -exec chmod 000 {} +",
       "echo new > src/deep/c; chmod -R 644 src",
-      "echo new | tee a > src/added; chmod -R a-w a src",
+      "echo new | tee a > src/added; chmod -R a-w .",
     ]) {
       await server.ok("bash", { command })
       const [{ job_id }] = await run("undo")
@@ -98,7 +100,7 @@ describe("undo of commands", { concurrency: 2 }, () => {
       await run("undo", job_id)
       assert.notEqual(fs.statSync(place.path("src")).mode & 0o700, 0o700)
       await run("undo")
-      assert.deepEqual(tree(place.root), before, command)
+      assert.deepEqual([tree(place.root), fs.statSync(place.root).mode], [before, mode], command)
     }
   })
 

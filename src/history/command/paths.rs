@@ -116,6 +116,16 @@ impl Paths {
         self.kept_alone.retain(|path| self.keeper.touches().contains_key(path));
     }
 
+    /// The root itself is in no zone, and its mode is all that a command can change of it.
+    pub fn keep_mode_of_base(&mut self, base: &Path) -> Result<(), CannotKeep> {
+        let Ok(Some(present)) = look(base) else { return Ok(()) };
+        if self.keeper.has_enough_for(base, Threat::Mode) {
+            return Ok(());
+        }
+        let kept = self.keeper.keep(base, &present, Threat::Mode);
+        kept.or_else(|cause| self.lose(CannotKeep::new(base, cause)))
+    }
+
     /// The call may put something at the path, if nothing is there.
     pub fn create_file(&mut self, path: &Path) {
         let zone = self.zones.of_file(path);

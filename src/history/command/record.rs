@@ -175,20 +175,26 @@ impl CommandRecord {
     }
 
     fn chmod(&mut self, path: &Path, mode: u32) -> Result<(), CannotKeep> {
-        let is_open_to_owner = mode & 0o500 == 0o500;
-        if is_open_to_owner || !self.paths.zones.of_file(path).is_kept() {
-            return self.paths.threaten(path, Threat::Mode);
-        }
-        if mode & 0o400 != 0 && !is_folder(path) {
-            return self.paths.threaten(path, Threat::Mode);
-        }
+        let is_base = self.paths.zones.bases().iter().any(|base| base == path);
+        let is_kept = is_base || self.paths.zones.of_file(path).is_kept();
+        let is_folder = is_folder(path);
+        let needed = if is_folder { 0o500 } else { 0o400 };
+        let shuts_out = is_kept && mode & needed != needed;
         // Afterwards neither what the command has made of it nor its old content can be read.
-        if self.paths.keeper.touches().keys().any(|touched| touched.starts_with(path)) {
-            self.settle_but(|other, old| !other.starts_with(path) || must_carry_over(other, old));
+        if shuts_out && self.paths.keeper.touches().keys().any(|other| other.starts_with(path)) {
+            self.settle_but(|other, old| {
+                // In a shut folder, not even the mode of an unreadable file can be seen.
+                let is_last_chance = is_folder && open_file(other).is_none();
+                !other.starts_with(path) || must_carry_over(other, old) && !is_last_chance
+            });
         }
-        self.paths
-            .threaten(path, Threat::Content)
-            .or_else(|_| self.paths.threaten(path, Threat::Mode))
+        if is_base {
+            return self.paths.keep_mode_of_base(path);
+        }
+        if shuts_out && self.paths.threaten(path, Threat::Content).is_ok() {
+            return Ok(());
+        }
+        self.paths.threaten(path, Threat::Mode)
     }
 }
 

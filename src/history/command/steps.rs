@@ -52,7 +52,9 @@ pub fn save(versions: &VersionStore, closed: &Closed, read: ReadAhead) -> Result
     let bases = || closed.origin.bases.iter().map(|base| &base.0);
     let mut lost = 0;
     for each in pinned {
-        let Ok(place) = ConfinedPath::beneath(bases(), &each.path) else { continue };
+        let base = bases().find(|base| **base == each.path);
+        let beneath = ConfinedPath::beneath(bases(), &each.path).ok();
+        let Some(place) = beneath.or_else(|| ConfinedPath::in_parent(base?)) else { continue };
         match &each.old {
             Old::Lost => {}
             Old::File(kept) if !saver.is_whole(kept) => lost += 1,
