@@ -139,7 +139,9 @@ pub fn prune_caches(store: &Store) -> Result<()> {
         if folder.metadata()?.modified()?.elapsed().is_ok_and(|age| age > CACHE_AGE)
             && folder.try_lock().is_ok()
         {
-            sandbox::remove_tree(&path);
+            sandbox::remove_tree(&path.join("cache"));
+            // Whatever else is there is the user's, such as the quarantine of release 0.1.0.
+            let _ = std::fs::remove_dir(&path);
         }
     }
     Ok(())

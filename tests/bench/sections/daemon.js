@@ -157,7 +157,7 @@ async function replyText(scope) {
     command("bash, exit status 3", "exit 3", /status 3/),
     command("bash, truncated output", "seq 100000", /^100000$/m),
     command("bash, denied by the sandbox", "echo a > ../outside", /ALLOW_READ/),
-    command("bash, a protected file put back", "echo a > opencode.json", /Put back/),
+    command("bash, many files changed", "touch file-{1..50}.txt", /Changed: .* more/),
     command("bash, a background child", "sleep 60 &", /process_id/),
   ]
   const tools = await owner.begin()
@@ -167,8 +167,8 @@ async function replyText(scope) {
     extras.push([name, Buffer.byteLength(text) - Buffer.byteLength(output)])
   }
   paragraph(
-    `Of ${extras.length} kinds of reply, these have more text than the tool's own output. The note on a protected file`,
-    "holds a path in the state directory. A reply that needs several notes has them all.",
+    `Of ${extras.length} kinds of reply, these have more text than the tool's own output.`,
+    "A reply that needs several notes has them all.",
   )
   table(
     ["Reply", "Bytes added"],

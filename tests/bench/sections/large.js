@@ -1,14 +1,12 @@
-// A large file, a large tree and a flood of output, beside the peers; and checkpoints of that tree.
-import assert from "node:assert/strict"
 import { Place } from "../../support/place.js"
-import { commitAll, flush, git, TextFile, tree } from "../inputs.js"
+import { commitAll, flush, TextFile, tree } from "../inputs.js"
 import * as jobs from "../jobs.js"
 import { heading, number, paragraph, spread, table, times } from "../markdown.js"
 import { scaled } from "../options.js"
-import { Daemon, OURS, stdio } from "../ours.js"
+import { OURS, stdio } from "../ours.js"
 import { codingTools, desktopCommander, filesystem } from "../peers.js"
 import { quiet } from "../processes.js"
-import { interleaved, repeat, Samples, timed } from "../samples.js"
+import { interleaved, repeat, Samples } from "../samples.js"
 import { within } from "../scope.js"
 
 const PEERS = [codingTools, desktopCommander, filesystem]
@@ -74,7 +72,6 @@ export async function run(scope) {
   }
   const measures = groups.flatMap(([, , ...cases]) => cases.map(([name]) => name))
   print(measures, results)
-  await checkpoints(large)
 }
 
 /** A peer's failure is a result; ours breaks the section. */
@@ -122,51 +119,4 @@ function print(measures, { first, warm, failures }) {
   }
   table(["Work", ...CONTENDERS.map(({ name }) => name), "Ratio"], measures.map(row))
   if (failures.size) paragraph(...[...failures].map(([what, why]) => `- ${what}: ${why}`))
-}
-
-async function checkpoints(project) {
-  const samples = new Samples()
-  await within(async (scope) => {
-    const home = new Place(scope)
-    const daemon = await Daemon.start(scope, home)
-    const owner = await daemon.claim(project.root)
-    await quiet(daemon.child.pid)
-    async function turn(measure) {
-      const tools = await owner.begin("thread")
-      // The reply would have a note if no checkpoint were taken.
-      samples.add(measure, "", (await jobs.shell(tools, "echo hi", /^hi\n$/)).ms)
-      samples.add("plain", "", (await jobs.shell(tools)).ms)
-      await tools.end()
-    }
-    const status = () =>
-      timed(
-        () => git(project, "status", "--porcelain"),
-        (output) => assert.equal(output, ""),
-      )
-    await turn("first")
-    await status()
-    const rivals = [
-      () => turn("unchanged"),
-      async () => samples.add("git", "", (await status()).ms),
-    ]
-    for (const take of interleaved(rivals, scaled(7, 2))) await take()
-  })
-
-  const cost = samples.p50("unchanged", "") - samples.p50("plain", "")
-  paragraph(
-    `Checkpoints of the ${number(FILES)} files, on the daemon, where each turn's first command takes one.`,
-  )
-  table(
-    ["Work", "Milliseconds, p50 / p99"],
-    [
-      ["First command, with the first checkpoint", samples.p50("first", "")],
-      ["A later turn's first command, the tree unchanged", spread(samples, "unchanged", "")],
-      ["A command with no checkpoint", spread(samples, "plain", "")],
-      ["`git status`", spread(samples, "git", "")],
-      [
-        "The unchanged checkpoint alone",
-        `${number(cost)}, ${times(cost / samples.p50("git", ""))} \`git status\``,
-      ],
-    ],
-  )
 }
