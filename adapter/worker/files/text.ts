@@ -1,7 +1,9 @@
 /**
- * A lossless view of any file as a string. Upstream decodes files as UTF-8 and normalises what it
- * finds, so every byte that would not survive that travels as a private-use character, and turns
- * back into the byte afterwards.
+ * What every file tool takes a text file and a line to be, and a lossless view of any file as a
+ * string.
+ *
+ * Upstream decodes files as UTF-8 and normalises what it finds, so every byte that would not
+ * survive that travels as a private-use character, and turns back into the byte afterwards.
  */
 import { isUtf8 } from "node:buffer"
 
@@ -14,6 +16,15 @@ const ESCAPE_LEAD = "\uDBFF"
  * patch.
  */
 const FRAGILE = /[\r\uFEFF$]|\*(?=\*\* End Patch)/g
+
+/** A line ends with CRLF, LF or a CR alone, as `read` counts them. */
+const LINE = /[^\r\n]*(?:\r\n?|\n)|[^\r\n]+/g
+/** How much of a file's start decides whether it is text. */
+export const SAMPLE_LENGTH = 4096
+/** One byte in ten of compressed data is a control character, so this tells it from a stray NUL. */
+const MOST_CONTROLS_WITH_NUL = 0.02
+const MOST_CONTROLS = 0.3
+const ESC = 27
 
 export type Encoding = "utf-8" | "utf-8-bom" | "utf-16le" | "utf-16be"
 
@@ -84,12 +95,47 @@ export function endsWithRawByte(text: string, end: number): boolean {
   return text[end - 2] === ESCAPE_LEAD
 }
 
-/** Refuses UTF-32, UTF-16 without a BOM, and binary files, whose bytes only look like lines. */
+/** Each line with its own ending, so that joining them gives the text back. */
+export function splitLines(text: string): string[] {
+  return text.match(LINE) ?? []
+}
+
+/** Empty for a last line that has none. */
+export function endingOf(line: string): string {
+  if (line.endsWith("\n")) return line.endsWith("\r\n") ? "\r\n" : "\n"
+  return line.endsWith("\r") ? "\r" : ""
+}
+
+export function withoutEnding(line: string): string {
+  return line.slice(0, line.length - endingOf(line).length)
+}
+
+/** The same lines, each ending with LF. */
+export function withLineFeeds(text: string): string {
+  return text.replace(/\r\n?/g, "\n")
+}
+
+/** Other than white space, and the ESC of a coloured log. */
+export function isControl(code: number): boolean {
+  return code < 9 || (code > 13 && code < 32 && code !== ESC)
+}
+
+/**
+ * Content decides, never a name. UTF-32 and UTF-16 without a BOM count as binary, because their
+ * bytes only look like lines.
+ */
+export function isText(text: string): boolean {
+  const start = text.slice(0, SAMPLE_LENGTH)
+  // In these encodings every newline has a NUL beside it.
+  if (start.includes("\n") && !/(?<!\0)\n(?!\0)/.test(start)) return false
+  let controls = 0
+  for (let at = 0; at < start.length; at++) if (isControl(start.charCodeAt(at))) controls++
+  const share = start.includes("\0") ? MOST_CONTROLS_WITH_NUL : MOST_CONTROLS
+  return controls <= 1 + start.length * share
+}
+
 export function requireText({ text }: Text, path: string): void {
-  const start = text.slice(0, 4096)
-  // In these encodings every newline has a NUL beside it, and so does all other ASCII.
-  const wideNewlines = start.includes("\n") && !/(?<!\0)\n(?!\0)/.test(start)
-  if (wideNewlines || start.split("\0").length > start.length / 3 + 1) {
+  if (!isText(text)) {
     throw new Error(
       `${path} is binary, or UTF-32 or UTF-16 with no BOM. Convert it to UTF-8 first (iconv).`,
     )
