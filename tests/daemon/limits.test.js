@@ -1,7 +1,7 @@
 // Each limit's refusal, idle workers and spares, and the event queue.
 import assert from "node:assert/strict"
 import { describe, test } from "node:test"
-import { descendants, eventually, gone } from "../support/place.js"
+import { descendants, eventually, gone, isAlive } from "../support/place.js"
 import { workerBelow } from "../support/servers.js"
 import { PNG } from "../support/web.js"
 import {
