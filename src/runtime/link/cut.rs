@@ -1,6 +1,8 @@
 //! The few places where the link departs from the release. None is in a tool.
+//!
+//! A cut that finds nothing to cut fails, because the release has then changed under it.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 
 use super::bind::{Binding, Signature, find};
@@ -18,6 +20,27 @@ const INFERENCE_SERVICES: [&str; 7] =
 const NOT_LINKED: &str =
     "Promise.reject(new Error(\"this part of OpenCode is not linked into notioncode\"))";
 
+/// These mark the `import()` of the shell's parser, and that of the package installer.
+const PARSER_IMPORT: &str = "locateFile";
+const INSTALLER_IMPORT: &str = "{Arborist:";
+
+/// Fails unless the release has all the text by which the cuts find their places.
+pub fn require_marks(graph: &Graph, files: &PackedFiles) -> Result<()> {
+    for mark in [PARSER_IMPORT, INSTALLER_IMPORT] {
+        let is_found = graph.modules.values().any(|module| {
+            let mut loaders = module.units.iter().filter(|unit| !unit.loads.is_empty());
+            loaders.any(|unit| unit.span.source_text(&module.source).contains(mark))
+        });
+        ensure!(is_found, "no `import()` in OpenCode's release has `{mark}`");
+    }
+    for service in INFERENCE_SERVICES {
+        let finder = memchr::memmem::Finder::new(&declaration(service)).into_owned();
+        let is_found = files.values().any(|bytes| finder.find(bytes).is_some());
+        ensure!(is_found, "the `{service}` service is missing from OpenCode's release");
+    }
+    Ok(())
+}
+
 /// Follows the `import()`s that the tools need, and makes every other one fail.
 pub fn settle_dynamic_imports(graph: &mut Graph, files: &PackedFiles) -> Result<()> {
     let mut settled = Vec::new();
@@ -28,12 +51,12 @@ pub fn settle_dynamic_imports(graph: &mut Graph, files: &PackedFiles) -> Result<
             let source = unit.span.source_text(&module.source);
             // Database migrations load with their module, and the shell tool loads its parser on
             // first use.
-            let is_needed = unit.awaits || source.contains("locateFile");
+            let is_needed = unit.awaits || source.contains(PARSER_IMPORT);
             for (span, target) in &unit.loads {
                 let replacement = if is_needed {
                     wanted.push(target.clone());
                     format!("import(\"./{target}\")")
-                } else if source.contains("{Arborist:") {
+                } else if source.contains(INSTALLER_IMPORT) {
                     "import(\"./no-downloads.js\")".to_owned()
                 } else {
                     NOT_LINKED.to_owned()
@@ -86,6 +109,7 @@ pub fn make_folders_at_once(graph: &mut Graph) -> Result<()> {
     let Binding { module, name } = find(graph, "Global", &Signature::Service("@opencode/Global"))?;
     let module = graph.module_mut(&module)?;
     let paths = module.member(&name, "Path").context("`Global` has no `Path`")?.to_owned();
+    let mut is_cut = false;
     for unit in &mut module.units {
         if unit.awaits && unit.span.source_text(&module.source).contains(".mkdir(") {
             unit.awaits = false;
@@ -98,8 +122,10 @@ pub fn make_folders_at_once(graph: &mut Graph) -> Result<()> {
             let make =
                 "(folder)=>process.getBuiltinModule(\"fs\").mkdirSync(folder,{recursive:true})";
             unit.edits = vec![(unit.span, format!("[{}].forEach({make})", folders.join(",")))];
+            is_cut |= !folders.is_empty();
         }
     }
+    ensure!(is_cut, "`Global` no longer awaits a `mkdir` of each of its folders");
     Ok(())
 }
 
@@ -152,11 +178,12 @@ pub fn lighten_effect(graph: &mut Graph) -> Result<()> {
 }
 
 pub fn refuse_inference(script: &str) -> Result<()> {
-    match INFERENCE_SERVICES
-        .iter()
-        .find(|service| script.contains(&format!("(\"@opencode/{service}\"")))
-    {
+    match INFERENCE_SERVICES.iter().find(|service| script.contains(&declaration(service))) {
         Some(service) => bail!("OpenCode's `{service}` service is reachable from the tools"),
         None => Ok(()),
     }
+}
+
+fn declaration(service: &str) -> String {
+    format!("(\"@opencode/{service}\"")
 }

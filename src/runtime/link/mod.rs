@@ -56,6 +56,7 @@ impl Linker<'_> {
         let mut graph = Graph::default();
         graph.load(&files, bind::tools_script(&files)?)?;
         bind::bind(&mut graph, bind::PIECES)?;
+        cut::require_marks(&graph, &files)?;
         cut::settle_dynamic_imports(&mut graph, &files)?;
         if self.link == Linking::Sliced {
             cut::unbind_replaced_services(&mut graph)?;

@@ -219,6 +219,20 @@ fn upstream_still_makes_its_folders_but_awaits_nothing() {
 }
 
 #[test]
+fn a_cut_that_finds_nothing_fails() {
+    let global = r#"import{x}from'~/helper.js';import f from'fs/promises';
+        var a={};x(a,{Path:()=>P,Service:()=>S});var P={};await f.makeFolder(P.log);
+        class S extends s()("@opencode/Global"){}export{a}"#;
+    let mut graph =
+        load(&[("main.js", "import{a}from'~/global.js';a.Path"), ("global.js", global)]);
+    let unmarked = cut::require_marks(&graph, &PackedFiles::new()).unwrap_err();
+    assert!(unmarked.to_string().contains("`locateFile`"));
+    assert!(cut::make_folders_at_once(&mut graph).unwrap_err().to_string().contains("`mkdir`"));
+    assert!(cut::unbind_replaced_services(&mut graph).is_err());
+    assert!(cut::lighten_effect(&mut graph).is_err());
+}
+
+#[test]
 fn a_checkout_supplies_the_same_pieces_as_the_release() {
     let binding = embedded::LINK.get_file("checkout.js").unwrap().contents_utf8().unwrap();
     let lists = binding.split("export {").skip(1).map(|rest| rest.split_once('}').unwrap().0);
