@@ -3,6 +3,7 @@
  * own copy.
  */
 import type { Job } from "./job.ts"
+import { outputBytes } from "./output.ts"
 import type { Input, Result, Settings } from "./protocol.ts"
 import { saveOutput } from "./spill.ts"
 import {
@@ -24,7 +25,6 @@ import {
 
 const INFERENCE =
   /^@opencode\/(v2\/)?(LLM\w*|SessionPrompt|Provider\w*|ModelsDev|Auth|Account\w*|MCP)$/
-const UPSTREAM_OUTPUT_BYTES = 50 * 1024
 const CALL = "notioncode/Call"
 const AGENT = {
   name: "toolbox",
@@ -184,10 +184,7 @@ function replacements(root: Node, services: Services): [Node, Layer.Layer<unknow
  * talk to models.
  */
 function fixedServices({ root, lsp, formatter, replyBytes }: Settings): Services {
-  // Under a small budget upstream must cut earlier, so that it also saves what it cuts.
-  const tool_output = {
-    max_bytes: Math.min(UPSTREAM_OUTPUT_BYTES, Math.floor((replyBytes - 2048) * 0.85)),
-  }
+  const tool_output = { max_bytes: outputBytes(replyBytes) }
   const config = { shell: Bun.which("bash") ?? "/bin/sh", lsp, formatter, tool_output }
   const project = {
     id: PROJECT_ID,

@@ -26,7 +26,7 @@ const INPUT_PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Command {
     state: Arc<watch::Sender<State>>,
-    input: mpsc::Sender<Vec<u8>>,
+    input: mpsc::Sender<(ToRunner, Vec<u8>)>,
     stopping: CancellationToken,
 }
 
@@ -57,7 +57,7 @@ pub struct RunnerConnection {
 /// The other side of a [`Command`].
 pub struct Follower {
     state: Arc<watch::Sender<State>>,
-    input: mpsc::Receiver<Vec<u8>>,
+    input: mpsc::Receiver<(ToRunner, Vec<u8>)>,
     stopping: CancellationToken,
 }
 
@@ -128,11 +128,16 @@ impl Command {
             self.wait_for(is_free).await;
             let Ok(place) = self.input.reserve().await else { return };
             self.state.send_modify(|state| state.is_typing = true);
-            place.send(text.into());
+            place.send((ToRunner::Type, text.into()));
             self.wait_for(is_free).await;
         };
         let delivered = timeout(INPUT_PATIENCE, delivery).await;
         delivered.ok().context("The process is not reading its input.")
+    }
+
+    pub async fn close_input(&self) {
+        // A command that has ended has no input left to close.
+        let _ = self.input.send((ToRunner::CloseInput, Vec::new())).await;
     }
 
     /// Returns once all that it started is gone. The stop goes on if the wait is dropped.
@@ -228,11 +233,11 @@ async fn receive(
 /// Returns only if the runner cannot be written to.
 async fn send(
     writer: &mut OwnedWriteHalf,
-    input: &mut mpsc::Receiver<Vec<u8>>,
+    input: &mut mpsc::Receiver<(ToRunner, Vec<u8>)>,
     stopping: &CancellationToken,
 ) -> Result<()> {
-    while let Some(Some(text)) = stopping.run_until_cancelled(input.recv()).await {
-        writer.write_all(&frames::encode(&ToRunner::Type, &text)?).await?;
+    while let Some(Some((message, text))) = stopping.run_until_cancelled(input.recv()).await {
+        writer.write_all(&frames::encode(&message, &text)?).await?;
     }
     writer.write_all(&frames::encode(&ToRunner::Stop, &[])?).await?;
     std::future::pending().await

@@ -15,6 +15,8 @@ pub enum ToRunner {
     Run(CommandRequest),
     /// The frame's bytes are for the command's input.
     Type,
+    /// Closes the command's input, once it has taken what it was sent.
+    CloseInput,
     /// Ends the command and all that it started.
     Stop,
 }

@@ -58,6 +58,7 @@ enum Phase {
 struct Input {
     sink: Option<File>,
     pending: Vec<u8>,
+    is_closing: bool,
 }
 
 /// Returns when the daemon hangs up, or a signal asks for the end, and nothing is left running.
@@ -108,7 +109,7 @@ impl Runner {
     /// Returns once nothing of the command is left.
     fn attend(&mut self, started: Started, request: CommandRequest) -> Result<()> {
         let mut relay = Relay::new(started.output, request);
-        let mut input = Input { sink: started.input, pending: Vec::new() };
+        let mut input = Input { sink: started.input, pending: Vec::new(), is_closing: false };
         let mut phase = Phase::Running;
         self.reaper.rearm();
         loop {
@@ -158,8 +159,12 @@ impl Runner {
                     }
                     self.confirm_input(input)?;
                 }
+                ToRunner::CloseInput => input.is_closing = true,
                 ToRunner::Run(_) => bail!("a command came while another ran"),
             }
+        }
+        if input.is_closing && input.pending.is_empty() {
+            input.sink = None;
         }
         Ok(())
     }

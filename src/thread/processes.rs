@@ -1,5 +1,6 @@
 //! The commands that outlive a call: those started as processes, and children that `bash` left.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
@@ -38,6 +39,8 @@ pub struct Process {
     pub command: Command,
     /// The bytes typed into its terminal since the last line ended.
     typed: Mutex<usize>,
+    is_input_closed: AtomicBool,
+    has_shown_output: AtomicBool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,8 +64,15 @@ impl ProcessTable {
         self.require_room()?;
         let id = format!("proc_{}", hex::encode(&uuid::Uuid::new_v4().as_bytes()[..8]));
         let title = title.chars().take(TITLE_CHARACTERS).collect();
-        let process =
-            Arc::new(Process { id: id.clone(), title, streams, command, typed: Mutex::new(0) });
+        let process = Arc::new(Process {
+            id: id.clone(),
+            title,
+            streams,
+            command,
+            typed: Mutex::new(0),
+            is_input_closed: false.into(),
+            has_shown_output: false.into(),
+        });
         let watched = process.clone();
         self.endings.spawn(async move { watched.command.gone().await });
         self.entries.push(Entry { process, is_listed: true });
@@ -126,6 +136,10 @@ impl Process {
             self.streams != Streams::OutputOnly,
             "A background child of bash takes no input. Use opencode_process_start."
         );
+        ensure!(
+            !self.is_input_closed.load(Ordering::Relaxed),
+            "The process's input has been closed. Call again without input to read its output."
+        );
         if self.streams != Streams::Terminal {
             return Ok(0);
         }
@@ -146,5 +160,23 @@ impl Process {
         let typed = self.check_input(text)?;
         *lock(&self.typed) = typed;
         self.command.write(text).await
+    }
+
+    /// A terminal stays open, and gets Ctrl-D. After part of a line, the first only sends that part.
+    pub async fn close_input(&self) -> Result<()> {
+        if self.streams == Streams::Terminal && self.command.is_running() {
+            let is_in_line = *lock(&self.typed) > 0;
+            return self.type_in(if is_in_line { "\x04\x04" } else { "\x04" }).await;
+        }
+        self.is_input_closed.store(true, Ordering::Relaxed);
+        self.command.close_input().await;
+        Ok(())
+    }
+
+    /// Whether it runs without a terminal and has never had any output. Call it before each read.
+    pub fn may_hold_output_back(&self) -> bool {
+        let has_output = self.command.has_unread();
+        let had_output = self.has_shown_output.fetch_or(has_output, Ordering::Relaxed);
+        self.streams == Streams::Pipes && self.command.is_running() && !has_output && !had_output
     }
 }

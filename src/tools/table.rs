@@ -130,8 +130,8 @@ pub static TOOLS: [Tool; 19] = [
         Kind::ProcessIo,
         RUNS,
         "Read a process's new output, after sending input if given. End a line of input with a \
-         newline.",
-        [&["process_id"], &["input", "wait_seconds"]],
+         newline. close_input then ends its input.",
+        [&["process_id"], &["input", "close_input", "wait_seconds"]],
     ),
     own(
         "opencode_process_stop",

@@ -2,6 +2,7 @@
 import { join } from "node:path"
 import { FailedWithResult, type Handler, type Job } from "../job.ts"
 import type { NativeTool } from "../native.ts"
+import { withEndOfLongLine } from "../output.ts"
 import type { Input, Result } from "../protocol.ts"
 import { cannotSave, enforceQuota, saveOutput } from "../spill.ts"
 import { Effect, Stream, Truncate } from "../upstream.js"
@@ -114,7 +115,7 @@ class Run {
 
   private async *replay(output: Uint8Array): AsyncGenerator<Uint8Array> {
     try {
-      if (output.length) yield output
+      if (output.length) yield withEndOfLongLine(output, this.job.settings.replyBytes)
     } finally {
       this.drained.resolve()
     }

@@ -63,9 +63,9 @@ const FOR_BUN: [(&str, &str); 8] = [
     ("BUN_RUNTIME_TRANSPILER_CACHE_PATH", "0"),
 ];
 
-/// Nobody is at the keyboard.
-const UNATTENDED: [(&str, &str); 3] =
-    [("TERM", "dumb"), ("PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0")];
+/// Nobody is at the keyboard. Without a terminal, Python would hold its output back until it ends.
+const UNATTENDED: [(&str, &str); 4] =
+    [("TERM", "dumb"), ("PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0"), ("PYTHONUNBUFFERED", "1")];
 
 /// The part of this process's environment that toolchains need, and the `extra` names. An owner
 /// sends it with a claim.

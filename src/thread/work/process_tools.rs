@@ -24,6 +24,8 @@ const UNREAD_BYTES: usize = 48 << 10;
 const PIPE_BURST: Duration = Duration::from_millis(2);
 /// On a terminal the echo comes first, and the answer only once the program has worked.
 const TERMINAL_BURST: Duration = Duration::from_millis(30);
+const NO_OUTPUT_YET: &str = "Some programs hold their output back unless they are started with \
+                             tty, or until their input ends (close_input).";
 
 #[derive(Deserialize)]
 struct Start {
@@ -38,6 +40,8 @@ struct Exchange {
     process_id: String,
     #[serde(default)]
     input: String,
+    #[serde(default)]
+    close_input: bool,
     wait_seconds: f64,
 }
 
@@ -65,7 +69,8 @@ pub async fn start(context: &mut JobContext, input: Map<String, Value>) -> Resul
 }
 
 pub async fn exchange(context: &mut JobContext, input: Map<String, Value>) -> Result<ToolResult> {
-    let Exchange { process_id, input, wait_seconds } = serde_json::from_value(input.into())?;
+    let Exchange { process_id, input, close_input, wait_seconds } =
+        serde_json::from_value(input.into())?;
     let process = find(context, &process_id).await?;
     if !input.is_empty() {
         process.check_input(&input)?;
@@ -80,8 +85,14 @@ pub async fn exchange(context: &mut JobContext, input: Map<String, Value>) -> Re
         context.unless_stopped(process.type_in(&input)).await??;
         context.notes.extend(thread.precautions.after_command(mark, thread.overview.clone()).await);
     }
+    if close_input {
+        context.unless_stopped(process.close_input()).await??;
+    }
     // Output that nobody will see stays unread.
     context.unless_stopped(await_output(&process, Duration::from_secs_f64(wait_seconds))).await?;
+    if process.may_hold_output_back() && wait_seconds > 0.0 {
+        context.notes.push(NO_OUTPUT_YET.to_owned());
+    }
     Ok(report(context, &process))
 }
 
