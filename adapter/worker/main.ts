@@ -5,6 +5,7 @@
 import { writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { connect, type Send } from "./channel.ts"
+import { corrected } from "./descriptions.ts"
 import { describe, FailedWithResult, Job } from "./job.ts"
 import { Policy } from "./policy.ts"
 import { type Incoming, type Input, type Settings, VERSION } from "./protocol.ts"
@@ -72,6 +73,7 @@ function collectLater(): void {
 async function writeCatalog(file: string): Promise<void> {
   const settings: Settings = {
     root: process.cwd(),
+    home: process.cwd(),
     files: { read: [], write: [] },
     private: [],
     commands: [],
@@ -88,13 +90,12 @@ async function writeCatalog(file: string): Promise<void> {
     changeLimits: { files: 0, fileBytes: 0, totalBytes: 0 },
   }
   const tools = await (await openToolbox(settings)).allTools()
-  // Each thread has a temp folder of its own, so the description of `bash` cannot name one.
-  const catalog = tools
-    .map((tool) => tool.describe())
-    .map((tool) => ({
-      ...tool,
-      description: tool.description.replaceAll(`${tmpdir()}/`, () => "$TMPDIR/"),
-    }))
+  const catalog = tools.map((tool) => {
+    const spec = tool.describe()
+    // Each thread has a temp folder of its own, so the description of `bash` cannot name one.
+    const description = spec.description.replaceAll(`${tmpdir()}/`, () => "$TMPDIR/")
+    return { ...spec, description: corrected(spec.name, description) }
+  })
   writeFileSync(file, JSON.stringify(catalog))
   process.exit(0)
 }

@@ -1,9 +1,9 @@
 /** Turns the paths that a model gives into real ones, and keeps them in scope. */
-import { readlinkSync, realpathSync, type Stats } from "node:fs"
-import { tmpdir } from "node:os"
-import { basename, dirname, join, relative, resolve } from "node:path"
+import { readlinkSync, type Stats } from "node:fs"
+import { basename, dirname, join, relative } from "node:path"
 import type { Job } from "./job.ts"
 import type { Settings } from "./protocol.ts"
+import { absolute, asOnDisk, entryAt } from "./spelling.ts"
 import { type Ask, Truncate } from "./upstream.js"
 
 const MAX_LINKS = 40
@@ -21,25 +21,43 @@ export function contains(folder: string, path: string): boolean {
   return path === folder || path.startsWith(folder.endsWith("/") ? folder : `${folder}/`)
 }
 
-/** The `bash` description tells the model to use `$TMPDIR`, so every tool understands it. */
-export function absolute(root: string, given: string): string {
-  if (given.includes("\0")) throw new Error("A path cannot contain a NUL character.")
-  return resolve(root, given.replace(/^\$(TMPDIR|\{TMPDIR\})(?=\/|$)/, tmpdir))
+/**
+ * Like `realpath`, for a path whose end, or whose link's target, need not exist. Bun's own opens
+ * the file and asks for its name, which is `f (deleted)` if an editor has just replaced it.
+ */
+export function realPath(path: string): string {
+  const ahead = path.split("/").reverse()
+  const reached = [""]
+  /** How many of the names reached are known to exist. Below a missing one, all are missing. */
+  let existing = 1
+  let links = 0
+  for (let name = ahead.pop(); name !== undefined; name = ahead.pop()) {
+    if (name === "" || name === ".") continue
+    if (name === "..") {
+      if (reached.length > 1) reached.pop()
+      existing = Math.min(existing, reached.length)
+      continue
+    }
+    const here = existing === reached.length ? `${reached.join("/")}/${name}` : ""
+    const entry = here ? entryAt(here) : undefined
+    const link = entry?.isSymbolicLink() ? linkTarget(here) : undefined
+    if (link === undefined) {
+      reached.push(name)
+      if (entry) existing++
+      continue
+    }
+    links++
+    if (links > MAX_LINKS) throw new Error(`Too many levels of symbolic links: ${path}`)
+    if (link.startsWith("/")) reached.length = 1
+    existing = reached.length
+    ahead.push(...link.split("/").reverse())
+  }
+  return reached.join("/") || "/"
 }
 
-/** Like `realpath`, for a path whose end, or whose link's target, need not exist. */
-export function realPath(path: string, links = 0): string {
-  try {
-    // Bun takes a `..` away before it follows the link in front of it.
-    if (!/\/\.\.(\/|$)/.test(path)) return realpathSync.native(path)
-  } catch {
-    if (path === "/") return path
-  }
-  if (links > MAX_LINKS) throw new Error(`Too many levels of symbolic links: ${path}`)
-  const located = join(realPath(dirname(path), links), basename(path))
-  const link = linkTarget(located)
-  if (link === undefined) return located
-  return realPath(link.startsWith("/") ? link : `${dirname(located)}/${link}`, links + 1)
+/** The real path that a model means. Nothing has judged it yet. */
+export function resolveGiven(settings: Settings, given: string): string {
+  return realPath(asOnDisk(absolute(settings, given)))
 }
 
 export function linkTarget(path: string): string | undefined {
@@ -57,7 +75,11 @@ export function locate(
   use: "read" | "write" | "unlink",
 ): Target {
   const { root, files } = settings
-  const named = absolute(root, given)
+  if (use !== "read" && /\/\.?$/.test(given)) {
+    throw new Error(`${given} is spelled as a directory, not a file. Name a file.`)
+  }
+  const written = absolute(settings, given)
+  const named = asOnDisk(written)
   const real = use === "unlink" ? join(realPath(dirname(named)), basename(named)) : realPath(named)
   const folders = use === "read" ? [root, ...files.write, ...files.read] : [root, ...files.write]
   const savedOutput = use === "read" && dirname(real) === Truncate.DIR
@@ -73,7 +95,8 @@ export function locate(
       `Permission denied: ${real} is one of notioncode's own files, which no grant covers.`,
     )
   }
-  return { real, patterns: [...new Set([relative(root, real), relative(root, named)])] }
+  const patterns = [real, named, written].map((path) => relative(root, path))
+  return { real, patterns: [...new Set(patterns)] }
 }
 
 export function isPrivate(settings: Settings, path: string): boolean {

@@ -24,6 +24,8 @@ export interface Areas {
 
 export interface Settings {
   root: string
+  /** The user's, which is what `~` means in a path. The worker has a private one. */
+  home: string
   /** Folders beside the root that file tools may use. */
   files: Areas
   /** Our state and config, which no grant covers. */

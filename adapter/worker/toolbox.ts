@@ -3,7 +3,6 @@ import { guardChange, LANGUAGE_SERVERS } from "./files/change.ts"
 import { INSTRUCTIONS } from "./files/instructions.ts"
 import { planEdit, planPatch, planWrite } from "./files/plans.ts"
 import { guardRead } from "./files/read.ts"
-import { guardSearch, RIPGREP } from "./files/search.ts"
 import type { Handler } from "./job.ts"
 import {
   FILE_SYSTEM,
@@ -15,6 +14,7 @@ import {
 } from "./native.ts"
 import { language, type Part, todo, web } from "./parts.ts"
 import type { Settings } from "./protocol.ts"
+import { guardSearch, RIPGREP } from "./search/guard.ts"
 import { guardBash, guardProcess, TRUNCATE } from "./shell/bash.ts"
 import { SPAWNER } from "./shell/command.ts"
 import {

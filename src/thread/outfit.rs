@@ -79,6 +79,7 @@ fn start_frame(
     let reachable = granted.chain([&home.home, &home.tmp]);
     let settings = WorkerSettings {
         root: &confinement.root,
+        home: &settings.paths.home,
         files: Areas { read: &sandbox.read, write: &confinement.writable_beside_root(home) },
         private: &sandbox.private,
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),

@@ -39,6 +39,7 @@ pub enum ToWorker<'a> {
 #[serde(rename_all = "camelCase")]
 pub struct WorkerSettings<'a> {
     pub root: &'a Path,
+    pub home: &'a Path,
     pub files: Areas<'a>,
     pub private: &'a [PathBuf],
     pub commands: Vec<String>,

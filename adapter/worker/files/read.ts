@@ -12,8 +12,12 @@ import { INSTRUCTIONS, instructionsFor } from "./instructions.ts"
 import { CHUNK_BYTES, Source } from "./source.ts"
 
 const DEFAULT_LINES = 2000
+/** This footer gives no count of lines. */
+const CAPPED_FOOTER = "\n\n(Output capped at "
 
 interface Display {
+  path: string
+  truncated: boolean
   text?: string
   lineStart: number
   lineEnd: number
@@ -25,12 +29,13 @@ FSUtil.mimeType = () => "application/octet-stream"
 
 export function guardRead(tool: NativeTool): Handler {
   return async (input, job) => {
-    if (typeof input.filePath !== "string") return tool.run(input, job)
-    const target = locate(job.settings, input.filePath, "read")
+    const target = locate(job.settings, String(input.filePath), "read")
     const approval = judgeReading(job, [target])
     if (approval) await approval
     const source = Source.open(target.real, job.settings.changeLimits)
-    const result = await tool.run({ ...input, filePath: target.real }, job, {
+    // Upstream calls a file binary for its extension, and finds none in a path that ends like this.
+    const filePath = source?.isText ? `${target.real}/.` : target.real
+    const result = await tool.run({ ...input, filePath }, job, {
       ask: () => undefined,
       services: {
         [FILE_SYSTEM]: fileService(job, source, lastLine(input)),
@@ -56,17 +61,30 @@ function lastLine({ offset, limit }: Input): number {
   return (Number(offset) || 1) - 1 + Number(limit ?? DEFAULT_LINES)
 }
 
-/** Adds the lines that upstream was spared to its count, and drops its second copy of the text. */
+/**
+ * Gives the file its name back, adds the lines that upstream was spared to its count, and drops its
+ * second copy of the text.
+ */
 function complete(result: Result, source: Source): void {
   const display = result.metadata.display as Display | undefined
   if (!display) return
   delete display.text
+  restate(result, `<path>${display.path}</path>`, `<path>${source.path}</path>`)
+  display.path = source.path
+  if (!display.truncated || result.output.includes(CAPPED_FOOTER)) return
   const footer = (total: number) =>
     `\n\n(Showing lines ${display.lineStart}-${display.lineEnd} of ${total}.`
   const counted = footer(display.totalLines)
-  if (!result.output.includes(counted)) return
   display.totalLines += source.linesLeft()
-  result.output = result.output.replace(counted, footer(display.totalLines))
+  restate(result, counted, footer(display.totalLines))
+}
+
+/** Fails if upstream's words have changed, because the reply would then be false. */
+function restate(result: Result, words: string, replacement: string): void {
+  if (!result.output.includes(words)) {
+    throw new Error(`This OpenCode's read does not say ${JSON.stringify(words)}. Report this bug.`)
+  }
+  result.output = result.output.replace(words, () => replacement)
 }
 
 function warmLanguageServers(path: string, { settings }: Job): void {
@@ -91,7 +109,7 @@ function fileService({ settings }: Job, source: Source | undefined, lastLine: nu
     stat: () => Effect.succeed({ type: "File", size: source.size }),
     open: () =>
       Effect.succeed({
-        readAlloc: (length: number) => Effect.succeed(Option.some(source.sample(length))),
+        readAlloc: () => Effect.succeed(Option.some(source.sample())),
       }),
     chunks: () =>
       Effect.succeed(

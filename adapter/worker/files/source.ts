@@ -3,7 +3,7 @@ import { closeSync, constants, openSync, readFileSync, readSync, statSync } from
 import { requireRegular } from "../paths.ts"
 import type { ChangeLimits } from "../protocol.ts"
 import { counted, mebibytes } from "./overlay.ts"
-import { decode, encodingOf, shown } from "./text.ts"
+import { decode, encodingOf, isText, SAMPLE_LENGTH, shown } from "./text.ts"
 
 /**
  * A smaller file is read whole and known by its hash; a larger one is streamed and known by its
@@ -11,9 +11,13 @@ import { decode, encodingOf, shown } from "./text.ts"
  */
 const SMALL_BYTES = 2 ** 20
 export const CHUNK_BYTES = 64 * 1024
-const [LF, CR] = [10, 13]
+/** Enough to tell an image or a PDF by. */
+const SIGNATURE_BYTES = 32
+const [LF, CR, SPACE] = [10, 13, 32]
 
 export class Source {
+  readonly isText: boolean
+  private readonly start: Buffer
   private consumed = 0
 
   private constructor(
@@ -21,7 +25,10 @@ export class Source {
     readonly size: number,
     readonly version: string,
     private readonly whole?: Buffer,
-  ) {}
+  ) {
+    this.start = this.slice(0, SAMPLE_LENGTH)
+    this.isText = isText(this.start.toString("latin1"))
+  }
 
   /** Nothing for a folder or a missing file. */
   static open(path: string, limits: ChangeLimits): Source | undefined {
@@ -31,7 +38,7 @@ export class Source {
     const size = Number(stats.size)
     if (size > SMALL_BYTES) {
       const streamed = new Source(path, size, `stat:${size}:${stats.mtimeNs}`)
-      if (!encodingOf(streamed.sample(2)).startsWith("utf-16")) return streamed
+      if (!encodingOf(streamed.start).startsWith("utf-16")) return streamed
       counted(limits, path, size)
     }
     const bytes = readFileSync(path)
@@ -45,8 +52,12 @@ export class Source {
     )
   }
 
-  sample(length: number): Buffer {
-    return this.slice(0, length)
+  /** The file's start, changed so that upstream agrees with `isText` and can still see an image. */
+  sample(): Uint8Array {
+    if (!this.isText) return Buffer.concat([this.start, Buffer.of(0)])
+    // Upstream looks for a NUL, and at the share of control characters.
+    const signature = this.start.subarray(0, SIGNATURE_BYTES).map((byte) => byte || SPACE)
+    return Buffer.concat([signature, Buffer.alloc(4 * SIGNATURE_BYTES, SPACE)])
   }
 
   all(): Buffer {
@@ -67,7 +78,7 @@ export class Source {
       if (lines > lastLine) chunk = chunk.subarray(0, chunk.lastIndexOf(LF) + 1)
       this.consumed += chunk.length
       // Upstream holds each line whole before it cuts it.
-      lineBytes = ends ? 0 : lineBytes + chunk.length
+      lineBytes = ends || chunk.includes(CR) ? 0 : lineBytes + chunk.length
       if (lineBytes > fileBytes) {
         const limit = mebibytes(fileBytes)
         throw new Error(`${this.path} has a line past the ${limit} limit. Use bash for it.`)

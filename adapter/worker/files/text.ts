@@ -116,7 +116,7 @@ export function withLineFeeds(text: string): string {
 }
 
 /** Other than white space, and the ESC of a coloured log. */
-export function isControl(code: number): boolean {
+function isControl(code: number): boolean {
   return code < 9 || (code > 13 && code < 32 && code !== ESC)
 }
 

@@ -6,7 +6,7 @@ import { statSync } from "node:fs"
 import { basename } from "node:path"
 import type { Job } from "../job.ts"
 import { FILE_SYSTEM, type NativeTool, type Services } from "../native.ts"
-import { absolute, contains, outside, realPath } from "../paths.ts"
+import { contains, outside, realPath, resolveGiven } from "../paths.ts"
 import type { Input, Result } from "../protocol.ts"
 import { type Ask, Effect, Grammar } from "../upstream.js"
 import { SPAWNER, type Spawn } from "./command.ts"
@@ -54,7 +54,7 @@ export async function runJudged(
       `One line of the command has more than ${MAX_WORDS} words. Write it to a file and run that.`,
     )
   }
-  const cwd = realPath(absolute(job.settings.root, workdir))
+  const cwd = resolveGiven(job.settings, workdir)
   requireGranted(cwd, job)
   if (!isFolder(cwd)) throw new Error(`workdir is not a folder: ${cwd}`)
 

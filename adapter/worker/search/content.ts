@@ -1,0 +1,57 @@
+/** Where ripgrep's view of a file differs from `read`'s, and the text that it is given instead. */
+import { isUtf8 } from "node:buffer"
+import { readFileSync } from "node:fs"
+import { decode, isText, SAMPLE_LENGTH, shown, withLineFeeds } from "../files/text.ts"
+import { entryAt } from "../spelling.ts"
+
+/** Ripgrep's word is taken for a larger file, which would cost too much to look at. */
+const MAX_FILE_BYTES = 32 * 2 ** 20
+const [LF, CR] = [10, 13]
+
+/** Expressions that find such files by their bytes. */
+export const BARE_RETURN = String.raw`(?-u)\r.`
+export const NOT_UTF8 =
+  String.raw`(?-u)(?:^|[\x00-\x7f])[\x80-\xc1\xf5-\xff]|` +
+  String.raw`[\xc2-\xf4](?:[^\x80-\xbf]|$)`
+
+export type Content =
+  | { kind: "plain" | "binary" }
+  /** As UTF-8, with each line ended by LF. */
+  | { kind: "converted"; text: string; legacy: boolean }
+
+export function contentOf(path: string): Content {
+  const bytes = bytesOf(path)
+  if (!bytes) return { kind: "plain" }
+  if (isUtf8(bytes) && !bytes.includes(0) && !hasBareReturn(bytes)) return { kind: "plain" }
+  if (!isText(decode(bytes.subarray(0, SAMPLE_LENGTH)).text)) return { kind: "binary" }
+  const { text, legacy, encoding } = decode(bytes)
+  const readable = legacy && encoding === "utf-8" ? asWestern(bytes) : shown(text)
+  const lines = withLineFeeds(readable)
+  return { kind: "converted", text: lines.endsWith("\n") ? lines : `${lines}\n`, legacy }
+}
+
+function bytesOf(path: string): Buffer | undefined {
+  const entry = entryAt(path)
+  if (!entry?.isFile() || entry.size > MAX_FILE_BYTES) return undefined
+  try {
+    return readFileSync(path)
+  } catch {
+    return undefined
+  }
+}
+
+function hasBareReturn(bytes: Buffer): boolean {
+  for (let at = bytes.indexOf(CR); at >= 0; at = bytes.indexOf(CR, at + 1)) {
+    if (bytes[at + 1] !== LF) return true
+  }
+  return false
+}
+
+/** What is not UTF-8 is most often Windows-1252, or the Latin-1 that is part of it. */
+function asWestern(bytes: Buffer): string {
+  const western = new TextDecoder("windows-1252")
+  return bytes.toString("latin1").replace(/[\x80-\xff]+/g, (run) => {
+    const raw = Buffer.from(run, "latin1")
+    return isUtf8(raw) ? raw.toString() : western.decode(raw)
+  })
+}

@@ -1,0 +1,90 @@
+/** Finds text in files. */
+import { basename, dirname, relative } from "node:path"
+import type { Job } from "../job.ts"
+import { isPrivate } from "../paths.ts"
+import { BARE_RETURN, NOT_UTF8 } from "./content.ts"
+import { type Match, Matches } from "./matches.ts"
+import { type Ending, walking } from "./ripgrep.ts"
+import { type Selection, select } from "./selection.ts"
+import { areNamed, examples, noteUnreadable, walk, walkIgnored } from "./walk.ts"
+
+/** Enough to give examples from. */
+const IGNORED_FILES = 20
+
+export interface Query {
+  pattern: string
+  include?: string
+  limit: number
+}
+
+/** The `read` rule has allowed this file. */
+export async function grepFile(path: string, query: Query, job: Job): Promise<Match[]> {
+  const matches = new Matches(query.pattern, query.limit, () => true, job)
+  const ending = await matches.search(dirname(path), [`./${basename(path)}`], () => true)
+  noteUnreadable(new Set([ending]), job)
+  matches.suspect(path)
+  await matches.searchConverted()
+  matches.explain()
+  return matches.found
+}
+
+export async function grepFolder(base: string, query: Query, job: Job): Promise<Match[]> {
+  const selections = select(job.settings, base, query.include || "**")
+  const matches = new Matches(query.pattern, query.limit, (path) => mayShow(path, job), job)
+  await search(selections, [], matches, job)
+  if (matches.isEmpty) await searchIgnored(selections, matches, query, job)
+  matches.explain()
+  return matches.found
+}
+
+async function search(selections: Selection[], extra: string[], matches: Matches, job: Job) {
+  const endings = new Set<Ending>()
+  for (const { folder, options, has } of selections) {
+    if (matches.isFull) break
+    endings.add(await matches.search(folder, [...walking(folder), ...options, ...extra, "./"], has))
+  }
+  if (!extra.length) noteUnreadable(endings, job)
+  const signs = signsOfMisreading(matches)
+  if (signs.length && !matches.isFull) {
+    const options = [...extra, "--files-with-matches", ...signs.map((sign) => `--regexp=${sign}`)]
+    const { paths } = await walk(selections, { options, limit: Number.POSITIVE_INFINITY }, job)
+    for (const path of paths) matches.suspect(path)
+  }
+  await matches.searchConverted()
+}
+
+/** What to find those files by in which ripgrep may have missed this pattern. It costs a pass. */
+function signsOfMisreading({ pattern, isEmpty }: Matches): string[] {
+  const unescaped = pattern.replace(/\\\W/g, "")
+  const isAnchored = /\$|(?<!\[)\^/.test(unescaped)
+  const mayBeForeign =
+    /\P{ASCII}/u.test(pattern) || (isEmpty && /\.|\[\^|\\[wWSDpP]/.test(unescaped))
+  return [...(isAnchored ? [BARE_RETURN] : []), ...(mayBeForeign ? [NOT_UTF8] : [])]
+}
+
+async function searchIgnored(selections: Selection[], matches: Matches, query: Query, job: Job) {
+  const { pattern, include } = query
+  const options = ["--files-with-matches", ...matches.expression]
+  const accept = (path: string) => mayShow(path, job)
+  const how = { options, pattern, accept, limit: IGNORED_FILES }
+  const leftOut = await walkIgnored(selections, how, job)
+  if (leftOut.length && (await areNamed(selections, job))) {
+    job.notes.push("These files are ignored, so a wider search skips them.")
+    await search(selections, ["--no-ignore"], matches, job)
+  } else if (leftOut.length) {
+    job.notes.push(
+      `Left out, as ignored, though they match: ${examples(leftOut, job)}. ` +
+        "To search such a file or its folder, give it as path.",
+    )
+  } else if (include) {
+    const { paths } = await walk(selections, { limit: 1 }, job)
+    if (!paths.length)
+      job.notes.push("No file was searched: include fits none that is not ignored.")
+  }
+}
+
+function mayShow(path: string, { settings, policy }: Job): boolean {
+  return (
+    !isPrivate(settings, path) && policy.action("read", relative(settings.root, path)) === "allow"
+  )
+}
