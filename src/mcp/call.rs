@@ -15,13 +15,14 @@ use super::http::JsonOnly;
 use super::reader::{Reader, ReaderJobs};
 use super::tools::IDS;
 use super::{Toolbox, reply};
-use crate::config::{Approver, Limits, MAX_WAIT_SECONDS};
+use crate::config::{Approver, Limits};
 use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::runtime::pin;
 use crate::scope::{Id, Scope};
+use crate::tasks::blocking_if_large;
 use crate::thread::{Answer, Job, JobStatus, Thread};
-use crate::tools::{Control, Kind, Tool, clip};
+use crate::tools::{Control, Kind, Tool, budget, clip, input};
 
 /// Some clients restart their timeout on each progress notification, so one is sent even when
 /// nothing has happened.
@@ -35,14 +36,13 @@ struct Call<'a> {
     engine: &'a Engine,
     thread: Arc<Thread>,
     scope: Scope,
-    arguments: Arguments,
+    /// It fits the tool's schema.
+    input: JsonObject,
     limits: &'a Limits,
     reader: Option<&'a Reader>,
     reader_jobs: &'a ReaderJobs,
     context: &'a RequestContext<RoleServer>,
 }
-
-struct Arguments(JsonObject);
 
 pub async fn call(
     toolbox: &Toolbox,
@@ -51,7 +51,8 @@ pub async fn call(
     context: &RequestContext<RoleServer>,
 ) -> Result<CallToolResult, Refusal> {
     let catalog = toolbox.catalog().await?;
-    let Some(tool) = catalog.tools().find(|tool| tool.name == name) else {
+    let Some(&(tool, ref shown)) = catalog.offered.iter().find(|(tool, _)| tool.name == name)
+    else {
         let names: Vec<_> = catalog.tools().map(|tool| tool.name).collect();
         return Err(Refusal::Unknown(format!(
             "Unknown tool {:?}. The tools are {}.",
@@ -66,16 +67,16 @@ pub async fn call(
              user to connect it again."
         )));
     }
-    let mut arguments = Arguments::new(arguments);
     let scope = match &toolbox.fixed {
         Some(scope) => scope.clone(),
-        None => arguments.scope()?,
+        None => scope_of(&arguments)?,
     };
     let engine = &*toolbox.engine;
     let limits = &engine.services.settings.limits;
     let thread = engine.thread(&scope)?;
     let reader_jobs = &*toolbox.reader_jobs;
-    let mut call = Call { engine, thread, scope, arguments, limits, reader, reader_jobs, context };
+    let input = take_in(shown, arguments).await?;
+    let mut call = Call { engine, thread, scope, input, limits, reader, reader_jobs, context };
     match tool.kind {
         Kind::Control(Control::Info) => {
             let native = catalog.tools().filter(|tool| tool.definition.is_none());
@@ -94,17 +95,40 @@ pub async fn call(
         Kind::Control(Control::JobResult) => call.job_result().await,
         Kind::Control(Control::JobCancel) => call.job_cancel().await,
         Kind::Control(Control::Reply) => call.permission_reply().await,
-        Kind::ProcessStart => call.start_process(tool).await,
         Kind::ProcessIo | Kind::ProcessStop => call.use_process(tool).await,
         _ => {
-            let input = match toolbox.fixed {
-                Some(_) => std::mem::take(&mut call.arguments.0),
-                None => call.arguments.native()?,
-            };
-            let job = call.run(tool, input, limits.wait).await?;
+            let job = call.run(tool, limits.wait).await?;
             Ok(call.reply(&job))
         }
     }
+}
+
+fn scope_of(arguments: &JsonObject) -> Result<Scope, Refusal> {
+    let [env_id, thread_id, turn_id] = IDS.map(|name| {
+        let text = arguments.get(name).and_then(Value::as_str).unwrap_or_default();
+        Id::try_from(text.to_owned()).map_err(|rule| {
+            Refusal::Invalid(format!(
+                "The argument {name} is missing or invalid: {rule}. Copy env_id, thread_id and \
+                 turn_id exactly from the user's latest message into every call."
+            ))
+        })
+    });
+    Ok(Scope { env_id: env_id?, thread_id: thread_id?, turn_id: turn_id? })
+}
+
+/// Returns the tool's own input, without the envelope.
+async fn take_in(shown: &rmcp::model::Tool, arguments: JsonObject) -> Result<JsonObject, Refusal> {
+    let bytes = budget::rough_size(&arguments);
+    let schema = shown.input_schema.clone();
+    let taken = blocking_if_large(bytes, move || input::take_in(&schema, arguments)).await;
+    let mut input = taken.map_err(|flaw| {
+        Refusal::Invalid(format!("{} got invalid arguments, and did nothing. {flaw}", shown.name))
+    })?;
+    input.retain(|name, _| !IDS.contains(&name.as_str()));
+    Ok(match input.shift_remove(input::WRAPPER) {
+        Some(Value::Object(own)) => own,
+        _ => input,
+    })
 }
 
 impl Call<'_> {
@@ -115,58 +139,40 @@ impl Call<'_> {
         reply::jobs(&jobs, &processes, self.limits.reply_bytes)
     }
 
-    async fn job_result(&mut self) -> Result<CallToolResult, Refusal> {
+    async fn job_result(&self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
-        let limit = self.arguments.wait()?.unwrap_or(self.limits.wait);
+        let limit = self.wanted_wait().unwrap_or(self.limits.wait);
         self.wait(&job, limit, self.approver(&job) == Some(Approver::Operator)).await;
         Ok(self.reply(&job))
     }
 
-    async fn job_cancel(&mut self) -> Result<CallToolResult, Refusal> {
+    async fn job_cancel(&self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
         job.cancel("the client asked for it");
         job.settled(STOP_WAIT).await;
         Ok(self.reply(&job))
     }
 
-    async fn permission_reply(&mut self) -> Result<CallToolResult, Refusal> {
+    async fn permission_reply(&self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
-        let permission_id = self.arguments.required("permission_id")?;
-        let reply = self.arguments.required("reply")?;
+        let permission_id = self.required("permission_id")?;
+        let reply = self.required("reply")?;
         job.answer(Answer { permission_id, reply, by: Approver::Client }).await?;
         self.wait(&job, self.limits.wait, false).await;
-        Ok(self.reply(&job))
-    }
-
-    async fn start_process(&mut self, tool: &'static Tool) -> Result<CallToolResult, Refusal> {
-        let input = present([
-            ("command", json!(self.arguments.required::<String>("command")?)),
-            ("workdir", json!(self.arguments.optional::<String>("workdir")?)),
-            ("tty", json!(self.arguments.optional::<bool>("tty")?)),
-        ]);
-        let job = self.run(tool, input, self.limits.wait).await?;
         Ok(self.reply(&job))
     }
 
     async fn use_process(&mut self, tool: &'static Tool) -> Result<CallToolResult, Refusal> {
         // The wait is part of the job, and must end before the job's deadline does.
         let longest = self.limits.job_timeout - Duration::from_secs(1);
-        let wait = self.arguments.wait()?.unwrap_or(DEFAULT_PROCESS_WAIT).min(longest);
-        let input = present([
-            ("process_id", self.arguments.required::<String>("process_id")?.into()),
-            ("input", self.arguments.optional::<String>("input")?.into()),
-            ("wait_seconds", wait.as_secs_f64().into()),
-        ]);
-        let job = self.run(tool, input, wait + STOP_WAIT).await?;
+        let wait = self.wanted_wait().unwrap_or(DEFAULT_PROCESS_WAIT).min(longest);
+        self.input.insert("wait_seconds".to_owned(), wait.as_secs_f64().into());
+        let job = self.run(tool, wait + STOP_WAIT).await?;
         Ok(reply::process(&job, self.approver(&job), self.limits.reply_bytes))
     }
 
-    async fn run(
-        &self,
-        tool: &'static Tool,
-        input: JsonObject,
-        limit: Duration,
-    ) -> Result<Arc<Job>, Refusal> {
+    async fn run(&mut self, tool: &'static Tool, limit: Duration) -> Result<Arc<Job>, Refusal> {
+        let input = std::mem::take(&mut self.input);
         // Over HTTP the token also fires when a connection drops, which must not touch the job.
         let is_withdrawn =
             || self.context.ct.is_cancelled() && self.context.extensions.get::<Parts>().is_none();
@@ -219,8 +225,17 @@ impl Call<'_> {
         }
     }
 
-    fn named_job(&mut self) -> Result<Arc<Job>, Refusal> {
-        let job = self.thread.job(&self.scope, &self.arguments.required::<String>("job_id")?)?;
+    fn required<T: DeserializeOwned>(&self, name: &str) -> Result<T, Refusal> {
+        let value = self.input.get(name).unwrap_or(&Value::Null);
+        T::deserialize(value).map_err(|error| Refusal::Invalid(format!("Invalid {name}: {error}.")))
+    }
+
+    fn wanted_wait(&self) -> Option<Duration> {
+        self.input.get("wait_seconds")?.as_f64().map(Duration::from_secs_f64)
+    }
+
+    fn named_job(&self) -> Result<Arc<Job>, Refusal> {
+        let job = self.thread.job(&self.scope, &self.required::<String>("job_id")?)?;
         let advice = "With only tools:read, a client sees no jobs but its own.";
         self.may_see(&job).then_some(job).ok_or_else(|| Refusal::Unknown(advice.to_owned()))
     }
@@ -238,60 +253,4 @@ impl Call<'_> {
     fn reply(&self, job: &Job) -> CallToolResult {
         reply::job(job, self.approver(job), self.limits.reply_bytes)
     }
-}
-
-impl Arguments {
-    /// A `null` counts as absent.
-    fn new(mut arguments: JsonObject) -> Self {
-        arguments.retain(|_, value| !value.is_null());
-        Self(arguments)
-    }
-
-    fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, Refusal> {
-        let value = self.0.swap_remove(name).map(serde_json::from_value).transpose();
-        value.map_err(|error| {
-            Refusal::Invalid(format!("Invalid {name}: {}.", clip(&error.to_string(), 200)))
-        })
-    }
-
-    fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T, Refusal> {
-        self.optional(name)?
-            .ok_or_else(|| Refusal::Invalid(format!("The argument {name} is required.")))
-    }
-
-    fn wait(&mut self) -> Result<Option<Duration>, Refusal> {
-        match self.optional::<f64>("wait_seconds")? {
-            Some(seconds) if !(0.0..=MAX_WAIT_SECONDS as f64).contains(&seconds) => {
-                Err(Refusal::Invalid(format!("wait_seconds must be from 0 to {MAX_WAIT_SECONDS}.")))
-            }
-            seconds => Ok(seconds.map(Duration::from_secs_f64)),
-        }
-    }
-
-    fn scope(&mut self) -> Result<Scope, Refusal> {
-        let [env_id, thread_id, turn_id] = IDS.map(|name| {
-            self.required::<Id>(name).map_err(|refusal| {
-                let advice =
-                    "Copy env_id, thread_id and turn_id exactly from the user's latest message \
-                     into every call.";
-                Refusal::Invalid(format!("{refusal} {advice}"))
-            })
-        });
-        Ok(Scope { env_id: env_id?, thread_id: thread_id?, turn_id: turn_id? })
-    }
-
-    fn native(&mut self) -> Result<JsonObject, Refusal> {
-        match self.0.swap_remove("arguments") {
-            Some(Value::Object(input)) => Ok(Self::new(input).0),
-            _ => Err(Refusal::Invalid(
-                "Put the tool's own input under `arguments`, as an object, beside the three ids."
-                    .to_owned(),
-            )),
-        }
-    }
-}
-
-fn present(fields: [(&str, Value); 3]) -> JsonObject {
-    let given = fields.into_iter().filter(|(_, value)| !value.is_null());
-    given.map(|(name, value)| (name.to_owned(), value)).collect()
 }

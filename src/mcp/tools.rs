@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::config::{Approver, MAX_WAIT_SECONDS};
 use crate::runtime::ToolSpec;
 use crate::thread::{Mode, Services};
+use crate::tools::input::WRAPPER;
 use crate::tools::{self, Control, Definition, Hints, Kind, TOOLS};
 
 pub const IDS: [&str; 3] = ["env_id", "thread_id", "turn_id"];
@@ -25,7 +26,7 @@ impl Catalog {
             // It is the default dialect, and some clients refuse the keyword.
             schema.shift_remove("$schema");
             if is_shared {
-                schema = object(json!({"arguments": schema}), &["arguments"]);
+                schema = object(json!({WRAPPER: schema}), &[WRAPPER]);
             }
             Some((tools::Tool::named(&spec.name)?, spec.description.clone(), schema))
         });
@@ -56,7 +57,7 @@ fn own_schema(definition: &Definition) -> JsonObject {
     let schema = |name: &str| match name {
         "wait_seconds" => json!({"type": "number", "minimum": 0, "maximum": MAX_WAIT_SECONDS}),
         "reply" => json!({"type": "string", "enum": ["once", "reject"]}),
-        "tty" => json!({"type": "boolean"}),
+        "tty" | "close_input" => json!({"type": "boolean"}),
         _ => json!({"type": "string"}),
     };
     let names = definition.required.iter().chain(definition.optional);

@@ -1,6 +1,8 @@
-//! The one table of tools, their results, and the reply budget.
+//! The one table of tools, their input and results, and the reply budget.
 
 pub mod budget;
+pub mod input;
+mod nearest;
 mod result;
 mod table;
 
