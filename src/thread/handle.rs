@@ -19,7 +19,7 @@ use super::message::{Address, Message, Overview, WorkerState};
 use super::outfit::Outfit;
 use super::processes::ProcessSummary;
 use super::services::{Mode, Services};
-use super::slots::{Permits, Slots};
+use super::slots::{Permits, Reserve, Slots};
 use super::task::Task;
 use super::work::{self, Assignment, Belongings};
 use crate::refusal::Refusal;
@@ -42,6 +42,9 @@ pub struct Thread {
     slots: Slots,
     process_reads: Slots,
     process_stops: Slots,
+    /// Commands have their own, so that a long one leaves the other tools usable.
+    command_reserve: Reserve,
+    tool_reserve: Reserve,
 }
 
 #[derive(Debug)]
@@ -81,6 +84,8 @@ impl Thread {
             slots: slots(limits.jobs_per_thread, "running jobs (OPENCODE_MCP_MAX_CONCURRENT)"),
             process_reads: slots(PROCESS_CALLS, "waits for a process's output"),
             process_stops: slots(PROCESS_CALLS, "stops in progress"),
+            command_reserve: Reserve::default(),
+            tool_reserve: Reserve::default(),
         })
     }
 
@@ -259,10 +264,12 @@ impl Thread {
         input: &Map<String, Value>,
     ) -> Result<Permits, Refusal> {
         let types = input.get("input").is_some_and(|text| text != "");
+        let reserve =
+            if tool.kind == Kind::Bash { &self.command_reserve } else { &self.tool_reserve };
         let (in_thread, in_server) = match tool.kind {
             Kind::ProcessStop => (&self.process_stops, None),
             Kind::ProcessIo if !types => (&self.process_reads, None),
-            _ => (&self.slots, Some(&self.belongings.services.running_jobs)),
+            _ => (&self.slots, Some((&self.belongings.services.running_jobs, reserve))),
         };
         Permits::take(in_thread, in_server, input).await
     }

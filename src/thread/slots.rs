@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde_json::{Map, Value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::unconstrained;
 
 use crate::refusal::Refusal;
 use crate::tools::budget::rough_size;
@@ -26,33 +28,76 @@ pub struct Slots {
     kind: &'static str,
 }
 
+/// A thread's way past the server's limit for one job, so that other threads cannot shut it out.
+#[derive(Debug)]
+pub struct Reserve(Arc<Semaphore>);
+
+/// The two ways in which a job of one thread gets a place in the server.
+#[derive(Clone, Debug)]
+pub struct Entrance {
+    shared: Arc<Semaphore>,
+    reserve: Arc<Semaphore>,
+}
+
+/// It holds at least one of the two.
+#[derive(Debug)]
+pub struct ServerPlace {
+    _shared: Option<OwnedSemaphorePermit>,
+    _reserve: Option<OwnedSemaphorePermit>,
+}
+
 /// What one job holds while it runs.
 #[derive(Debug)]
 pub struct Permits {
     _in_thread: OwnedSemaphorePermit,
-    in_server: Option<OwnedSemaphorePermit>,
+    entrance: Option<Entrance>,
+    in_server: Option<ServerPlace>,
 }
 
 impl Permits {
     pub async fn take(
         in_thread: &Slots,
-        in_server: Option<&Slots>,
+        in_server: Option<(&Slots, &Reserve)>,
         input: &Map<String, Value>,
     ) -> Result<Self, Refusal> {
-        let mut permits = Self { _in_thread: in_thread.take(input).await?, in_server: None };
-        if let Some(in_server) = in_server {
-            permits.in_server = Some(in_server.take(input).await?);
+        let _in_thread = in_thread.take(input).await?;
+        let Some((slots, reserve)) = in_server else {
+            return Ok(Self { _in_thread, entrance: None, in_server: None });
+        };
+        let entrance = Entrance { shared: slots.running.clone(), reserve: reserve.0.clone() };
+        let place = slots.queue_for(input, entrance.enter()).await?;
+        Ok(Self { _in_thread, entrance: Some(entrance), in_server: Some(place) })
+    }
+
+    /// Gives up the place in the server, if there is one. Returns the way back.
+    pub fn yield_server(&mut self) -> Option<Entrance> {
+        self.in_server.take().and(self.entrance.clone())
+    }
+
+    pub fn regain_server(&mut self, place: ServerPlace) {
+        self.in_server = Some(place);
+    }
+}
+
+impl Default for Reserve {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(1)))
+    }
+}
+
+impl Entrance {
+    /// A job on the reserve still counts towards the limit while that has room.
+    pub async fn enter(&self) -> Option<ServerPlace> {
+        tokio::select! {
+            biased;
+            reserve = self.reserve.clone().acquire_owned() => {
+                let shared = self.shared.clone().try_acquire_owned().ok();
+                Some(ServerPlace { _shared: shared, _reserve: Some(reserve.ok()?) })
+            }
+            shared = self.shared.clone().acquire_owned() => {
+                Some(ServerPlace { _shared: Some(shared.ok()?), _reserve: None })
+            }
         }
-        Ok(permits)
-    }
-
-    /// Gives up the server's permit, and says whether there was one.
-    pub fn yield_server(&mut self) -> bool {
-        self.in_server.take().is_some()
-    }
-
-    pub fn regain_server(&mut self, permit: OwnedSemaphorePermit) {
-        self.in_server = Some(permit);
     }
 }
 
@@ -69,18 +114,25 @@ impl Slots {
     }
 
     pub async fn take(&self, input: &Map<String, Value>) -> Result<OwnedSemaphorePermit, Refusal> {
-        if let Ok(slot) = self.running.clone().try_acquire_owned() {
-            return Ok(slot);
-        }
-        let bytes = (rough_size(input) + CALL_BYTES).min(QUEUE_BYTES);
-        let _place = self.queue.try_acquire_many(bytes as u32).map_err(|_| self.full())?;
-        let slot = tokio::time::timeout(WAIT, self.running.clone().acquire_owned()).await;
-        slot.ok().and_then(Result::ok).ok_or_else(|| self.full())
+        self.queue_for(input, self.running.clone().acquire_owned().map(Result::ok)).await
     }
 
-    /// For a job that was admitted, and gave up its slot while it waited for something else.
-    pub async fn take_again(&self) -> Option<OwnedSemaphorePermit> {
-        self.running.clone().acquire_owned().await.ok()
+    async fn queue_for<Slot>(
+        &self,
+        input: &Map<String, Value>,
+        slot: impl Future<Output = Option<Slot>>,
+    ) -> Result<Slot, Refusal> {
+        let queued = async {
+            let bytes = (rough_size(input) + CALL_BYTES).min(QUEUE_BYTES);
+            if let Ok(_place) = self.queue.try_acquire_many(bytes as u32) {
+                tokio::time::sleep(WAIT).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            slot = unconstrained(slot) => slot.ok_or_else(|| self.full()),
+            () = queued => Err(self.full()),
+        }
     }
 
     fn full(&self) -> Refusal {
@@ -94,7 +146,7 @@ impl Slots {
 
 #[cfg(test)]
 mod tests {
-    use futures_util::{FutureExt, poll};
+    use futures_util::poll;
 
     use super::*;
 

@@ -86,8 +86,8 @@ impl JobContext {
         if self.job.ask(question).await.ok_or_else(stopped)? == Reply::Reject {
             bail!("Permission was rejected, so nothing was done. Do not ask for the same again.");
         }
-        if yielded {
-            let permit = self.unless_stopped(services.running_jobs.take_again()).await?;
+        if let Some(entrance) = yielded {
+            let permit = self.unless_stopped(entrance.enter()).await?;
             self.permits.regain_server(permit.context("The server is shutting down.")?);
         }
         Ok(())
