@@ -1,16 +1,16 @@
 //! Opens the database and brings its schema up to date.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::sys::stat::{Mode, SFlag, mknod};
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
+use super::pool::Pool;
 use super::{lock_file, private_dir};
-use crate::tasks::lock;
 
 /// The schema version is the number of these that have run, so add to the end and never edit a
 /// released one.
@@ -27,11 +27,11 @@ const FILE_NAME: &str = "state.db";
 /// Without it, a write fails at once while another server is writing.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A handle on the state directory and its database. Clones share one connection.
+/// A handle on the state directory and its database. Clones share its connections.
 #[derive(Clone, Debug)]
 pub struct Store {
     dir: Arc<Path>,
-    connection: Arc<Mutex<Connection>>,
+    pool: Arc<Pool>,
 }
 
 impl Store {
@@ -42,19 +42,38 @@ impl Store {
         // than migrations.
         let _opening = lock_file(&dir.join("state.lock"))?;
         let path: PathBuf = dir.join(FILE_NAME);
-        let connection = connect(&path)
-            .with_context(|| format!("cannot open the database {}", path.display()))?;
-        Ok(Self { dir: dir.into(), connection: Arc::new(Mutex::new(connection)) })
+        let connection = create_or_upgrade(&path).with_context(|| {
+            format!("cannot open the database {} (try `notioncode doctor`)", path.display())
+        })?;
+        Ok(Self { dir: dir.into(), pool: Arc::new(Pool::new(connection)) })
     }
 
-    /// Runs `work` with the connection to itself. `Connection::transaction` takes the write lock at
+    /// Reads the whole database, and changes nothing. Returns whether there is one.
+    pub fn check(state_dir: &Path) -> Result<bool> {
+        let path = state_dir.join(FILE_NAME);
+        if !path.exists() {
+            return Ok(false);
+        }
+        let unusable = || format!("cannot use {}", path.display());
+        match find_damage(&path) {
+            Ok(None) => Ok(true),
+            Ok(Some(damage)) => bail!(
+                "{} is damaged ({damage}); stop every notioncode server, then move {FILE_NAME}, \
+                 {FILE_NAME}-wal and {FILE_NAME}-shm to another folder. A new one starts with no \
+                 undo history, OAuth grants or links to Notion's chats",
+                path.display()
+            ),
+            Err(error) => Err(error.context(unusable())),
+        }
+    }
+
+    /// Runs `work` with a connection to itself. `Connection::transaction` takes the write lock at
     /// its start.
     pub fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        // A transaction rolls back as a panic unwinds, so a poisoned connection is still sound.
-        let mut connection = lock(&self.connection);
-        work(&mut connection).with_context(|| {
-            format!("cannot use the database {}", self.dir.join(FILE_NAME).display())
-        })
+        let path = || self.dir.join(FILE_NAME);
+        let loan = self.pool.lend(|| connect(&path()));
+        loan.and_then(|mut connection| work(&mut connection))
+            .with_context(|| format!("cannot use the database {}", path().display()))
     }
 
     pub fn dir(&self) -> &Path {
@@ -62,29 +81,29 @@ impl Store {
     }
 }
 
-fn connect(path: &Path) -> Result<Connection> {
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE;
+    let mut connection = Connection::open_with_flags(path, flags)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.set_transaction_behavior(TransactionBehavior::Immediate);
+    connection.set_prepared_statement_cache_capacity(64);
+    connection.execute_batch(
+        "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
+         PRAGMA journal_size_limit = 8388608;",
+    )?;
+    Ok(connection)
+}
+
+fn create_or_upgrade(path: &Path) -> Result<Connection> {
     // SQLite would use mode 0644. Opening the file here instead would drop this process's locks on
     // it at the close.
     match mknod(path, SFlag::S_IFREG, Mode::S_IRUSR | Mode::S_IWUSR, 0) {
         Ok(()) | Err(Errno::EEXIST) => {}
         Err(errno) => return Err(errno.into()),
     }
-    let mut connection = Connection::open(path)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
-    connection.set_transaction_behavior(TransactionBehavior::Immediate);
-    connection.set_prepared_statement_cache_capacity(64);
-    let version =
-        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
-    ensure!(
-        version <= MIGRATIONS.len(),
-        "a newer notioncode wrote it (schema {version}; this one knows {}); upgrade, or set \
-         OPENCODE_MCP_STATE_DIR to another folder",
-        MIGRATIONS.len()
-    );
-    connection.execute_batch(
-        "PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON;
-         PRAGMA journal_size_limit = 8388608;",
-    )?;
+    let mut connection = connect(path)?;
+    let version = schema_version(&connection)?;
+    connection.execute_batch("PRAGMA journal_mode = WAL")?;
     if version < MIGRATIONS.len() {
         let transaction = connection.transaction()?;
         for migration in &MIGRATIONS[version..] {
@@ -94,6 +113,57 @@ fn connect(path: &Path) -> Result<Connection> {
         transaction.commit()?;
     }
     Ok(connection)
+}
+
+fn schema_version(connection: &Connection) -> Result<usize> {
+    let version =
+        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
+    ensure!(
+        version <= MIGRATIONS.len(),
+        "a newer notioncode wrote it (schema {version}; this one knows {}); upgrade, or set \
+         OPENCODE_MCP_STATE_DIR to another folder",
+        MIGRATIONS.len()
+    );
+    Ok(version)
+}
+
+/// An error means that it could not be examined.
+fn find_damage(path: &Path) -> Result<Option<String>> {
+    use rusqlite::ErrorCode::{CannotOpen, DatabaseBusy, ReadOnly};
+    let error = match examine(path) {
+        Ok(damage) => return Ok(damage),
+        Err(error) => error.downcast::<rusqlite::Error>()?,
+    };
+    match error.sqlite_error_code() {
+        Some(CannotOpen | ReadOnly) => bail!("{error}; make it a file that you can read and write"),
+        Some(DatabaseBusy) => bail!("{error}; end the program that holds it"),
+        _ => Ok(Some(error.to_string())),
+    }
+}
+
+fn examine(path: &Path) -> Result<Option<String>> {
+    let mut connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let snapshot = connection.transaction()?;
+    let version = schema_version(&snapshot)?;
+    let verdict: String = snapshot.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    if verdict != "ok" {
+        return Ok(verdict.lines().last().map(str::to_owned));
+    }
+    let model = Connection::open_in_memory()?;
+    model.execute_batch(&MIGRATIONS[..version].concat())?;
+    let found = columns(&snapshot)?;
+    if version == 0 && !found.is_empty() {
+        return Ok(Some("it has tables and no schema version".to_owned()));
+    }
+    let missing = columns(&model)?.into_iter().find(|column| !found.contains(column));
+    Ok(missing.map(|column| format!("{column} is missing")))
+}
+
+/// Each as `table.column`.
+fn columns(connection: &Connection) -> rusqlite::Result<Vec<String>> {
+    let query = "SELECT tables.name || '.' || columns.name
+                 FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns";
+    connection.prepare(query)?.query_map([], |row| row.get(0))?.collect()
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod database;
 mod files;
 mod instance;
+mod pool;
 
 pub use database::Store;
 pub use files::{lock_file, private_dir, private_file, write_private};

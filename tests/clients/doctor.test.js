@@ -4,6 +4,7 @@ import fs from "node:fs"
 import path from "node:path"
 import { test } from "node:test"
 import { FakeWeb } from "../notion/fake-web.js"
+import { runSql } from "../support/database.js"
 import { Place } from "../support/place.js"
 import { Daemon, serve } from "../support/servers.js"
 import { website } from "../support/web.js"
@@ -57,6 +58,51 @@ test("each fault of the machine has its remedy", async (t) => {
   const detail = await fails(place, {}, "permissions", /chmod .*notioncode; chmod .*config\.toml/)
   await output(place, ["-c", detail.split("`")[1]], { program: "sh" })
   assert.deepEqual((await doctor(place)).failed, [])
+})
+
+test("a damaged database fails, and its remedy works", async (t) => {
+  const server = await serve(t, { transport: "http", files: { a: "" } })
+  const { place } = server
+  await server.ok("read", { filePath: "a" })
+  assert.equal((await doctor(place)).database.status, "ok")
+  server.child.kill()
+  await server.child.ended
+  await runSql(place, "PRAGMA wal_checkpoint(TRUNCATE)")
+  const file = path.join(place.state, "state.db")
+  const sound = fs.readFileSync(file)
+  const moveAway = () => {
+    for (const end of ["", "-wal", "-shm"]) fs.rmSync(file + end, { force: true })
+  }
+  const replace = (bytes) => {
+    moveAway()
+    place.write(file, bytes, { mode: 0o600 })
+  }
+  const remedy = /state\.db is damaged.*move state\.db/
+  for (const bytes of [
+    "This is not a database. ".repeat(200),
+    sound.subarray(0, 50),
+    sound.subarray(0, sound.length / 2),
+    Buffer.from(sound).fill(0, 0, 16),
+    Buffer.from(sound).fill(0xff, 100, 4096),
+    Buffer.from(sound).fill(0, sound.length - 4096),
+    Buffer.from(sound).fill(0x55, 8192, 12288),
+  ]) {
+    replace(bytes)
+    await fails(place, {}, "database", remedy)
+  }
+  for (const [statement, words] of [
+    ["DROP TABLE turns", remedy],
+    ["ALTER TABLE oauth_grants RENAME COLUMN renewed TO other", remedy],
+    ["PRAGMA user_version = 0", remedy],
+    ["PRAGMA user_version = 999", /newer notioncode.*upgrade/],
+  ]) {
+    replace(sound)
+    await runSql(place, statement)
+    await fails(place, {}, "database", words)
+  }
+  moveAway()
+  assert.deepEqual((await doctor(place)).failed, [])
+  await (await serve(t, { place })).ok("read", { filePath: "a" })
 })
 
 test("the public URL must reach this very daemon, and gets no token", async (t) => {

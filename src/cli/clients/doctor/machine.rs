@@ -11,6 +11,7 @@ use crate::config::{Paths, Settings};
 use crate::linux::Level;
 use crate::runtime;
 use crate::sandbox::SandboxSettings;
+use crate::store::Store;
 use crate::thread::runtime_location;
 
 pub fn examine(settings: &Settings) -> Vec<Check> {
@@ -28,7 +29,15 @@ pub fn examine(settings: &Settings) -> Vec<Check> {
         Check::new("ripgrep", ripgrep),
         Check::new("sandbox", sandbox(settings)),
         Check::new("permissions", permissions),
+        Check::new("database", database(settings)),
     ]
+}
+
+fn database(settings: &Settings) -> Result<Finding> {
+    Ok(match Store::check(&settings.paths.state)? {
+        true => Finding::Ok("state.db is sound".to_owned()),
+        false => Finding::Skipped("no server has run yet"),
+    })
 }
 
 fn ripgrep(program: &Path) -> Result<Finding> {
