@@ -96,6 +96,33 @@ mod tests {
         }
 
         #[test]
+        fn damaged_frames_give_only_bytes_that_were_sent(
+            sent in prop::collection::vec((".{0,9}", any::<[u8; 5]>()), 1..5),
+            damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
+            step in 1..40_usize,
+        ) {
+            let frames = sent.iter().flat_map(|(text, contents)| encode(text, contents).unwrap());
+            let mut bytes: Vec<u8> = frames.collect();
+            for (index, byte) in damage {
+                *index.get_mut(&mut bytes) = byte;
+            }
+            let mut decoder = FrameDecoder::default();
+            let mut buffer = BytesMut::new();
+            let mut again = Vec::new();
+            'stream: for piece in bytes.chunks(step) {
+                buffer.extend_from_slice(piece);
+                while let Some(outcome) = decoder.decode(&mut buffer).transpose() {
+                    let Ok(Frame { json, contents }) = outcome else { break 'stream };
+                    again.put_u32((4 + json.len() + contents.len()) as u32);
+                    again.put_u32(json.len() as u32);
+                    again.extend(json.into_iter().chain(contents));
+                }
+            }
+            prop_assert!(bytes.starts_with(&again));
+            prop_assert!(buffer.capacity() <= 2 * MAX_FRAME_BYTES);
+        }
+
+        #[test]
         fn garbage_is_no_frame_and_no_large_buffer(bytes in any::<Vec<u8>>()) {
             let mut buffer = BytesMut::from(&bytes[..]);
             prop_assert!(!matches!(FrameDecoder::default().decode(&mut buffer), Ok(Some(_))));

@@ -95,12 +95,39 @@ mod tests {
 
     use super::*;
 
+    const AWKWARD: &[u8] = b"{}\"id:\\ 1\r\0\xff\xc3";
+
     proptest! {
         #![proptest_config(Config {
             rng_seed: RngSeed::Fixed(1),
             failure_persistence: None,
             ..Config::default()
         })]
+
+        #[test]
+        fn any_bytes_give_one_item_for_each_line(
+            sent in prop::collection::vec(
+                prop::collection::vec(prop::sample::select(AWKWARD), 1..900),
+                1..6,
+            ),
+            step in 1..700_usize,
+        ) {
+            let mut lines = Lines::new(300);
+            let mut buffer = BytesMut::new();
+            let mut received = Vec::new();
+            for piece in sent.join(&b'\n').chunks(step) {
+                buffer.extend_from_slice(piece);
+                received.extend(std::iter::from_fn(|| lines.decode(&mut buffer).unwrap()));
+                prop_assert!(buffer.len() <= 300);
+            }
+            received.extend(std::iter::from_fn(|| lines.decode_eof(&mut buffer).unwrap()));
+            prop_assert_eq!(received.len(), sent.len());
+            for (line, sent) in received.iter().zip(&sent) {
+                let whole = Line::Whole([sent, &b"\n"[..]].concat()[..].into());
+                prop_assert_eq!(*line == whole, sent.len() <= 300);
+                prop_assert_eq!(matches!(line, Line::Oversized { .. }), sent.len() > 300);
+            }
+        }
 
         #[test]
         fn each_line_is_whole_or_refused_by_its_id(
