@@ -9,6 +9,7 @@ mod engine;
 mod frames;
 mod fs;
 mod history;
+mod intake;
 mod linux;
 mod mcp;
 mod notion;
@@ -34,6 +35,8 @@ pub fn run() -> ExitCode {
         Some(linux::PROBE_MODE) => linux::probe(),
         _ => {
             linux::tune_allocator();
+            // SAFETY: There is one OS thread.
+            unsafe { config::forget_opencode_secrets() };
             return cli::run();
         }
     };

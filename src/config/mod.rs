@@ -15,12 +15,12 @@ use anyhow::{Context, Result, bail, ensure};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sources::Sources;
+use sources::{OPENCODE_SECRETS, Sources};
 use url::{Host, Url};
 
 pub use notion::NotionSettings;
 pub use rules::Rules;
-pub use sources::{Flags, SECRETS, read_text, switch};
+pub use sources::{Flags, SECRETS, forget_opencode_secrets, read_text, switch};
 
 /// Tunnels and clients give up on a silent request at about a minute.
 pub const MAX_WAIT_SECONDS: u64 = 50;
@@ -40,6 +40,8 @@ pub struct Settings {
     pub token: Option<SecretString>,
     pub public_url: Option<Url>,
     pub oauth: bool,
+    /// The values of `Origin` that `/mcp` serves, in lower case.
+    pub origins: Vec<String>,
     pub permissions: Rules,
     pub approver: Approver,
     pub access: Access,
@@ -132,6 +134,7 @@ impl Settings {
             token: sources.parsed("OPENCODE_MCP_TOKEN", token)?,
             public_url: sources.parsed("OPENCODE_NOTION_MCP_URL", public_url)?,
             oauth: sources.switch("OPENCODE_MCP_OAUTH", false)?,
+            origins: origins(&mut sources)?,
             permissions: sources
                 .json("OPENCODE_MCP_PERMISSIONS", Rules::try_from)?
                 .unwrap_or_default(),
@@ -185,7 +188,8 @@ impl Access {
             "OPENCODE_MCP_NETWORK=off needs the sandbox; remove it, or remove \
              OPENCODE_MCP_SANDBOX=off"
         );
-        if let Some(name) = access.variables.iter().find(|name| SECRETS.contains(&name.as_str())) {
+        let is_secret = |name: &str| SECRETS.contains(&name) || OPENCODE_SECRETS.contains(&name);
+        if let Some(name) = access.variables.iter().find(|name| is_secret(name)) {
             bail!("OPENCODE_MCP_ALLOW_ENV names {name}, which never reaches a worker; remove it");
         }
         Ok(access)
@@ -290,6 +294,22 @@ fn public_url(text: &str) -> Result<Url> {
     let path = url.path().trim_end_matches('/').to_owned();
     url.set_path(if path.is_empty() { "/mcp" } else { &path });
     Ok(url)
+}
+
+fn origins(sources: &mut Sources) -> Result<Vec<String>> {
+    let advice = "OPENCODE_MCP_ALLOW_ORIGINS must list origins such as https://claude.ai, each \
+        with no path or wildcard";
+    let listed = sources.list("OPENCODE_MCP_ALLOW_ORIGINS", &[',', ' '])?;
+    listed.iter().map(|text| origin(text).context(advice)).collect()
+}
+
+/// As a client would send it.
+fn origin(text: &str) -> Option<String> {
+    let url = Url::parse(text).ok()?;
+    let host = url.host_str().filter(|host| !host.contains('*'))?;
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    let origin = format!("{}://{host}{port}", url.scheme());
+    (url.as_str().trim_end_matches('/') == origin).then(|| origin.to_ascii_lowercase())
 }
 
 pub fn is_loopback(host: &Host<impl AsRef<str>>) -> bool {

@@ -15,6 +15,8 @@ use serde_json::Value;
 pub type Flags = Vec<(&'static str, Option<String>)>;
 
 pub const SECRETS: [&str; 2] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2"];
+/// They open an OpenCode server, which could do what our sandbox forbids.
+pub const OPENCODE_SECRETS: [&str; 2] = ["OPENCODE_SERVER_PASSWORD", "OPENCODE_API_TOKEN"];
 
 /// These would mean handing work to another model. Never refuse by prefix: a stdio server inherits
 /// its host's variables.
@@ -40,6 +42,18 @@ struct FoundSetting {
     /// How an error names it.
     label: String,
     in_file: bool,
+}
+
+/// Takes them out of the environment, so that no program that we start can inherit them.
+///
+/// # Safety
+///
+/// The process must have one OS thread.
+pub unsafe fn forget_opencode_secrets() {
+    for name in OPENCODE_SECRETS {
+        // SAFETY: No other OS thread can be reading the environment.
+        unsafe { std::env::remove_var(name) };
+    }
 }
 
 /// A text file as editors save it, with or without a BOM. `None` if there is none.

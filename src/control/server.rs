@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -20,6 +20,7 @@ use crate::auth::Bearer;
 use crate::chat::{Chat, MAX_ATTACHMENT_MIB, start_turn};
 use crate::config::{Approver, MAX_WAIT_SECONDS};
 use crate::engine::Engine;
+use crate::intake::{Bodies, Unread};
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::{blocking, blocking_if_large};
@@ -28,6 +29,7 @@ use crate::tools::clip;
 struct ControlEndpoint {
     engine: Arc<Engine>,
     bearer: Bearer,
+    bodies: Bodies,
     address: Address,
     identity: DaemonIdentity,
     chat: Arc<Chat>,
@@ -35,7 +37,8 @@ struct ControlEndpoint {
 
 pub fn router(engine: Arc<Engine>, bearer: Bearer, address: Address, chat: Arc<Chat>) -> Router {
     let identity = DaemonIdentity::of(&engine.services.settings);
-    let control = ControlEndpoint { engine, bearer, address, identity, chat };
+    let bodies = Bodies::new(engine.services.settings.limits.request_bytes);
+    let control = ControlEndpoint { engine, bearer, bodies, address, identity, chat };
     Router::new().route("/control", post(serve)).with_state(Arc::new(control))
 }
 
@@ -56,15 +59,20 @@ async fn serve(
     if request.headers().contains_key(header::ORIGIN) {
         return refuse(StatusCode::FORBIDDEN, "requests with an Origin header are refused");
     }
-    let limit = control.engine.services.settings.limits.request_bytes;
-    let Ok(body) = to_bytes(request.into_body(), limit).await else {
-        let error = format!(
-            "the request is past the limit of {limit} bytes; a message takes at most \
-             {MAX_ATTACHMENT_MIB} MiB of attachments"
-        );
-        return refuse(StatusCode::PAYLOAD_TOO_LARGE, &error);
+    let (parts, body) = request.into_parts();
+    let received = match control.bodies.read(&parts, body).await {
+        Ok(received) => received,
+        Err(Unread::TooLarge(limit)) => {
+            let error = format!(
+                "the request is past the limit of {limit} bytes; a message takes at most \
+                 {MAX_ATTACHMENT_MIB} MiB of attachments"
+            );
+            return refuse(StatusCode::PAYLOAD_TOO_LARGE, &error);
+        }
+        Err(reason) => return refuse(reason.status(), &reason.to_string()),
     };
-    let outcome = match blocking_if_large(body.len(), move || parse(&body)).await {
+    let body = received.bytes.clone();
+    let outcome = match blocking_if_large(received.weight, move || parse(&body)).await {
         Ok(request) => control.carry_out(request).await,
         Err(refusal) => Err(refusal),
     };

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::http::JsonOnly;
 use super::reader::{Reader, ReaderJobs};
 use super::tools::IDS;
+use super::withdrawal::cancels_its_job;
 use super::{Toolbox, reply};
 use crate::config::{Approver, Limits, MAX_WAIT_SECONDS};
 use crate::engine::Engine;
@@ -167,23 +168,17 @@ impl Call<'_> {
         input: JsonObject,
         limit: Duration,
     ) -> Result<Arc<Job>, Refusal> {
-        // Over HTTP the token also fires when a connection drops, which must not touch the job.
-        let is_withdrawn =
-            || self.context.ct.is_cancelled() && self.context.extensions.get::<Parts>().is_none();
         self.engine.turn_recorded(&self.scope).await?;
         let job = self.thread.start(&self.scope, tool, input).await?;
         if let Some(reader) = self.reader {
             self.reader_jobs.add(reader, &job);
         }
         self.wait(&job, limit, false).await;
-        if is_withdrawn() {
-            job.cancel("the client withdrew the call");
-        }
         Ok(job)
     }
 
     /// Waits until the caller has something to do, or for `limit`. With `patient`, a request for
-    /// the user is not that.
+    /// the user is not that. A call that is withdrawn meanwhile takes its job with it.
     async fn wait(&self, job: &Job, limit: Duration, patient: bool) {
         let mut changes = job.watch();
         let ready = changes.wait_for(|view| {
@@ -195,6 +190,9 @@ impl Call<'_> {
             () = self.context.ct.cancelled() => {}
             () = sleep(limit) => {}
             () = self.report_progress(job) => {}
+        }
+        if cancels_its_job(self.context) {
+            job.cancel("the client withdrew the call");
         }
     }
 

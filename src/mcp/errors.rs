@@ -6,16 +6,14 @@ use axum::response::{IntoResponse, Response};
 use rmcp::model::ErrorCode;
 use serde_json::{Value, json};
 
+use crate::intake::Unread;
+
 pub fn protocol_error(id: Value, code: ErrorCode, message: &str) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
 }
 
-pub fn too_large(id: Value, limit: usize) -> Value {
-    let message = format!(
-        "The request is too large: the limit is {limit} bytes (OPENCODE_MCP_REQUEST_BYTES). Send \
-         less."
-    );
-    protocol_error(id, ErrorCode::INVALID_REQUEST, &message)
+pub fn unread(id: Value, reason: &Unread) -> Value {
+    protocol_error(id, ErrorCode::INVALID_REQUEST, &reason.to_string())
 }
 
 pub fn refuse(status: StatusCode, message: &str) -> Response {

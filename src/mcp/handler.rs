@@ -8,6 +8,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use super::reader::Reader;
+use super::withdrawal::OnlyWatches;
 use super::{Toolbox, call, reply};
 use crate::config::VERSION;
 
@@ -59,8 +60,11 @@ impl ServerHandler for Toolbox {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
+        mut context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        if request.name == "opencode_job_result" {
+            context.extensions.insert(OnlyWatches);
+        }
         let outcome =
             call::call(self, &request.name, request.arguments.unwrap_or_default(), &context).await;
         let budget = self.engine.services.settings.limits.reply_bytes;

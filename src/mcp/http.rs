@@ -19,7 +19,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::errors::{protocol_error, refuse, too_large};
+use super::errors::{protocol_error, refuse};
 use super::reader::Reader;
 use super::resource::ProtectedResource;
 use super::{Toolbox, batch, oauth};
@@ -27,16 +27,24 @@ use crate::auth::oauth::{Authority, GrantScope};
 use crate::auth::proof::{CHALLENGE_HEADER, PROOF_HEADER};
 use crate::auth::{Bearer, hash, new_secret};
 use crate::config::VERSION;
+use crate::intake::Bodies;
 use crate::tasks::{blocking, blocking_if_large, is_large};
 use crate::thread::Services;
+use crate::tools::clip;
 
 /// Marks a request whose client cannot take an event stream, and so gets no progress.
 #[derive(Clone, Copy, Debug)]
 pub struct JsonOnly;
 
+/// What a request's body will take in memory once it is parsed.
+#[derive(Clone, Copy)]
+struct Weight(usize);
+
 struct McpEndpoint {
     services: Arc<Services>,
     bearer: Bearer,
+    authority: Authority,
+    bodies: Bodies,
     proof_key: String,
     service: StreamableHttpService<Toolbox, NeverSessionManager>,
 }
@@ -55,9 +63,12 @@ pub fn router(toolbox: Toolbox, bearer: Bearer) -> Router {
         .with_max_request_body_bytes(services.settings.limits.request_bytes)
         .disable_allowed_hosts();
     let service = StreamableHttpService::new(move || Ok(toolbox.clone()), Arc::default(), config);
+    let authority = Authority::new(services.store.clone());
     let endpoint = Arc::new(McpEndpoint {
         services: services.clone(),
         bearer,
+        authority: authority.clone(),
+        bodies: Bodies::new(services.settings.limits.request_bytes),
         proof_key: new_secret(),
         service,
     });
@@ -68,17 +79,18 @@ pub fn router(toolbox: Toolbox, bearer: Bearer) -> Router {
         .route("/mcp", any(serve))
         .route("/healthz", get(async || health))
         .with_state(services.clone());
-    if services.settings.oauth { router.merge(oauth::router(services)) } else { router }
+    if services.settings.oauth { router.merge(oauth::router(services, authority)) } else { router }
 }
 
 impl McpEndpoint {
     async fn serve(&self, resource: ProtectedResource, request: Request) -> Response {
         let (mut parts, body) = request.into_parts();
-        if parts.headers.contains_key(header::ORIGIN) {
-            return refuse(
-                StatusCode::FORBIDDEN,
-                "Requests with an Origin header, as from a web page, are refused.",
+        if let Some(origin) = self.unlisted_origin(&parts.headers) {
+            let advice = format!(
+                "Requests with the Origin {origin:?} are refused. If it is your client's, add it \
+                 to OPENCODE_MCP_ALLOW_ORIGINS and restart the server."
             );
+            return refuse(StatusCode::FORBIDDEN, &advice);
         }
         match self.admit(&resource, &parts.headers).await {
             Ok(Admitted::Fully) => {}
@@ -87,11 +99,12 @@ impl McpEndpoint {
             }
             Err(refusal) => return refusal,
         }
-        let limit = self.services.settings.limits.request_bytes;
-        let Ok(body) = to_bytes(body, limit).await else {
-            return (StatusCode::PAYLOAD_TOO_LARGE, Json(too_large(Value::Null, limit)))
-                .into_response();
+        let received = match self.bodies.read(&parts, body).await {
+            Ok(received) => received,
+            Err(reason) => return refuse(reason.status(), &reason.to_string()),
         };
+        let body = received.bytes.clone();
+        parts.extensions.insert(Weight(received.weight));
 
         let accept = parts.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
         let takes_stream = accept.is_some_and(|types| types.contains("text/event-stream"));
@@ -107,6 +120,14 @@ impl McpEndpoint {
             Some(Ok(messages)) => self.forward_batch(&parts, messages).await,
             Some(Err(error)) => (StatusCode::BAD_REQUEST, Json(error)).into_response(),
         }
+    }
+
+    fn unlisted_origin(&self, headers: &HeaderMap) -> Option<String> {
+        let listed = &self.services.settings.origins;
+        let sent = headers.get_all(header::ORIGIN).iter();
+        let mut sent = sent.map(|origin| String::from_utf8_lossy(origin.as_bytes()));
+        let unlisted = sent.find(|origin| !listed.contains(&origin.to_ascii_lowercase()))?;
+        Some(clip(&unlisted, 200))
     }
 
     async fn admit(
@@ -126,7 +147,7 @@ impl McpEndpoint {
         let audience = resource.audience.clone();
         let token = String::from_utf8_lossy(token.trim_ascii()).into_owned();
         let verify = move |authority: Authority| authority.verify(&audience, &token);
-        match oauth::with_authority(&self.services, verify).await {
+        match oauth::with_authority(&self.authority, verify).await {
             Ok(Some(grant)) if grant.scope == GrantScope::Read => {
                 Ok(Admitted::ToRead(Reader(grant.id)))
             }
@@ -188,7 +209,7 @@ impl McpEndpoint {
     /// large body, that one poll is made on another OS thread. The call itself runs in a task that
     /// `rmcp` spawns, and so on the request thread.
     async fn handle(&self, parts: Parts, body: Bytes) -> Response {
-        let is_large = is_large(body.len());
+        let is_large = parts.extensions.get().is_some_and(|Weight(bytes)| is_large(*bytes));
         let request = Request::from_parts(parts, Body::from(body));
         if !is_large {
             return self.service.handle(request).await.map(Body::new);

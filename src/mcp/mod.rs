@@ -13,6 +13,7 @@ mod resource;
 mod stdio;
 mod toolbox;
 mod tools;
+mod withdrawal;
 
 pub use http::router;
 pub use stdio::serve_stdio;

@@ -10,11 +10,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use anyhow::Result;
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use rmcp::model::{
-    ClientJsonRpcMessage, ContentBlock, ErrorCode, JsonRpcMessage, ResourceContents,
+    ClientJsonRpcMessage, ContentBlock, ErrorCode, GetExtensions, JsonRpcMessage, ResourceContents,
     ServerJsonRpcMessage, ServerResult,
 };
 use rmcp::service::ServerInitializeError;
@@ -23,14 +24,20 @@ use rmcp::{RoleServer, ServiceExt};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::codec::FramedRead;
 
 use super::Toolbox;
 use super::batch::{self, Batches, Outgoing};
-use super::errors::{protocol_error, too_large};
+use super::errors::{protocol_error, unread};
 use super::lines::{Line, Lines, id_of};
+use crate::intake::{BUDGET_BYTES, Unread, weigh};
 use crate::tasks::blocking_if_large;
+
+/// What a request costs besides its values, so that the number of small ones is bounded too.
+const REQUEST_BYTES: usize = 16 << 10;
+/// Past this many, no more is read until the client has taken some.
+const MAX_UNWRITTEN_LINES: usize = 1024;
 
 /// Returns when the client closes standard input.
 pub async fn serve_stdio(toolbox: Toolbox) -> Result<()> {
@@ -44,10 +51,14 @@ pub async fn serve_stdio(toolbox: Toolbox) -> Result<()> {
     };
     let lines = Lines::new(toolbox.engine.services.settings.limits.request_bytes);
     let input = FramedRead::new(input, lines);
-    let output = Arc::new(Mutex::new(output));
+    let output = Arc::new(Output {
+        stream: Mutex::new(output),
+        places: Semaphore::new(MAX_UNWRITTEN_LINES),
+    });
     let transport = StdioTransport {
         input,
         output,
+        budget: Arc::new(Semaphore::new(BUDGET_BYTES)),
         parsing: None,
         unread: VecDeque::new(),
         batches: Batches::default(),
@@ -77,9 +88,17 @@ fn pollable(stream: BorrowedFd) -> Result<Option<File>> {
 
 type OutputStream = Pin<Box<dyn AsyncWrite + Send>>;
 
+struct Output {
+    stream: Mutex<OutputStream>,
+    /// One for each line that waits to be written.
+    places: Semaphore,
+}
+
 struct StdioTransport {
     input: FramedRead<Pin<Box<dyn AsyncRead + Send>>, Lines>,
-    output: Arc<Mutex<OutputStream>>,
+    output: Arc<Output>,
+    /// In bytes, for the requests in progress.
+    budget: Arc<Semaphore>,
     /// Kept here, because `rmcp` may drop `receive` while a large line is on another OS thread.
     parsing: Option<BoxFuture<'static, Incoming>>,
     /// The messages of the last line that `rmcp` has not taken yet.
@@ -96,6 +115,27 @@ struct Incoming {
 }
 
 impl Incoming {
+    /// Parses the line once the budget has room. Its requests hold that until they are answered.
+    async fn admit(line: Bytes, budget: Arc<Semaphore>) -> Self {
+        let text = line.clone();
+        let weight = match blocking_if_large(line.len(), move || weigh(&text)).await {
+            Ok(weight) => weight,
+            Err(reason) => {
+                let errors = vec![unread(id_of(&line), &reason.into())];
+                return Self { errors, ..Self::default() };
+            }
+        };
+        let charge = (weight + REQUEST_BYTES).min(BUDGET_BYTES);
+        let share = Arc::new(budget.acquire_many_owned(charge as u32).await);
+        let mut incoming = blocking_if_large(weight, move || Self::parse(&line)).await;
+        for message in &mut incoming.messages {
+            if let JsonRpcMessage::Request(request) = message {
+                request.request.extensions_mut().insert(share.clone());
+            }
+        }
+        incoming
+    }
+
     fn parse(line: &[u8]) -> Self {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
         let mut incoming = Self::default();
@@ -140,9 +180,10 @@ impl StdioTransport {
     }
 }
 
-async fn write(output: Arc<Mutex<OutputStream>>, outgoing: Outgoing) -> io::Result<()> {
+async fn write(output: Arc<Output>, outgoing: Outgoing) -> io::Result<()> {
     // Taken first, so that lines leave in the order in which they were given.
-    let mut output = output.lock().await;
+    let _place = output.places.acquire().await;
+    let mut output = output.stream.lock().await;
     let bytes = content_bytes(&outgoing);
     let mut line = blocking_if_large(bytes, move || serde_json::to_vec(&outgoing)).await?;
     line.push(b'\n');
@@ -201,13 +242,14 @@ impl Transport<RoleServer> for StdioTransport {
                 self.accept(incoming);
                 continue;
             }
+            drop(self.output.places.acquire().await);
             match self.input.next().await?.ok()? {
                 Line::Whole(line) => {
-                    let parsing = blocking_if_large(line.len(), move || Incoming::parse(&line));
+                    let parsing = Incoming::admit(line.freeze(), self.budget.clone());
                     self.parsing = Some(Box::pin(parsing));
                 }
                 Line::Oversized { id } => {
-                    let error = too_large(id, self.input.decoder().limit);
+                    let error = unread(id, &Unread::TooLarge(self.input.decoder().limit));
                     self.answer(Some(Outgoing::Refusal(error)));
                 }
             }
@@ -215,7 +257,7 @@ impl Transport<RoleServer> for StdioTransport {
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        self.output.lock().await.flush().await
+        self.output.stream.lock().await.flush().await
     }
 }
 

@@ -44,7 +44,7 @@ pub struct Services {
     pub(super) shields: Mutex<HashMap<PathBuf, Weak<Shield>>>,
     /// The threads' tasks, which a shutdown waits for.
     pub(super) tasks: TaskTracker,
-    runtime: OnceCell<Result<Runtime, String>>,
+    runtime: OnceCell<Runtime>,
 }
 
 pub fn runtime_location(settings: &Settings) -> Location {
@@ -56,7 +56,7 @@ impl Services {
     /// Refuses a damaged runtime and a kernel that cannot confine a worker. `secrets` are kept
     /// out of the record.
     pub fn open(settings: Settings, mode: Mode, secrets: Vec<SecretString>) -> Result<Arc<Self>> {
-        let runtime = OnceCell::new_with(runtime::verify(&runtime_location(&settings))?.map(Ok));
+        let runtime = OnceCell::new_with(runtime::verify(&runtime_location(&settings))?);
         let grants = CurrentGrants::new(&settings);
         let level = grants.last().check()?;
         let store = Store::open(&settings.paths.state)?;
@@ -91,13 +91,13 @@ impl Services {
         })
     }
 
-    /// The runtime, installed first if there is none.
+    /// The runtime, installed first if there is none. After a failure, the next call tries again.
     pub async fn runtime(&self) -> Result<&Runtime> {
         let install = || {
             let location = runtime_location(&self.settings);
-            blocking(move || runtime::ensure(&location).map_err(|error| format!("{error:#}")))
+            blocking(move || runtime::ensure(&location))
         };
-        self.runtime.get_or_init(install).await.as_ref().map_err(|error| anyhow!("{error}"))
+        self.runtime.get_or_try_init(install).await
     }
 
     /// Checked again for each worker, because a daemon may run for weeks.

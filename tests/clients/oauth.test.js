@@ -7,6 +7,7 @@ import { test } from "node:test"
 import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js"
 import { Client } from "@modelcontextprotocol/sdk/client/index.js"
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js"
+import { runSql } from "../support/database.js"
 import { ALLOW_ALL, eventually } from "../support/place.js"
 import { Caller, connectHttp, serve } from "../support/servers.js"
 import { website } from "../support/web.js"
@@ -19,6 +20,8 @@ const works = async (server, { access_token }) => (await ping(server, access_tok
 const json = async (place, ...args) => JSON.parse(await output(place, [...args, "--json"]))
 const caller = async ({ place, url }, tokens) =>
   new Caller(await connectHttp(place, url, { token: tokens.access_token }))
+const pass = (place, seconds) =>
+  runSql(place, `UPDATE oauth_grants SET renewed = renewed - ${seconds}`)
 
 test("when it is off, its paths are 404", async (t) => {
   const server = await serve(t, { transport: "http" })
@@ -38,7 +41,7 @@ test("on one server", async (t) => {
   const { place } = server
   const app = await App.register(server)
 
-  await t.test("the official client discovers, registers, signs in and refreshes", async () => {
+  await t.test("the official client signs in, and calls at once across an expiry", async () => {
     const kept = {}
     const keep = (name) => (value) => Object.assign(kept, { [name]: value })
     const authProvider = {
@@ -52,7 +55,19 @@ test("on one server", async (t) => {
       saveCodeVerifier: keep("verifier"),
       redirectToAuthorization: keep("url"),
     }
-    const transport = () => new StreamableHTTPClientTransport(new URL(server.url), { authProvider })
+    // No refresh is sent until every call has met the expired token.
+    const refreshes = []
+    let together
+    const inStep = async (url, options) => {
+      const token = options?.body?.get?.("refresh_token")
+      if (token) {
+        refreshes.push(token)
+        await eventually("every refresh", () => refreshes.length >= together)
+      }
+      return fetch(url, options)
+    }
+    const transport = () =>
+      new StreamableHTTPClientTransport(new URL(server.url), { authProvider, fetch: inStep })
     const first = transport()
     await assert.rejects(
       new Client({ name: "test", version: "0" }).connect(first),
@@ -65,10 +80,19 @@ test("on one server", async (t) => {
     const client = new Client({ name: "test", version: "0" })
     await client.connect(transport())
     place.defer(() => client.close())
-    const { refresh_token } = kept.tokens
-    kept.tokens.access_token = "expired"
-    assert.equal(await new Caller(client).sh("cat a.txt"), "hello\n")
-    assert.notEqual(kept.tokens.refresh_token, refresh_token)
+    const signedIn = new Caller(client)
+    for (const calls of [2, 12, 1]) {
+      const expired = kept.tokens
+      await pass(place, 8 * 3600)
+      assert.equal(await works(server, expired), false)
+      refreshes.length = 0
+      together = calls
+      const read = () => signedIn.ok("read", { filePath: "a.txt" })
+      await Promise.all(Array.from({ length: calls }, read))
+      assert.deepEqual(refreshes, Array(calls).fill(expired.refresh_token))
+      assert.notEqual(kept.tokens.refresh_token, expired.refresh_token)
+      assert.equal(await works(server, expired), false)
+    }
     await server.ok("read", { filePath: "a.txt" })
   })
 
@@ -133,7 +157,6 @@ test("on one server", async (t) => {
       { code_challenge_method: "plain" },
       { code_challenge: "" },
       { response_type: "token" },
-      { scope: "tools:raed" },
       { resource: "https://other.example/mcp" },
       { state: "x".repeat(5000) },
     ]) {
@@ -208,10 +231,61 @@ test("on one server", async (t) => {
     },
   )
 
-  await t.test("a refresh replaces both tokens, and a replayed one ends the grant", async () => {
+  await t.test("an app may use any loopback port, and nothing else may differ", async () => {
+    const known = ["http://127.0.0.1:5000/back", "http://localhost/back?a=1", "http://[::1]:7/back"]
+    const native = await App.register(server, { redirect_uris: [...known, REDIRECT] })
+    for (const redirect_uri of [
+      "http://127.0.0.1:65535/back",
+      "http://127.0.0.1/back",
+      "http://localhost:8/back?a=1",
+      "http://[::1]/back",
+      "http://[::1]:9/back",
+    ]) {
+      const code = await native.approvedCode({ redirect_uri })
+      assert.equal((await native.redeem(code, { redirect_uri: known[0] })).status, 400)
+      assert.equal((await native.redeem(code, { redirect_uri })).status, 200)
+    }
+    for (const redirect_uri of [
+      "http://127.0.0.1:1/other",
+      "http://127.0.0.1:1/back/",
+      "http://127.0.0.1:1/back#x",
+      "http://127.0.0.1:65536/back",
+      "http://127.0.0.1:1@other.example/back",
+      "http://127.0.0.1.other.example:1/back",
+      "http://127.0.0.2:1/back",
+      "https://127.0.0.1:1/back",
+      "http://localhost:8/back",
+      "https://client.example:8/back",
+    ]) {
+      assert.equal((await visit(native.authorizeUrl({ redirect_uri }))).status, 400, redirect_uri)
+    }
+  })
+
+  await t.test("an unknown scope is ignored, and widens nothing", async () => {
+    const reading = await App.register(server, { scope: "mcp tools:read" })
+    assert.equal((await reading.signIn({ scope: "mcp" })).scope, "tools:read")
+    for (const [scope, granted] of [
+      ["mcp", "tools:read tools:execute"],
+      ["openid  profile é", "tools:read tools:execute"],
+      ["mcp tools:read *", "tools:read"],
+      ["mcp,tools:read", "tools:read"],
+    ]) {
+      assert.equal((await app.signIn({ scope })).scope, granted)
+    }
+  })
+
+  await t.test("a refresh may be repeated for a minute, and later ends the grant", async () => {
     const first = await app.signIn()
-    const second = await app.refresh(first)
-    assert.deepEqual([await works(server, first), await works(server, second)], [false, true])
+    const [second, twin] = await Promise.all([app.refresh(first), app.refresh(first)])
+    for (const tokens of [first, second, twin, await app.refresh(twin), await app.refresh(first)]) {
+      assert.equal(await works(server, tokens), true)
+    }
+    const other = await App.register(server, { client_name: "Other" })
+    assert.equal((await other.refresh(first)).error, "invalid_grant")
+    await pass(place, 60)
+    for (const tokens of [first, second, twin]) {
+      assert.equal(await works(server, tokens), tokens !== first)
+    }
     assert.equal(await works(server, { access_token: second.refresh_token }), false)
     assert.equal((await app.refresh(first)).error, "invalid_grant")
     assert.deepEqual(
@@ -222,12 +296,15 @@ test("on one server", async (t) => {
 
   await t.test("the client or the owner can revoke", async () => {
     for (const name of ["access_token", "refresh_token"]) {
-      const tokens = await app.signIn()
-      assert.equal((await app.form("/revoke", { token: tokens[name] })).status, 200)
-      assert.deepEqual(
-        [await works(server, tokens), (await app.refresh(tokens)).status],
-        [false, 400],
-      )
+      for (const revoked of [0, 1]) {
+        const first = await app.signIn()
+        const both = [first, await app.refresh(first)]
+        assert.equal((await app.form("/revoke", { token: both[revoked][name] })).status, 200)
+        for (const tokens of both) {
+          assert.equal(await works(server, tokens), false)
+          assert.equal((await app.refresh(tokens)).status, 400)
+        }
+      }
     }
     const [kept, ended] = [await app.signIn(), await app.signIn()]
     const { id } = (await json(place, "oauth", "list")).grants.at(-1)
@@ -326,7 +403,8 @@ test("a grant is stored hashed, outlives a restart, and opens no other server", 
   const first = await start(t, { env: { OPENCODE_MCP_PORT: String(await freePort()) } })
   const { place } = first
   const app = await App.register(first, { token_endpoint_auth_method: "client_secret_post" })
-  const tokens = await app.signIn()
+  const replaced = await app.signIn()
+  const tokens = await app.refresh(replaced)
   const other = await start(t, { place, env: { OPENCODE_MCP_PORT: "0" } })
   assert.equal(await works(other, tokens), false)
   assert.equal((await new App(other, app.identity).refresh(tokens)).error, "invalid_grant")
@@ -352,5 +430,7 @@ test("a grant is stored hashed, outlives a restart, and opens no other server", 
     app.server = await start(t, { place, env: { OPENCODE_MCP_OAUTH: setting } })
     assert.equal(await works(app.server, tokens), expected)
   }
+  await runSql(place, "UPDATE oauth_grants SET renewed = strftime('%s')")
+  assert.equal((await app.refresh(replaced)).error, "invalid_grant")
   assert.equal(await works(app.server, await app.refresh(tokens)), true)
 })

@@ -170,7 +170,7 @@ test("the bearer and each OAuth grant still work, with the scope that they had",
     assert.equal(await status(tokens.access_token), 200)
     const renewed = await new App(server, identity).refresh(tokens)
     assert.equal(renewed.status, 200, renewed.error_description)
-    assert.equal(await status(tokens.access_token), 401)
+    assert.notEqual(renewed.access_token, tokens.access_token)
     return new Caller(await connectHttp(place, server.url, { token: renewed.access_token }))
   }
   const editor = await renew(clients.editor)

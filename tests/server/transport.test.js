@@ -1,12 +1,13 @@
 // The wire: who is served, in which protocol revisions, and what a broken request gets.
 import assert from "node:assert/strict"
+import { once } from "node:events"
 import fs from "node:fs"
 import http from "node:http"
 import path from "node:path"
 import test from "node:test"
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client"
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio"
-import { ALLOW_ALL, binary, eventually, Place, UNTIL_GO } from "../support/place.js"
+import { ALLOW_ALL, binary, eventually, gone, Place, UNTIL_GO } from "../support/place.js"
 import { serve } from "../support/servers.js"
 
 const REVISIONS = ["2025-03-26", "2025-06-18", "2025-11-25"]
@@ -45,7 +46,11 @@ function post(url, body, headers, method = "POST") {
 }
 
 test("HTTP", async (t) => {
-  const env = { ...ALLOW_ALL, OPENCODE_NOTION_MCP_URL: "https://code.example.com/mcp" }
+  const env = {
+    ...ALLOW_ALL,
+    OPENCODE_NOTION_MCP_URL: "https://code.example.com/mcp",
+    OPENCODE_MCP_ALLOW_ORIGINS: "https://Chat.example:443/, http://localhost:6274 app://desk",
+  }
   const server = await serve(t, { transport: "http", env, files: { a: "hello\n" } })
   const token = server.place.token()
   const usual = {
@@ -74,9 +79,36 @@ test("HTTP", async (t) => {
     await assertServed({ authorization: `bearer ${token}` })
   })
 
-  await t.test("any Origin is refused", async () => {
-    for (const origin of ["https://evil.example", new URL(server.url).origin, "null"]) {
-      assert.equal((await send(readCall(1), { origin })).code, 403)
+  await t.test("only a listed Origin is served, and it needs the token too", async () => {
+    for (const origin of ["https://chat.example", "http://localhost:6274", "app://desk"]) {
+      await assertServed({ origin })
+      assert.equal((await send(readCall(1), { origin, authorization: undefined })).code, 401)
+    }
+    for (const origin of [
+      "https://other.example",
+      new URL(server.url).origin,
+      "null",
+      "",
+      "http://chat.example",
+      "https://chat.example:8443",
+      "https://chat.example.other.example",
+      "https://sub.chat.example",
+      ["https://chat.example", "https://other.example"],
+    ]) {
+      const { code, text } = await send(readCall(1), { origin })
+      assert.deepEqual([code, text.includes("OPENCODE_MCP_ALLOW_ORIGINS")], [403, true])
+    }
+    const plain = await serve(t, { transport: "http", env: { OPENCODE_MCP_TOKEN: token } })
+    const headers = { ...usual, origin: "https://chat.example" }
+    assert.equal((await post(plain.url, readCall(1), headers)).code, 403)
+  })
+
+  await t.test("a listed origin must be one", async () => {
+    const wrong = ["*", "null", "a.example", "https://*.example", "https://a.example/mcp"]
+    for (const origin of [...wrong, "https://user@a.example", "https://a.example?x", "file:///"]) {
+      const env = { OPENCODE_MCP_ALLOW_ORIGINS: origin }
+      const { code, stderr } = await server.place.run(["serve", "."], { env })
+      assert.deepEqual([code, stderr.includes("must list origins")], [1, true], origin)
     }
   })
 
@@ -211,4 +243,56 @@ test("a client of revision 2026-07-28 is served on both transports", async (t) =
       /1: hello/,
     )
   }
+})
+
+test("a dropped connection cancels its call under 2026-07-28, and under no other", async (t) => {
+  const permissions = JSON.stringify({ bash: { "*": "allow", "touch asked": "ask" } })
+  const env = { OPENCODE_MCP_PERMISSIONS: permissions, OPENCODE_MCP_WAIT_MAX_SECONDS: "50" }
+  const server = await serve(t, { transport: "http", env })
+  const { place } = server
+  const held = (name) => `echo $$ > ${name}; ${UNTIL_GO}`
+  /** Sends a call, and drops its connection once the server has shown that it is at work. */
+  async function drop(revision, name, input, pidFile) {
+    const _meta = {
+      ...(!pidFile && { progressToken: 1 }),
+      ...(revision === "2026-07-28" && {
+        "io.modelcontextprotocol/protocolVersion": revision,
+        "io.modelcontextprotocol/clientInfo": { name: "t", version: "0" },
+        "io.modelcontextprotocol/clientCapabilities": {},
+      }),
+    }
+    const headers = {
+      authorization: `Bearer ${place.token()}`,
+      "content-type": "application/json",
+      accept: "application/json, text/event-stream",
+      "mcp-method": "tools/call",
+      "mcp-name": name,
+      ...(revision && { "mcp-protocol-version": revision }),
+    }
+    const sent = http.request(server.url, { method: "POST", headers, agent: false })
+    sent.on("error", () => {}).end(request(1, "tools/call", { name, arguments: input, _meta }))
+    if (pidFile) await place.pid(pidFile)
+    else assert.equal((await once(sent, "response"))[0].statusCode, 200)
+    sent.destroy()
+  }
+  const jobs = async () => (await server.call("opencode_job_list")).jobs
+
+  for (const revision of [undefined, ...REVISIONS]) {
+    await drop(revision, "bash", { command: held(`pid${revision}`) }, `pid${revision}`)
+  }
+  const kept = await jobs()
+  await drop("2026-07-28", "opencode_job_result", { job_id: kept[0].job_id })
+
+  await drop("2026-07-28", "bash", { command: held("plain") }, "plain")
+  await drop("2026-07-28", "bash", { command: `echo progress; ${held("streamed")}` })
+  const asked = await server.asks("bash", { command: `touch asked; ${held("approved")}` }, "bash")
+  const reply = { job_id: asked.job_id, permission_id: asked.permission.id, reply: "once" }
+  await drop("2026-07-28", "opencode_permission_reply", reply, "approved")
+  await gone(await place.pid("plain"), await place.pid("approved"))
+  const cancelled = async () => (await jobs()).filter(({ status }) => status === "cancelled")
+  await eventually("three cancelled jobs", async () => (await cancelled()).length === 3)
+
+  place.write("go", "")
+  assert.equal(kept.length, 4)
+  for (const job of kept) assert.equal((await server.settled(job)).status, "completed")
 })

@@ -1,7 +1,10 @@
 //! The handle through which clients, sign-ins and grants reach their tables.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
+use super::renewal::Renewals;
 use crate::auth::new_secret;
 use crate::store::Store;
 
@@ -9,12 +12,17 @@ use crate::store::Store;
 #[derive(Clone, Debug)]
 pub struct Authority {
     pub(super) store: Store,
+    pub(super) renewals: Arc<Renewals>,
     pub(super) now: i64,
 }
 
 impl Authority {
     pub fn new(store: Store) -> Self {
-        Self { store, now: Timestamp::now().as_second() }
+        Self { store, renewals: Arc::default(), now: Timestamp::now().as_second() }
+    }
+
+    pub fn at_present(&self) -> Self {
+        Self { now: Timestamp::now().as_second(), ..self.clone() }
     }
 }
 

@@ -62,6 +62,15 @@ impl Registration {
         secret
     }
 
+    /// An app takes whichever loopback port is free (RFC 8252, 7.3). All else must match exactly.
+    pub(super) fn allows_redirect(&self, uri: &str) -> bool {
+        let asked = without_loopback_port(uri);
+        let matches = |known: &String| {
+            known == uri || (asked.is_some() && without_loopback_port(known) == asked)
+        };
+        is_safe_redirect(uri) && self.redirect_uris.iter().any(matches)
+    }
+
     fn checked(&self) -> Result<String> {
         OauthError::unless(
             !self.redirect_uris.is_empty()
@@ -91,6 +100,16 @@ fn is_safe_redirect(uri: &str) -> bool {
         && !url.cannot_be_a_base()
         && !BROWSER_SCHEMES.contains(&url.scheme())
         && (url.scheme() != "http" || url.host().is_some_and(|host| is_loopback(&host)))
+}
+
+/// The text before and after the port. `None` unless it is loopback HTTP.
+fn without_loopback_port(uri: &str) -> Option<(&str, &str)> {
+    Url::parse(uri).ok()?.host().filter(is_loopback)?;
+    let rest = uri.strip_prefix("http://")?;
+    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let is_port = |text: &str| text.len() <= 5 && text.parse::<u16>().is_ok();
+    let split = authority.rsplit_once(':').filter(|(_, port)| is_port(port));
+    Some((split.map_or(authority, |(host, _)| host), path))
 }
 
 impl OauthClient {

@@ -1,9 +1,11 @@
-//! Grants and their tokens. A grant has one access token and one refresh token at a time.
+//! Grants and their tokens. A grant has one access token and one refresh token, and for a short
+//! grace the two that they replaced.
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
 use serde::Serialize;
 
+use super::renewal::{GRACE_SECONDS, Renewal};
 use super::{Authority, GrantScope, OauthClient, OauthError, Result, SignIn, new_id, sign_in};
 use crate::auth::{hash, new_secret};
 
@@ -31,6 +33,22 @@ pub struct Tokens {
     expires_in: i64,
     pub(super) refresh_token: String,
     scope: GrantScope,
+}
+
+/// A grant's row, as a refresh needs it.
+struct Current {
+    id: String,
+    scope: GrantScope,
+    renewed: i64,
+    access_hash: String,
+    refresh_hash: String,
+}
+
+impl Tokens {
+    fn new(access_token: String, refresh_token: String, scope: GrantScope, age: i64) -> Self {
+        let expires_in = ACCESS_SECONDS - age;
+        Self { access_token, token_type: "Bearer", expires_in, refresh_token, scope }
+    }
 }
 
 impl Authority {
@@ -99,20 +117,25 @@ impl Authority {
         })?
     }
 
-    /// A refresh token that was already replaced has leaked, so its grant ends.
+    /// A refresh token that comes again after the grace has leaked, so its grant ends.
     pub fn refresh(&self, client: &OauthClient, audience: &str, token: &str) -> Result<Tokens> {
         let tokens = self.store.with(|database| {
             let transaction = database.transaction()?;
-            let query = "SELECT id, refresh_hash = ? AND renewed > ? FROM oauth_grants
+            let query = "SELECT * FROM oauth_grants
                          WHERE family_hash = ? AND client_id = ? AND audience = ?";
-            let values =
-                (hash(token), self.now - IDLE_SECONDS, hash(family(token)), &client.id, audience);
-            let found = transaction.query_row(query, values, |row| row.try_into()).optional()?;
-            let Some((id, is_current)): Option<(String, bool)> = found else { return Ok(None) };
-            let tokens = if is_current {
-                Some(self.issue(&transaction, family(token))?)
+            let values = (hash(family(token)), &client.id, audience);
+            let found = transaction.query_row(query, values, read_current).optional()?;
+            let Some(current) = found else { return Ok(None) };
+            let age = self.now - current.renewed;
+            let tokens = if let Some(tokens) = self.repeat(&current, token) {
+                Some(tokens)
+            } else if current.refresh_hash == hash(token) && age < IDLE_SECONDS {
+                Some(self.renew(&transaction, current, family(token))?)
+            } else if age < GRACE_SECONDS {
+                // It may be a repeat whose answer a restart has forgotten.
+                None
             } else {
-                transaction.execute("DELETE FROM oauth_grants WHERE id = ?", [id])?;
+                transaction.execute("DELETE FROM oauth_grants WHERE id = ?", [current.id])?;
                 None
             };
             transaction.commit()?;
@@ -125,9 +148,19 @@ impl Authority {
     }
 
     pub fn verify(&self, audience: &str, access_token: &str) -> Result<Option<Grant>> {
+        if let Some(grant) = self.grant_of(audience, access_token, ACCESS_SECONDS)? {
+            return Ok(Some(grant));
+        }
+        match self.renewals.successor(&hash(access_token), self.now) {
+            Some(successor) => self.grant_of(audience, &successor, GRACE_SECONDS),
+            None => Ok(None),
+        }
+    }
+
+    fn grant_of(&self, audience: &str, access_token: &str, max_age: i64) -> Result<Option<Grant>> {
         let query =
             "SELECT * FROM oauth_grants WHERE access_hash = ? AND audience = ? AND renewed > ?";
-        let values = (hash(access_token), audience, self.now - ACCESS_SECONDS);
+        let values = (hash(access_token), audience, self.now - max_age);
         Ok(self
             .store
             .with(|database| database.prepare_cached(query)?.query_row(values, read).optional())?)
@@ -137,7 +170,9 @@ impl Authority {
     pub fn revoke_token(&self, client: &OauthClient, token: &str) -> Result<()> {
         let query =
             "DELETE FROM oauth_grants WHERE client_id = ? AND (access_hash = ? OR family_hash = ?)";
-        let values = (&client.id, hash(token), hash(family(token)));
+        let successor = self.renewals.successor(&hash(token), self.now);
+        let access_token = successor.as_deref().unwrap_or(token);
+        let values = (&client.id, hash(access_token), hash(family(token)));
         self.store.with(|database| database.execute(query, values))?;
         Ok(())
     }
@@ -169,6 +204,36 @@ impl Authority {
         })?)
     }
 
+    /// In the grace, the replaced token and the new one both get the answer that was given.
+    fn repeat(&self, current: &Current, token: &str) -> Option<Tokens> {
+        let renewal = self.renewals.of(&current.id)?;
+        let age = self.now - current.renewed;
+        let is_repeat = age < GRACE_SECONDS
+            && hash(&renewal.refresh_token) == current.refresh_hash
+            && [&renewal.replaced_refresh_hash, &current.refresh_hash].contains(&&hash(token));
+        let Renewal { access_token, refresh_token, .. } = renewal;
+        is_repeat.then(|| Tokens::new(access_token, refresh_token, current.scope, age.max(0)))
+    }
+
+    fn renew(
+        &self,
+        database: &Connection,
+        current: Current,
+        family: &str,
+    ) -> rusqlite::Result<Tokens> {
+        let tokens = self.issue(database, family)?;
+        let renewal = Renewal {
+            time: self.now,
+            access_token: tokens.access_token.clone(),
+            refresh_token: tokens.refresh_token.clone(),
+            replaced_access_hash: current.access_hash,
+            replaced_access_expiry: current.renewed + ACCESS_SECONDS,
+            replaced_refresh_hash: current.refresh_hash,
+        };
+        self.renewals.add(current.id, renewal);
+        Ok(tokens)
+    }
+
     fn issue(&self, database: &Connection, family: &str) -> rusqlite::Result<Tokens> {
         let access_token = new_secret();
         let refresh_token = format!("{family}.{}", new_secret());
@@ -178,19 +243,24 @@ impl Authority {
             (hash(&access_token), hash(&refresh_token), self.now, hash(family)),
             read,
         )?;
-        Ok(Tokens {
-            access_token,
-            token_type: "Bearer",
-            expires_in: ACCESS_SECONDS,
-            refresh_token,
-            scope: grant.scope,
-        })
+        Ok(Tokens::new(access_token, refresh_token, grant.scope, 0))
     }
 }
 
 /// All of a grant's refresh tokens start alike, so an old one is known without a list of them.
 fn family(refresh_token: &str) -> &str {
     refresh_token.split('.').next().unwrap_or_default()
+}
+
+fn read_current(row: &rusqlite::Row) -> rusqlite::Result<Current> {
+    let Grant { id, scope, renewed_at, .. } = read(row)?;
+    Ok(Current {
+        id,
+        scope,
+        renewed: renewed_at.as_second(),
+        access_hash: row.get("access_hash")?,
+        refresh_hash: row.get("refresh_hash")?,
+    })
 }
 
 fn read(row: &rusqlite::Row) -> rusqlite::Result<Grant> {

@@ -1,14 +1,15 @@
 //! OAuth 2.1 with one resource owner, who answers in a terminal. `docs/clients.md` describes the
 //! flow.
 //!
-//! A [`OauthClient`] makes a [`SignIn`], and the owner's approval turns it into a [`Grant`]. All of
-//! it is in the shared database, so any process can answer and nothing is lost in a restart.
+//! A [`OauthClient`] makes a [`SignIn`], and the owner's approval turns it into a [`Grant`]. These
+//! are in the shared database, so any process can answer and none is lost in a restart.
 //! Everything here blocks.
 
 mod authority;
 mod client;
 mod error;
 mod grant;
+mod renewal;
 mod scope;
 mod sign_in;
 #[cfg(test)]

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{OauthError, Result};
-
 pub const SCOPES: [&str; 2] = ["tools:read", "tools:execute"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -15,19 +13,11 @@ pub enum GrantScope {
 }
 
 impl GrantScope {
-    /// Clients add scopes of their own, such as `offline_access`, which mean nothing here.
-    pub fn parse(text: &str) -> Result<Self> {
-        let words: Vec<_> = text
-            .split_whitespace()
-            .filter(|word| !["offline_access", "openid"].contains(word))
-            .collect();
-        match SCOPES.map(|scope| words.contains(&scope)) {
-            [true, false] => Ok(Self::Read),
-            [false, false] if !words.is_empty() => Err(OauthError::new(
-                "invalid_scope",
-                "The scopes are tools:read and tools:execute.",
-            )),
-            _ => Ok(Self::Execute),
+    /// Clients add scopes of their own, such as `mcp` or `offline_access`, which mean nothing here.
+    pub fn parse(text: &str) -> Self {
+        match SCOPES.map(|scope| text.split([' ', ',']).any(|word| word == scope)) {
+            [true, false] => Self::Read,
+            _ => Self::Execute,
         }
     }
 

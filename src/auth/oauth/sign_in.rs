@@ -50,9 +50,10 @@ impl Authority {
     /// Returns the secret with which the browser follows the request.
     pub fn open(&self, client: &OauthClient, terms: SignInTerms) -> Result<String> {
         OauthError::unless(
-            client.registration.redirect_uris.contains(&terms.redirect_uri),
+            client.registration.allows_redirect(&terms.redirect_uri),
             "invalid_request",
-            "The redirect_uri is not exactly one that this client registered.",
+            "The redirect_uri is not one that this client registered. Only a loopback port may \
+             differ.",
         )?;
         let fits = terms.state.as_ref().is_none_or(|state| state.len() <= MAX_STATE_BYTES);
         OauthError::unless(fits, "invalid_request", "The state is too long.")?;

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::grant::{ACCESS_SECONDS, IDLE_SECONDS};
+use super::renewal::GRACE_SECONDS;
 use super::sign_in::{LIFE_SECONDS, MAX_WAITING};
 use super::*;
 use crate::auth::hash;
@@ -85,44 +86,55 @@ proptest! {
     #![proptest_config(Config {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
-        cases: 32,
+        cases: 64,
         ..Config::default()
     })]
 
     #[test]
-    fn only_the_newest_tokens_of_a_live_grant_work(
+    fn only_the_newest_tokens_work_and_for_a_grace_the_last(
         steps in prop::collection::vec(
             (
                 prop::sample::select(vec![
                     0,
                     1,
+                    GRACE_SECONDS - 1,
+                    GRACE_SECONDS,
                     ACCESS_SECONDS - 1,
                     ACCESS_SECONDS,
                     IDLE_SECONDS - 1,
                     IDLE_SECONDS
                 ]),
-                0..24_usize
+                prop::sample::select(vec![0, 0, 0, 0, 1, 1, 2_usize])
             ),
             1..12,
         ),
     ) {
         let mut bench = Bench::new();
-        let mut issued = vec![bench.redeem(&bench.approved_code()).unwrap()];
+        let first = bench.redeem(&bench.approved_code()).unwrap();
+        let mut issued = vec![(first, bench.authority.now)];
         let mut is_live = true;
-        for (pause, pick) in steps {
+        for (pause, back) in steps {
             bench.authority.now += pause;
+            let now = bench.authority.now;
             let newest = issued.len() - 1;
-            for (index, tokens) in issued.iter().enumerate() {
-                let works =
-                    bench.authority.verify(AUDIENCE, &tokens.access_token).unwrap().is_some();
-                prop_assert_eq!(works, is_live && index == newest && pause < ACCESS_SECONDS);
+            let age = now - issued[newest].1;
+            let in_grace = age < GRACE_SECONDS;
+            for (index, (tokens, time)) in issued.iter().enumerate() {
+                let grant = bench.authority.verify(AUDIENCE, &tokens.access_token).unwrap();
+                let counts = index == newest || (index + 1 == newest && in_grace);
+                prop_assert_eq!(grant.is_some(), is_live && counts && now - time < ACCESS_SECONDS);
             }
-            let pick = pick.min(newest);
-            is_live &= pick == newest && pause < IDLE_SECONDS;
-            issued.extend(
-                bench.authority.refresh(&bench.client, AUDIENCE, &issued[pick].refresh_token).ok(),
-            );
-            prop_assert_eq!(issued.len() - 1, newest + usize::from(is_live));
+            let back = back.min(newest);
+            let token = &issued[newest - back].0.refresh_token;
+            let answer = bench.authority.refresh(&bench.client, AUDIENCE, token).ok();
+            if is_live && in_grace && newest > 0 {
+                let expected = (back <= 1).then(|| issued[newest].0.refresh_token.clone());
+                prop_assert_eq!(answer.map(|tokens| tokens.refresh_token), expected);
+                continue;
+            }
+            is_live &= back == 0 && age < IDLE_SECONDS;
+            prop_assert_eq!(answer.is_some(), is_live);
+            issued.extend(answer.map(|tokens| (tokens, now)));
         }
     }
 

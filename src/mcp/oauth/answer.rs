@@ -7,13 +7,12 @@ use serde_json::json;
 
 use crate::auth::oauth::{Authority, OauthError, Result};
 use crate::tasks::blocking;
-use crate::thread::Services;
 
 pub async fn with_authority<T: Send + 'static>(
-    services: &Services,
+    authority: &Authority,
     work: impl FnOnce(Authority) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let authority = Authority::new(services.store.clone());
+    let authority = authority.at_present();
     blocking(move || work(authority)).await
 }
 

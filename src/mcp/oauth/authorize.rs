@@ -2,9 +2,9 @@
 //! the browser on: redirecting with an error would let any stranger use this server as an open
 //! redirector.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use axum::extract::{RawQuery, State};
+use axum::extract::{Extension, RawQuery};
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +13,6 @@ use sha2::{Digest, Sha256};
 
 use super::{Parameters, ProtectedResource, describe, with_authority};
 use crate::auth::oauth::{Authority, GrantScope, OauthError, SignInState, SignInTerms};
-use crate::thread::Services;
 
 pub const WAIT: &str = "/authorize/wait";
 
@@ -33,7 +32,7 @@ static POLICY: LazyLock<String> = LazyLock::new(|| {
 });
 
 pub async fn start(
-    State(services): State<Arc<Services>>,
+    Extension(authority): Extension<Authority>,
     resource: ProtectedResource,
     RawQuery(query): RawQuery,
 ) -> Response {
@@ -55,7 +54,7 @@ pub async fn start(
             client_id: client.id.clone(),
             client_name: client.registration.name.clone(),
             redirect_uri: query.optional("redirect_uri")?.unwrap_or(only).to_owned(),
-            scope: GrantScope::parse(query.text("scope")?)?,
+            scope: GrantScope::parse(query.text("scope")?),
             issuer: resource.issuer(),
             audience: resource.audience,
             challenge: challenge.to_owned(),
@@ -63,19 +62,19 @@ pub async fn start(
         };
         authority.open(&client, terms)
     };
-    match with_authority(&services, open).await {
+    match with_authority(&authority, open).await {
         Ok(page) => redirect(&format!("{WAIT}?request={page}")),
         Err(error) => refusal(error),
     }
 }
 
 pub async fn wait(
-    State(services): State<Arc<Services>>,
+    Extension(authority): Extension<Authority>,
     _: ProtectedResource,
     RawQuery(query): RawQuery,
 ) -> Response {
     let query = Parameters::parse(query.unwrap_or_default().as_bytes());
-    match with_authority(&services, move |authority| authority.progress(query.text("request")?))
+    match with_authority(&authority, move |authority| authority.progress(query.text("request")?))
         .await
     {
         Ok(SignInState::Waiting { terms, user_code }) => waiting(&terms, &user_code),

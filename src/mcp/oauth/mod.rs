@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Request};
+use axum::extract::{DefaultBodyLimit, Extension, Request};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn};
 use axum::response::IntoResponse;
@@ -22,7 +22,9 @@ use self::answer::describe;
 pub use self::answer::with_authority;
 use self::parameters::Parameters;
 use super::resource::ProtectedResource;
-use crate::auth::oauth::{GrantScope, OauthClient, OauthError, Registration, Result, SCOPES};
+use crate::auth::oauth::{
+    Authority, GrantScope, OauthClient, OauthError, Registration, Result, SCOPES,
+};
 use crate::thread::Services;
 
 const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
@@ -32,7 +34,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
 const AUTH_METHODS: [&str; 3] = ["client_secret_basic", "client_secret_post", "none"];
 
-pub fn router(services: Arc<Services>) -> Router {
+pub fn router(services: Arc<Services>, authority: Authority) -> Router {
     let prompt_and_uncached = async |request: Request, next: Next| {
         let answered = tokio::time::timeout(DEADLINE, next.run(request)).await;
         let mut response = answered.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
@@ -50,6 +52,7 @@ pub fn router(services: Arc<Services>) -> Router {
         .route("/revoke", post(token::revoke))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(from_fn(prompt_and_uncached))
+        .layer(Extension(authority))
         .with_state(services)
 }
 
@@ -109,7 +112,7 @@ async fn register(_: ProtectedResource, body: Bytes) -> Result<(StatusCode, Json
     let advice =
         "token_endpoint_auth_method must be client_secret_basic, client_secret_post or none.";
     OauthError::unless(AUTH_METHODS.contains(&method), "invalid_client_metadata", advice)?;
-    let scope = GrantScope::parse(&asked.scope.unwrap_or_default()).unwrap_or(GrantScope::Execute);
+    let scope = GrantScope::parse(&asked.scope.unwrap_or_default());
     let mut registration = Registration::new(
         &asked.client_name.unwrap_or_default(),
         asked.redirect_uris.unwrap_or_default(),

@@ -1,20 +1,17 @@
 //! The endpoints at which a client gets tokens and gives them up.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::body::Bytes;
-use axum::extract::State;
+use axum::extract::Extension;
 use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 
 use super::{Parameters, ProtectedResource, with_authority};
 use crate::auth::oauth::{Authority, OauthClient, OauthError, Result, Tokens};
-use crate::thread::Services;
 
 pub async fn issue(
-    State(services): State<Arc<Services>>,
+    Extension(authority): Extension<Authority>,
     resource: ProtectedResource,
     headers: HeaderMap,
     body: Bytes,
@@ -46,11 +43,11 @@ pub async fn issue(
             )),
         }
     };
-    with_authority(&services, issue).await.map(Json)
+    with_authority(&authority, issue).await.map(Json)
 }
 
 pub async fn revoke(
-    State(services): State<Arc<Services>>,
+    Extension(authority): Extension<Authority>,
     _: ProtectedResource,
     headers: HeaderMap,
     body: Bytes,
@@ -63,7 +60,7 @@ pub async fn revoke(
         let client = authenticate(&authority, &headers, &form)?;
         authority.revoke_token(&client, token)
     };
-    with_authority(&services, revoke).await
+    with_authority(&authority, revoke).await
 }
 
 fn authenticate(
