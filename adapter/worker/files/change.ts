@@ -1,5 +1,5 @@
 /** Runs `write`, `edit` or `apply_patch` on an overlay, and has the daemon commit the outcome. */
-import { existsSync } from "node:fs"
+import { existsSync, readFileSync, writeFileSync } from "node:fs"
 import type { Handler, Job } from "../job.ts"
 import { FILE_SYSTEM, type NativeTool } from "../native.ts"
 import { language } from "../parts.ts"
@@ -8,6 +8,7 @@ import type { FileDiff, Result } from "../protocol.ts"
 import { Diff, Effect } from "../upstream.js"
 import { Overlay } from "./overlay.ts"
 import type { Plan, Planner } from "./plans.ts"
+import { encodingOf } from "./text.ts"
 
 export const LANGUAGE_SERVERS = "@opencode/LSP"
 
@@ -28,12 +29,15 @@ export function guardChange(tool: NativeTool, planner: Planner, overwrite = fals
       job,
       plan.targets.filter((target) => existsSync(target.real)),
     )
-    for (;;) {
+    for (let hasMoved = false; ; hasMoved = true) {
       try {
         return await attempt(tool, plan, job, { patterns, ask, overwrite })
       } catch (error) {
         // The daemon bounds how often it gives this answer.
-        if (!(error instanceof BaseMoved)) throw error
+        if (error instanceof BaseMoved) continue
+        if (!hasMoved || !ask || !(error instanceof Error) || error.message.includes("as stale"))
+          throw error
+        throw new Error(`Refused as stale: a file changed while this waited. ${error.message}`)
       }
     }
   }
@@ -57,6 +61,7 @@ async function attempt(
     if (formatter) {
       const paths = files.filter((file) => file.length !== null).map((file) => file.path)
       await (await language(job.settings)).format(paths, job)
+      for (const [at, path] of paths.entries()) restoreBom(path, contents[at], job)
       // After a cancel the daemon declines, which takes nothing from a change that is already made.
       await job.request("formatted", { paths }).catch(() => {})
     }
@@ -87,6 +92,18 @@ async function attempt(
   })
   committed ??= commit()
   return withDiffs(result, await committed)
+}
+
+/** Some formatters strip a BOM. This is their last step, under the same lock. */
+function restoreBom(path: string, committed: Buffer | undefined, job: Job): void {
+  if (!committed || encodingOf(committed) !== "utf-8-bom") return
+  try {
+    const formatted = readFileSync(path)
+    if (encodingOf(formatted) === "utf-8")
+      writeFileSync(path, Buffer.concat([Buffer.from("\uFEFF"), formatted]))
+  } catch (error) {
+    job.notes.push(`The change is saved, but its formatter may have removed the BOM: ${error}`)
+  }
 }
 
 function withDiffs(result: Result, diffs: FileDiff[]): Result {

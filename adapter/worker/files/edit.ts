@@ -1,208 +1,228 @@
 /**
- * Restates an edit in the file's own bytes, so that upstream finds it at its first, exact attempt.
- * Its later attempts guess: they accept different words, pick one of several places, and take
- * quadratic time.
+ * Finds the text that an edit quotes, and makes the change there. Upstream's own search guesses: it
+ * accepts different words, picks one of several places, and takes quadratic time.
  */
-import { indentOf, reindenter } from "./indentation.ts"
-import { looseKey, nearest, occurrences, withoutReturn } from "./lines.ts"
-import { endsWithRawByte, literal, requireStorable, type Text } from "./text.ts"
-
-/** Longer text is only matched loosely as whole lines. */
-const MAX_LOOSE_FRAGMENT = 1000
+import { commonEnds, occurrences } from "./common.ts"
+import { indentOf } from "./indentation.ts"
+import { Lines, type Place } from "./lines.ts"
+import { Revision, type Step, stepsBetween, textsOf } from "./revision.ts"
+import { ENDINGS, endingFinder, looseSpans, type Span, withReturns } from "./spans.ts"
+import { unescapedReadings } from "./spelling.ts"
+import { endsWithRawByte, literal, requireStorable, type Text, withLineFeeds } from "./text.ts"
 
 export interface Edit {
   oldString: string
   newString: string
+  all: boolean
+  /** Refuses a result of this length, before it is made. */
+  requireLength(length: number): void
 }
 
-/** Offsets into the text with LF endings, and the edit as it applies there. */
-interface Match extends Edit {
-  spans: [start: number, end: number][]
+/** An edit's two texts, as lines. */
+interface Change {
+  old: string[]
+  next: string[]
 }
 
-export function restate(
-  file: Text,
-  path: string,
-  edit: Edit,
-  all: boolean,
-): Edit & { count: number } {
-  const plain = file.text.replaceAll("\r\n", "\n")
+/** The file's text after the edit. */
+export function applyEdit(file: Text, path: string, edit: Edit): string {
   // The file's own BOM is no part of its text, though a model may quote it.
-  const bom =
-    file.encoding !== "utf-8" && edit.oldString.length > 1 && edit.oldString[0] === "\uFEFF"
-      ? /^\uFEFF/
-      : /^/
-  const asInFile = (text: string) => literal(text.replace(bom, "")).replaceAll("\r\n", "\n")
-  const wanted = { oldString: asInFile(edit.oldString), newString: asInFile(edit.newString) }
-  const match = exact(plain, wanted) ?? loose(plain, path, wanted)
-  const spans =
-    plain.length === file.text.length ? match.spans : withReturns(file.text, match.spans)
-  const [start, end] = spans[0] ?? [0, 0]
-  const found = file.text.slice(start, end)
-  const unambiguous = all
-    ? spans.every((span) => file.text.slice(...span) === found) &&
-      positions(file.text, found).length === spans.length
-    : spans.length === 1 && file.text.indexOf(found) === file.text.lastIndexOf(found)
-  if (!unambiguous) {
+  const quotesBom = file.encoding !== "utf-8" && /^\uFEFF./s.test(edit.oldString)
+  const asInFile = (text: string) => literal(quotesBom ? text.replace(/^\uFEFF/, "") : text)
+  const oldString = asInFile(edit.oldString)
+  const newString = asInFile(edit.newString)
+  const editor = new Editor(file, path, edit)
+  for (const reading of [oldString, ...unescapedReadings(oldString, newString)]) {
+    // A CR alone in the new text is a character, unless the old text ends lines that way.
+    const next = newString.split(/\r(?!\n)/.test(reading) ? ENDINGS : /\r?\n/)
+    const text = editor.attempt({ old: reading.split(ENDINGS), next })
+    if (text === undefined) continue
+    if (text !== file.text) return text
     throw new Error(
-      "Found multiple matches for " +
-        `oldString${all ? " that differ in white space or line endings" : ""}, so the edit ` +
-        "is ambiguous. Provide more surrounding context to make the match unique.",
+      `This edit changes nothing in ${path}, which already has the new text. To change only ` +
+        "line endings, use write.",
     )
   }
-  // In Shift-JIS, GB18030 and Big5 the later bytes of a character can look like ASCII, and in
-  // ISO-2022 all of them do.
-  const mayBeInside = (at: number) =>
-    file.legacy ? /^[0-9@-~]/.test(found) && endsWithRawByte(file.text, at) : false
-  if (spans.some(([at]) => mayBeInside(at)) || (all && file.text.includes("\x1b$"))) {
-    throw new Error(
-      `${path} is not UTF-8, and oldString may start inside one of its characters. Quote ` +
-        "other text.",
+  throw editor.notFound(oldString)
+}
+
+class Editor {
+  private readonly plain: string
+  private knownLines?: Lines
+
+  constructor(
+    private readonly file: Text,
+    private readonly path: string,
+    private readonly edit: Edit,
+  ) {
+    this.plain = withLineFeeds(file.text)
+  }
+
+  private get lines(): Lines {
+    this.knownLines ??= new Lines(this.file.text)
+    return this.knownLines
+  }
+
+  /** Nothing if the old text is not in the file. */
+  attempt(change: Change): string | undefined {
+    const wanted = change.old.join("\n")
+    const exact = occurrences(this.plain, wanted).map((at): Span => [at, at + wanted.length])
+    const spans = this.chosen(exact, (span) => span)
+    if (spans.length) return this.replaceSpans(spans, change)
+    if (!wanted.trim()) {
+      throw new Error(
+        "oldString is only white space that is not in the file, so it is ambiguous. Quote " +
+          "some text too.",
+      )
+    }
+    const core = withoutBlankEnds(change)
+    return core && (this.replaceLines(core) ?? this.replaceParts(change))
+  }
+
+  notFound(oldString: string): Error {
+    const quoted = oldString.split(ENDINGS)
+    const isThere = (text: string) => !occurrences(this.plain, text).next().done
+    let cause = this.lines.nearest(quoted)
+    if (unescapedReadings(oldString, "").some(isThere))
+      cause = "It has backslash escapes that the file lacks, and so has newString. Remove them."
+    else if (quoted.every((line) => /^(\d+:( |$)|$)/.test(line)))
+      cause = `Leave out the line numbers that read shows. ${cause}`
+    return new Error(`Could not find oldString in ${this.path}. ${cause}`)
+  }
+
+  /** The one match or, with `all`, each that does not overlap the one before it. */
+  private chosen<Match>(matches: Iterable<Match>, spanOf: (match: Match) => Span): Match[] {
+    const found: Match[] = []
+    let free = 0
+    for (const match of matches) {
+      if (found.length && !this.edit.all) {
+        throw new Error(
+          "Found multiple matches for oldString, so the edit is ambiguous. Provide more " +
+            "surrounding context to make the match unique, or set replaceAll.",
+        )
+      }
+      const [start, end] = spanOf(match)
+      if (start < free) continue
+      found.push(match)
+      free = end
+    }
+    return found
+  }
+
+  private stepsOf({ old, next }: Change, count: number): Step[] {
+    const growth = next.join("\n").length - old.join("\n").length
+    this.edit.requireLength(this.file.text.length + count * growth)
+    const steps = stepsBetween(old, next)
+    for (const line of textsOf(steps, "+")) requireStorable(this.file, this.path, line)
+    return steps
+  }
+
+  /** Whole lines, in another spelling. */
+  private replaceLines(change: Change): string | undefined {
+    for (const fit of ["loose", "sparse"] as const) {
+      const found = this.lines.places(change.old, fit)
+      const places = this.chosen(found, ({ start, end }) => [start, end])
+      if (!places.length) continue
+      const steps = this.stepsOf(change, places.length)
+      const revision = new Revision(this.lines)
+      for (const place of places) revision.apply(this.fromFirstWord(change, place) ?? steps, place)
+      return revision.text()
+    }
+    return undefined
+  }
+
+  /** A quote often starts at its first word. Then only its first line lacks its indentation. */
+  private fromFirstWord({ old, next }: Change, place: Place): Step[] | undefined {
+    const real = (at: number) => indentOf(this.lines.bodies[place.lines[at] ?? -1] ?? "")
+    const others = old.flatMap((line, at) =>
+      at && line.trim() ? [indentOf(line) === real(at)] : [],
     )
+    if (!/^\S/.test(old[0] ?? "") || !others.length || !others.every(Boolean)) return undefined
+    const indented = (line: string, at: number) => (!at && /^\S/.test(line) ? real(0) + line : line)
+    return stepsBetween(old.map(indented), next.map(indented))
   }
-  const storable = (line: string) => requireStorable(file, path, line)
-  const newString = replacement(found, match, endingNear(file.text, start), storable)
-  return { oldString: found, newString, count: spans.length }
-}
 
-function positions(text: string, wanted: string): number[] {
-  const found: number[] = []
-  for (let at = text.indexOf(wanted); at >= 0; at = text.indexOf(wanted, at + wanted.length))
-    found.push(at)
-  return found
-}
-
-function exact(plain: string, edit: Edit): Match | undefined {
-  const starts = positions(plain, edit.oldString)
-  return starts.length
-    ? { ...edit, spans: starts.map((at) => [at, at + edit.oldString.length]) }
-    : undefined
-}
-
-function loose(plain: string, path: string, edit: Edit): Match {
-  if (!edit.oldString.trim()) {
-    throw new Error(
-      "oldString is only white space that is not in the file, so it is ambiguous. Quote " +
-        "some text too.",
+  /** Text that starts or ends inside a line, in another spelling. */
+  private replaceParts(given: Change): string | undefined {
+    const [oldString, newString] = [given.old.join("\n"), given.next.join("\n")]
+    const lead = oldString.slice(0, oldString.length - oldString.trimStart().length)
+    const trail = oldString.slice(oldString.trimEnd().length)
+    // White space round the quote is only context, which the new text must repeat.
+    const isRepeated = newString.startsWith(lead) && newString.slice(lead.length).endsWith(trail)
+    if (!isRepeated) return undefined
+    const inner = (text: string) => text.slice(lead.length, text.length - trail.length).split("\n")
+    const change = { old: inner(oldString), next: inner(newString) }
+    const isApart = (gap: string, character = "\n") =>
+      !gap || (gap.includes("\n") ? character === "\n" : /\s/.test(character))
+    const found = looseSpans(this.plain, change.old).filter(
+      ([start, end]) =>
+        isApart(lead && " ", this.plain[start - 1]) && isApart(trail, this.plain[end]),
     )
+    const spans = this.chosen(found, (span) => span)
+    // A quote within one line says nothing of indentation, unless it has that line's own.
+    const isIndented = ([start]: Span) => this.plain.endsWith(lead, start)
+    if (change.old.length === 1 && change.next.length > 1 && !spans.every(isIndented))
+      return undefined
+    return spans.length ? this.replaceSpans(spans, change) : undefined
   }
-  // A final newline on both sides is no part of the change.
-  const trim = edit.oldString.endsWith("\n") && edit.newString.endsWith("\n")
-  const oldString = trim ? edit.oldString.slice(0, -1) : edit.oldString
-  const newString = trim ? edit.newString.slice(0, -1) : edit.newString
-  const withNewline = oldString.endsWith("\n") ? 1 : 0
-  const wanted = oldString.slice(0, oldString.length - withNewline).split("\n")
-  const wantedKeys = wanted.map(looseKey)
-  const lines = plain.split("\n")
-  const keys = lines.map(looseKey)
-  const offsets = [0]
-  for (const line of lines) offsets.push((offsets.at(-1) ?? 0) + line.length + 1)
-  const spans = Array.from(occurrences(keys, wantedKeys), (at): [number, number] => [
-    offsets[at] ?? 0,
-    Math.min((offsets[at + wanted.length] ?? 0) - 1 + withNewline, plain.length),
-  ])
-  if (spans.length) return { oldString, newString, spans }
 
-  const fragment = looseFragment(plain, edit)
-  if (fragment) return fragment
-  throw new Error(
-    `Could not find oldString in ${path}. It may differ from the file in white space only. ` +
-      nearest(lines, keys, wantedKeys),
-  )
-}
-
-/** Part of one line, with other gaps between its words. */
-function looseFragment(plain: string, edit: Edit): Match | undefined {
-  const oldString = edit.oldString.trim()
-  if (oldString.includes("\n") || oldString.length > MAX_LOOSE_FRAGMENT) return undefined
-  const [before = "", after = ""] = edit.oldString.split(oldString)
-  const words = oldString.split(/\s+/).map((word) => word.replace(/[^\w]/g, "\\$&"))
-  // White space around the quote still means that a word starts or ends there.
-  const pattern = new RegExp(
-    `${before && "(?<!\\S)"}${words.join("[^\\S\\n]+")}${after && "(?!\\S)"}`,
-    "g",
-  )
-  const spans = Array.from(plain.matchAll(pattern), (hit): [number, number] => [
-    hit.index,
-    hit.index + hit[0].length,
-  ])
-  let newString = edit.newString.startsWith(before)
-    ? edit.newString.slice(before.length)
-    : edit.newString
-  if (newString.endsWith(after)) newString = newString.slice(0, newString.length - after.length)
-  return spans.length ? { oldString, newString, spans } : undefined
-}
-
-/** Moves offsets from the text with LF endings to the real one. */
-function withReturns(text: string, spans: Match["spans"]): Match["spans"] {
-  let passed = 0
-  let next = text.indexOf("\r\n")
-  const move = (offset: number): number => {
-    for (; next >= 0 && next < offset + passed; passed++) next = text.indexOf("\r\n", next + 2)
-    return offset + passed
+  /** Each span is revised like a small file. `spans` are offsets in the text with LF endings. */
+  private replaceSpans(spans: Span[], change: Change): string {
+    const { text } = this.file
+    const steps = this.stepsOf(change, spans.length)
+    const place = { start: 0, end: change.old.length, lines: [...change.old.keys()] }
+    const endingAfter = endingFinder(text)
+    const revised = new Map<string, string>()
+    const parts: string[] = []
+    let copied = 0
+    const mayBeShifted = this.edit.all && text.includes("\x1b$")
+    for (const [start, end] of withReturns(text, spans)) {
+      const found = text.slice(start, end)
+      // In Shift-JIS, GB18030 and Big5 the later bytes of a character can look like ASCII, and in
+      // ISO-2022 all of them do.
+      const mayBeInside =
+        this.file.legacy && /^[0-9@-~]/.test(found) && endsWithRawByte(text, start)
+      if (mayBeInside || mayBeShifted) {
+        throw new Error(
+          `${this.path} is not UTF-8, and oldString may start inside one of its characters. ` +
+            "Quote other text.",
+        )
+      }
+      const ending = endingAfter(start)
+      const replacement = revised.get(found + ending) ?? this.revise(found, steps, place, ending)
+      revised.set(found + ending, replacement)
+      parts.push(text.slice(copied, start), replacement)
+      copied = end
+    }
+    return parts.join("") + text.slice(copied)
   }
-  return spans.map(([start, end]) => [move(start), move(end)])
-}
 
-function endingNear(text: string, offset: number): string {
-  const following = text.indexOf("\n", offset)
-  return text[(following < 0 ? text.lastIndexOf("\n") : following) - 1] === "\r" ? "\r\n" : "\n"
-}
-
-/** The new text, in which lines that the edit only repeats are the file's own, endings included. */
-function replacement(
-  found: string,
-  edit: Edit,
-  ending: string,
-  storable: (line: string) => void,
-): string {
-  const present = found.split("\n")
-  const quoted = edit.oldString.split("\n")
-  const lines = edit.newString.split("\n")
-  const sources = repeatedLines(quoted, lines)
-  // A quote often starts at its first word, and is exact from there on. Then only the first line
-  // lacks its indentation.
-  const startsAtWord =
-    indentOf(quoted[0] ?? "") === "" &&
-    quoted
-      .slice(1)
-      .every((line, index) => !line.trim() || indentOf(line) === indentOf(present[index + 1] ?? ""))
-  const lead = startsAtWord && quoted[0] && indentOf(lines[0] ?? "") === "" ? indentOf(found) : ""
-  const indent = startsAtWord ? (line: string) => line : reindenter(quoted, present, lines)
-  return lines
-    .map((line, index) => {
-      const source = sources[index] ?? -1
-      const own = present[source]
-      const ended = source < present.length - 1
-      if (own === undefined) storable(line)
-      const body =
-        own === undefined
-          ? (index === 0 && line ? lead : "") + indent(line)
-          : ended
-            ? withoutReturn(own)
-            : own
-      if (index === lines.length - 1) return body
-      return own !== undefined && ended ? `${own}\n` : body + ending
+  private revise(found: string, steps: Step[], place: Place, ending: string): string {
+    const revision = new Revision({
+      bodies: found.split(ENDINGS),
+      endings: [...(found.match(ENDINGS) ?? []), ""],
+      level: () => this.lines.level(),
+      startsInLine: true,
     })
-    .join("")
+    revision.apply(steps, place)
+    return revision.text(ending)
+  }
 }
 
-/** For each new line, the index of the quoted line that it repeats, if any. */
-function repeatedLines(quoted: string[], lines: string[]): (number | undefined)[] {
-  const most = Math.min(quoted.length, lines.length)
-  let head = 0
-  while (head < most && quoted[head] === lines[head]) head++
-  let tail = 0
-  while (head + tail < most && quoted.at(-1 - tail) === lines.at(-1 - tail)) tail++
-  const middle = Array.from(
-    { length: quoted.length - head - tail },
-    (_, index) => quoted.length - tail - 1 - index,
-  )
-  const unused = Map.groupBy(middle, (index) => quoted[index])
-  return lines.map((line, index) => {
-    if (index < head) return index
-    return index >= lines.length - tail
-      ? index + quoted.length - lines.length
-      : unused.get(line)?.pop()
-  })
+/**
+ * The change as whole lines. Nothing if it takes away a line ending at either end of the quote,
+ * which may or may not be meant to join two lines.
+ */
+function withoutBlankEnds({ old, next }: Change): Change | undefined {
+  const isBlank = (line: string | undefined) => line?.trim() === ""
+  if (next.length === 1 && next[0] === "") {
+    if (isBlank(old.at(-1))) return { old: old.slice(0, -1), next: [] }
+    return isBlank(old[0]) ? { old: old.slice(1), next: [] } : { old, next }
+  }
+  const [head, tail] = commonEnds(old, next)
+  if ((isBlank(old[0]) && !isBlank(next[0])) || (isBlank(old.at(-1)) && !isBlank(next.at(-1))))
+    return undefined
+  const start = head && isBlank(old[0]) ? 1 : 0
+  const cut = tail && isBlank(old.at(-1)) ? 1 : 0
+  return { old: old.slice(start, old.length - cut), next: next.slice(start, next.length - cut) }
 }

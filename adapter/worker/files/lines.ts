@@ -1,52 +1,171 @@
-/** Finds lines that a model has quoted. */
-import { shown } from "./text.ts"
+/** The lines of a file, and the places where they fit what a model has quoted. */
+import { commonEnds, occurrences } from "./common.ts"
+import { levelIn } from "./indentation.ts"
+import { plainly } from "./spelling.ts"
+import { endingOf, shown, splitLines, withoutEnding } from "./text.ts"
 
 const NEAREST_LINES = 12
 const NEAREST_WIDTH = 240
 /** A line that occurs more often than this says nothing about where the model meant. */
 const TELLING_OCCURRENCES = 8
+/** An index of the lines costs about as much as this many searches without one. */
+const SEARCHES_BEFORE_INDEX = 8
 
-export function withoutReturn(line: string): string {
-  return line.endsWith("\r") ? line.slice(0, -1) : line
+/** From strict to loose. `sparse` is `loose` with no regard for blank lines. */
+export const FITS = ["exact", "trimmed", "loose", "sparse"] as const
+export type Fit = (typeof FITS)[number]
+
+export interface Place {
+  start: number
+  end: number
+  /** For each quoted line, the file's. A blank one may have none. */
+  lines: (number | undefined)[]
 }
 
-/** What is left of a line when white space does not count. */
+/** What is left of a line when its spelling does not count. */
 export function looseKey(line: string): string {
-  return shown(line).trim().replace(/\s+/g, " ")
+  return plainly(shown(line).trim())
 }
 
-/**
- * Every index, from `start` on, at which `wanted` stands in `lines`. Linear, by Knuth, Morris and
- * Pratt.
- */
-export function* occurrences(lines: string[], wanted: string[], start = 0): Generator<number> {
-  const borders = [0]
-  const advance = (matched: number, line: string | undefined): number => {
-    let length = matched
-    while (length > 0 && wanted[length] !== line) length = borders[length - 1] ?? 0
-    return wanted[length] === line ? length + 1 : 0
+const KEYS = {
+  exact: (line: string) => line,
+  trimmed: (line: string) => line.trimEnd(),
+  loose: looseKey,
+  sparse: looseKey,
+}
+
+export class Lines {
+  readonly bodies: string[]
+  readonly endings: string[]
+  private readonly haystacks = new Map<Fit, Haystack>()
+  private knownLevel?: string
+
+  constructor(text: string) {
+    const lines = splitLines(text)
+    this.bodies = lines.map(withoutEnding)
+    this.endings = lines.map(endingOf)
   }
-  for (let at = 1; at < wanted.length; at++) borders.push(advance(borders[at - 1] ?? 0, wanted[at]))
-  for (let at = start, matched = 0; at < lines.length; at++) {
-    matched = advance(matched, lines[at])
-    if (matched === wanted.length) yield at + 1 - matched
+
+  /** One level of indentation. */
+  level(): string {
+    this.knownLevel ??= levelIn(this.bodies)
+    return this.knownLevel
+  }
+
+  /** Every place of `quoted` from the line `start` on, in order. */
+  *places(quoted: string[], fit: Fit, start = 0): Generator<Place> {
+    const keys = quoted.map(KEYS[fit])
+    const wanted = fit === "sparse" ? keys.filter(Boolean) : keys
+    if (!wanted.length) return
+    for (const found of this.haystack(fit).find(wanted, start)) {
+      const lines = fit === "sparse" ? this.withBlanks(keys, found, start) : found
+      const first = lines.find((line) => line !== undefined) ?? 0
+      const last = lines.findLast((line) => line !== undefined) ?? 0
+      yield { start: first, end: last + 1, lines }
+    }
+  }
+
+  /** The lines that hold `part`, neither of whose ends is inside a word. */
+  containing(part: string): number[] {
+    const wanted = looseKey(part)
+    const isIn = (key: string) =>
+      occurrences(key, wanted).some((at) => isWhole(key, at, at + wanted.length))
+    const { keys } = this.haystack("loose")
+    const found: number[] = []
+    for (const [line, key] of keys.entries())
+      if (key.includes(wanted.slice(0, NEAREST_WIDTH)) && isIn(key)) found.push(line)
+    return found
+  }
+
+  /** The end of an error message: the part of the file that most resembles `quoted`. */
+  nearest(quoted: string[]): string {
+    const { keys } = this.haystack("loose")
+    const wanted = quoted.map(looseKey)
+    const start = sharedLines(keys, wanted) ?? similarLine(keys, wanted.find(Boolean) ?? "")
+    if (start === undefined) return "Read the file again and quote it exactly."
+    const text = this.bodies
+      .slice(start, start + Math.min(wanted.length, NEAREST_LINES))
+      .map((line, index) => `${start + index + 1}: ${shown(line.slice(0, NEAREST_WIDTH))}`)
+    return `The nearest text is:\n${text.join("\n")}`
+  }
+
+  private haystack(fit: Fit): Haystack {
+    const known = this.haystacks.get(fit)
+    if (known) return known
+    const keys = fit === "sparse" ? this.haystack("loose").keys : this.bodies.map(KEYS[fit])
+    const haystack = new Haystack(keys, fit === "sparse")
+    this.haystacks.set(fit, haystack)
+    return haystack
+  }
+
+  /** Gives the quote's blank lines those of the file that lie beside the `found` ones. */
+  private withBlanks(keys: string[], found: number[], start: number): Place["lines"] {
+    const isBlank = (line: number) => line >= start && this.bodies[line]?.trim() === ""
+    const leading = keys.findIndex(Boolean)
+    let next = found[0] ?? 0
+    let spare = leading
+    for (; spare > 0 && isBlank(next - 1); spare--) next--
+    let taken = 0
+    return keys.map((key, at) => {
+      if (at < spare) return undefined
+      if (key) next = found[taken++] ?? next
+      else if (!isBlank(next)) return undefined
+      return next++
+    })
   }
 }
 
-/**
- * The end of an error message: the part of the file that most resembles `wanted`. Both are loose
- * keys.
- */
-export function nearest(lines: string[], keys: string[], wanted: string[]): string {
-  const start = sharedLines(keys, wanted) ?? similarLine(keys, wanted.find(Boolean) ?? "")
-  if (start === undefined) return "Read the file again and quote it exactly."
-  const text = lines
-    .slice(start, start + Math.min(wanted.length, NEAREST_LINES))
-    .map(
-      (line, index) =>
-        `${start + index + 1}: ${shown(withoutReturn(line).slice(0, NEAREST_WIDTH))}`,
-    )
-  return `The nearest text is:\n${text.join("\n")}`
+/** Whether neither end of this part of `text` is inside a word. */
+export function isWhole(text: string, start: number, end: number): boolean {
+  return [start, end].every((at) => at === 0 || !/^\w\w$/.test(text.slice(at - 1, at + 1)))
+}
+
+/** The keys of a file's lines. Many searches in it together take near-linear time. */
+class Haystack {
+  readonly keys: string[]
+  /** The line of each key, if blank ones were left out. */
+  private readonly lines?: number[]
+  private index?: Map<string | undefined, number[]>
+  private searches = 0
+
+  constructor(keys: string[], skipsBlanks: boolean) {
+    this.keys = skipsBlanks ? keys.filter(Boolean) : keys
+    if (skipsBlanks) this.lines = [...keys.keys()].filter((line) => keys[line])
+  }
+
+  /** The lines of each occurrence. */
+  *find(wanted: string[], start: number): Generator<number[]> {
+    const from = this.lines ? countBelow(this.lines, start) : start
+    for (const at of this.starts(wanted, from))
+      yield wanted.map((_, offset) => this.lines?.[at + offset] ?? at + offset)
+  }
+
+  private *starts(wanted: string[], from: number): Generator<number> {
+    this.searches++
+    if (this.searches > SEARCHES_BEFORE_INDEX)
+      this.index ??= Map.groupBy(this.keys.keys(), (at) => this.keys[at])
+    const lists = this.index ? wanted.map((key) => this.index?.get(key) ?? []) : []
+    const rarest = lists.toSorted((one, other) => one.length - other.length)[0]
+    if (!rarest || rarest.length * wanted.length > this.keys.length) {
+      yield* occurrences(this.keys, wanted, from)
+      return
+    }
+    const offset = lists.indexOf(rarest)
+    for (let next = countBelow(rarest, from + offset); next < rarest.length; next++) {
+      const start = (rarest[next] ?? 0) - offset
+      if (wanted.every((key, at) => this.keys[start + at] === key)) yield start
+    }
+  }
+}
+
+export function countBelow(sorted: number[], limit: number): number {
+  let [low, high] = [0, sorted.length]
+  while (low < high) {
+    const middle = (low + high) >>> 1
+    if ((sorted[middle] ?? 0) < limit) low = middle + 1
+    else high = middle
+  }
+  return low
 }
 
 function sharedLines(keys: string[], wanted: string[]): number | undefined {
@@ -64,19 +183,12 @@ function sharedLines(keys: string[], wanted: string[]): number | undefined {
   return best
 }
 
-/**
- * The line with the longest start and end in common with `wanted`, if that is at least a third of
- * it.
- */
-function similarLine(keys: string[], wanted: string): number | undefined {
+/** The line with the most in common with `wanted` at its ends, if that is over a third of it. */
+export function similarLine(keys: string[], wanted: string): number | undefined {
   let best: number | undefined
   let bestScore = wanted.length / 3
   for (const [index, key] of keys.entries()) {
-    const most = Math.min(key.length, wanted.length)
-    let head = 0
-    while (head < most && key[head] === wanted[head]) head++
-    let tail = 0
-    while (head + tail < most && key.at(-1 - tail) === wanted.at(-1 - tail)) tail++
+    const [head, tail] = commonEnds(key, wanted)
     if (head + tail > bestScore) [best, bestScore] = [index, head + tail]
   }
   return best

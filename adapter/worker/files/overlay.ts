@@ -6,6 +6,8 @@ import { lstatSync, readFileSync, readlinkSync } from "node:fs"
 import { requireRegular } from "../paths.ts"
 import type { ChangeLimits, FileChange } from "../protocol.ts"
 import { Effect } from "../upstream.js"
+import { commonEnds } from "./common.ts"
+import { encode, type Text } from "./text.ts"
 
 export interface Entry {
   /** What is on disk. For a symlink, which can only be deleted, its target. */
@@ -27,12 +29,6 @@ export class Overlay {
   constructor(private readonly limits: ChangeLimits) {}
 
   load(path: string): Entry {
-    if (this.entries.has(path)) {
-      throw new Error(
-        `The patch names ${path} twice. Give each file one section, and move a file only ` +
-          "to a new name.",
-      )
-    }
     const entry: Entry = { view: "", store: (text) => Buffer.from(text) }
     const stats = lstatSync(path, { throwIfNoEntry: false })
     if (stats?.isSymbolicLink()) {
@@ -78,7 +74,7 @@ export class Overlay {
     const files: FileChange[] = []
     const contents: Buffer[] = []
     let total = 0
-    for (const [path, { base, written, store, movedFrom }] of this.entries) {
+    for (const [path, { base, mode, written, store, movedFrom }] of this.entries) {
       if (written === undefined)
         throw new Error(`The tool left out ${path}, so nothing was changed.`)
       const bytes = written === null ? undefined : store(written)
@@ -88,12 +84,25 @@ export class Overlay {
         path,
         base: base ? Bun.CryptoHasher.hash("sha256", base, "hex") : null,
         length: bytes?.length ?? null,
-        mode: movedFrom === undefined ? undefined : this.entries.get(movedFrom)?.mode,
+        mode: base ? undefined : mode,
         moved_from: movedFrom,
       })
     }
     return { files, contents }
   }
+}
+
+/**
+ * Gives the stretch in which `original` and `result` differ, before and after, each as one line of
+ * JSON. Upstream's tool replaces the one by the other, and so has nothing to search for and no
+ * ending or BOM to normalise. The entry puts what the tool writes back between the rest.
+ */
+export function stageText(entry: Entry, original: string, { text, encoding }: Text) {
+  const [head, tail] = commonEnds(original, text)
+  const stretch = (whole: string) => JSON.stringify(whole.slice(head, whole.length - tail))
+  entry.store = (written) =>
+    encode(text.slice(0, head) + JSON.parse(written) + text.slice(text.length - tail), encoding)
+  return { before: stretch(original), after: stretch(text) }
 }
 
 export function counted(limits: ChangeLimits, path: string, size: number, others = 0): number {

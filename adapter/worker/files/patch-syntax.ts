@@ -1,117 +1,246 @@
 /**
- * Checks a patch line by line. Upstream's parser skips whatever it does not understand, and still
- * reports success.
+ * Reads a patch. It accepts every slip that has one meaning, and refuses any other line by its
+ * number. Upstream's parser skips whatever it does not understand, and still reports success.
  */
-import { withoutReturn } from "./lines.ts"
+import type { Step } from "./revision.ts"
+import { literal } from "./text.ts"
 
-const HEADER = /^\*\*\* (Add File|Delete File|Update File|Move to):(.*)$/
+const HEADER = /^\*\*\* (Add File|Delete File|Update File|Move to):(.*)$/s
+const MARKER = /^\*\*\* ?(Begin|End) Patch( ?\*\*\*)?$/
+/** What models put between the parts of a patch. */
+const SEPARATOR =
+  /^(-{3,}|={3,}|\*{3,}|`{3,}\w*|\.{3}|\*\*\* End( of)? (Hunk|Update|Add|Delete|File).*)$/
+const GIT_PREAMBLE = /^(diff --git |index \w+\.\.\w+|(new|deleted) file mode 100644$)/
+const GIT_NAME = /^(?:---|\+\+\+) ([^\t]+)/
+const GIT_RANGE = /^-(\d+)(?:,\d+)? \+\d+(?:,\d+)? *(?:@@|$)/
+const NO_NEWLINE = /^\\ No newline/
 
 export interface Hunk {
   /** Where it starts in the patch, for errors. */
   number: number
-  /** The text after `@@`. */
-  anchor: string
-  /** Each starts with a space, `-` or `+`. */
-  lines: string[]
+  /** The names after each `@@` that leads to it. */
+  anchors: string[]
+  /** The line of the file at which git's form of `@@` says that it starts. */
+  claimedLine?: number
+  /** Whether an `@@` line starts it. */
+  isMarked: boolean
+  steps: Step[]
+  /** How many of the last steps may be separators, and no lines of the file. */
+  doubtful: number
   atEnd: boolean
+  /** The signs of the lines that git's "No newline" follows. */
+  unended: string
 }
 
-export type Section =
-  | { kind: "add"; path: string; lines: string[] }
-  | { kind: "delete"; path: string }
-  | { kind: "update"; path: string; number: number; moveTo?: string; hunks: Hunk[] }
+export type Section = { path: string; number: number } & (
+  | { kind: "add"; lines: string[]; isUnended: boolean }
+  | { kind: "delete" }
+  | { kind: "update"; moveTo?: string; hunks: Hunk[] }
+)
+
+interface Line {
+  text: string
+  number: number
+}
+
+/** A file's header, and the lines under it. */
+interface Part {
+  header: string
+  path: string
+  number: number
+  moveTo?: string
+  lines: Line[]
+}
 
 export function patchError(number: number, problem: string): Error {
   return new Error(`apply_patch verification failed at line ${number} of the patch: ${problem}`)
 }
 
 export function parsePatch(patchText: string): Section[] {
-  let lines = patchText.split("\n")
-  const begin = lines.findIndex((line) => line.trim() === "*** Begin Patch")
-  const end = lines.findLastIndex((line) => line.trim() === "*** End Patch")
+  return partsOf(unwrapped(patchText)).map((part) => {
+    if (part.header === "Add File") return readAddition(part)
+    return part.header === "Delete File" ? readDeletion(part) : readUpdate(part)
+  })
+}
+
+function refusal({ text, number }: Line, rule: string): Error {
+  return patchError(number, `${JSON.stringify(text.slice(0, 80))}: ${rule}`)
+}
+
+/** The lines inside the markers, however often those are repeated. */
+function unwrapped(patchText: string): Line[] {
+  const texts = patchText.split("\n")
+  const markerOf = (text: string) => MARKER.exec(text.trim())?.[1]
+  const begin = texts.findIndex((text) => markerOf(text) === "Begin" || HEADER.test(text))
+  const end = texts.findLastIndex((text) => markerOf(text) === "End")
   if (begin < 0 || end < begin) {
     throw new Error(
-      "apply_patch verification failed: put the patch between *** Begin Patch and *** " +
-        "End Patch lines.",
+      "apply_patch verification failed: put the patch between *** Begin Patch and *** End " +
+        "Patch lines, with *** Update File: before each file's changes.",
     )
   }
-  if (lines[begin]?.endsWith("\r")) lines = lines.map(withoutReturn)
-  const stray = lines.findIndex(
-    (line, index) => (index < begin || index > end) && HEADER.test(line),
-  )
-  if (stray >= 0)
-    throw patchError(stray + 1, "this file is outside *** Begin Patch and *** End Patch.")
+  const endsWithReturn = texts[begin]?.endsWith("\r")
+  const lines: Line[] = []
+  let isInside = false
+  for (const [index, given] of texts.entries()) {
+    const line = { text: endsWithReturn ? given.replace(/\r$/, "") : given, number: index + 1 }
+    // With a space in front, a marker is a line of the file.
+    const mayBeMarker = index === begin || index === end || !given.startsWith(" ")
+    const marker = mayBeMarker ? markerOf(given) : undefined
+    const resumes = HEADER.test(given) || given.startsWith("@@")
+    if (index > end && resumes) throw refusal(line, "this is after the last *** End Patch.")
+    if (index < begin || index > end) continue
+    if (marker) isInside = marker === "Begin"
+    else if (resumes) isInside = true
+    else if (!isInside && /^[+-]/.test(given) && !SEPARATOR.test(given.trim()))
+      throw refusal(line, "this is after *** End Patch.")
+    if (isInside && !marker) lines.push(line)
+  }
+  return lines
+}
 
-  const sections: Section[] = []
-  // Empty lines count only where more of the same file follows.
+function partsOf(lines: Line[]): Part[] {
+  const parts: Part[] = []
+  for (let index = 0; index < lines.length; index++) {
+    const line = lines[index] as Line
+    const last = parts.at(-1)
+    const [, header, name] = HEADER.exec(line.text) ?? []
+    const path = name?.trim()
+    if (header === "Move to" && path) {
+      if (last?.header !== "Update File" || last.moveTo)
+        throw refusal(line, "*** Move to must come once, under *** Update File.")
+      last.moveTo = path
+    } else if (header) {
+      if (!path) throw refusal(line, "the file has no name.")
+      parts.push({ header, path, number: line.number, lines: [] })
+    } else if (isGitHeader(lines, index)) {
+      const part = gitPart(line, lines[index + 1] as Line, last)
+      if (part) parts.push(part)
+      index++
+    } else if (GIT_PREAMBLE.test(line.text) || repeatsName(line.text, last)) {
+      if (last?.lines.every(({ text }) => !text)) last.lines = []
+    } else if (last) {
+      last.lines.push(line)
+    } else if (line.text.trim() && !SEPARATOR.test(line.text.trim())) {
+      throw refusal(line, "expected *** Add File, *** Update File or *** Delete File.")
+    }
+  }
+  return parts
+}
+
+/** Elsewhere such lines remove and add text that starts with two signs. */
+function isGitHeader(lines: Line[], index: number): boolean {
+  const [from = "", to = "", following = ""] = lines.slice(index, index + 3).map(({ text }) => text)
+  if (!from.startsWith("--- ") || !to.startsWith("+++ ")) return false
+  const [source, target] = [gitName(from), gitName(to)]
+  const isOneFile = source === target || source === "/dev/null" || target === "/dev/null"
+  return isOneFile && (following.startsWith("@@") || HEADER.test(following))
+}
+
+/** Nothing if git's header only repeats the one above it. */
+function gitPart(from: Line, to: Line, last: Part | undefined): Part | undefined {
+  const [source, target] = [gitName(from.text), gitName(to.text)]
+  const path = target === "/dev/null" ? source : target
+  if (last && isSameName(last.path, path)) return undefined
+  if (source === "/dev/null" || target === "/dev/null" || !to.text.startsWith("+++ b/"))
+    throw refusal(from, "start each file with *** Add File, *** Update File or *** Delete File.")
+  return { header: "Update File", path, number: from.number, lines: [] }
+}
+
+/** Whether this is one of git's two name lines, straight under our header for the same file. */
+function repeatsName(text: string, last: Part | undefined): boolean {
+  if (!last || !GIT_NAME.test(text) || last.lines.some((line) => line.text)) return false
+  const name = gitName(text)
+  return name === "/dev/null" || [last.path, last.moveTo].some((path) => isSameName(path, name))
+}
+
+function gitName(text: string): string {
+  return (GIT_NAME.exec(text)?.[1] ?? "").trim().replace(/^[ab]\//, "")
+}
+
+function isSameName(path: string | undefined, name: string): boolean {
+  return path === name || (path?.endsWith(`/${name}`) ?? false)
+}
+
+function readAddition({ path, number, lines: given }: Part): Section {
+  const hasFence = given.some(({ text }) => text.startsWith("+```"))
+  const isWrapping = ({ text }: Line) =>
+    !text.trim() ||
+    NO_NEWLINE.test(text) ||
+    text.startsWith("@@") ||
+    (SEPARATOR.test(text.trim()) && !(hasFence && text.startsWith("`")))
+  const start = given.findIndex(({ text }) => text.trim() && !text.startsWith("@@"))
+  const end = given.findLastIndex((line) => !isWrapping(line)) + 1
+  const lines = given.slice(start, end).flatMap((line) => {
+    if (line.text.startsWith("+")) return [literal(line.text.slice(1))]
+    if (!line.text.trim()) return [""]
+    if (line.text.trim() === "@@") return []
+    throw refusal(line, "every line of a new file must start with +. The write tool needs none.")
+  })
+  const isUnended = given.slice(end).some(({ text }) => NO_NEWLINE.test(text))
+  return { kind: "add", path, number, lines, isUnended }
+}
+
+function readDeletion({ path, number, lines }: Part): Section {
+  const stray = lines.find(({ text }) => /^(\+|\*\*\* )/.test(text) && !SEPARATOR.test(text.trim()))
+  if (stray) throw refusal(stray, "a deleted file takes no new lines. Use *** Update File.")
+  return { kind: "delete", path, number }
+}
+
+function readUpdate({ path, number, moveTo, lines }: Part): Section {
+  const hunks: Hunk[] = []
+  const open = (line: Line, isMarked: boolean): Hunk => {
+    const last = hunks.at(-1)
+    if (last && !last.steps.length) return last
+    const steps: Step[] = []
+    const hunk = { anchors: [], isMarked, steps, doubtful: 0, atEnd: false, unended: "" }
+    hunks.push({ ...hunk, number: line.number })
+    return hunks.at(-1) as Hunk
+  }
+  // Empty lines count only where more of the same hunk follows.
   let blanks = 0
-  for (let index = begin + 1; index < end; index++) {
-    const line = lines[index] ?? ""
-    if (line === "") {
+  for (const line of lines) {
+    const text = line.text.replace(/\r$/, "")
+    const last = hunks.at(-1)
+    if (text === "") {
       blanks++
       continue
     }
-    if (!line.startsWith("***") && !line.startsWith("@@")) {
-      for (; blanks > 0; blanks--) addLine(sections.at(-1), "", index + 1 - blanks)
+    if (text.startsWith("@@")) readAnchor(open(line, true), text)
+    else if (text.trimEnd() === "*** End of File") Object.assign(last ?? {}, { atEnd: true })
+    else if (NO_NEWLINE.test(text)) {
+      if (last) last.unended += last.steps.at(-1)?.sign ?? ""
+    } else if (text.startsWith("*** ") && !SEPARATOR.test(text.trim())) {
+      throw refusal(
+        line,
+        "no such header. To rename a file, put *** Move to under *** Update File.",
+      )
+    } else {
+      addStep(last && !last.atEnd ? last : open(line, false), text, blanks)
     }
     blanks = 0
-    if (!addHeader(sections, line, index + 1)) addLine(sections.at(-1), line, index + 1)
   }
-  for (const section of sections) if (section.kind === "update") checkUpdate(section)
-  return sections
+  return { kind: "update", path, number, moveTo, hunks: hunks.filter(({ steps }) => steps.length) }
 }
 
-function addHeader(sections: Section[], line: string, number: number): boolean {
-  const [, header, name] = HEADER.exec(withoutReturn(line)) ?? []
-  if (!header) return false
-  const path = name?.trim()
-  if (!path) throw patchError(number, "the file has no name.")
-  const last = sections.at(-1)
-  if (header === "Add File") sections.push({ kind: "add", path, lines: [] })
-  else if (header === "Delete File") sections.push({ kind: "delete", path })
-  else if (header === "Update File") sections.push({ kind: "update", path, number, hunks: [] })
-  else if (last?.kind === "update" && !last.moveTo && !last.hunks.length) last.moveTo = path
-  else throw patchError(number, "*** Move to must come directly after *** Update File.")
-  return true
+function readAnchor(hunk: Hunk, text: string): void {
+  const rest = text.slice(2).trim()
+  const range = GIT_RANGE.exec(rest)
+  if (range) hunk.claimedLine = Number(range[1])
+  const name = rest
+    .slice(range?.[0].length ?? 0)
+    .replace(/@@$/, "")
+    .trim()
+  if (name && name !== "...") hunk.anchors.push(literal(name))
 }
 
-function addLine(section: Section | undefined, line: string, number: number): void {
-  const refuse = (rule: string) =>
-    patchError(number, `${JSON.stringify(line.slice(0, 80))}: ${rule}`)
-  if (section?.kind === "add") {
-    if (line.startsWith("+")) section.lines.push(line.slice(1))
-    else if (line.trim() !== "*** End of File")
-      throw refuse("every line of a new file must start with +.")
-    return
-  }
-  if (section?.kind !== "update")
-    throw refuse("expected *** Add File, *** Update File or *** Delete File.")
-  const hunk = section.hunks.at(-1)
-  if (line.startsWith("@@"))
-    section.hunks.push({ number, anchor: line.slice(2).trim(), lines: [], atEnd: false })
-  else if (!hunk || hunk.atEnd) throw refuse("a change must start with an @@ line.")
-  else if (line.trimEnd() === "*** End of File") hunk.atEnd = true
-  else if (/^[ +-]|^\r?$/.test(line)) hunk.lines.push(withoutReturn(line) || " ")
-  else throw refuse("every line of a change must start with a space, - or +.")
-}
-
-function checkUpdate({ number, moveTo, hunks }: Extract<Section, { kind: "update" }>): void {
-  if (!moveTo && !hunks.some((hunk) => hunk.lines.some((line) => line[0] !== " "))) {
-    throw patchError(
-      number,
-      "this update changes nothing. Give an @@ line, then lines that start with - or +.",
-    )
-  }
-  let anchored = false
-  for (const hunk of hunks) {
-    anchored ||= hunk.anchor !== ""
-    if (!hunk.lines.length) continue
-    if (anchored && !hunk.atEnd && hunk.lines.every((line) => line[0] === "+")) {
-      throw patchError(
-        hunk.number,
-        "this change only adds lines, so its place is unknown. Include a context line.",
-      )
-    }
-    anchored = false
-  }
+/** A line with no sign is context that lacks its space. */
+function addStep(hunk: Hunk, text: string, blanks: number): void {
+  const before = hunk.steps.length
+  if (before) for (let count = 0; count < blanks; count++) hunk.steps.push({ sign: " ", text: "" })
+  const sign = text[0] === "+" || text[0] === "-" ? text[0] : " "
+  const body = literal(text[0] === sign ? text.slice(1) : text)
+  // A CR alone ends a line of the file.
+  for (const part of sign === "+" ? [body] : body.split("\r")) hunk.steps.push({ sign, text: part })
+  hunk.doubtful = SEPARATOR.test(text.trimEnd()) ? hunk.doubtful + hunk.steps.length - before : 0
 }

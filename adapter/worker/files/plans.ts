@@ -1,12 +1,12 @@
 /** For each writing tool: the files that a call names, and the call as upstream should see it. */
 import { isUtf8 } from "node:buffer"
-import { linkTarget, locate, type Target } from "../paths.ts"
+import { locate, type Target } from "../paths.ts"
 import type { Input, Settings } from "../protocol.ts"
-import { restate } from "./edit.ts"
-import { counted, type Entry, type Overlay } from "./overlay.ts"
-import { restateHunks, restoreEnd } from "./patch.ts"
-import { parsePatch, type Section } from "./patch-syntax.ts"
-import { decode, encode, encodingOf, literal, requireText, shielded, unshielded } from "./text.ts"
+import { Drafts } from "./drafts.ts"
+import { applyEdit } from "./edit.ts"
+import { counted, type Overlay, stageText } from "./overlay.ts"
+import { parsePatch } from "./patch-syntax.ts"
+import { decode, encode, encodingOf, literal, requireText } from "./text.ts"
 
 export interface Plan {
   targets: Target[]
@@ -58,21 +58,17 @@ export const planEdit: Planner = (input, settings) => {
       if (!entry.base || oldString === "") return { ...input, filePath: target.real }
       const file = decode(entry.base)
       requireText(file, target.real)
-      const all = input.replaceAll === true
-      const edit = restate(file, target.real, { oldString, newString }, all)
-      counted(
-        settings.changeLimits,
-        target.real,
-        file.text.length + edit.count * (edit.newString.length - edit.oldString.length),
-      )
-      entry.view = shielded(file.text)
-      entry.store = (text) => encode(text, file.encoding)
-      return {
-        ...input,
-        filePath: target.real,
-        oldString: shielded(edit.oldString),
-        newString: shielded(edit.newString),
-      }
+      const text = applyEdit(file, target.real, {
+        oldString,
+        newString,
+        all: input.replaceAll === true,
+        requireLength: (length) => counted(settings.changeLimits, target.real, length),
+      })
+      const { before, after } = stageText(entry, file.text, { ...file, text })
+      entry.view = before
+      // Upstream checks the type of `replaceAll`, and would expand a `$` if it were true.
+      const replaceAll = input.replaceAll === true ? false : input.replaceAll
+      return { filePath: target.real, oldString: before, newString: after, replaceAll }
     },
   }
 }
@@ -96,55 +92,10 @@ export const planPatch: Planner = ({ patchText }, settings) => {
       destination ? [source, destination] : [source],
     ),
     stage(overlay) {
-      const body = steps.map((step) =>
-        stageSection(overlay, step.section, step.source.real, step.destination?.real),
-      )
-      return { patchText: ["*** Begin Patch", ...body, "*** End Patch"].join("\n") }
+      const drafts = new Drafts(overlay)
+      for (const { section, source, destination } of steps)
+        drafts.apply(section, source.real, destination?.real)
+      return { patchText: drafts.stage() }
     },
   }
-}
-
-function stageSection(
-  overlay: Overlay,
-  section: Section,
-  path: string,
-  moveTo: string | undefined,
-): string {
-  const entry = overlay.load(path)
-  if (section.kind === "delete") return `*** Delete File: ${path}`
-  if (section.kind === "add") {
-    requireNew(entry, path)
-    entry.store = (text) => encode(restoreEnd(text, section.lines.length, ""), "utf-8")
-    return [
-      `*** Add File: ${path}`,
-      ...section.lines.map((line) => `+${shielded(literal(line))}`),
-    ].join("\n")
-  }
-
-  const header = `*** Update File: ${path}`
-  if (!entry.base) return header
-  let result = entry
-  if (moveTo !== undefined) {
-    if (linkTarget(path) !== undefined)
-      throw new Error(`${path} is a symbolic link. Move it with bash.`)
-    result = overlay.load(moveTo)
-    requireNew(result, moveTo)
-    result.movedFrom = path
-  }
-  const file = decode(entry.base)
-  if (section.hunks.length) requireText(file, path)
-  const { view, lines, lineCount, addedEnding } = restateHunks(file, path, section.hunks)
-  entry.view = shielded(view)
-  result.store = (text) =>
-    encode(restoreEnd(unshielded(text), lineCount, addedEnding), file.encoding)
-  return [
-    header,
-    ...(moveTo === undefined ? [] : [`*** Move to: ${moveTo}`]),
-    ...lines.map(shielded),
-  ].join("\n")
-}
-
-function requireNew(entry: Entry, path: string): void {
-  if (entry.base)
-    throw new Error(`${path} already exists. Use *** Update File, or delete it in an earlier call.`)
 }

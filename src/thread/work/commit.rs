@@ -1,12 +1,13 @@
 //! Judges a change that a file tool has computed, and commits it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::approval::Approval;
 use super::context::{Belongings, WorkerCall, stopped};
 use crate::history::{Change, CommitError, FileChange, FileDiff, Lock};
 use crate::sandbox::ProcessTree;
@@ -28,7 +29,11 @@ const MOST_SHARES: usize = 64;
 #[derive(Debug, Default)]
 pub struct Commits {
     pub saved: bool,
+    /// The files that were committed, which alone a formatter may have rewritten.
+    paths: Vec<PathBuf>,
     computations: u32,
+    /// What was approved before a base moved.
+    approval: Option<Approval>,
     /// Whether the change is committed on the request thread.
     in_place: bool,
     /// Held while the tool computes again, and while a formatter runs.
@@ -47,6 +52,8 @@ struct Disk {
 /// A change that was valid a moment ago.
 struct Checked {
     change: Change,
+    /// The new contents of each file that stays.
+    contents: Vec<(PathBuf, Bytes)>,
     /// The new contents of the files that the thread will know once they are written.
     known: Vec<(PathBuf, Bytes)>,
 }
@@ -83,9 +90,14 @@ impl Commits {
         if !ask {
             self.take_lock(call, &paths).await?;
         }
+        let approval = self.approval.clone();
         let attempt = self.on_disk(call, move |disk| {
             let checked = disk.check(files, contents, &writable, overwrite)?;
-            if ask || checked.change.protected() {
+            if let Some(approval) = approval {
+                if let Some(path) = approval.first_difference(&checked.approval()) {
+                    return Err(CommitError::Refused(stale(&path)));
+                }
+            } else if ask || checked.change.protected() {
                 let metadata = request_metadata(&checked.change);
                 return Ok(Attempt::NeedsApproval { checked, metadata });
             }
@@ -96,12 +108,21 @@ impl Commits {
             Ok(Attempt::NeedsApproval { checked, metadata }) => {
                 self.lock = None;
                 call.ask("edit".to_owned(), patterns, metadata).await?;
-                self.write_approved(call, &paths, checked).await?
+                self.approval = Some(checked.approval());
+                self.take_lock(call, &paths).await?;
+                match self.on_disk(call, move |disk| disk.write(checked)).await {
+                    Err(CommitError::Moved(path)) if overwrite => bail!(stale(&path)),
+                    Err(CommitError::Moved(path)) => {
+                        return self.compute_again(call, &paths, path).await;
+                    }
+                    outcome => outcome?,
+                }
             }
             Err(CommitError::Moved(path)) => return self.compute_again(call, &paths, path).await,
             Err(error) => return Err(error.into()),
         };
         self.saved = true;
+        self.paths = paths;
         // A formatter rewrites the whole file, so no other change may land until it has finished.
         if services.settings.formatter == false {
             self.lock = None;
@@ -112,26 +133,12 @@ impl Commits {
     /// A formatter has rewritten what this job committed.
     pub async fn amend(&mut self, call: &WorkerCall<'_>, paths: Vec<PathBuf>) -> Result<()> {
         ensure!(self.saved, "nothing was committed");
+        let is_ours = paths.iter().all(|path| self.paths.contains(path));
+        ensure!(is_ours, "a formatter may rewrite only what this job committed");
         self.in_place = false;
         let amended = self.on_disk(call, move |disk| disk.amend(&paths)).await;
         self.lock = None;
         amended
-    }
-
-    async fn write_approved(
-        &mut self,
-        call: &WorkerCall<'_>,
-        paths: &[PathBuf],
-        checked: Checked,
-    ) -> Result<Value> {
-        self.take_lock(call, paths).await?;
-        match self.on_disk(call, move |disk| disk.write(checked)).await {
-            Err(CommitError::Moved(path)) => bail!(
-                "Refused as stale: {} changed while this awaited approval. Read it again first.",
-                path.display()
-            ),
-            outcome => Ok(outcome?),
-        }
     }
 
     async fn compute_again(
@@ -190,6 +197,8 @@ impl Disk {
         let shares = split(&files, contents)?;
         let changes = files.into_iter().zip(&shares).map(file_change).collect();
         let change = self.claim.workspace.prepare(changes, writable)?;
+        let files = change.paths().into_iter().zip(shares.clone());
+        let contents = files.filter_map(|(path, bytes)| Some((path, bytes?))).collect();
         let mut known = Vec::new();
         for (path, bytes) in change.paths().into_iter().zip(shares) {
             if !self.thread.read_versions.is_stale(&change, &path) {
@@ -201,11 +210,11 @@ impl Disk {
                 )));
             }
         }
-        Ok(Checked { change, known })
+        Ok(Checked { change, contents, known })
     }
 
     /// The last moment at which a cancel leaves the files untouched. Returns the diffs.
-    fn write(&self, Checked { change, known }: Checked) -> Result<Value, CommitError> {
+    fn write(&self, Checked { change, known, .. }: Checked) -> Result<Value, CommitError> {
         if self.job.stopping.is_cancelled() || self.worker.is_gone() {
             return Err(CommitError::Refused(stopped().to_string()));
         }
@@ -239,6 +248,17 @@ impl Disk {
             self.claim.shield.accept(&change.paths());
         }
     }
+}
+
+impl Checked {
+    fn approval(&self) -> Approval {
+        Approval::new(self.change.diffs(), &self.contents, self.change.protected())
+    }
+}
+
+fn stale(path: &Path) -> String {
+    let path = path.display();
+    format!("Refused as stale: {path} changed while this awaited approval. Read it again first.")
 }
 
 fn file_change((file, bytes): (ProposedFile, &Option<Bytes>)) -> FileChange {
