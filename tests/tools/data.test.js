@@ -126,6 +126,45 @@ test("file changes", async (t) => {
     assert.equal(place.read("blank.txt"), "a\n\n\n")
   })
 
+  await t.test("a row of a table keeps its tabs, or the change is refused", async () => {
+    assert.equal(await edited("1\t2\n", "1 2", "1 2\n3 4"), "1\t2\n3\t4\n")
+    assert.equal(await edited("1\tAnn Lee\t3\n", "1   Ann Lee  3", "1   Bob     4"), "1\tBob\t4\n")
+    await refusedEdit("1\t\t3\n", "1  3", "1 2 3", /real tabs/)
+    await refusedEdit("1\t\t3\n", "1        3", "1    2    3", /real tabs/)
+    await refusedEdit("a\n\tb\nc\n", "    b\n", "    d", /white space at its ends/)
+  })
+
+  await t.test("a CR alone ends a line", async () => {
+    assert.equal(await edited("a\rb\rc\r", "a\nb", "a\nx\nb"), "a\rx\rb\rc\r")
+    assert.equal(await patched("a\rb\rc", "@@", " a", "-b", "+x", "+y"), "a\rx\ry\rc")
+  })
+
+  await t.test("git's no-newline line adds or removes the last ending", async () => {
+    const marker = "\\ No newline at end of file"
+    assert.equal(await patched("a", "@@", "-a", marker, "+a"), "a\n")
+    assert.equal(await patched("a\n", "@@", "-a", "+b", marker), "b")
+    assert.equal(await patched("a", "@@", "-a", marker, "+b", marker), "b")
+  })
+
+  await t.test("lines that only look like git's or like separators are lines", async () => {
+    assert.equal(await patched("a\n-- b\n", "@@", " a", "--- b", "+++ c"), "a\n++ c\n")
+    assert.equal(await patched("a\n--\n", "@@", "-a", "+b", "---"), "b\n")
+  })
+
+  await t.test("a thousand hunks that differ in indentation land", async () => {
+    const numbers = [...Array(1000).keys()]
+    const text = (word) => numbers.map((at) => `f${at} {\n\t${word}(${at})\n}\n`).join("")
+    const hunk = (at) => ["@@", `-    old(${at})`, `+    new(${at})`, " }"]
+    assert.equal(await patched(text("old"), ...numbers.flatMap(hunk)), text("new"))
+  })
+
+  await t.test("a missed edit in a 200 KB line is refused", async () => {
+    for (const piece of ["a", "a ", " "]) {
+      const line = `${piece.repeat(200000 / piece.length)}z\n`
+      await refusedEdit(line, `${piece.repeat(20000)}b`, "x", /Could not find/)
+    }
+  })
+
   await t.test("a move keeps the mode", async () => {
     const script = file("#!/bin/sh\n", { mode: 0o755 })
     await server.ok(
@@ -135,7 +174,7 @@ test("file changes", async (t) => {
     assert.equal(fs.statSync(place.path("bin/run")).mode & 0o777, 0o755)
   })
 
-  await t.test("a patch overwrites nothing, and names each file once", async () => {
+  await t.test("a patch overwrites nothing", async () => {
     const other = file("other\n")
     await refused(
       "a\n",
@@ -144,32 +183,18 @@ test("file changes", async (t) => {
       /already exists/,
     )
     await refusedPatch("a\n", [`*** Move to: ${other}`, "@@", "-a", "+x"], /already exists/)
-    await refused(
-      "a\n",
-      "apply_patch",
-      (path) => update(path, `*** Move to: ${place.root}/./${path.split("/").at(-1)}`),
-      /twice/,
-    )
-    const twice = (path) =>
-      update(path, "@@", "-a", "+x", `*** Update File: ${path}`, "@@", "-b", "+y")
-    await refused("a\nb\n", "apply_patch", twice, /twice/)
     assert.equal(place.read(other), "other\n")
   })
 
   await t.test("a malformed patch is refused, naming the line", async () => {
-    await refusedPatch("a\n", ["-a", "+x"], /line 3 .*@@/)
-    await refusedPatch("a\n", ["@@", "-a", "+x", "y"], /line 6 .*"y"/)
+    await refusedPatch("a\n", ["+x"], /line 3 .*place is unknown/)
+    await refusedPatch("a\n", ["@@", "-a", "+x", "y"], /line 3 .*must start with \+/)
     await refusedPatch("fn a\n}\n", ["@@ fn a", "+x"], /line 3 .*only adds lines/)
-    await refusedPatch("a\n", [], /line 2 .*changes nothing/)
+    await refusedPatch("a\n", [], /changes nothing/)
     await refusedPatch("a\n", ["@@", "-a", "+x", "*** Rename File: b"], /line 6/)
     await server.fails(
       "apply_patch",
       patch("*** Add File: n.txt", "+a", "b"),
-      /line 4 .*must start with \+/,
-    )
-    await server.fails(
-      "apply_patch",
-      patch("*** Add File: n.txt", "+a", "", "+b"),
       /line 4 .*must start with \+/,
     )
     assert.equal(place.exists("n.txt"), false)
@@ -245,7 +270,7 @@ test("file changes", async (t) => {
     assert.equal(await edited("$$ $$\n", "$$", "$", true), "$ $\n")
   })
 
-  await t.test("a loose match may differ in white space only", async () => {
+  await t.test("a loose match may not differ in its words", async () => {
     const block = "function f() {\n  deleteUser(id)\n  audit()\n}\n"
     const near = await refusedEdit(
       block,
@@ -259,12 +284,6 @@ test("file changes", async (t) => {
       "a {\n  one\n  two\n}",
       "x",
       /Could not find/,
-    )
-    await refusedEdit("a\nb\n", "a\\nb", "x", /Could not find/)
-    await refusedPatch(
-      "say \xe2\x80\x9chi\xe2\x80\x9d\n",
-      ["@@", '-say "hi"', "+x"],
-      /Failed to find/,
     )
     assert.equal(
       await edited("if a:\n\tb()  \n\tc()\n", "    b()\n    c()", "    b()\n    d()"),
@@ -287,12 +306,11 @@ test("file changes", async (t) => {
       await patched(nested, "@@", " if a:", "-    return 1", "+    return 2"),
       nested.replace("1", "2"),
     )
-    await refusedEdit(
-      "a:\n\tb:\n\t\tc\n",
-      "  b:\n    c",
-      "  b:\n    c:\n      d",
-      /indentation.*ambiguous/,
+    assert.equal(
+      await edited("a:\n\tb:\n\t\tc\n", "  b:\n    c", "  b:\n    c:\n      d"),
+      "a:\n\tb:\n\t\tc:\n\t\t\td\n",
     )
+    await refusedEdit(nested, "if a:\nreturn 1", "if a:\nreturn 1\nb()", /indentation.*ambiguous/)
     await refusedPatch("x \nq\nx  \n", ["@@", "-x", "+y"], /ambiguous/)
   })
 
@@ -339,10 +357,33 @@ test("an approval covers the diff that it showed, and holds no lock", async (t) 
   const add = await asking.asks("write", { filePath: "b", content: "mine" }, "edit")
 
   const other = await serve(t, { place, env: ALLOW_ALL })
-  await other.ok("edit", { filePath: "a", oldString: "one", newString: "1" })
+  await other.ok("edit", { filePath: "a", oldString: "two", newString: "two more" })
   place.write("b", "theirs")
   for (const job of [edit, add]) assert.match((await asking.reply(job)).text, /stale/)
-  assert.deepEqual([place.read("a"), place.read("b")], ["1\n    two\n", "theirs"])
+  assert.deepEqual([place.read("a"), place.read("b")], ["one\n    two more\n", "theirs"])
+})
+
+test("approved changes to one file all land, if each is still the same", async (t) => {
+  const words = ["one", "two", "three", "four", "five"]
+  const server = await serve(t, { files: { a: `${words.join("\n")}\n`, b: "x\n-\nx\n" } })
+  const edit = (word) => ({ filePath: "a", oldString: word, newString: `${word}\nmore` })
+  const jobs = await Promise.all(words.map((word) => server.asks("edit", edit(word), "edit")))
+  for (const job of await Promise.all(jobs.map((job) => server.reply(job))))
+    assert.equal(job.status, "completed", job.text)
+  assert.equal(server.place.read("a"), words.map((word) => `${word}\nmore\n`).join(""))
+
+  // Both showed a change of the first x. The second would now change the other, or find nothing.
+  const ofFirst = patch("*** Update File: b", "@@", "-x", "+y")
+  const first = await server.asks("apply_patch", ofFirst, "edit")
+  const second = await server.asks("apply_patch", ofFirst, "edit")
+  const third = await server.asks(
+    "edit",
+    { filePath: "b", oldString: "x\n-", newString: "z" },
+    "edit",
+  )
+  assert.equal((await server.reply(first)).status, "completed")
+  for (const job of [second, third]) assert.match((await server.reply(job)).text, /stale/)
+  assert.equal(server.place.read("b"), "y\n-\nx\n")
 })
 
 test("a call that is cancelled before it runs writes nothing", async (t) => {

@@ -53,6 +53,18 @@ describe("language tools", { concurrency: 3 }, () => {
     assert.equal(server.place.read("a.js"), "let a = 1;\n")
   })
 
+  test("a BOM that a formatter strips is put back", async (t) => {
+    const stripping = forText("sh", "-c", 'echo formatted > "$0"', "$FILE")
+    const server = await serve(t, {
+      files: { "a.txt": "\uFEFFa\n" },
+      env: { ...ALLOW_ALL, OPENCODE_MCP_FORMATTER: stripping },
+    })
+    await server.ok("edit", { filePath: "a.txt", oldString: "a", newString: "b" })
+    assert.equal(server.place.read("a.txt"), "\uFEFFformatted\n")
+    assert.equal((await server.place.run(["undo"])).code, 0)
+    assert.equal(server.place.read("a.txt"), "\uFEFFa\n")
+  })
+
   test("a slow formatter does not overwrite a parallel change", async (t) => {
     const script = `text=$(cat "$0"); touch holding; ${UNTIL_GO}; echo "$text" > "$0"`
     const slow = forText("sh", "-c", script, "$FILE")

@@ -21,7 +21,6 @@ const PIECES = [
   "\xef\xbb\xbf",
   "\xf4\x8f\xb8\x8d",
   "$&",
-  "\r",
   "\0",
   "@@",
   "***",
@@ -30,13 +29,13 @@ const PIECES = [
 
 /** Lines as `{body, ending}`. With `numbered`, each line that has text is unlike any other. */
 function makeLines({ next, pick }, numbered) {
-  const endings = pick([["\n"], ["\r\n"], ["\n", "\r\n"]])
+  const endings = pick([["\n"], ["\r\n"], ["\r"], ["\n", "\r\n"]])
   const pieces = next(2) ? PIECES : PIECES.slice(0, 4)
   const lines = Array.from({ length: 1 + next(9) }, (_, index) => {
     const text = () => Array.from({ length: next(3) }, () => pick(pieces)).join("")
     const body = next(6) ? `${text()}${numbered ? `<${index}>` : "x"}${text()}` : ""
     return {
-      body: body.replace(/\r+$/, "").replace(index ? /^$/ : /^\xef\xbb\xbf+/, ""),
+      body: body.replace(index ? /^$/ : /^\xef\xbb\xbf+/, ""),
       ending: pick(endings),
     }
   })
@@ -83,7 +82,7 @@ async function check(t, seed, change) {
         after.startsWith(head) &&
         after.endsWith(tail) &&
         middle.match(/NEW\d\$\$/g)?.join() === added.join() &&
-        middle.split("\n").length === added.length + (lines[at].ending ? 1 : 0)
+        middle.split(/\r\n?|\n/).length === added.length + (lines[at].ending ? 1 : 0)
       )
     }
     const known = numbered && quoted.some((line) => line.includes("<"))
@@ -113,46 +112,97 @@ test("apply_patch", (t) =>
     return ["apply_patch", patch("*** Update File: f", "@@", ...lines)]
   }))
 
+/** Each gap and mark as a file may have it, and as a model then quotes it. */
+const GAPS = [
+  [" ", " "],
+  ["\t", " "],
+  ["\t", "    "],
+  ["   ", " "],
+  ["\u00A0", " "],
+  ["’", "'"],
+  [" — ", " - "],
+  ["…", "..."],
+]
+
+test("a loose match changes only what differs between the old and the new text", async (t) => {
+  const server = await serve(t, { env: ALLOW_ALL })
+  const { next, pick } = random(5)
+  for (let index = 0; index < CASES; index++) {
+    const levels = [pick(["\t", "  ", "    "]), pick(["\t", "  ", "    "])]
+    const ending = pick(["\n", "\r\n"])
+    let words = 0
+    const word = () => `w${words++}x`
+    const lines = [0, 1, 2, 1 + next(2), next(3)].map((depth) => ({
+      depth,
+      words: [word(), word(), word()],
+      gaps: [pick(GAPS), pick(GAPS)],
+      ends: [pick(["", " ", "\t"]), ""],
+    }))
+    // Side 0 is the file's spelling, and side 1 the model's.
+    const spell =
+      (side) =>
+      ({ depth, words, gaps, ends }) =>
+        levels[side].repeat(depth) +
+        words.map((word, at) => word + (gaps[at] ?? ends)[side]).join("")
+    const target = next(lines.length)
+    const old = lines[target]
+    const changed = { ...old, words: old.words.with(next(3), word()) }
+    const added = { depth: old.depth + next(2), words: [word()], gaps: [], ends: ["", ""] }
+    const successors = pick([[changed], [changed, added], [old, added], []])
+    const result = lines.toSpliced(target, 1, ...successors)
+    const file = (lines) => lines.map((line) => spell(0)(line) + ending).join("")
+    const quote = (lines, sign = "") => lines.map((line) => sign + spell(1)(line))
+
+    server.place.write("f", file(lines))
+    const hunk = [
+      ...quote(lines.slice(0, target), " "),
+      ...quote([old], "-"),
+      ...quote(successors, "+"),
+      ...quote(lines.slice(target + 1), " "),
+    ]
+    const [oldString, newString] = [lines, result].map((lines) => quote(lines).join("\n"))
+    const [tool, input] = next(2)
+      ? ["edit", { filePath: "f", oldString, newString }]
+      : ["apply_patch", patch("*** Update File: f", "@@", ...hunk)]
+    const job = await server.call(tool, input)
+    const context = JSON.stringify({ index, before: file(lines), input, reply: job.text })
+    assert.equal(server.place.read("f"), file(result), context)
+  }
+})
+
 test("a patch of random lines is refused or applied whole", async (t) => {
   const server = await serve(t, { env: ALLOW_ALL })
   const { next, pick } = random(3)
-  const vocabulary = [
-    "@@",
-    "@@",
-    "@@ a",
-    " a",
-    " b",
-    "-a",
-    "-b",
-    "+new",
-    "+new",
-    "",
-    "new",
-    "*** End of File",
-    "*** Update File: f",
+  const changes = [" a", " b", "c", "-a", "-b", "-c", "+new", "+new", "+new"]
+  const wrapping = [
+    ...["@@", "@@", "@@ a", "@@ -2,1 +2,1 @@", "@@ -", "", " ", "---", "***", "new", "\r", "\0"],
+    ...["*** End of File", "*** Update File: f", "*** Begin Patch", "*** End Patch"],
+    ...["--- a/f\n+++ b/f\n@@", "diff --git a/f b/f", "\\ No newline at end of file"],
   ]
   let landed = 0
-  for (let index = 0; index < CASES; index++) {
-    const lines = ["@@", ...Array.from({ length: 1 + next(4) }, () => pick(vocabulary))].slice(
-      next(8) ? 0 : 1,
-    )
+  for (let index = 0; index < CASES * 2; index++) {
+    const lines = Array.from({ length: 1 + next(6) }, () => pick(next(2) ? changes : wrapping))
     server.place.write("f", "a\nb\nc\n")
     const job = await server.call("apply_patch", patch("*** Update File: f", ...lines))
-    const removed = job.isError
-      ? []
-      : lines.filter((line) => line[0] === "-").map((line) => line[1])
-    const added = job.isError ? [] : lines.filter((line) => line.endsWith("new"))
-    const after = server.place.read("f").split("\n")
+    const after = server.place.read("f")
     const context = JSON.stringify({ lines, after, reply: job.text })
+    if (job.isError) {
+      assert.match(job.text, /apply_patch verification failed/, context)
+      assert.equal(after, "a\nb\nc\n", context)
+      continue
+    }
+    landed++
+    const present = after.split("\n").filter(Boolean)
+    const isNew = (line) => line === "new"
     assert.deepEqual(
-      after.filter((line) => line !== "new"),
-      ["a", "b", "c", ""].filter((line) => !removed.includes(line)),
+      present.filter((line) => !isNew(line)),
+      ["a", "b", "c"].filter((line) => !lines.includes(`-${line}`)),
       context,
     )
-    assert.equal(after.filter((line) => line === "new").length, added.length, context)
-    if (!job.isError) landed++
+    const added = lines.filter((line) => line === "+new")
+    assert.equal(present.filter(isNew).length, added.length, context)
   }
-  assert.ok(landed > CASES / 10, `only ${landed} of ${CASES} patches landed`)
+  assert.ok(landed > CASES / 4, `only ${landed} patches landed`)
 })
 
 test("no line that rules for harmless commands allow has an effect", async (t) => {

@@ -1,7 +1,8 @@
 /** The files of a patch, as its sections leave them one after another. */
 import { linkTarget } from "../paths.ts"
+import { NotFound } from "./finder.ts"
 import { type Entry, type Overlay, stageText } from "./overlay.ts"
-import { applyHunks, NotFound } from "./patch.ts"
+import { applyHunks } from "./patch.ts"
 import { type Hunk, patchError, type Section } from "./patch-syntax.ts"
 import { decode, requireText, type Text } from "./text.ts"
 

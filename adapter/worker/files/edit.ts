@@ -85,6 +85,8 @@ class Editor {
     let cause = this.lines.nearest(quoted)
     if (unescapedReadings(oldString, "").some(isThere))
       cause = "It has backslash escapes that the file lacks, and so has newString. Remove them."
+    else if (!looseSpans(this.plain, quoted).next().done)
+      cause = `Its words are there, but not the white space at its ends. Quote whole lines. ${cause}`
     else if (quoted.every((line) => /^(\d+:( |$)|$)/.test(line)))
       cause = `Leave out the line numbers that read shows. ${cause}`
     return new Error(`Could not find oldString in ${this.path}. ${cause}`)
@@ -170,7 +172,6 @@ class Editor {
   private replaceSpans(spans: Span[], change: Change): string {
     const { text } = this.file
     const steps = this.stepsOf(change, spans.length)
-    const place = { start: 0, end: change.old.length, lines: [...change.old.keys()] }
     const endingAfter = endingFinder(text)
     const revised = new Map<string, string>()
     const parts: string[] = []
@@ -189,7 +190,7 @@ class Editor {
         )
       }
       const ending = endingAfter(start)
-      const replacement = revised.get(found + ending) ?? this.revise(found, steps, place, ending)
+      const replacement = revised.get(found + ending) ?? this.revise(found, steps, ending)
       revised.set(found + ending, replacement)
       parts.push(text.slice(copied, start), replacement)
       copied = end
@@ -197,7 +198,11 @@ class Editor {
     return parts.join("") + text.slice(copied)
   }
 
-  private revise(found: string, steps: Step[], place: Place, ending: string): string {
+  private revise(found: string, steps: Step[], ending: string): string {
+    const quoted = textsOf(steps, " -")
+    const isExact = withLineFeeds(found) === quoted.join("\n")
+    const loose = isExact ? undefined : new Lines(found).places(quoted, "sparse").next().value
+    const place = loose ?? { start: 0, end: quoted.length, lines: [...quoted.keys()] }
     const revision = new Revision({
       bodies: found.split(ENDINGS),
       endings: [...(found.match(ENDINGS) ?? []), ""],

@@ -39,6 +39,7 @@ export class Lines {
   readonly endings: string[]
   private readonly haystacks = new Map<Fit, Haystack>()
   private knownLevel?: string
+  private words?: Map<string, number[]>
 
   constructor(text: string) {
     const lines = splitLines(text)
@@ -65,16 +66,16 @@ export class Lines {
     }
   }
 
-  /** The lines that hold `part`, neither of whose ends is inside a word. */
+  /** The lines that hold `part`, which must have a word and may not cut one. */
   containing(part: string): number[] {
     const wanted = looseKey(part)
     const isIn = (key: string) =>
       occurrences(key, wanted).some((at) => isWhole(key, at, at + wanted.length))
     const { keys } = this.haystack("loose")
-    const found: number[] = []
-    for (const [line, key] of keys.entries())
-      if (key.includes(wanted.slice(0, NEAREST_WIDTH)) && isIn(key)) found.push(line)
-    return found
+    this.words ??= linesByWord(keys)
+    const lists = (wanted.match(/\w+/g) ?? []).map((word) => this.words?.get(word) ?? [])
+    const rarest = lists.sort((one, other) => one.length - other.length)[0] ?? []
+    return rarest.filter((line) => isIn(keys[line] ?? ""))
   }
 
   /** The end of an error message: the part of the file that most resembles `quoted`. */
@@ -156,6 +157,18 @@ class Haystack {
       if (wanted.every((key, at) => this.keys[start + at] === key)) yield start
     }
   }
+}
+
+function linesByWord(keys: string[]): Map<string, number[]> {
+  const words = new Map<string, number[]>()
+  for (const [line, key] of keys.entries()) {
+    for (const word of new Set(key.match(/\w+/g))) {
+      const lines = words.get(word) ?? []
+      lines.push(line)
+      words.set(word, lines)
+    }
+  }
+  return words
 }
 
 export function countBelow(sorted: number[], limit: number): number {

@@ -7,14 +7,17 @@ export const ENDINGS = /\r\n?|\n/g
 
 export type Span = [start: number, end: number]
 
-/** Where `quoted` stands in `plain`, if neither is taken by its spelling. */
+/** Where `quoted` stands in `plain`, with no regard for spelling or blank lines. */
 export function* looseSpans(plain: string, quoted: string[]): Generator<Span> {
   const keyOf = (line: string) => plainly(line.trim())
-  const lines = plain.split("\n")
+  const all = plain.split("\n")
+  const hasText = (_: unknown, line: number) => all[line]?.trim()
+  const lines = all.filter(hasText)
+  const lineStarts = startsOf(all).filter(hasText)
   const keys = lines.map(keyOf)
+  const keyStarts = startsOf(keys)
   const haystack = keys.join("\n")
-  const wanted = quoted.map(keyOf).join("\n")
-  const [lineStarts, keyStarts] = [startsOf(lines), startsOf(keys)]
+  const wanted = quoted.map(keyOf).filter(Boolean).join("\n")
   const columns = new Map<number, number[]>()
   const offsetOf = (at: number) => {
     const line = countBelow(keyStarts, at + 1) - 1

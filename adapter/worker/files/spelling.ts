@@ -46,7 +46,8 @@ export class Speller {
   private readonly rows = new Map<string, Set<string>>()
   /** The same for the words of the lines that go, which may come back in another line. */
   private readonly words = new Map<string, Set<string>>()
-  private readonly hidesTabs: boolean
+  /** The gaps of spaces that stand for one with a tab. */
+  private readonly tabs: { given: string; real: string }[]
 
   constructor(quotes: Quote[], removed: Quote[]) {
     for (const { quoted, present } of quotes) {
@@ -63,7 +64,14 @@ export class Speller {
         if (/\p{L}/u.test(word) && plainly(own) === word) learn(this.words, word, own)
       }
     }
-    this.hidesTabs = [...this.gaps.keys()].some((gap) => this.standsForTab(gap))
+    const pairs = [...this.gaps].flatMap(([given, reals]) =>
+      [...reals].map((real) => ({ given, real })),
+    )
+    this.tabs = pairs.filter(({ given, real }) => real.includes("\t") && !given.includes("\t"))
+  }
+
+  private get hidesTabs(): boolean {
+    return this.tabs.length > 0
   }
 
   /** A line that takes the place of no other. */
@@ -74,7 +82,7 @@ export class Speller {
 
   /** What differs between `quoted` and `line`, applied to `present`. */
   changed({ quoted, present }: Quote, line: string): string {
-    if (quoted === present) return this.hidesTabs ? this.added(line) : this.withWords(line)
+    if (quoted === present && !this.hidesTabs) return this.withWords(line)
     const [old, own, next] = [tokensOf(quoted), tokensOf(present), tokensOf(line)]
     // Bytes that are not UTF-8 cannot be lined up with their quote.
     if (old.length !== own.length) return this.added(line)
@@ -82,8 +90,8 @@ export class Speller {
     if (this.hidesTabs) {
       // A word that goes takes the gap before it or the one after it, and one may be a tab.
       const mirrored = this.carry(old.toReversed(), own.toReversed(), next.toReversed())
-      const tabs = (text: string) => text.replace(/ +/g, " ")
-      if (tabs(result) !== tabs(mirrored.reverse().join(""))) throw ambiguousGap()
+      const layout = (text: string) => text.replace(/ +/g, " ")
+      if (layout(result) !== layout(mirrored.reverse().join(""))) throw ambiguousGap()
     }
     return this.withWords(result)
   }
@@ -95,20 +103,19 @@ export class Speller {
 
   private gap(given: string): string {
     if (!this.hidesTabs || given.includes("\t")) return given
-    // One space where the quote has one for a tab could as well be a space.
     if (given === " ") {
-      if (this.standsForTab(given)) throw ambiguousGap()
+      // Where the model writes a tab as one space, a new space could be either.
+      if (this.tabs.some((tab) => tab.given.length <= tab.real.length)) throw ambiguousGap()
       return given
     }
-    const wide = [...this.gaps].flatMap(([gap, real]) => (gap === " " ? [] : [...real]))
-    const real = only(this.gaps.get(given) ?? new Set(wide))
+    const known = this.gaps.get(given)
+    // Columns are padded to many widths, but twice a tab's width may be an empty cell.
+    const isPadding =
+      this.tabs.every(({ real }) => real === "\t") &&
+      this.tabs.some((tab) => given.length < 2 * tab.given.length)
+    const real = known ? only(known) : isPadding ? "\t" : undefined
     if (real === undefined) throw ambiguousGap()
     return real
-  }
-
-  private standsForTab(given: string): boolean {
-    if (given.includes("\t")) return false
-    return [...(this.gaps.get(given) ?? [])].some((real) => real.includes("\t"))
   }
 
   private withWords(line: string): string {

@@ -11,11 +11,6 @@ const ESCAPE_BASE = 0x10fe00
 const ESCAPES = /[\u{10FE00}-\u{10FEFF}]+/gu
 /** The first half of every escape, which is quicker to look for than the range. */
 const ESCAPE_LEAD = "\uDBFF"
-/**
- * What upstream's tools treat specially: line endings, a BOM, `$` in a replacement and the end of a
- * patch.
- */
-const FRAGILE = /[\r\uFEFF$]|\*(?=\*\* End Patch)/g
 
 /** A line ends with CRLF, LF or a CR alone, as `read` counts them. */
 const LINE = /[^\r\n]*(?:\r\n?|\n)|[^\r\n]+/g
@@ -74,16 +69,6 @@ export function literal(text: string): string {
   return text.includes(ESCAPE_LEAD)
     ? text.replace(ESCAPES, (run) => escaped(Buffer.from(run)))
     : text
-}
-
-/** Hides from upstream what it would change. */
-export function shielded(text: string): string {
-  return text.replace(FRAGILE, (character) => escaped(Buffer.from(character)))
-}
-
-/** Gives line endings back. The other escapes can wait for `encode`. */
-export function unshielded(text: string): string {
-  return text.replaceAll(shielded("\r"), "\r")
 }
 
 /** The text as `read` shows it. */
