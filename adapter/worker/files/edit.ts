@@ -86,7 +86,7 @@ class Editor {
     if (unescapedReadings(oldString, "").some(isThere))
       cause = "It has backslash escapes that the file lacks, and so has newString. Remove them."
     else if (!looseSpans(this.plain, quoted).next().done)
-      cause = `Its words are there, but not the white space at its ends. Quote whole lines. ${cause}`
+      cause = `The file differs in the white space at its ends. Quote whole lines. ${cause}`
     else if (quoted.every((line) => /^(\d+:( |$)|$)/.test(line)))
       cause = `Leave out the line numbers that read shows. ${cause}`
     return new Error(`Could not find oldString in ${this.path}. ${cause}`)
