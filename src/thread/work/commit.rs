@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
+use super::approval::Approval;
 use super::context::{Belongings, JobContext, WorkerCall, stopped};
 use crate::fs::read_entry;
 use crate::history::{CHANGE_LIMITS, Change, CommitError, FileChange, FileDiff, Lock};
@@ -15,14 +17,13 @@ use crate::sandbox::ProcessTree;
 use crate::tasks::blocking;
 use crate::thread::claim::Claim;
 use crate::thread::job::{Job, PermissionRequest};
-use crate::thread::services::Mode;
 use crate::tools::clip;
 use crate::worker::protocol::{Commit, ProposedFile};
 
 /// Under the lock only a program outside notioncode can move a base, and one that keeps doing so
 /// always will.
 const MAX_COMPUTATIONS: u32 = 4;
-const SMALL_CHANGE_BYTES: usize = 64 << 10;
+const BOM: &[u8] = "\u{feff}".as_bytes();
 /// Past this many files, each diff gets no smaller a share of the reply.
 const MOST_SHARES: usize = 64;
 
@@ -31,9 +32,11 @@ const MOST_SHARES: usize = 64;
 pub struct Commits {
     /// The files that it has written.
     pub saved: Vec<PathBuf>,
+    /// Those of them that start with a BOM, which some formatters strip.
+    with_bom: Vec<PathBuf>,
     computations: u32,
-    /// Whether the change is committed on the request thread.
-    in_place: bool,
+    /// What was approved before a base moved.
+    approval: Option<Approval>,
     /// Held while the tool computes again, and while a formatter runs.
     lock: Option<Lock>,
 }
@@ -50,6 +53,8 @@ struct Disk {
 /// A change that was valid a moment ago.
 struct Checked {
     change: Change,
+    /// The new contents of each file that stays.
+    contents: Vec<(PathBuf, Bytes)>,
     /// The new contents of the files that the thread will know once they are written.
     known: Vec<(PathBuf, Bytes)>,
 }
@@ -79,16 +84,22 @@ impl Commits {
         }
         let services = call.context.thread.services.clone();
         let writable = confinement.writable_beside_root(&*call.context.thread.outfit.home().await?);
-        // A hop to the blocking pool takes a tenth of a small edit, and a standalone server has
-        // nobody else to serve.
-        let is_small = paths.len() == 1 && contents.len() <= SMALL_CHANGE_BYTES;
-        self.in_place = is_small && services.mode == Mode::Standalone;
+        let shares = split(&files, contents)?;
+        let starts_with_bom =
+            |share: &Option<Bytes>| share.as_ref().is_some_and(|it| it.starts_with(BOM));
+        let marked = paths.iter().zip(&shares).filter(|(_, share)| starts_with_bom(share));
+        self.with_bom = marked.map(|(path, _)| path.clone()).collect();
         if !ask {
             self.take_lock(call, &paths).await?;
         }
+        let approval = self.approval.clone();
         let attempt = self.on_disk(call, move |disk| {
-            let checked = disk.check(files, contents, &writable, overwrite)?;
-            if ask || checked.change.protected() {
+            let checked = disk.check(files, shares, &writable, overwrite)?;
+            if let Some(approval) = approval {
+                if let Some(path) = approval.first_difference(&checked.approval()) {
+                    return Err(CommitError::Refused(stale(&path)));
+                }
+            } else if ask || checked.change.protected() {
                 let metadata = request_metadata(&checked.change);
                 return Ok(Attempt::NeedsApproval { checked, metadata });
             }
@@ -108,7 +119,15 @@ impl Commits {
                     }
                 };
                 call.unless_lost(asking).await??;
-                self.write_approved(call, &paths, checked).await?
+                self.approval = Some(checked.approval());
+                self.take_lock(call, &paths).await?;
+                match self.on_disk(call, move |disk| disk.write(checked)).await {
+                    Err(CommitError::Moved(path)) if overwrite => bail!(stale(&path)),
+                    Err(CommitError::Moved(path)) => {
+                        return self.compute_again(call, &paths, path).await;
+                    }
+                    outcome => outcome?,
+                }
             }
             Err(CommitError::Moved(path)) => return self.compute_again(call, &paths, path).await,
             Err(error) => return Err(error.into()),
@@ -122,27 +141,17 @@ impl Commits {
     }
 
     /// A formatter may have rewritten what this job committed, and the thread knows the result.
-    pub async fn note_formatting(&mut self, call: &WorkerCall<'_>) {
-        self.in_place = false;
+    pub async fn note_formatting(&mut self, call: &mut WorkerCall<'_>) {
         let paths = self.saved.clone();
-        self.on_disk(call, move |disk| disk.read_again(&paths)).await;
-        self.lock = None;
-    }
-
-    async fn write_approved(
-        &mut self,
-        call: &WorkerCall<'_>,
-        paths: &[PathBuf],
-        checked: Checked,
-    ) -> Result<Value> {
-        self.take_lock(call, paths).await?;
-        match self.on_disk(call, move |disk| disk.write(checked)).await {
-            Err(CommitError::Moved(path)) => bail!(
-                "Refused as stale: {} changed while this awaited approval. Read it again first.",
-                path.display()
-            ),
-            outcome => Ok(outcome?),
+        let with_bom = std::mem::take(&mut self.with_bom);
+        let finish = move |disk: &Disk| {
+            paths.iter().try_for_each(|path| disk.take_formatted(path, with_bom.contains(path)))
+        };
+        if let Err(error) = self.on_disk(call, finish).await {
+            let note = format!("The change is saved, but its formatter removed the BOM: {error}");
+            call.context.notes.push(note);
         }
+        self.lock = None;
     }
 
     async fn compute_again(
@@ -183,7 +192,7 @@ impl Commits {
             lock: self.lock.take(),
         };
         let work = move || (work(&disk), disk.lock);
-        let (outcome, lock) = if self.in_place { work() } else { blocking(work).await };
+        let (outcome, lock) = blocking(work).await;
         self.lock = lock;
         outcome
     }
@@ -194,13 +203,14 @@ impl Disk {
     fn check(
         &self,
         files: Vec<ProposedFile>,
-        contents: Bytes,
+        shares: Vec<Option<Bytes>>,
         writable: &[PathBuf],
         overwrite: bool,
     ) -> Result<Checked, CommitError> {
-        let shares = split(&files, contents)?;
         let changes = files.into_iter().zip(&shares).map(file_change).collect();
         let change = self.claim.workspace.prepare(changes, writable)?;
+        let files = change.paths().into_iter().zip(shares.clone());
+        let contents = files.filter_map(|(path, bytes)| Some((path, bytes?))).collect();
         let mut known = Vec::new();
         for (path, bytes) in change.paths().into_iter().zip(shares) {
             if !self.thread.read_versions.is_stale(&change, &path) {
@@ -212,11 +222,11 @@ impl Disk {
                 )));
             }
         }
-        Ok(Checked { change, known })
+        Ok(Checked { change, contents, known })
     }
 
     /// The last moment at which a cancel leaves the files untouched. Returns the diffs.
-    fn write(&self, Checked { change, known }: Checked) -> Result<Value, CommitError> {
+    fn write(&self, Checked { change, known, .. }: Checked) -> Result<Value, CommitError> {
         if self.job.stopping.is_cancelled() || self.worker.is_gone() {
             return Err(CommitError::Refused(stopped().to_string()));
         }
@@ -232,22 +242,34 @@ impl Disk {
         Ok(change.diffs().iter().map(|diff| shown_diff(diff, share)).collect())
     }
 
-    fn read_again(&self, paths: &[PathBuf]) {
-        for path in paths {
-            let read = |(folder, name)| {
-                read_entry(
-                    open_base(folder).ok()?,
-                    Path::new(name),
-                    libc::S_IFREG,
-                    CHANGE_LIMITS.file_bytes,
-                )
-                .ok()
-            };
-            if let Some(bytes) = path.parent().zip(path.file_name()).and_then(read) {
-                self.thread.read_versions.update(path, &bytes);
-            }
+    fn take_formatted(&self, path: &Path, had_bom: bool) -> Result<(), CommitError> {
+        let Some((folder, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
+        let limit = CHANGE_LIMITS.file_bytes;
+        let read = |folder| read_entry(folder, Path::new(name), libc::S_IFREG, limit);
+        let Ok(mut bytes) = open_base(folder).and_then(read) else { return Ok(()) };
+        if let Some(lock) = self.lock.as_ref().filter(|_| had_bom && !bytes.starts_with(BOM)) {
+            let base = Some(hex::encode(Sha256::digest(&bytes)));
+            bytes.splice(..0, BOM.iter().copied());
+            let path = path.to_owned();
+            let file =
+                FileChange { path, base, bytes: Some(bytes.clone()), mode: None, moved_from: None };
+            let change = self.claim.workspace.prepare(vec![file], &[folder.to_owned()])?;
+            self.claim.workspace.commit(&change, lock, &self.job.reference())?;
         }
+        self.thread.read_versions.update(path, &bytes);
+        Ok(())
     }
+}
+
+impl Checked {
+    fn approval(&self) -> Approval {
+        Approval::new(self.change.diffs(), &self.contents, self.change.protected())
+    }
+}
+
+fn stale(path: &Path) -> String {
+    let path = path.display();
+    format!("Refused as stale: {path} changed while this awaited approval. Read it again first.")
 }
 
 fn file_change((file, bytes): (ProposedFile, &Option<Bytes>)) -> FileChange {
