@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::clients::sign_ins;
 use super::prompter::{Prompter, answer, show};
@@ -43,15 +43,20 @@ pub struct Approve {
 impl Approve {
     pub async fn run(self) -> Result<()> {
         let state = super::settings()?.paths.state;
-        let store = Store::open(&state)?;
-        let authority = || Authority::new(store.clone());
+        let store = Store::open(&state);
+        let authority = || match &store {
+            Ok(store) => Ok(Authority::new(store.clone())),
+            Err(error) => Err(anyhow!("{error:#}")),
+        };
+        // A damaged database is one reason for a request, so it must not stand in the way of one.
+        let waiting_sign_ins = || authority().and_then(|it| it.waiting()).unwrap_or_default();
         let limit = (!self.reject).then_some(if self.read_only {
             GrantScope::Read
         } else {
             GrantScope::Execute
         });
         let mut waiting = find(&state, self.watch).await?;
-        let mut signing_in = authority().waiting()?;
+        let mut signing_in = waiting_sign_ins();
         if self.json {
             let requests: Vec<_> = waiting.iter().map(|(_, pending)| pending).collect();
             let sign_ins: Vec<_> = signing_in.iter().map(sign_ins::to_json).collect();
@@ -62,7 +67,7 @@ impl Approve {
                 .iter()
                 .find(|(_, pending)| *pending.request.id == *id || *pending.job_id == *id);
             let Some((client, pending)) = found else {
-                return sign_ins::answer(&authority(), id, limit);
+                return sign_ins::answer(&authority()?, id, limit);
             };
             ensure!(
                 !self.read_only,
@@ -92,7 +97,7 @@ impl Approve {
                 let answered = if line.trim().is_empty() {
                     Ok(())
                 } else {
-                    sign_ins::answer(&authority(), &line, limit)
+                    sign_ins::answer(&authority()?, &line, limit)
                 };
                 if !self.watch {
                     return answered;
@@ -102,7 +107,7 @@ impl Approve {
                 }
             }
             waiting = find(&state, self.watch).await?;
-            signing_in = authority().waiting()?;
+            signing_in = waiting_sign_ins();
         }
     }
 }

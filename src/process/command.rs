@@ -215,9 +215,10 @@ impl Follower {
             sandbox.stop("a command's runner did not confirm a stop");
             sandbox.gone().await;
         };
+        let receiving = receive(&mut runner.frames, &self.state, runner.oversight.as_ref());
         let reported = tokio::select! {
             biased;
-            reported = receive(&mut runner.frames, &self.state, runner.oversight.as_ref()) => reported.ok(),
+            reported = receiving => reported.ok(),
             _ = send(&mut runner.writer, &mut self.input, &self.stopping) => None,
             () = stuck => None,
         };

@@ -217,7 +217,8 @@ impl Process {
         self.command.write(text).await
     }
 
-    /// A terminal stays open, and gets Ctrl-D. After part of a line, the first only sends that part.
+    /// A terminal stays open, and gets Ctrl-D. After part of a line, the first only sends that
+    /// part.
     pub async fn close_input(&self) -> Result<()> {
         if self.streams == Streams::Terminal && self.command.is_running() {
             let is_in_line = *lock(&self.typed) > 0;

@@ -3,7 +3,7 @@ import assert from "node:assert/strict"
 import fs from "node:fs"
 import { describe, test } from "node:test"
 import { git, LEVELS } from "../sandbox/levels.js"
-import { ALLOW_ALL, binary, descendants, gone, Place, random } from "../support/place.js"
+import { ALLOW_ALL, binary, descendants, eventually, gone, Place, random } from "../support/place.js"
 import { patch, serve } from "../support/servers.js"
 import { must, rows, tree } from "./support.js"
 
@@ -158,6 +158,19 @@ describe("the gate", { concurrency: 2 }, () => {
     assert.deepEqual(tree(place.root), before)
   })
 
+  test("a save by the user during a command that never pauses is theirs, and is kept", async (t) => {
+    const place = new Place(t, { env: ALLOW_ALL, files: FILES })
+    const server = await serve(t, { place })
+    const busy = "until [ -e $TMPDIR/go ]; do : > $TMPDIR/tick; sleep 0.02; done"
+    const call = server.call("bash", { command: `sed -i s/b/B/ b; ${busy}; rm b` })
+    await eventually("its first change", async () => (await rows(place, "log"))[0]?.files.length)
+    place.write("b", "the user's\n")
+    await server.sh("touch $TMPDIR/go")
+    await call
+    await must(place, "restore", "b")
+    assert.equal(place.read("b"), "the user's\n")
+  })
+
   test("daily git needs no question, and a clone with protected files needs one", async (t) => {
     const { place, run, start } = await open(t, LEVELS["with namespaces"])
     const server = await start()
@@ -229,8 +242,11 @@ describe("the gate", { concurrency: 2 }, () => {
       const ruin = ["if=/dev/urandom", `of=${file}`, "bs=32k", "count=4", "conv=notrunc"]
       await damaged.run(ruin, { program: "dd" })
     }
-    await server.asks("bash", { command: "rm -rf d" }, "irreversible")
+    const job = await server.asks("bash", { command: "rm -rf d" }, "irreversible")
     assert.equal(damaged.read("d/e/b"), "deb\n")
+    await must(damaged, "approve", job.permission.id)
+    await server.settled(job)
+    assert.equal(damaged.exists("d"), false)
 
     const small = new Place(t, { env: ALLOW_ALL, files: { large: Buffer.alloc(8 << 20, "x") } })
     const mount = `mount -t tmpfs -o size=4m state '${small.folder(small.state)}' && exec "$@"`

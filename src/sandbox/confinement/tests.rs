@@ -87,7 +87,8 @@ fn toolchains_are_readable_and_what_lies_beside_them_is_not() {
     symlink(machine.path("linked/bin/a"), machine.path("bin/link")).unwrap();
     // A command could have left this one.
     symlink(machine.path("notes/bin"), machine.path("work/app/bin")).unwrap();
-    let path = ".::/:~:~/bin:~/work:~/.cargo/bin:~/.local/bin:~/node/bin:~/work/other/bin:~/work/app/bin:/usr/bin";
+    let path = ".::/:~:~/bin:~/work:~/.cargo/bin:~/.local/bin:~/node/bin:\
+                ~/work/other/bin:~/work/app/bin:/usr/bin";
     let project =
         machine.project("work/app", &[("PATH", path), ("JAVA_HOME", "~"), ("GOROOT", "~/.ssh")]);
     assert_eq!(machine.reachable(&project, &all), open);

@@ -19,15 +19,13 @@ use crate::protected::Watch;
 
 /// A call that was let go on this long ago has happened.
 const SETTLED: Duration = Duration::from_millis(200);
-/// How often the changes of a process are settled while it keeps a file open or never pauses.
-const SETTLE_INTERVAL: Duration = Duration::from_secs(2);
+/// How often the changes of a command are settled while it keeps a file open or never pauses.
+const SETTLE_INTERVAL: Duration = Duration::from_secs(1);
 const REFUSAL: Verdict = Verdict::Refuse(libc::EACCES);
 
 pub struct FileOverseer {
     pub record: CommandRecord,
     pub watch: Watch,
-    /// Files whose change a person need not be asked about again.
-    pub approved: Vec<PathBuf>,
     /// Holds at most a hold for each waiting caller, and a few notes.
     pub news: UnboundedSender<News>,
     pub rulings: Receiver<Ruling>,
@@ -43,8 +41,7 @@ pub struct OverseerState {
     /// After a no, a loop must not ask about each further file. This lasts until calls pause.
     discouraged: HashSet<Discriminant<Matter>>,
     may_lose: bool,
-    /// Only for a command that outlives its call.
-    pace: Option<Pace>,
+    pace: Pace,
 }
 
 struct Pace {
@@ -53,14 +50,8 @@ struct Pace {
     recent: HashSet<PathBuf>,
 }
 
-impl OverseerState {
-    pub fn for_process() -> Self {
-        Self { pace: Some(Pace::new()), ..Self::default() }
-    }
-}
-
-impl Pace {
-    fn new() -> Self {
+impl Default for Pace {
+    fn default() -> Self {
         Self { last_settled: Instant::now(), recent: HashSet::new() }
     }
 }
@@ -73,9 +64,7 @@ impl Overseer for FileOverseer {
     fn judge(&mut self, call: &FileCall) -> Verdict {
         self.take_rulings();
         self.keep_pace(call);
-        if let Some(concern) = self.watch.judge(call)
-            && !self.approved.contains(&concern.path)
-        {
+        if let Some(concern) = self.watch.judge(call) {
             return self.hold(Hold::Protected(concern));
         }
         if self.state.may_lose {
@@ -102,7 +91,6 @@ impl Overseer for FileOverseer {
     }
 
     fn outlive(&mut self) {
-        self.state.pace = Some(Pace::new());
         let changed = self.record.changed_so_far();
         self.tell_changes(&changed);
     }
@@ -156,9 +144,9 @@ impl FileOverseer {
         }
     }
 
-    /// Settles a process that never pauses, so that the user's later edits are not counted as its.
+    /// Settles a command that never pauses, so that the user's later edits are not counted as its.
     fn keep_pace(&mut self, call: &FileCall) {
-        let Some(pace) = &mut self.state.pace else { return };
+        let pace = &mut self.state.pace;
         let elapsed = pace.last_settled.elapsed();
         if elapsed + SETTLED >= SETTLE_INTERVAL {
             pace.recent.extend(call.paths().map(Path::to_owned));
@@ -175,9 +163,7 @@ impl FileOverseer {
             let is_recent = |path: &Path| path.ancestors().any(|above| recent.contains(above));
             self.record.settle(&|path| open.contains(path) || is_recent(path));
         }
-        if let Some(pace) = &mut self.state.pace {
-            *pace = Pace::new();
-        }
+        self.state.pace = Pace::default();
     }
 
     fn tell_changes(&self, changed: &Changed) {

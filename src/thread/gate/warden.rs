@@ -17,9 +17,6 @@ pub struct GateTerms<'a> {
     pub workspace: &'a Workspace,
     pub confinement: &'a Confinement,
     pub job: JobRef,
-    pub is_process: bool,
-    /// For a formatter, the files of the change that it follows.
-    pub approved: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -33,7 +30,7 @@ pub struct Warden {
 
 impl Warden {
     pub fn new(terms: GateTerms) -> (Self, Box<dyn Overseer>) {
-        let GateTerms { workspace, confinement, job, is_process, approved } = terms;
+        let GateTerms { workspace, confinement, job } = terms;
         let outer = confinement.outer_git_directory();
         let bases = outer.into_iter().chain([&*confinement.root]).map(PathBuf::from).collect();
         let (tell, news) = unbounded_channel();
@@ -41,11 +38,10 @@ impl Warden {
         let overseer = FileOverseer {
             record: CommandRecord::new(workspace, job, bases),
             watch: confinement.watch(),
-            approved,
             news: tell,
             rulings: heard,
             runtime: tokio::runtime::Handle::current(),
-            state: if is_process { OverseerState::for_process() } else { OverseerState::default() },
+            state: OverseerState::default(),
         };
         (Self { news, rulings, waiting: VecDeque::new(), notes: Vec::new() }, Box::new(overseer))
     }

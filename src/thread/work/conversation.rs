@@ -99,7 +99,7 @@ async fn serve(
         return Err(stopped());
     }
     let value = match request {
-        WorkerRequest::Run(command) => return run(call, command, &commits.saved).await,
+        WorkerRequest::Run(command) => return run(call, command).await,
         WorkerRequest::Commit(commit) => commits.commit(call, commit, contents).await?,
         WorkerRequest::Ask { permission, patterns, metadata } => {
             let request = PermissionRequest::new(&permission, patterns, metadata);

@@ -1,13 +1,12 @@
 //! Starts a command behind the gate, and takes what the gate holds to a person.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::json;
 
 use super::context::JobContext;
-use crate::process::{Command, CommandRequest, Invocation, Streams};
+use crate::process::{Command, CommandRequest, Invocation};
 use crate::thread::gate::{GateTerms, Hold, IRREVERSIBLE, Warden};
 use crate::thread::job::PermissionRequest;
 use crate::thread::message::Message;
@@ -19,12 +18,7 @@ pub struct Gated {
     pub line: String,
 }
 
-/// `approved` are files that the command may change though they are protected.
-pub async fn start(
-    context: &mut JobContext,
-    request: CommandRequest,
-    approved: &[PathBuf],
-) -> Result<Gated> {
+pub async fn start(context: &mut JobContext, request: CommandRequest) -> Result<Gated> {
     let line = command_line(&request.invocation);
     require_gate_or_person(context, &line).await?;
     let services = &context.thread.services;
@@ -35,8 +29,6 @@ pub async fn start(
         workspace: &context.claim.workspace,
         confinement: &posting.confinement,
         job: context.job.reference(),
-        is_process: streams != Streams::OutputOnly,
-        approved: approved.to_vec(),
     });
     let way = services.gate().await.ok();
     let shell =
@@ -69,7 +61,10 @@ impl Gated {
             answer = context.ask_person(request) => answer,
         };
         self.warden.rule(hold, answer.is_ok(), &self.command);
-        answer.err().map(|refusal| format!("The change to {name} was refused. {refusal}"))
+        let refusal = answer.err()?;
+        Some(format!(
+            "The change to {name} was refused, like any of its kind just after. {refusal}"
+        ))
     }
 }
 

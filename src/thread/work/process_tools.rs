@@ -56,7 +56,7 @@ pub async fn start(context: &mut JobContext, input: Map<String, Value>) -> Resul
 
     let streams = if tty { Streams::Terminal } else { Streams::Pipes };
     let request = CommandRequest { invocation, streams, save_to: None };
-    let gated = gated::start(context, request, &[]).await?;
+    let gated = gated::start(context, request).await?;
     let process = adopt(context, gated, title, streams).await?;
     let id = &process.id;
     let output = format!("Started, as process_id {id}");

@@ -1,6 +1,5 @@
 //! Runs a command for a worker: that of a `bash` call, once it has been judged, or a formatter.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,20 +29,14 @@ enum WaitEnd {
     Stopped,
 }
 
-/// Answers with how the command ended, and the end of its output. `committed` are the files that
-/// the job has changed so far.
-pub async fn run(
-    call: &mut WorkerCall<'_>,
-    run: Run,
-    committed: &[PathBuf],
-) -> Result<(Value, Vec<u8>)> {
+/// Answers with how the command ended, and the end of its output.
+pub async fn run(call: &mut WorkerCall<'_>, run: Run) -> Result<(Value, Vec<u8>)> {
     let Run { invocation, timeout_milliseconds, save_to } = run;
     let time_limit = Duration::try_from_secs_f64(timeout_milliseconds / 1000.0)
         .map_or(LONGEST_TIMEOUT, |limit| limit.min(LONGEST_TIMEOUT));
     let is_formatter = save_to.is_none();
     let request = CommandRequest { invocation, streams: Streams::OutputOnly, save_to };
-    let mut gated =
-        call.unless_lost(async |context| start(context, request, committed).await).await??;
+    let mut gated = call.unless_lost(async |context| start(context, request).await).await??;
 
     let waiting = call.unless_lost(async |context| wait(context, &mut gated, time_limit).await);
     let ending = waiting.await.unwrap_or(WaitEnd::Stopped);
