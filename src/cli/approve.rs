@@ -49,7 +49,7 @@ impl Approve {
             Err(error) => Err(anyhow!("{error:#}")),
         };
         // A damaged database is one reason for a request, so it must not stand in the way of one.
-        let waiting_sign_ins = || authority().and_then(|it| it.waiting()).unwrap_or_default();
+        let waiting_sign_ins = || authority().and_then(|it| Ok(it.waiting()?)).unwrap_or_default();
         let limit = (!self.reject).then_some(if self.read_only {
             GrantScope::Read
         } else {
