@@ -13,7 +13,7 @@ use xattr::FileExt as _;
 use super::current::{current_metadata, current_version};
 use super::step::{Step, Version, same_content};
 use crate::fs::ConfinedPath;
-use crate::linux::files::{exchange, rename_to_free};
+use crate::linux::files::{HANDLE_ONLY, close_later, exchange, rename_to_free};
 
 /// A staged file has this bit until it is whole. It means nothing else on a file.
 const UNFINISHED: Mode = Mode::S_ISVTX;
@@ -68,7 +68,12 @@ impl Staged<'_> {
     pub fn replace(&self) -> Result<(), Failure> {
         let target = &self.step.place;
         match self.swap() {
-            Ok(()) if holds(&self.place, self.step.before) => Ok(remove(&self.place)?),
+            Ok(()) if holds(&self.place, self.step.before) => {
+                let old = self.place.open(HANDLE_ONLY);
+                remove(&self.place)?;
+                old.into_iter().for_each(close_later);
+                Ok(())
+            }
             Ok(()) => {
                 self.put_back()?;
                 Err(Failure::Stale)

@@ -7,6 +7,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread;
 
 use nix::NixPath;
 use nix::errno::Errno;
@@ -128,6 +130,17 @@ pub fn write_out(file: &File) -> io::Result<()> {
         Errno::ENOSYS | Errno::EPERM => file.sync_data(),
         errno => Err(errno.into()),
     }
+}
+
+/// To free a removed file's blocks takes longer than the rest of an edit's system calls together.
+/// That happens when its last handle closes, so another thread closes it, unless that one is behind.
+pub fn close_later(file: File) {
+    static CLOSER: LazyLock<SyncSender<File>> = LazyLock::new(|| {
+        let (sender, files) = sync_channel(8);
+        let _ = thread::Builder::new().spawn(move || files.into_iter().for_each(drop));
+        sender
+    });
+    let _ = CLOSER.try_send(file);
 }
 
 /// Flushes all of the file system that holds `folder`.

@@ -61,12 +61,7 @@ impl Aliases {
         let (found, surveyed) = (Vec::new(), HashSet::new());
         let mut aliases = Self { root: root.to_owned(), user: user.clone(), found, surveyed };
         aliases.survey_repository(work_tree_top(root).unwrap_or(root));
-        // A project of dot-files is linked into the home.
-        for path in names::spelled_out().map(|name| user.home.join(name)) {
-            if exists_now(&path) {
-                aliases.follow(&path, LINKED);
-            }
-        }
+        aliases.survey_home();
         aliases.survey_above(&root.join("*"));
         aliases
     }
@@ -93,6 +88,18 @@ impl Aliases {
             let parts: Vec<_> = folded.split('/').collect();
             if !names::is_in_packages(&parts) && !parts.contains(&".git") {
                 self.survey(folder);
+            }
+        }
+    }
+
+    /// A project of dot-files is linked into the home.
+    fn survey_home(&mut self) {
+        let entries = self.user.home.read_dir().into_iter().flatten().flatten();
+        let listed: HashSet<_> = entries.map(|entry| entry.file_name()).collect();
+        for name in names::spelled_out().map(Path::new) {
+            let is_listed = name.iter().next().is_some_and(|first| listed.contains(first));
+            if is_listed && exists_now(&self.user.home.join(name)) {
+                self.follow(&self.user.home.join(name), LINKED);
             }
         }
     }
