@@ -222,8 +222,8 @@ impl Engine {
         }
     }
 
-    /// Waits until the turn is written down. No work may start before that, so that none can run
-    /// twice after a crash.
+    /// Waits until the turn is written down. No work with an effect may start before that, so that
+    /// none can run twice after a crash.
     pub async fn turn_recorded(&self, scope: &Scope) -> anyhow::Result<()> {
         match &self.used_turns {
             Some(used_turns) => used_turns.written(scope).await,

@@ -176,7 +176,9 @@ impl Call<'_> {
 
     async fn run(&mut self, tool: &'static Tool, limit: Duration) -> Result<Arc<Job>, Refusal> {
         let input = std::mem::take(&mut self.input);
-        self.engine.turn_recorded(&self.scope).await?;
+        if !tool.hints.read_only {
+            self.engine.turn_recorded(&self.scope).await?;
+        }
         let job = self.thread.start(&self.scope, tool, input).await?;
         if let Some(reader) = self.reader {
             self.reader_jobs.add(reader, &job);

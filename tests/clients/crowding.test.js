@@ -176,12 +176,14 @@ test("while writes wait for a locked database, a signed-in client reads on", asy
   const { place, mcp_url: url } = daemon
   const { access_token: token } = await (await App.register({ place, url })).signIn()
   const writer = await daemon.begin(await daemon.claim())
-  const { scope } = await daemon.begin(await daemon.claim({ env_id: "second" }))
+  const second = await daemon.claim({ env_id: "second" })
+  const { scope } = await daemon.begin(second)
   const reader = new Caller(await connectHttp(place, url, { token }), scope)
   await Promise.all([writer, reader].map((turn) => turn.ok("read", { filePath: "a" })))
   const { written } = await whileDatabaseIsBusy(place, async () => {
     const written = writer.call("write", { filePath: "b", content: "new\n" })
     for (let count = 0; count < 20; count++) await reader.ok("read", { filePath: "a" })
+    await (await daemon.begin(second)).ok("read", { filePath: "a" })
     return { written }
   })
   // Had the reads queued behind it, the write would have given up first.
