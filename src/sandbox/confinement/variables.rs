@@ -64,8 +64,13 @@ const FOR_BUN: [(&str, &str); 8] = [
 ];
 
 /// Nobody is at the keyboard. Without a terminal, Python would hold its output back until it ends.
-const UNATTENDED: [(&str, &str); 4] =
-    [("TERM", "dumb"), ("PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0"), ("PYTHONUNBUFFERED", "1")];
+const UNATTENDED: [(&str, &str); 5] = [
+    ("TERM", "dumb"),
+    ("PAGER", "cat"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("PYTHONUNBUFFERED", "1"),
+];
 
 /// The part of this process's environment that toolchains need, and the `extra` names. An owner
 /// sends it with a claim.
