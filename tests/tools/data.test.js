@@ -53,12 +53,8 @@ test("file changes", async (t) => {
     await refusedEdit("caf\xe9\nx\n", "x", "é", /not UTF-8/)
     await refusedEdit(`${SHIFT_JIS}\n`, "\\", "/", /not UTF-8/, true)
     await refusedPatch("caf\xe9\nx\n", ["@@", "-x", "+é"], /not UTF-8/)
-    await refused(
-      "caf\xe9\n",
-      "write",
-      (filePath) => ({ filePath, content: "caf\uFFFD\nmore\n" }),
-      /not UTF-8/,
-    )
+    for (const content of ["caf\uFFFD\nmore\n", "café\nmore\n"])
+      await refused("caf\xe9\n", "write", (filePath) => ({ filePath, content }), /not UTF-8/)
   })
 
   await t.test("read decodes by a BOM, and otherwise says that a file is not UTF-8", async () => {

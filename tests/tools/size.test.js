@@ -186,6 +186,8 @@ test("odd search results and patterns", async (t) => {
 
   await server.fails("glob", { pattern: "[a" }, /Invalid pattern "\[a"/)
   await server.fails("grep", { pattern: "a\\nb" }, /Invalid pattern "a\\\\nb"/)
+  await server.fails("grep", { pattern: "a(?=b)" }, /run rg with bash/)
+  assert.match((await server.ok("grep", { pattern: "absent(x)" })).text, /a regular expression/)
   await server.fails("grep", { pattern: "(" }, /Invalid pattern "\("/)
   await server.fails("grep", { pattern: "a", include: "[x" }, /Invalid pattern "\[x"/)
 })

@@ -148,6 +148,10 @@ export const EDITS = {
     edit("client.py", "import os\\nimport sys", "import os\\nimport re"),
     /backslash escapes/,
   ],
+  "part of the indentation, and a new line": [
+    edit("reads.rs", "    *count += 1;", "    *count += 1;\n    dbg!(&count);"),
+    /all of its indentation/,
+  ],
   "line numbers": [edit("client.py", "5: import os\n6: import sys", "import re"), /line numbers/],
   "a line of code left out": [
     edit("client.py", "import json\nimport sys", "import sys"),

@@ -200,9 +200,9 @@ export const PATCHES = {
     ),
     { "package.sh": null },
   ],
-  "a hunk under a delete": [
-    patch(DELETE, "@@", "-#!/usr/bin/env bash", RS, "@@", MAX),
-    { "package.sh": null, ...max },
+  "context in one section, and new lines in the next": [
+    patch(PY, "@@", " import os", PY, "@@", "+import re"),
+    withRe,
   ],
   "a blank line left out": [
     patch(
@@ -273,5 +273,22 @@ export const PATCHES = {
   ],
   "adding a file that exists": [patch("*** Add File: reads.rs", "+fn main() {}"), /write tool/],
   "new lines under a delete": [patch(DELETE, "-set -euo pipefail", "+set -e"), /Update File/],
+  "some of the old lines under a delete": [
+    patch(DELETE, "@@", "-#!/usr/bin/env bash"),
+    /not all of/,
+  ],
+  "a line that fits loosely under the name, and exactly under the next": [
+    patch(
+      ADD,
+      ["def a():", "    if c:", "        return 1", "def b():", "    return 1"].map(
+        (line) => `+${line}`,
+      ),
+      "*** Update File: new.py",
+      "@@ def a",
+      "-    return 1",
+      "+    return 2",
+    ),
+    /ambiguous/,
+  ],
   "no End": [raw(BEGIN, RS, "@@", MAX), /End Patch/],
 }

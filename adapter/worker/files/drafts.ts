@@ -1,9 +1,11 @@
 /** The files of a patch, as its sections leave them one after another. */
 import { linkTarget } from "../paths.ts"
 import { NotFound } from "./finder.ts"
+import { looseKey } from "./lines.ts"
 import { type Entry, type Overlay, stageText } from "./overlay.ts"
-import { applyHunks } from "./patch.ts"
+import { applyHunks, leadsTo } from "./patch.ts"
 import { type Hunk, patchError, type Section } from "./patch-syntax.ts"
+import { ENDINGS } from "./spans.ts"
 import { decode, requireText, type Text } from "./text.ts"
 
 interface Draft {
@@ -43,6 +45,10 @@ export class Drafts {
       throw patchError(section.number, `File not found: ${path}.${advice}`)
     }
     if (section.kind === "delete") {
+      if (!isAllOf(draft, section.removed)) {
+        const advice = "To remove lines, use *** Update File. To delete the file, give no lines."
+        throw patchError(section.number, `these lines are not all of ${path}. ${advice}`)
+      }
       Object.assign(draft, { exists: false, movedFrom: undefined })
       return
     }
@@ -95,14 +101,32 @@ export class Drafts {
   }
 }
 
+function fileOf(draft: Draft): Text {
+  return draft.file ?? decode(draft.entry.base ?? Buffer.alloc(0))
+}
+
+/** A deletion that quotes only some of a file may mean to keep the rest. */
+function isAllOf(draft: Draft, removed: string[]): boolean {
+  // A line of dashes may be a separator.
+  const key = (lines: string[]) =>
+    lines
+      .map(looseKey)
+      .filter((line) => /[^-]/.test(line))
+      .join("\n")
+  const quoted = key(removed)
+  return !quoted || quoted === key(fileOf(draft).text.split(ENDINGS))
+}
+
 /** A second section of a file may quote what the first made of it, or what was there before. */
 function update(draft: Draft, hunks: Hunk[]): void {
-  const file = draft.file ?? decode(draft.entry.base ?? Buffer.alloc(0))
+  const file = fileOf(draft)
   if (hunks.length) requireText(file, draft.path)
   const { original, hunks: earlier } = draft.history ?? { original: file, hunks: [] }
   draft.history = { original, hunks: [...earlier, ...hunks] }
+  const [last, first] = [earlier.at(-1), hunks[0]]
+  const led = last && first && leadsTo(last, first) ? [last, ...hunks] : hunks
   try {
-    draft.file = { ...file, text: applyHunks(file, draft.path, hunks, !earlier.length) }
+    draft.file = { ...file, text: applyHunks(file, draft.path, led, !earlier.length) }
   } catch (error) {
     if (!(error instanceof NotFound) || !earlier.length) throw error
     draft.file = { ...file, text: applyHunks(original, draft.path, draft.history.hunks, false) }

@@ -68,6 +68,12 @@ class Editor {
     const wanted = change.old.join("\n")
     const exact = occurrences(this.plain, wanted).map((at): Span => [at, at + wanted.length])
     const spans = this.chosen(exact, (span) => span)
+    if (spans.some(([start]) => this.cutsIndentation(start, change))) {
+      throw new Error(
+        "oldString has less indentation than its line in the file, so that of the new lines is " +
+          "ambiguous. Quote the line with all of its indentation.",
+      )
+    }
     if (spans.length) return this.replaceSpans(spans, change)
     if (!wanted.trim()) {
       throw new Error(
@@ -90,6 +96,15 @@ class Editor {
     else if (quoted.every((line) => /^(\d+:( |$)|$)/.test(line)))
       cause = `Leave out the line numbers that read shows. ${cause}`
     return new Error(`Could not find oldString in ${this.path}. ${cause}`)
+  }
+
+  /** A quote of one line shows the indentation of the lines that follow it only if it has its own. */
+  private cutsIndentation(start: number, { old, next }: Change): boolean {
+    const hasLaterText = (lines: string[]) => lines.slice(1).some((line) => line.trim())
+    if (!/^[ \t]+\S/.test(old[0] ?? "") || hasLaterText(old) || !hasLaterText(next)) return false
+    let lineStart = start
+    while (/[ \t]/.test(this.plain[lineStart - 1] ?? "")) lineStart--
+    return lineStart < start && (this.plain[lineStart - 1] ?? "\n") === "\n"
   }
 
   /** The one match or, with `all`, each that does not overlap the one before it. */

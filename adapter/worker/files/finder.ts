@@ -1,4 +1,5 @@
 /** Finds the one place of each hunk of a patch, or says why it has none. */
+import { indentOf } from "./indentation.ts"
 import { FITS, type Fit, type Lines, looseKey, type Place } from "./lines.ts"
 import { type Hunk, patchError } from "./patch-syntax.ts"
 import { type Revision, type Step, textsOf } from "./revision.ts"
@@ -9,6 +10,11 @@ export class NotFound extends Error {}
 
 /** A hunk lies before the one above it, so that the order of the hunks says nothing. */
 export class OutOfOrder extends Error {}
+
+function placeUnknown(hunk: Hunk): Error {
+  const problem = "this change only adds lines, so its place is unknown. Include a context line."
+  return patchError(hunk.number, problem)
+}
 
 /** The ways to read a hunk, the most literal first. */
 function readingsOf({ steps, doubtful }: Hunk): Step[][] {
@@ -54,7 +60,9 @@ export class Finder {
       return { steps, place }
     }
     const nearest = this.lines.nearest(textsOf(hunk.steps, " -"))
-    const advice = "Each new line must start with +."
+    const advice =
+      "Each new line must start with +, and each line that stays with a space. Where lines are " +
+      "left out, start a new @@."
     throw this.missing(hunk, `Failed to find expected lines in ${this.path}. ${advice} ${nearest}`)
   }
 
@@ -62,12 +70,7 @@ export class Finder {
   private end(hunk: Hunk, steps: Step[]): Place {
     const end = this.lines.bodies.length
     const isHinted = hunk.anchors.length > 0 || (hunk.claimedLine ?? end) < end || !hunk.isMarked
-    if (steps.length && end && isHinted && !hunk.atEnd) {
-      throw patchError(
-        hunk.number,
-        "this change only adds lines, so its place is unknown. Include a context line.",
-      )
-    }
+    if (steps.length && end && isHinted && !hunk.atEnd) throw placeUnknown(hunk)
     return { start: end, end, lines: [] }
   }
 
@@ -95,6 +98,8 @@ export class Finder {
       const isSure = takesFirst && !starts && !isNumbered && !hunk.atEnd
       if (!isSure && places.some(({ start }) => start !== first.start)) throw this.ambiguous(hunk)
       if (!starts && this.isOrdered && this.fitsEarlier(steps, fit, placesFrom))
+        throw this.ambiguous(hunk)
+      if (starts?.some((start) => this.fitsUnderName(start, first, placesFrom)))
         throw this.ambiguous(hunk)
       return first
     }
@@ -134,6 +139,17 @@ export class Finder {
     const isAbove = (one: Fit, start: number) =>
       start < this.cursor && (placesFrom(one, start).next().value?.start ?? Infinity) < this.cursor
     return isAbove(fit, from) || (fit !== "exact" && !this.isLed && isAbove("exact", 0))
+  }
+
+  /** Whether `place` is past the block that the name above `start` heads, and the hunk fits in it. */
+  private fitsUnderName(start: number, place: Place, placesFrom: Places): boolean {
+    const { bodies } = this.lines
+    const depth = indentOf(bodies[start - 1] ?? "").length
+    const isNextHeading = (line: string) => /^\s*\w/.test(line) && indentOf(line).length <= depth
+    const length = bodies.slice(start, place.start).findIndex(isNextHeading)
+    const fitsInBlock = (fit: Fit) =>
+      (placesFrom(fit, start).next().value?.start ?? Infinity) < start + length
+    return length > 0 && FITS.some(fitsInBlock)
   }
 
   /** The lines from which the hunk may start. Several if its name is part of several lines. */

@@ -34,7 +34,7 @@ export interface Hunk {
 
 export type Section = { path: string; number: number } & (
   | { kind: "add"; lines: string[]; isUnended: boolean }
-  | { kind: "delete" }
+  | { kind: "delete"; removed: string[] }
   | { kind: "update"; moveTo?: string; hunks: Hunk[] }
 )
 
@@ -184,7 +184,13 @@ function readAddition({ path, number, lines: given }: Part): Section {
 function readDeletion({ path, number, lines }: Part): Section {
   const stray = lines.find(({ text }) => /^(\+|\*\*\* )/.test(text) && !SEPARATOR.test(text.trim()))
   if (stray) throw refusal(stray, "a deleted file takes no new lines. Use *** Update File.")
-  return { kind: "delete", path, number }
+  const removals = lines.filter(({ text }) => text.startsWith("-"))
+  return {
+    kind: "delete",
+    path,
+    number,
+    removed: removals.map(({ text }) => literal(text.slice(1))),
+  }
 }
 
 function readUpdate({ path, number, moveTo, lines }: Part): Section {

@@ -36,15 +36,28 @@ export function applyHunks(file: Text, path: string, given: Hunk[], isOrdered: b
   return text
 }
 
+function certain(hunk: Hunk): Step[] {
+  return hunk.steps.slice(0, hunk.steps.length - hunk.doubtful)
+}
+
+function isOnly(sign: string, hunk: Hunk): boolean {
+  return certain(hunk).length > 0 && certain(hunk).every((step) => step.sign === sign)
+}
+
+function isPlaceless(hunk: Hunk): boolean {
+  return isOnly("+", hunk) && !hunk.anchors.length && !hunk.atEnd
+}
+
 /** A hunk of context only says where the lines of a hunk without context go. */
+export function leadsTo(hunk: Hunk, next: Hunk): boolean {
+  return isOnly(" ", hunk) && isPlaceless(next)
+}
+
 function joinInsertions(hunks: Hunk[]): Hunk[] {
   const joined: Hunk[] = []
-  const certain = (hunk: Hunk) => hunk.steps.slice(0, hunk.steps.length - hunk.doubtful)
-  const isOnly = (sign: string, hunk: Hunk) => certain(hunk).every((step) => step.sign === sign)
   for (const hunk of hunks) {
     const last = joined.at(-1)
-    const isPlaced = hunk.anchors.length > 0 || hunk.atEnd || !certain(hunk).length
-    if (last && certain(last).length && isOnly(" ", last) && isOnly("+", hunk) && !isPlaced) {
+    if (last && leadsTo(last, hunk)) {
       const steps = [...certain(last), ...hunk.steps]
       joined[joined.length - 1] = { ...last, steps, doubtful: hunk.doubtful, unended: hunk.unended }
     } else if (certain(hunk).length || hunk.steps.some(({ sign }) => sign === "-")) {

@@ -25,16 +25,11 @@ export const planWrite: Planner = ({ filePath, content }, settings) => {
     stage(overlay) {
       const entry = overlay.load(target.real)
       const encoding = entry.base ? encodingOf(entry.base) : "utf-8"
-      if (
-        entry.base &&
-        content.includes("\uFFFD") &&
-        !encoding.startsWith("utf-16") &&
-        !isUtf8(entry.base)
-      ) {
+      const isLegacy = entry.base && !encoding.startsWith("utf-16") && !isUtf8(entry.base)
+      if (isLegacy && /\P{ASCII}/u.test(content)) {
         throw new Error(
-          `${target.real} is not UTF-8, and the new content has U+FFFD where its other ` +
-            "characters were. " +
-            "Use edit, which keeps them, or convert the file first (iconv).",
+          `${target.real} is not UTF-8, so content that is not ASCII would change its encoding ` +
+            "or lose characters. Use edit, which keeps them, or convert the file first (iconv).",
         )
       }
       // Upstream hands back one BOM if the content has one; a file that had a BOM keeps its own.

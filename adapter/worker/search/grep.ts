@@ -8,6 +8,9 @@ import { type Ending, walking } from "./ripgrep.ts"
 import { type Selection, select } from "./selection.ts"
 import { areNamed, examples, noteUnreadable, walk, walkIgnored } from "./walk.ts"
 
+/** A call or an index as code has it, or GNU grep's form of "or". */
+const MAY_BE_LITERAL = /\w[([]|\\\|/
+
 /** Enough to give examples from. */
 const IGNORED_FILES = 20
 
@@ -33,6 +36,11 @@ export async function grepFolder(base: string, query: Query, job: Job): Promise<
   const matches = new Matches(query.pattern, query.limit, (path) => mayShow(path, job), job)
   await search(selections, [], matches, job)
   if (matches.isEmpty) await searchIgnored(selections, matches, query, job)
+  if (matches.isEmpty && MAY_BE_LITERAL.test(query.pattern)) {
+    job.notes.push(
+      "The pattern is a regular expression: \\( and \\[ match a bracket, and | alone means or.",
+    )
+  }
   matches.explain()
   return matches.found
 }

@@ -58,7 +58,9 @@ export async function ripgrep(run: Run, job: Job): Promise<Ending> {
   }
   if (code < 2) return "whole"
   const complaint = (await child.stderr.text()).trim()
-  if (complaint) throw new Error(`Invalid pattern ${JSON.stringify(run.pattern)}: ${complaint}`)
+  const advice = / --\w/.test(complaint) ? "\nTo pass such an option, run rg with bash." : ""
+  if (complaint)
+    throw new Error(`Invalid pattern ${JSON.stringify(run.pattern)}: ${complaint}${advice}`)
   return "partly"
 }
 
