@@ -9,6 +9,7 @@ use libc::{seccomp_data, sock_filter};
 use nix::errno::Errno;
 
 use super::decode::{OPENING_CALLS, WRITING_FLAGS, stopped_calls};
+use super::escort::{ATTACHING_REQUESTS, SIGNALS};
 
 /// Tells our stops from those that a command's own filter asks a tracer for.
 pub(super) const TRACE_MARK: u32 = 0x6e63;
@@ -24,7 +25,7 @@ pub(super) fn install_for_listener() -> io::Result<OwnedFd> {
     // Without the second flag (Linux 5.19) a signal could interrupt a call while it is judged.
     let flags =
         libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    let listener = install(&program(libc::SECCOMP_RET_USER_NOTIF, Vec::new()), flags)?;
+    let listener = install(&program(libc::SECCOMP_RET_USER_NOTIF, for_escort()), flags)?;
     // SAFETY: The kernel has just made this descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(listener) })
 }
@@ -87,6 +88,26 @@ fn ways_round() -> Vec<sock_filter> {
         on_call(libc::SYS_io_uring_setup, &[fail(libc::ENOSYS)]),
         on_flags(libc::SYS_open_by_handle_at, 2, WRITING_FLAGS as u32, fail(libc::EPERM)),
         on_call(libc::SYS_prctl, &stay_dumpable),
+    ]
+    .concat()
+}
+
+/// Stops the setting of a signal's action, and the start of a debugger's tracing.
+fn for_escort() -> Vec<sock_filter> {
+    if SIGNALS.is_empty() {
+        return Vec::new();
+    }
+    let allow = finish(libc::SECCOMP_RET_ALLOW);
+    let stop = finish(libc::SECCOMP_RET_USER_NOTIF);
+    let stop_if_first_is = |values: &[i32]| {
+        let tests = values.iter().flat_map(|&value| [jump(BPF_JEQ, value as u32, 0, 1), stop]);
+        [load_argument(0)].into_iter().chain(tests).chain([allow]).collect::<Vec<_>>()
+    };
+    // An address whose low half alone is zero is taken for null too, which costs only an escort.
+    let allow_a_query = vec![load_argument(1), jump(BPF_JEQ, 0, 0, 1), allow];
+    [
+        on_call(libc::SYS_rt_sigaction, &[allow_a_query, stop_if_first_is(SIGNALS)].concat()),
+        on_call(libc::SYS_ptrace, &stop_if_first_is(ATTACHING_REQUESTS)),
     ]
     .concat()
 }

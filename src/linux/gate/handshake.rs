@@ -73,7 +73,7 @@ pub(super) fn accept(way: Way, mut channel: &UnixStream) -> io::Result<(Box<dyn 
 
 fn start(way: Way, runner: Pid, listener: Option<OwnedFd>) -> io::Result<Box<dyn Stopper>> {
     match (way, listener) {
-        (Way::Listener, Some(listener)) => Ok(Box::new(Listener::new(listener)?)),
+        (Way::Listener, Some(listener)) => Ok(Box::new(Listener::new(listener, runner)?)),
         (Way::Tracer, None) => Ok(Box::new(Tracer::seize(runner)?)),
         _ => Err(Errno::EPROTO.into()),
     }

@@ -1,7 +1,8 @@
 //! Stops calls with a seccomp listener.
 //!
 //! Until a call is taken from the kernel, a signal can interrupt it. So while the gate's OS thread
-//! is busy, a stand-in takes the calls that arrive, and queues them.
+//! is busy, a stand-in takes the calls that arrive, and queues them. An [`Escort`] undoes the
+//! interruptions that still happen.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -15,6 +16,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::Pid;
 
+use super::escort::Escort;
 use super::stop::{Bell, Event, Stop, Stopper};
 
 /// Has the caller and the gate hand their CPU to each other. Linux 6.6.
@@ -24,6 +26,7 @@ pub(super) struct Listener {
     shared: Arc<Shared>,
     bell: Arc<EventFd>,
     is_stand_in_on: bool,
+    escort: Escort,
 }
 
 struct Shared {
@@ -36,7 +39,7 @@ struct Shared {
 }
 
 impl Listener {
-    pub fn new(listener: OwnedFd) -> io::Result<Self> {
+    pub fn new(listener: OwnedFd, runner: Pid) -> io::Result<Self> {
         let request = libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS;
         // SAFETY: The argument is a plain number. An older kernel refuses it, and is only slower.
         unsafe { libc::ioctl(listener.as_raw_fd(), request, SYNCHRONOUS_WAKE_UP) };
@@ -49,7 +52,7 @@ impl Listener {
         let shared = Arc::new(Shared { listener, queue: Mutex::default(), duty, dismissal });
         let stand_in = Arc::clone(&shared);
         thread::Builder::new().name("gate-stand-in".into()).spawn(move || stand_in.stand_in())?;
-        Ok(Self { shared, bell, is_stand_in_on: false })
+        Ok(Self { shared, bell, is_stand_in_on: false, escort: Escort::new(runner) })
     }
 
     fn set_stand_in(&mut self, on: bool) -> io::Result<()> {
@@ -77,7 +80,14 @@ impl Stopper for Listener {
         };
         drop(queue);
         self.set_stand_in(true)?;
-        Ok(event)
+        match event {
+            Event::Stopped(stop) if Escort::is_concerned(&stop) => {
+                self.escort.prepare_for(&stop);
+                self.answer(&stop, Ok(()))?;
+                Ok(Event::Woken)
+            }
+            event => Ok(event),
+        }
     }
 
     fn answer(&mut self, stop: &Stop, answer: Result<(), Errno>) -> io::Result<()> {

@@ -4,14 +4,18 @@
 //! the same socket the server calls [`Gate::serve`]. Once the server or its OS thread is gone, no
 //! such call goes on.
 
+mod alarm;
 mod caller;
 mod decode;
+mod escort;
 mod filter;
 mod handshake;
 mod listener;
 mod naming;
 mod probe;
+mod ptrace;
 mod resolve;
+mod restart;
 mod serve;
 mod stop;
 #[cfg(test)]

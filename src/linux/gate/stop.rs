@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Way {
-    /// Debuggers and sanitizers work, but a signal whose handler does not restart calls can make
-    /// one fail with `EINTR` in the moment before it is taken.
+    /// Debuggers and sanitizers work, but in a process that has no escort, a signal can make a
+    /// call fail with `EINTR` in the moment before it is taken.
     Listener,
     /// No call is interrupted and it works under another listener, but nothing else can trace.
     Tracer,

@@ -1,0 +1,55 @@
+//! Has a call made again that a signal interrupted on its way to the listener.
+
+#[cfg(target_arch = "x86_64")]
+pub(super) use x86_64::restart_if_interrupted;
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) fn restart_if_interrupted(_tracee: nix::unistd::Pid) -> nix::Result<()> {
+    Err(nix::Error::ENOSYS)
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86_64 {
+    use std::os::fd::RawFd;
+
+    use nix::unistd::Pid;
+
+    use crate::linux::gate::caller::Caller;
+    use crate::linux::gate::decode::stopped_calls;
+    use crate::linux::gate::ptrace::{registers, transfer};
+    use crate::linux::gate::resolve::{Last, Walk};
+
+    /// The kernel's own result for a call that fails with `EINTR` unless the handler restarts it.
+    const ERESTARTSYS: i64 = -512;
+    /// And for one that is restarted after any handler.
+    const ERESTARTNOINTR: i64 = -513;
+
+    /// The tracee must be stopped for the delivery of a signal.
+    pub fn restart_if_interrupted(tracee: Pid) -> nix::Result<()> {
+        let mut registers = registers(tracee)?;
+        let is_interrupted = registers.rax.cast_signed() == ERESTARTSYS;
+        if !is_interrupted || !waits_only_for_gate(Caller(tracee), &registers) {
+            return Ok(());
+        }
+        registers.rax = ERESTARTNOINTR.cast_unsigned();
+        transfer(libc::PTRACE_SETREGSET.into(), tracee, libc::NT_PRSTATUS, &mut registers)
+    }
+
+    /// A call that can wait outside the gate too must stay open to interruption.
+    fn waits_only_for_gate(caller: Caller, registers: &libc::user_regs_struct) -> bool {
+        match registers.orig_rax.cast_signed() {
+            libc::SYS_open | libc::SYS_creat => !is_pipe(caller, libc::AT_FDCWD, registers.rdi),
+            libc::SYS_openat | libc::SYS_openat2 => {
+                !is_pipe(caller, registers.rdi as RawFd, registers.rsi)
+            }
+            libc::SYS_rt_sigaction | libc::SYS_ptrace => true,
+            number => stopped_calls().any(|stopped| stopped == number),
+        }
+    }
+
+    fn is_pipe(caller: Caller, start: RawFd, path: u64) -> bool {
+        let walk = Walk { caller, start, is_rooted_at_start: false };
+        let found = caller.read_string(path).and_then(|path| walk.resolve(&path, Last::Follow));
+        matches!(found, Ok(Some(found)) if found.is(libc::S_IFIFO))
+    }
+}
