@@ -24,6 +24,27 @@ mod x86_64 {
     /// And for one that is restarted after any handler.
     const ERESTARTNOINTR: i64 = -513;
 
+    /// Calls that a gate may stop besides those on files, and that never wait by themselves.
+    const INSTANT_CALLS: [i64; 17] = [
+        libc::SYS_rt_sigaction,
+        libc::SYS_ptrace,
+        libc::SYS_bind,
+        libc::SYS_listen,
+        libc::SYS_kill,
+        libc::SYS_tkill,
+        libc::SYS_tgkill,
+        libc::SYS_rt_sigqueueinfo,
+        libc::SYS_rt_tgsigqueueinfo,
+        libc::SYS_pidfd_send_signal,
+        libc::SYS_prlimit64,
+        libc::SYS_setpriority,
+        libc::SYS_ioprio_set,
+        libc::SYS_sched_setaffinity,
+        libc::SYS_sched_setscheduler,
+        libc::SYS_sched_setparam,
+        libc::SYS_sched_setattr,
+    ];
+
     /// The tracee must be stopped for the delivery of a signal.
     pub fn restart_if_interrupted(tracee: Pid) -> nix::Result<()> {
         let mut registers = registers(tracee)?;
@@ -42,9 +63,20 @@ mod x86_64 {
             libc::SYS_openat | libc::SYS_openat2 => {
                 !is_pipe(caller, registers.rdi as RawFd, registers.rsi)
             }
-            libc::SYS_rt_sigaction | libc::SYS_ptrace => true,
-            number => stopped_calls().any(|stopped| stopped == number),
+            libc::SYS_connect | libc::SYS_sendto | libc::SYS_sendmsg | libc::SYS_sendmmsg => {
+                is_nonblocking(caller, registers.rdi as RawFd)
+            }
+            libc::SYS_fcntl => registers.rsi as i32 == libc::F_SETOWN,
+            number => stopped_calls().chain(INSTANT_CALLS).any(|known| known == number),
         }
+    }
+
+    fn is_nonblocking(caller: Caller, descriptor: RawFd) -> bool {
+        let info = caller.read_entry(&format!("fdinfo/{descriptor}")).unwrap_or_default();
+        let info = String::from_utf8_lossy(&info);
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"));
+        let flags = flags.and_then(|flags| i32::from_str_radix(flags.trim(), 8).ok());
+        flags.is_some_and(|flags| flags & libc::O_NONBLOCK != 0)
     }
 
     fn is_pipe(caller: Caller, start: RawFd, path: u64) -> bool {

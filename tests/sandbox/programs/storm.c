@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/stat.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,6 +22,8 @@ static void *churn(void *name) {
   for (int enough = signals + 200; signals < enough;) {
     failures += close(open(name, O_WRONLY | O_CREAT, 0600)) != 0;
     failures += unlink(name) != 0;
+    failures += kill(getpid(), 0) != 0;
+    failures += setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0)) != 0;
   }
   set_timer(0);
   return NULL;
