@@ -45,6 +45,7 @@ impl Check<'_> {
         }
         add_missing_parents(&mut checked)?;
         check_names_are_free(&checked)?;
+        check_repositories_go_whole(&checked)?;
         self.opened.add_closing_steps(&mut checked);
         Ok(checked)
     }
@@ -145,6 +146,31 @@ fn check_names_are_free(steps: &[Step]) -> Result<(), CommitError> {
             return Err(CommitError::Moved(place.path));
         }
         if metadata.is_dir() {
+            let inside = |path| ConfinedPath { base: place.base.clone(), path };
+            queue.extend(look(&place, entries)?.into_iter().map(inside));
+        }
+    }
+    Ok(())
+}
+
+/// A branch, a tag or a worktree that a repository has gained needs the objects that would go.
+/// Further objects alone are no obstacle: an undo leaves those of the commits that it takes back.
+fn check_repositories_go_whole(steps: &[Step]) -> Result<(), CommitError> {
+    let removals = steps.iter().filter(|step| step.after.is_none());
+    let removed: HashSet<_> = removals.clone().map(|step| step.place.path.as_path()).collect();
+    let is_repository = |folder: &Path| {
+        ["HEAD", "objects"].iter().all(|name| removed.contains(folder.join(name).as_path()))
+    };
+    let repositories = removals.filter(|step| step.is_folder() && is_repository(&step.place.path));
+    let mut queue: Vec<_> = repositories.map(|step| step.place.clone()).collect();
+    while let Some(place) = queue.pop() {
+        let Some(metadata) = look(&place, current_metadata)? else { continue };
+        let holds_objects = place.path.ends_with("lfs/objects")
+            || place.path.ends_with("objects") && place.path.parent().is_some_and(is_repository);
+        if !metadata.is_dir() && !removed.contains(place.path.as_path()) {
+            return Err(CommitError::Moved(place.path));
+        }
+        if metadata.is_dir() && !holds_objects {
             let inside = |path| ConfinedPath { base: place.base.clone(), path };
             queue.extend(look(&place, entries)?.into_iter().map(inside));
         }

@@ -15,21 +15,26 @@ const SWEEP_BATCH: usize = 256;
 pub(super) struct BulkLimits {
     /// For all projects together.
     pub bytes: i64,
-    /// Of a project's changes that have only bulk steps.
+    /// Of a project's changes that have only bulk steps. Those with originals are counted apart.
     pub changes: i64,
 }
 
 pub(super) const BULK_LIMITS: BulkLimits = BulkLimits { bytes: 4 << 30, changes: 500 };
 
-/// Drops the oldest bulk steps past the limits, and returns their versions. Those of the newest
-/// change stay whatever their size.
+/// Drops the oldest bulk steps past the limits, and returns their versions. What commands made
+/// pushes out no version that they did not make. The newest change stays whatever its size.
 pub(super) fn drop_bulk(store: &Store, limits: &BulkLimits) -> Result<Vec<ObjectId>> {
     let query = "SELECT id FROM (
                      SELECT id, state, size,
-                         sum(size = 0) OVER (PARTITION BY project ORDER BY id DESC) AS place,
-                         sum(bulk_size) OVER (ORDER BY time DESC, id DESC) - bulk_size AS newer
+                         row_number() OVER (ORDER BY time DESC, id DESC) = 1 AS is_newest,
+                         sum(size = 0)
+                             OVER (PARTITION BY project, has_originals ORDER BY id DESC) AS place,
+                         sum(bulk_size)
+                             OVER (ORDER BY has_originals DESC, time DESC, id DESC)
+                             - bulk_size AS ahead
                      FROM changes WHERE bulk_size > 0)
-                 WHERE state != 'pending' AND (newer > ? OR size = 0 AND place > ?)";
+                 WHERE state != 'pending' AND NOT is_newest
+                 AND (ahead > ? OR size = 0 AND place > ?)";
     let due: Vec<i64> = store.with(|database| {
         let mut query = database.prepare_cached(query)?;
         query.query_map((limits.bytes, limits.changes), |row| row.get(0))?.collect()

@@ -33,7 +33,11 @@ impl fmt::Display for Group {
             Self::Exactly(..) => write!(formatter, "this change only"),
             Self::Removals => write!(formatter, "every protected file that this command removes"),
             Self::Checkouts => {
-                write!(formatter, "every protected file that this command checks out")
+                let pointers = "the pointers of its worktrees and submodules";
+                write!(
+                    formatter,
+                    "every protected file that this command checks out, and {pointers}"
+                )
             }
         }
     }

@@ -7,6 +7,7 @@ mod content;
 mod git_config;
 mod git_directory;
 mod git_settings;
+mod hard_links;
 mod inspect;
 mod names;
 mod project;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::aliases::{Aliases, User};
 use super::git_directory::{Exists, POTENT_ENTRIES, exists_now, is_git_directory};
+use super::hard_links::HardLinks;
 use super::names::{self, fold};
 
 /// The protected paths of one project. Nothing outside its root and git directory is one.
@@ -46,12 +47,19 @@ impl Protected {
     /// Whether a file tool's change of these files needs a person. Tools have no business in a git
     /// directory, so for them all of one is protected.
     pub fn tool_change(&self, paths: &[PathBuf]) -> bool {
+        let mut links = self.hard_links();
+        let others = paths.iter().flat_map(|path| links.other_names(path));
+        let paths: Vec<_> = others.chain(paths.iter().cloned()).collect();
         let changed: HashSet<_> = paths.iter().flat_map(|path| path.ancestors()).collect();
         let exists = |path: &Path| changed.contains(path) || exists_now(path);
         let mut aliases = Aliases::new(&self.root, &self.user);
         paths.iter().for_each(|path| aliases.survey_above(path));
         paths.iter().any(|path| self.classify(path, &aliases, &exists).is_some())
             || changed.iter().any(|path| self.holds(path) && self.is_git_directory(path, &exists))
+    }
+
+    pub(super) fn hard_links(&self) -> HardLinks {
+        HardLinks::new([&self.root].into_iter().chain(&self.outer_git_directory).cloned().collect())
     }
 
     pub(super) fn holds(&self, path: &Path) -> bool {

@@ -1,16 +1,15 @@
 //! Judges the calls of one command, and remembers what a person has allowed it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::aliases::Aliases;
 use super::concern::{Concern, Group};
-use super::git_config::parse;
 use super::git_directory::{exists_now, follow_pointer, has_name, read_small};
+use super::hard_links::HardLinks;
 use super::inspect::{Act, Finding, inspect};
 use super::project::{Kind, Protected};
-use crate::fs::work_tree_top;
 use crate::linux::FileCall;
 
 /// While a process runs on, the user may add a link or change a setting.
@@ -22,25 +21,24 @@ pub struct Watch {
     protected: Protected,
     /// With the time at which they are to be found afresh.
     aliases: Option<(Aliases, Instant)>,
+    hard_links: HardLinks,
     allowed: HashSet<Group>,
     /// Git holds one of these while it checks files out.
     index_locks: HashSet<PathBuf>,
-    /// The `gitdir` files that the command has written, each of which announces a worktree.
-    announcements: HashSet<PathBuf>,
-    /// The pointers that it was let write unasked.
-    pointers: BTreeSet<PathBuf>,
+    /// The `.git` files that the command has written. A submodule has one before it is fetched.
+    pointers: HashSet<PathBuf>,
 }
 
 impl Watch {
     /// Touches no disk.
     pub fn new(protected: Protected) -> Self {
         Self {
+            hard_links: protected.hard_links(),
             protected,
             aliases: None,
             allowed: HashSet::new(),
             index_locks: HashSet::new(),
-            announcements: HashSet::new(),
-            pointers: BTreeSet::new(),
+            pointers: HashSet::new(),
         }
     }
 
@@ -53,10 +51,9 @@ impl Watch {
         let mut findings = self.inspect(call);
         if let FileCall::Write { path } = call {
             self.note_write(path);
-            if self.is_expected_pointer(path) {
-                findings.retain(|finding| finding.kind != Kind::Pointer || finding.path != *path);
-                self.pointers.insert(path.clone());
-            }
+        }
+        for other in self.under_other_names(call) {
+            findings.extend(self.inspect(&other));
         }
         if findings.is_empty() {
             return None;
@@ -80,19 +77,34 @@ impl Watch {
         self.allowed.insert(group);
     }
 
-    /// For when the command has ended. Git writes the pointers of a new worktree or submodule in
-    /// place, so their content cannot be judged beforehand. These now lead out of the project.
-    pub fn stray_pointers(&self) -> Vec<Concern> {
-        let stray = |path: &PathBuf| {
-            let target = follow_pointer(path).filter(|target| !self.protected.holds(target))?;
-            Some(Concern {
-                path: path.clone(),
-                group: Group::Path(path.clone()),
-                why: "it sends git to settings and hooks outside the project",
-                detail: Some(target.display().to_string()),
-            })
+    /// For when calls pause. The answers that cover many files end, since in a shell another
+    /// command may come next. A checkout that is under way keeps its own.
+    pub fn pause(&mut self) {
+        let awaits_checkout = |pointer: &PathBuf| {
+            let directory = follow_pointer(pointer).filter(|it| self.protected.holds(it));
+            directory.is_some_and(|it| exists_now(&it) && !exists_now(&it.join("index")))
         };
-        self.pointers.iter().filter_map(stray).collect()
+        if !self.is_checking_out() && !self.pointers.iter().any(awaits_checkout) {
+            self.allowed.remove(&Group::Checkouts);
+            self.pointers.clear();
+        }
+        self.allowed.remove(&Group::Removals);
+    }
+
+    /// What the call does to the other names of a file with hard links.
+    fn under_other_names(&mut self, call: &FileCall) -> Vec<FileCall> {
+        let (path, renamed): (_, &dyn Fn(PathBuf) -> FileCall) = match call {
+            FileCall::Write { path } => (path, &|path| FileCall::Write { path }),
+            FileCall::Chmod { path, mode } => (path, &|path| FileCall::Chmod { path, mode: *mode }),
+            // Out there, it could be written unseen.
+            FileCall::Link { from: Some(from), to } | FileCall::Rename { from, to, .. }
+                if !self.protected.holds(to) =>
+            {
+                (from, &|from| FileCall::Link { from: Some(from), to: to.clone() })
+            }
+            _ => return Vec::new(),
+        };
+        self.hard_links.other_names(path).into_iter().map(renamed).collect()
     }
 
     fn inspect(&mut self, call: &FileCall) -> Vec<Finding> {
@@ -106,27 +118,25 @@ impl Watch {
     }
 
     fn note_write(&mut self, path: &Path) {
-        let notes = match path.file_name() {
-            Some(name) if name == "index.lock" => &mut self.index_locks,
-            Some(name) if name == "gitdir" => &mut self.announcements,
-            _ => return,
-        };
-        if path.parent().is_some_and(|it| self.protected.is_git_directory(it, &exists_now)) {
-            notes.insert(path.to_owned());
+        let is_in_git = |folder| self.protected.is_git_directory(folder, &exists_now);
+        if path.ends_with("index.lock") && path.parent().is_some_and(is_in_git) {
+            self.index_locks.insert(path.to_owned());
+        } else if path.ends_with(".git") {
+            self.pointers.insert(path.to_owned());
         }
     }
 
-    fn is_expected_pointer(&self, path: &Path) -> bool {
-        match path.file_name() {
-            Some(name) if name == "commondir" => {
-                self.announcements.contains(&path.with_file_name("gitdir")) && !exists_now(path)
-            }
-            Some(name) if name == ".git" && path.parent() != Some(&self.protected.root) => {
-                let announces = |file: &PathBuf| follow_pointer(file).as_deref() == Some(path);
-                self.announcements.iter().any(announces) || path.parent().is_some_and(is_submodule)
-            }
-            _ => false,
+    fn is_checking_out(&self) -> bool {
+        self.index_locks.iter().any(|lock| exists_now(lock))
+    }
+
+    /// Git writes these in place, so a real one cannot be told from a forged one beforehand.
+    fn is_of_worktree_or_submodule(&self, pointer: &Path) -> bool {
+        if has_name(pointer, ".git") {
+            return pointer.parent() != Some(&self.protected.root);
         }
+        let list = pointer.ancestors().nth(2);
+        list.is_some_and(|list| has_name(list, "worktrees")) && !exists_now(pointer)
     }
 
     fn is_allowed(&self, finding: &Finding) -> bool {
@@ -134,12 +144,10 @@ impl Watch {
     }
 
     fn group(&self, finding: &Finding) -> Group {
-        let is_checking_out = || self.index_locks.iter().any(|lock| exists_now(lock));
-        let is_nested = finding.path.parent() != Some(&self.protected.root);
         match (&finding.kind, &finding.act) {
             (_, Act::Edit(lines)) => Group::Exactly(finding.path.clone(), lines.clone()),
-            (Kind::Listed { .. }, _) if is_checking_out() => Group::Checkouts,
-            (Kind::Pointer, Act::Write) if is_nested && has_name(&finding.path, ".git") => {
+            (Kind::Listed { .. }, _) if self.is_checking_out() => Group::Checkouts,
+            (Kind::Pointer, Act::Write) if self.is_of_worktree_or_submodule(&finding.path) => {
                 Group::Checkouts
             }
             (_, Act::Remove) => Group::Removals,
@@ -170,13 +178,6 @@ fn own_group(finding: &Finding) -> Group {
         Kind::Listed { top, .. } | Kind::Hook { folder: top } => top.clone(),
         Kind::Settings | Kind::Pointer | Kind::Todo => finding.path.clone(),
     })
-}
-
-fn is_submodule(folder: &Path) -> bool {
-    let Some(top) = folder.parent().and_then(work_tree_top) else { return false };
-    let settings = read_small(&top.join(".gitmodules")).and_then(|bytes| parse(&bytes));
-    let paths = settings.into_iter().flatten().filter(|setting| setting.key.ends_with(".path"));
-    paths.filter_map(|setting| setting.value).any(|path| top.join(path) == folder)
 }
 
 fn excerpt(bytes: &[u8]) -> String {

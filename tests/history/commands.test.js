@@ -28,6 +28,25 @@ function outsideObjects(root) {
 }
 
 describe("undo of commands", { concurrency: 2 }, () => {
+  test("a new repository stays once the user has work in it", async (t) => {
+    const { place, turn, user } = await openProject(t, FILES)
+    const commit = "git -C n -c user.name=A -c user.email=a@b commit -q --allow-empty -m one"
+    await turn.sh(`git init -q n; ${commit}`)
+    for (const [add, remove] of [
+      ["branch mine", "branch -D mine"],
+      ["tag mine", "tag -d mine"],
+      ["worktree add --detach ../w", "worktree remove ../w"],
+    ]) {
+      await user(`git -C n ${add}`)
+      await refuses(place, ["undo"], /n\/\.git\/.* has changed since/)
+      await user(`git -C n ${remove}; rm -f n/.git/packed-refs`)
+    }
+    await turn.sh(commit)
+    await must(place, "undo")
+    await must(place, "undo")
+    assert.equal(place.exists("n/.git/HEAD"), false)
+  })
+
   test("each kind of change is undone, and that can be undone", async (t) => {
     const { place, turn, user } = await openProject(t, FILES)
     await user("chmod 750 src/run; chmod 700 src/deep; ln -s b src/link; mkdir src/empty")

@@ -3,7 +3,15 @@ import assert from "node:assert/strict"
 import fs from "node:fs"
 import { describe, test } from "node:test"
 import { git, LEVELS } from "../sandbox/levels.js"
-import { ALLOW_ALL, binary, descendants, eventually, gone, Place, random } from "../support/place.js"
+import {
+  ALLOW_ALL,
+  binary,
+  descendants,
+  eventually,
+  gone,
+  Place,
+  random,
+} from "../support/place.js"
 import { patch, serve } from "../support/servers.js"
 import { must, rows, tree } from "./support.js"
 
@@ -182,13 +190,12 @@ describe("the gate", { concurrency: 2 }, () => {
       "git init -q --bare $TMPDIR/remote && git remote add origin $TMPDIR/remote",
       "git push -qu origin HEAD && git push -q origin HEAD:theirs",
       "git switch -q --track origin/theirs && git branch -m renamed",
-      "git worktree add -q tree && git worktree remove tree",
-      "git sparse-checkout set d && git sparse-checkout disable",
     ]) {
       await server.sh(`set -e; ${command}`)
     }
     assert.equal(await server.sh("git rev-parse --abbrev-ref @{u}"), "origin/theirs\n")
     for (const command of [
+      "git worktree add -q tree && git worktree remove tree",
       "git clone -q $TMPDIR/library clone",
       "git -c protocol.file.allow=always submodule add -q $TMPDIR/library module",
     ]) {
@@ -197,6 +204,7 @@ describe("the gate", { concurrency: 2 }, () => {
       assert.equal((await server.settled(job)).result.metadata.exit, 0, command)
     }
     assert.deepEqual([place.read("clone/.envrc"), place.read("module/.mcp.json")], ["x\n", "x\n"])
+    await server.sh("git sparse-checkout set d && git sparse-checkout disable")
   })
 
   test("what would make the user's git run planted code waits for a person", async (t) => {

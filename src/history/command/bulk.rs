@@ -15,10 +15,13 @@ use crate::history::step::Step;
 
 /// Of a step's two versions together.
 const LARGE_BYTES: u64 = 16 << 20;
+/// In a flood, a step past the first is bulk, and then one past the second that git does not track.
+const MEDIUM_BYTES: u64 = 1 << 20;
+const SMALL_BYTES: u64 = 64 << 10;
 const MAX_RULES_BYTES: usize = 1 << 20;
 
-/// Marks what git ignores and what is large. If the rest is still a flood, it marks what the
-/// command created, and then everything.
+/// Marks what git ignores and what is large. While the rest is still a flood, it marks smaller
+/// files, and then what the command created. The old version of a small source is never bulk.
 pub fn mark_bulk(root: &Path, steps: &mut [Weighed]) {
     if steps.is_empty() {
         return;
@@ -29,11 +32,15 @@ pub fn mark_bulk(root: &Path, steps: &mut [Weighed]) {
     }
     let weight = |each: &Weighed| if each.is_bulk { 0 } else { each.size };
     let is_flood = |steps: &[Weighed]| steps.iter().map(weight).sum::<u64>() > MAX_ORDINARY_BYTES;
-    if is_flood(steps) {
-        steps.iter_mut().for_each(|each| each.is_bulk |= each.step.before.is_none());
-    }
-    if is_flood(steps) {
-        steps.iter_mut().for_each(|each| each.is_bulk = true);
+    let stages: [&dyn Fn(&Weighed) -> bool; 3] = [
+        &|each| each.size > MEDIUM_BYTES,
+        &|each| each.size > SMALL_BYTES && !rules.is_tracked(&each.step.place.path),
+        &|each| each.step.before.is_none(),
+    ];
+    for is_bulk in stages {
+        if is_flood(steps) {
+            steps.iter_mut().for_each(|each| each.is_bulk |= is_bulk(each));
+        }
     }
     // So that a row's two sums tell which kinds of step it has, and bound the number of bulk ones.
     for each in steps {
@@ -73,7 +80,11 @@ impl Rules {
         let is_hidden = step.place.name().as_encoded_bytes().starts_with(b".");
         let is_setting = is_hidden && !step.is_folder();
         let is_ignored = is_in_ignored || !is_setting && self.matches(path, step.is_folder());
-        is_ignored && self.tracked.as_ref().and_then(|index| index.contains(path)) != Some(true)
+        is_ignored && !self.is_tracked(path)
+    }
+
+    fn is_tracked(&self, path: &Path) -> bool {
+        self.tracked.as_ref().and_then(|index| index.contains(path)) == Some(true)
     }
 
     fn is_ignored_folder(&mut self, folder: &Path) -> bool {

@@ -1,6 +1,6 @@
 //! What a command changed, in brief, as far as can be told at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::disk::read_file;
@@ -8,12 +8,14 @@ use super::spool::slot_path;
 use super::touch::{New, Old, Pinned};
 
 const MAX_NAMES: usize = 5;
+const REF_PLACES: [&str; 4] = ["HEAD", "refs", "packed-refs", "reftable"];
 
 /// A file that was written and has its old length is compared with its old version, within these.
 const MAX_COMPARED_BYTES: usize = 256 << 10;
 const MAX_COMPARED_FILES: usize = 500;
 
-/// Paths are from the root. Folders and git's own files are left out, but for `.git` itself.
+/// Paths are from the root. Folders and git's own files are left out, but for `.git` itself,
+/// which also stands for the refs in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Changed {
     /// The first few, in order.
@@ -31,10 +33,13 @@ impl Tally {
 
     pub fn add(&mut self, root: &Path, pinned: &[Pinned], spool: Option<&Path>) {
         let mut compared = 0;
+        let paths = pinned.iter().map(|each| &each.path);
+        let whole: HashSet<_> = paths.filter(|path| path.ends_with(".git")).collect();
         for each in pinned {
-            let Ok(name) = each.path.strip_prefix(root) else { continue };
-            let is_of_git = name.ancestors().skip(1).any(|folder| folder.ends_with(".git"));
-            if is_of_git || is_only_folder(each) && !name.ends_with(".git") {
+            let Some(name) = name_of(root, each) else { continue };
+            let is_itself = each.path.strip_prefix(root) == Ok(name);
+            // A `.git` that comes or goes has a change of its own.
+            if !is_itself && whole.contains(&root.join(name)) {
                 continue;
             }
             if let (Old::File(kept), New::Present(now), Some(spool)) = (&each.old, each.new, spool)
@@ -47,10 +52,11 @@ impl Tally {
                     continue;
                 }
             }
-            if each.new == New::Absent && self.0.get(name) == Some(&true) {
+            if is_itself && each.new == New::Absent && self.0.get(name) == Some(&true) {
                 self.0.remove(name);
             } else if self.0.len() < Self::MAX_PATHS {
-                self.0.entry(name.to_owned()).or_insert(matches!(each.old, Old::Absent));
+                let is_new = is_itself && matches!(each.old, Old::Absent);
+                self.0.entry(name.to_owned()).or_insert(is_new);
             }
         }
     }
@@ -58,6 +64,24 @@ impl Tally {
     pub fn into_changed(self) -> Changed {
         Changed { count: self.0.len(), names: self.0.into_keys().take(MAX_NAMES).collect() }
     }
+}
+
+/// The name by which the change is told, if it is.
+fn name_of<'a>(root: &Path, pinned: &'a Pinned) -> Option<&'a Path> {
+    let Ok(name) = pinned.path.strip_prefix(root) else {
+        // Only the git directory is recorded outside the root.
+        return is_ref(&pinned.path, pinned).then_some(Path::new(".git"));
+    };
+    match name.ancestors().skip(1).find(|folder| folder.ends_with(".git")) {
+        Some(directory) => is_ref(name.strip_prefix(directory).ok()?, pinned).then_some(directory),
+        None => (!is_only_folder(pinned) || name.ends_with(".git")).then_some(name),
+    }
+}
+
+fn is_ref(name: &Path, pinned: &Pinned) -> bool {
+    let is_lock = name.extension().is_some_and(|ending| ending == "lock");
+    let has_place = name.iter().any(|part| REF_PLACES.iter().any(|place| part == *place));
+    has_place && !is_lock && !is_only_folder(pinned)
 }
 
 fn is_only_folder(pinned: &Pinned) -> bool {

@@ -65,13 +65,14 @@ impl CommandRecord {
 
     /// It stays so while a file that the command touched is open for writing.
     pub fn is_unsettled(&self) -> bool {
-        self.paths.keeper.is_unsettled()
+        self.paths.keeper.is_unsettled() || self.paths.zones.is_unsettled()
     }
 
     /// Stores what the command has done so far, so that later edits by others are not counted as
     /// its own. Every call that was let go on must have happened by now.
     pub fn settle(&mut self, is_being_written: &dyn Fn(&Path) -> bool) {
         self.settle_but(|path, old| is_being_written(path) || must_carry_over(path, old));
+        self.paths.zones.settle();
     }
 
     /// What has changed since this was last asked. It stores nothing, so calls may be under way.

@@ -69,6 +69,7 @@ fn write_steps(
     steps: Vec<Weighed>,
     spare: &mut Vec<ObjectId>,
 ) -> rusqlite::Result<()> {
+    let has_originals = has_bulk_originals(database, &steps)?;
     let (change, placed) = match join_last_row(database, origin, &steps, spare)? {
         Some(joined) => joined,
         None => {
@@ -76,6 +77,9 @@ fn write_steps(
             (add_row(database, origin, time)?, unplaced)
         }
     };
+    if has_originals {
+        database.execute("UPDATE changes SET has_originals = 1 WHERE id = ?", [change])?;
+    }
     let last = "SELECT coalesce(max(position), -1) FROM steps WHERE change = ?";
     let last: i64 = database.query_row(last, [change], |row| row.get(0))?;
     let mut upsert = database.prepare_cached(
@@ -97,6 +101,22 @@ fn write_steps(
         ])?;
     }
     tidy(database, change, time)
+}
+
+/// Whether a bulk step destroys content that no command on record left at its path.
+fn has_bulk_originals(database: &Connection, steps: &[Weighed]) -> rusqlite::Result<bool> {
+    let mut made = database.prepare_cached(
+        "SELECT 1 FROM steps JOIN changes ON id = change
+         WHERE path = ? AND after NOT NULL AND substr(after, 5) = ? AND by_command",
+    )?;
+    for Weighed { step, .. } in steps.iter().filter(|each| each.is_bulk) {
+        if let Some(old) = step.before.filter(|old| old.id != Version::UNREAD)
+            && !made.exists((path_bytes(&step.place.path), old.id))?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn add_row(database: &Connection, origin: &Origin, time: i64) -> rusqlite::Result<i64> {

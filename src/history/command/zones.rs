@@ -4,10 +4,11 @@
 //! making nor removing a marker changes what is kept of the files beside it.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::disk::{exists, look, open_file};
+use super::disk::{exists, look, names_in, open_file};
 use super::rows::was_written_by_job;
 use super::storing::let_earlier_be_stored;
 use super::tracked::Tracked;
@@ -33,6 +34,9 @@ const CACHE_NAMES: &[&str] = &[
 ];
 
 const VIRTUAL_ENVIRONMENT: &str = "pyvenv.cfg";
+/// What `venv`, `virtualenv`, `uv` and the packages that they install put in one.
+const ENVIRONMENT_ENTRIES: &str =
+    "pyvenv.cfg CACHEDIR.TAG .gitignore .lock bin etc include lib lib64 man share";
 const CACHE_TAG: &str = "CACHEDIR.TAG";
 const CACHE_SIGNATURE: &[u8; 43] = b"Signature: 8a477f597d28d172789f06886806bc55";
 
@@ -57,6 +61,8 @@ pub struct Zones {
     bases: Vec<PathBuf>,
     /// Holds no folder that is beneath a cache or objects.
     folders: HashMap<PathBuf, Zone>,
+    /// The caches that have been known by their markers since the command was last settled.
+    marked: Vec<PathBuf>,
     /// By the top of the work tree. `None` if there were too many.
     indexes: HashMap<PathBuf, Option<Tracked>>,
 }
@@ -73,7 +79,21 @@ impl Zone {
 
 impl Zones {
     pub fn new(store: Store, project: i64, root: PathBuf, bases: Vec<PathBuf>) -> Self {
-        Self { store, project, root, bases, folders: HashMap::new(), indexes: HashMap::new() }
+        let folders = HashMap::new();
+        Self { store, project, root, bases, folders, marked: Vec::new(), indexes: HashMap::new() }
+    }
+
+    pub fn is_unsettled(&self) -> bool {
+        !self.marked.is_empty()
+    }
+
+    /// Has virtual environments judged afresh, since they may gain sources while a shell runs on.
+    pub fn settle(&mut self) {
+        for cache in self.marked.drain(..) {
+            if exists(&cache.join(VIRTUAL_ENVIRONMENT)) {
+                self.folders.remove(&cache);
+            }
+        }
     }
 
     pub fn root(&self) -> &Path {
@@ -106,6 +126,7 @@ impl Zones {
             let zone = if is_cache { Zone::Cache(path.into()) } else { by_name(path, around) };
             if is_cache {
                 self.folders.retain(|folder, _| !folder.starts_with(path));
+                self.marked.push(path.to_owned());
             }
             self.folders.insert(path.to_owned(), zone);
         }
@@ -159,6 +180,7 @@ impl Zones {
             zone = Zone::Objects;
         } else if zone == Zone::Sources && self.has_genuine_marker(folder) {
             zone = Zone::Cache(folder.into());
+            self.marked.push(folder.to_owned());
         } else if zone == Zone::Sources && exists(&folder.join(".git")) {
             self.open_index(folder);
         }
@@ -211,12 +233,30 @@ fn holds_objects(folder: &Path, zone: &Zone) -> bool {
 }
 
 fn marker_in(folder: &Path) -> Option<PathBuf> {
-    let settings = folder.join(VIRTUAL_ENVIRONMENT);
-    if matches!(look(&settings), Ok(Some(present)) if present.is_file()) {
-        return Some(settings);
+    if let Some(settings) = settings_in(folder) {
+        return holds_only_an_environment(folder).then_some(settings);
+    }
+    // All that is cache of an environment that shares its folder: `lib/python3.13/site-packages`.
+    if folder.ends_with("site-packages") {
+        return folder.ancestors().nth(3).and_then(settings_in);
     }
     let tag = folder.join(CACHE_TAG);
     let mut start = [0; CACHE_SIGNATURE.len()];
     std::io::Read::read_exact(&mut open_file(&tag)?, &mut start).ok()?;
     (start == *CACHE_SIGNATURE).then_some(tag)
+}
+
+fn settings_in(environment: &Path) -> Option<PathBuf> {
+    let settings = environment.join(VIRTUAL_ENVIRONMENT);
+    let is_file = matches!(look(&settings), Ok(Some(present)) if present.is_file());
+    is_file.then_some(settings)
+}
+
+fn holds_only_an_environment(folder: &Path) -> bool {
+    let is_own = |name: &OsString| ENVIRONMENT_ENTRIES.split(' ').any(|own| name == own);
+    let is_of_python = |name: &OsString| {
+        ["python", "pypy"].iter().any(|start| name.to_string_lossy().starts_with(start))
+    };
+    names_in(folder).is_ok_and(|names| names.iter().all(is_own))
+        && names_in(&folder.join("lib")).unwrap_or_default().iter().all(is_of_python)
 }

@@ -83,10 +83,24 @@ fn what_a_protected_link_leads_to_is_protected() {
 fn removing_or_moving_a_whole_folder_needs_one_answer() {
     let fill = "mkdir -p d/.idea d/e; touch d/.idea/x d/.envrc d/e/.mcp.json .git/hooks/x";
     let scene = Scene::new(fill);
-    let (asked, _) = scene.run("mv d moved");
+    let asked = scene.run("mv d moved");
     assert_eq!(asked.len(), 1);
     assert!(matches!(&asked[0].group, Group::Exactly(path, _) if path.ends_with("moved")));
-    let (asked, _) = scene.run("rm -rf moved .git; echo > .envrc");
+    let asked = scene.run("rm -rf moved .git; echo > .envrc");
     let groups: Vec<_> = asked.into_iter().map(|concern| concern.group).collect();
     assert_eq!(groups, [Group::Removals, Group::Path(scene.root().join(".envrc"))]);
+}
+
+#[test]
+fn a_hard_link_to_a_protected_file_is_protected() {
+    let scene = Scene::new(
+        "mkdir -p sub/deep node_modules; touch sub/deep/.envrc .git/hooks/x
+        ln sub/deep/.envrc h; ln .git/hooks/x node_modules/h; ln a plain",
+    );
+    assert_eq!(["h", "node_modules/h", "plain"].map(|it| scene.tool_asks(it)), [true, true, false]);
+    scene.check("echo x >> plain; ln h i; mv i j; rm j", &[]);
+    for script in ["echo x >> h", "chmod +x h", "ln h $TMPDIR/i", "mv h $TMPDIR/j"] {
+        scene.check(script, &["sub/deep/.envrc"]);
+    }
+    scene.check("echo x >> node_modules/h", &["hooks/x"]);
 }

@@ -20,8 +20,6 @@ fn daily_git_needs_no_question() {
         "git remote add b git@example.com:a/b; git remote set-url b 'ssh://[::1]/b'",
         "git remote rename b c; git remote remove c; git config user.name B",
         "git config pull.rebase true; git pull; git tag -am v v; git branch -D hooks/x",
-        "git worktree add inner; git worktree add $TMPDIR/outer; git worktree move inner other",
-        "git worktree remove other; rm -rf $TMPDIR/outer; git worktree prune",
         "echo 2 > a; git stash; git stash pop; git commit -am two; git gc --prune=now",
         "git switch -c side HEAD~; echo > b; git add b; git commit -m b; git rebase main",
         "GIT_SEQUENCE_EDITOR='sed -i s/pick/reword/' git rebase -i HEAD~",
@@ -34,13 +32,17 @@ fn daily_git_needs_no_question() {
 }
 
 #[test]
-fn submodules_need_no_question_once_they_are_listed() {
+fn submodules_and_worktrees_need_one_answer() {
     let scene = Scene::new(REMOTES);
     scene
         .check("git submodule add \"$PWD/../lib\" deps/lib; git commit -m lib", &["deps/lib/.git"]);
-    scene.check("git submodule deinit --all; git submodule update --init", &[]);
-    scene.check("git clone . copy; cd copy; git submodule update --init; git submodule sync", &[]);
-    scene.check("git clone --recurse-submodules . again", &[]);
+    scene.check("git submodule deinit --all; git submodule update --init", &["deps/lib/.git"]);
+    scene.check("git submodule update --init; git submodule sync; git status", &[]);
+    scene.check("git clone . copy; cd copy; git submodule update --init", &["lib/.git"]);
+    scene.check("git clone --recurse-submodules . again", &["lib/.git"]);
+    scene.check("git worktree add inner; git worktree move inner other", &["inner/.git"]);
+    scene.check("git worktree add $TMPDIR/outer", &["outer/commondir"]);
+    scene.check("git worktree remove other; rm -rf $TMPDIR/outer; git worktree prune", &[]);
     scene.check("git -C deps/lib config core.fsmonitor x", &[".git/modules/deps/lib/config"]);
     scene.check("echo > .git/modules/deps/lib/hooks/post-checkout", &["hooks/post-checkout"]);
 }
@@ -49,7 +51,7 @@ fn submodules_need_no_question_once_they_are_listed() {
 fn a_checkout_that_brings_protected_files_needs_one_answer() {
     let scene = Scene::new(REMOTES);
     scene.check("git clone ../rich copy", &["copy/.envrc"]);
-    scene.check("git -C copy worktree add ../second", &["second/.envrc"]);
+    scene.check("git -C copy worktree add ../second", &["second/.git"]);
     scene.check("git fetch ../rich main:rich; git switch rich; git switch main", &["root/.envrc"]);
     scene.check("git submodule add \"$PWD/../rich\" module", &["module/.git"]);
     let script = "git clone ../rich third; echo > .mcp.json; echo > third/.git/hooks/x";
@@ -61,7 +63,7 @@ fn a_setting_that_runs_something_is_shown_and_asked_for_each_time() {
     let scene = Scene::new("git config core.sshCommand ssh");
     let script = "git config core.fsmonitor ./x; git config --unset core.sshCommand
         git remote add e 'ext::sh -c x'; git config include.path ../more";
-    let details: Vec<_> = scene.run(script).0.into_iter().flat_map(|it| it.detail).collect();
+    let details: Vec<_> = scene.run(script).into_iter().flat_map(|it| it.detail).collect();
     let expected = [
         r#"+ core.fsmonitor = "./x""#,
         r#"- core.sshcommand = "ssh""#,
@@ -105,12 +107,25 @@ fn planted_repositories_ask() {
 }
 
 #[test]
-fn a_pointer_that_was_let_through_is_checked_afterwards() {
-    let scene = Scene::new("");
-    let script = "git worktree add w; echo gitdir: $TMPDIR/g > w/.git";
-    let (asked, stray) = scene.run(script);
-    assert_eq!(asked, []);
-    assert_eq!(stray.iter().map(|it| &it.path).collect::<Vec<_>>(), [&scene.root().join("w/.git")]);
+fn a_forged_worktree_or_submodule_asks() {
+    let scene = Scene::new("mkdir -p m n .git/worktrees/w");
+    let listing = "git config -f .gitmodules submodule.m.path m";
+    scene.check(&format!("{listing}; echo gitdir: $TMPDIR/g > m/.git"), &["m/.git"]);
+    let notice = "echo $PWD/n/.git > .git/worktrees/w/gitdir";
+    scene.check(&format!("{notice}; echo gitdir: $TMPDIR/g > n/.git"), &["n/.git"]);
+    scene.check(&format!("{notice}; echo $TMPDIR/g > .git/worktrees/w/commondir"), &["commondir"]);
+}
+
+#[test]
+fn an_answer_for_many_files_ends_at_a_pause_unless_a_checkout_is_under_way() {
+    let scene = Scene::new(REMOTES);
+    let script = "git clone ../rich copy; touch pause
+        touch .git/index.lock .envrc pause .mcp.json; rm .git/index.lock";
+    scene.check(script, &["copy/.envrc", "root/.envrc"]);
+    scene.check("rm .envrc; touch pause; rm .mcp.json", &[".envrc", ".mcp.json"]);
+    let script = "git clone -n --separate-git-dir .git/module ../rich module; touch pause
+        git -C module checkout main";
+    scene.check(script, &["module/.git"]);
 }
 
 #[test]

@@ -29,6 +29,10 @@ struct Person {
 
 impl Judge for Person {
     fn judge(&mut self, call: &FileCall) -> Verdict {
+        // A script stands for a pause with `touch pause`.
+        if call.paths().any(|path| path.ends_with("pause")) {
+            self.watch.pause();
+        }
         if let Some(concern) = self.watch.judge(call) {
             self.watch.allow(concern.group.clone());
             self.asked.push(concern);
@@ -76,22 +80,21 @@ impl Scene {
         command
     }
 
-    /// What the person was asked, and the stray pointers.
+    /// What the person was asked.
     #[track_caller]
-    fn run(&self, script: &str) -> (Vec<Concern>, Vec<Concern>) {
+    fn run(&self, script: &str) -> Vec<Concern> {
         let person = Person { watch: Watch::new(self.protected.clone()), asked: Vec::new() };
         let (gate, child) = start(Way::Listener, self.shell(script), person);
         assert_succeeded(&finish(child));
-        ask(&gate, |person| (person.asked.clone(), person.watch.stray_pointers()))
+        ask(&gate, |person| person.asked.clone())
     }
 
     /// Each path is the end of one that the person must be asked about.
     #[track_caller]
     fn check(&self, script: &str, paths: &[&str]) {
-        let (asked, stray) = self.run(script);
+        let asked = self.run(script);
         let fits = asked.iter().zip(paths).all(|(concern, path)| concern.path.ends_with(path));
         assert!(fits && asked.len() == paths.len(), "{script}\n{asked:#?}");
-        assert_eq!(stray, []);
     }
 
     fn tool_asks(&self, path: &str) -> bool {

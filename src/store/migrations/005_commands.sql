@@ -6,6 +6,8 @@ ALTER TABLE changes ADD COLUMN by_command INTEGER NOT NULL DEFAULT 0;
 -- A bulk step is build output or the like. It counts in `bulk_size`, which has a budget of its own,
 -- and not in `size`.
 ALTER TABLE changes ADD COLUMN bulk_size INTEGER NOT NULL DEFAULT 0;
+-- Whether a bulk step holds an old version that no command made. Such changes age out last.
+ALTER TABLE changes ADD COLUMN has_originals INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE steps ADD COLUMN bulk INTEGER NOT NULL DEFAULT 0;
 -- What a command's step adds to one of those two sums.
 ALTER TABLE steps ADD COLUMN size INTEGER NOT NULL DEFAULT 0;

@@ -79,6 +79,7 @@ impl Overseer for FileOverseer {
 
     fn tick(&mut self) -> Option<Duration> {
         self.state.discouraged.clear();
+        self.watch.pause();
         self.settle(&HashSet::new());
         self.record.is_unsettled().then_some(SETTLE_INTERVAL)
     }
@@ -96,11 +97,6 @@ impl Overseer for FileOverseer {
     }
 
     fn finish(self: Box<Self>) {
-        for stray in self.watch.stray_pointers() {
-            let note = format!("Tell the user to check {}: {}.", stray.path.display(), stray.why);
-            tracing::warn!("{note}");
-            self.tell(News::Note(note));
-        }
         let Self { record, news, runtime, .. } = *self;
         let finished = record.finish();
         if let Some(line) = describe(finished.changed()) {

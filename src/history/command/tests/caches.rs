@@ -10,7 +10,7 @@ fn caches_are_not_kept_but_for_what_git_tracks() {
         ("node_modules/patched/index.js", "tracked"),
         ("node_modules/other.js", "x"),
         ("env/pyvenv.cfg", ""),
-        ("env/module.py", "x"),
+        ("env/bin/module.py", "x"),
         ("target/CACHEDIR.TAG", TAG),
         ("target/program", "x"),
         ("src/CACHEDIR.TAG", "no signature"),
@@ -21,7 +21,7 @@ fn caches_are_not_kept_but_for_what_git_tracks() {
         project.shell("cp .git/index ../index");
         command.remove(".git/index");
         let markers = ["env/pyvenv.cfg", "target/CACHEDIR.TAG"];
-        let files = ["env/module.py", "target/program", "src/main", "node_modules/other.js"];
+        let files = ["env/bin/module.py", "target/program", "src/main", "node_modules/other.js"];
         markers.iter().chain(&files).for_each(|name| command.remove(name));
         command.remove("node_modules/patched/index.js");
         command.write(".git/index", fs::read(project.path("../index")).unwrap());
@@ -46,11 +46,11 @@ fn new_caches_are_known_as_cargo_and_venv_make_them() {
         command.mkdir("env/lib");
         command.write("env/.gitignore", "*");
         command.write("env/pyvenv.cfg", "");
-        command.write("env/lib/module.py", "x");
+        command.write("env/lib/python3", "x");
     });
     project.run(|command| {
         command.remove("target/program");
-        command.remove("env/lib/module.py");
+        command.remove("env/lib/python3");
     });
     assert_eq!(project.story(), [""; 0]);
     let caches = project
@@ -82,4 +82,35 @@ fn sources_are_kept_when_they_are_given_a_caches_name_or_place() {
         command.remove("b/two");
     });
     assert_eq!(project.story(), ["a: folder > -, a/one: 1 > -, b/two: 2 > -"]);
+}
+
+#[test]
+fn sources_that_share_a_folder_with_a_virtual_environment_are_kept() {
+    for source in ["main.py", "src/lib/.git/HEAD", "lib/helper.py", ".env"] {
+        let source = format!("tool/{source}");
+        let package = "tool/lib/python3.13/site-packages/module.py";
+        let project = Project::with(&[
+            ("tool/pyvenv.cfg", ""),
+            ("tool/CACHEDIR.TAG", TAG),
+            (package, "x"),
+            (&source, "mine"),
+        ]);
+        project.run(|command| {
+            command.remove(package);
+            command.remove(&source);
+        });
+        assert_eq!(project.story(), [format!("{source}: mine > -")]);
+    }
+}
+
+#[test]
+fn a_source_that_joins_a_virtual_environment_while_a_shell_runs_is_kept() {
+    let project = Project::with(&[("tool/pyvenv.cfg", ""), ("tool/bin/pip", "x")]);
+    project.run(|command| {
+        command.remove("tool/bin/pip");
+        command.settle();
+        project.put("tool/main.py", "mine");
+        command.remove("tool/main.py");
+    });
+    assert_eq!(project.story(), ["tool/main.py: mine > -"]);
 }

@@ -81,7 +81,7 @@ fn a_sparse_file_keeps_its_holes_and_its_id_ignores_them() {
 
 #[test]
 fn build_output_ages_out_first_and_pushes_no_source_out() {
-    let project = Project::with(&[(".gitignore", "/dist\n.env\n"), (".env", "1"), ("dist/a", "")]);
+    let project = Project::with(&[(".gitignore", "/dist\n.env\n"), (".env", "1"), ("dist/c", "")]);
     project.run(|command| {
         command.write("source", "2");
         command.remove(".env");
@@ -99,4 +99,28 @@ fn build_output_ages_out_first_and_pushes_no_source_out() {
 
     prune_to(&project.store, &Limits { age: 0, ..LIMITS }).unwrap();
     assert_eq!(project.files_in_state(""), 0);
+}
+
+#[test]
+fn build_output_pushes_out_no_ignored_file_of_the_users() {
+    let project = Project::with(&[(".gitignore", "*.db\n*.o\n"), ("x.db", "mine")]);
+    let limits = Limits { bulk: BulkLimits { bytes: 15_000, changes: 2 }, ..LIMITS };
+    project.run(|command| command.remove("x.db"));
+    for size in [1, 2, 3, 4, 20_000, 5, 6] {
+        project.run(|command| command.write("out.o", "x".repeat(size)));
+        prune_to(&project.store, &limits).unwrap();
+        let story = project.story();
+        assert_eq!(story[0], "x.db: mine > -");
+        assert!(story.len() <= 3 && story.last().unwrap().ends_with(&"x".repeat(size)));
+    }
+}
+
+#[test]
+fn small_sources_are_no_bulk_beside_a_flood() {
+    let project = Project::with(&[("source", "1")]);
+    let names = ["a", "b", "c", "d", "e"];
+    names.iter().for_each(|name| project.put(name, vec![b'x'; 15 << 20]));
+    project.run(|command| names.iter().chain(&["source"]).for_each(|name| command.remove(name)));
+    let marks: Vec<bool> = project.column("SELECT bulk FROM steps ORDER BY path");
+    assert_eq!(marks, [true, true, true, true, true, false]);
 }

@@ -274,6 +274,6 @@ fn new_git_objects_and_a_refreshed_index_are_no_change() {
         command.remove(".git/objects/zz/old");
         command.write(".git/refs/heads/topic", "4");
     });
-    assert_eq!(changed.count, 0);
+    assert_eq!(changed.names, [Path::new(".git")]);
     assert_eq!(project.story(), [".git/objects/zz/old: 2 > -, .git/refs/heads/topic: - > 4"]);
 }
