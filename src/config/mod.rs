@@ -1,6 +1,7 @@
 //! Settings and paths. A flag beats the environment, which beats `config.toml`; nothing is read
 //! from a workspace.
 
+mod hosts;
 mod notion;
 mod root;
 mod rules;
@@ -20,6 +21,7 @@ use url::{Host, Url};
 
 use crate::linux::gate::{self, Way};
 
+pub use hosts::HostPattern;
 pub use notion::NotionSettings;
 pub use rules::Rules;
 pub use sources::{Flags, SECRETS, read_text, switch};
@@ -100,6 +102,7 @@ pub struct Access {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub variables: Vec<String>,
+    pub hosts: Vec<HostPattern>,
 }
 
 #[derive(Clone, Debug)]
@@ -210,6 +213,11 @@ impl Access {
             read: sources.folders("OPENCODE_MCP_ALLOW_READ")?,
             write: sources.folders("OPENCODE_MCP_ALLOW_WRITE")?,
             variables: sources.list("OPENCODE_MCP_ALLOW_ENV", &[',', ' ', ':'])?,
+            hosts: sources
+                .list("OPENCODE_MCP_ALLOW_HOSTS", &[',', ' '])?
+                .iter()
+                .map(|host| host.parse().context("OPENCODE_MCP_ALLOW_HOSTS has a bad entry"))
+                .collect::<Result<_>>()?,
         };
         ensure!(
             access.sandbox || access.network,

@@ -123,6 +123,14 @@ impl Claim {
         self.workspace.root()
     }
 
+    /// Whether a person has allowed this beforehand. May block briefly.
+    pub fn is_granted(&self, services: &Services, permission: &str, pattern: &str) -> bool {
+        let settings = &services.settings;
+        let is_host = || settings.access.hosts.iter().any(|host| host.covers(pattern));
+        (permission == "network" && is_host())
+            || settings.permissions.allow_exactly(permission, pattern)
+    }
+
     pub fn approver(&self, services: &Services) -> Approver {
         self.terms.approver.unwrap_or(Approver::Client).max(services.settings.approver)
     }

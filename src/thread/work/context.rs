@@ -103,8 +103,9 @@ impl JobContext {
 
     /// Returns once a person has allowed it, now or by a rule that names exactly this.
     pub async fn ask_person(&mut self, request: PermissionRequest) -> Result<()> {
-        let rules = &self.thread.services.settings.permissions;
-        let is_allowed = |pattern: &String| rules.allow_exactly(&request.permission, pattern);
+        let services = &self.thread.services;
+        let is_allowed =
+            |pattern: &String| self.claim.is_granted(services, &request.permission, pattern);
         if !request.patterns.is_empty() && request.patterns.iter().all(is_allowed) {
             return Ok(());
         }
