@@ -19,6 +19,7 @@ use serde_json::Value;
 use sources::Sources;
 use url::{Host, Url};
 
+use crate::linux::Network;
 use crate::linux::gate::{self, Way};
 
 pub use hosts::HostPattern;
@@ -98,7 +99,7 @@ pub struct Access {
     pub sandbox: bool,
     pub max_landlock_abi: Option<u8>,
     pub gate: GateChoice,
-    pub network: bool,
+    pub network: Network,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub variables: Vec<String>,
@@ -193,8 +194,10 @@ impl Access {
     }
 
     fn read(sources: &mut Sources) -> Result<Self> {
+        let sandbox = sources.switch("OPENCODE_MCP_SANDBOX", true)?;
+        let usual_network = if sandbox { Network::Ask } else { Network::On };
         let access = Self {
-            sandbox: sources.switch("OPENCODE_MCP_SANDBOX", true)?,
+            sandbox,
             max_landlock_abi: Some(sources.number(
                 "OPENCODE_MCP_MAX_LANDLOCK_ABI",
                 0..=255,
@@ -209,7 +212,7 @@ impl Access {
                     ("off", GateChoice::Off),
                 ],
             )?,
-            network: sources.switch("OPENCODE_MCP_NETWORK", true)?,
+            network: sources.parsed("OPENCODE_MCP_NETWORK", network)?.unwrap_or(usual_network),
             read: sources.folders("OPENCODE_MCP_ALLOW_READ")?,
             write: sources.folders("OPENCODE_MCP_ALLOW_WRITE")?,
             variables: sources.list("OPENCODE_MCP_ALLOW_ENV", &[',', ' ', ':'])?,
@@ -220,14 +223,23 @@ impl Access {
                 .collect::<Result<_>>()?,
         };
         ensure!(
-            access.sandbox || access.network,
-            "OPENCODE_MCP_NETWORK=off needs the sandbox; remove it, or remove \
+            access.sandbox || access.network == Network::On,
+            "OPENCODE_MCP_NETWORK=off needs the sandbox, and so does ask; remove it, or remove \
              OPENCODE_MCP_SANDBOX=off"
         );
         if let Some(name) = access.variables.iter().find(|name| SECRETS.contains(&name.as_str())) {
             bail!("OPENCODE_MCP_ALLOW_ENV names {name}, which never reaches a worker; remove it");
         }
         Ok(access)
+    }
+}
+
+fn network(text: &str) -> Result<Network> {
+    match switch(text) {
+        Some(true) => Ok(Network::On),
+        Some(false) => Ok(Network::Off),
+        None if text.eq_ignore_ascii_case("ask") => Ok(Network::Ask),
+        None => bail!("must be ask, on or off, not `{text}`"),
     }
 }
 

@@ -6,6 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::terminal::RESERVED_TERMINALS;
 
+/// Where a sandbox's programs may connect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Network {
+    /// To allowed hosts and the project's own servers. Anything else needs a person.
+    Ask,
+    On,
+    Off,
+}
+
 /// The confinement that workers get on this machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "mode", rename_all = "lowercase")]

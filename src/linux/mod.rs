@@ -24,7 +24,7 @@ pub use descriptors::{Interest, is_quiet, receive_descriptor, send_descriptor, w
 pub use file_call::FileCall;
 pub use launcher::{Confined, LAUNCH_MODE, SWEEP_GRACE, launch, launcher_command};
 pub use lease::has_writer;
-pub use level::Level;
+pub use level::{Level, Network};
 pub use mounts::{PROBE_MODE, has_namespaces, probe};
 pub use paths::{SYSTEM_FOLDERS, widen_pipe};
 pub use range_lock::RangeLock;

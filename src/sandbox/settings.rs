@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::linux::{self, Level};
+use crate::linux::{self, Level, Network};
 
 /// ABI 1 forbids every rename between folders, which no build tool survives.
 const MINIMUM_ABI: u8 = 2;
@@ -14,7 +14,7 @@ pub struct SandboxSettings {
     pub enabled: bool,
     /// Uses no Landlock feature newer than this, to try an older kernel's behaviour.
     pub max_abi: Option<u8>,
-    pub network: bool,
+    pub network: Network,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     /// Names of further variables to pass on.
@@ -37,7 +37,8 @@ impl SandboxSettings {
              run commands unconfined",
             if abi == 0 { "none".to_owned() } else { format!("only ABI {abi}") },
         );
-        Ok(Level::On { abi, namespaces: linux::has_namespaces(), network: self.network })
+        let network = self.network != Network::Off;
+        Ok(Level::On { abi, namespaces: linux::has_namespaces(), network })
     }
 }
 
@@ -45,7 +46,7 @@ impl SandboxSettings {
 impl SandboxSettings {
     pub fn plain() -> Self {
         let (read, write, variables, private) = Default::default();
-        Self { enabled: true, max_abi: None, network: true, read, write, variables, private }
+        Self { enabled: true, max_abi: None, network: Network::On, read, write, variables, private }
     }
 }
 

@@ -90,7 +90,7 @@ fn start_frame(
         private: &sandbox.private,
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
         sandboxed: sandbox.enabled,
-        network: sandbox.network,
+        network: sandbox.network != crate::linux::Network::Off,
         rules: [rules, &settings.permissions],
         lsp: &settings.lsp,
         formatter: &settings.formatter,
