@@ -19,8 +19,8 @@ use serde_json::Value;
 use sources::Sources;
 use url::{Host, Url};
 
-use crate::linux::Network;
 use crate::linux::gate::{self, Way};
+use crate::linux::{Bounds, Network};
 
 pub use hosts::HostPattern;
 pub use notion::NotionSettings;
@@ -98,6 +98,7 @@ impl GateChoice {
 pub struct Access {
     pub sandbox: bool,
     pub max_landlock_abi: Option<u8>,
+    pub bounds: Bounds,
     pub gate: GateChoice,
     pub network: Network,
     pub read: Vec<PathBuf>,
@@ -203,6 +204,7 @@ impl Access {
                 0..=255,
                 255,
             )?),
+            bounds: bounds(sources)?,
             gate: sources.choice(
                 "OPENCODE_MCP_GATE",
                 [
@@ -232,6 +234,12 @@ impl Access {
         }
         Ok(access)
     }
+}
+
+fn bounds(sources: &mut Sources) -> Result<Bounds> {
+    let memory = sources.number("OPENCODE_MCP_MAX_COMMAND_MEMORY_MIB", 16..=1 << 30, 0)?;
+    let processes = sources.number("OPENCODE_MCP_MAX_COMMAND_PROCESSES", 8..=1 << 21, 8192)?;
+    Ok(Bounds { memory_mebibytes: Some(memory).filter(|memory| *memory > 0), processes })
 }
 
 fn network(text: &str) -> Result<Network> {

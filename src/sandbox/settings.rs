@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::linux::{self, Level, Network};
+use crate::linux::{self, Bounds, Level, Network};
 
 /// ABI 1 forbids every rename between folders, which no build tool survives.
 const MINIMUM_ABI: u8 = 2;
@@ -14,6 +14,7 @@ pub struct SandboxSettings {
     pub enabled: bool,
     /// Uses no Landlock feature newer than this, to try an older kernel's behaviour.
     pub max_abi: Option<u8>,
+    pub bounds: Bounds,
     pub network: Network,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
@@ -45,8 +46,9 @@ impl SandboxSettings {
 #[cfg(test)]
 impl SandboxSettings {
     pub fn plain() -> Self {
-        let (read, write, variables, private) = Default::default();
-        Self { enabled: true, max_abi: None, network: Network::On, read, write, variables, private }
+        let (bounds, read, write, variables, private) = Default::default();
+        let network = Network::On;
+        Self { enabled: true, max_abi: None, bounds, network, read, write, variables, private }
     }
 }
 

@@ -37,6 +37,7 @@ impl CurrentGrants {
         let sandbox = SandboxSettings {
             enabled: access.sandbox,
             max_abi: access.max_landlock_abi,
+            bounds: access.bounds,
             network: access.network,
             read: access.read.clone(),
             write: access.write.clone(),

@@ -46,6 +46,7 @@ fn sandbox(Settings { access, .. }: &Settings) -> Result<Finding> {
     let sandbox = SandboxSettings {
         enabled: access.sandbox,
         max_abi: access.max_landlock_abi,
+        bounds: access.bounds,
         network: access.network,
         read: Vec::new(),
         write: Vec::new(),
