@@ -1,7 +1,7 @@
 /** One call, as the guards see it: its signal, its notes, and its conversation with the daemon. */
 import type { Send } from "./channel.ts"
 import type { Policy } from "./policy.ts"
-import type { Input, Requests, Result, Seen, Settings } from "./protocol.ts"
+import type { Commands, Input, Requests, Result, Seen, Settings } from "./protocol.ts"
 import type { Judgement } from "./shell/syntax.ts"
 import type { Ask } from "./upstream.js"
 
@@ -68,9 +68,10 @@ export class Job {
   judge(
     { permission, patterns, metadata }: Ask,
     finer?: Omit<Judgement, "patterns">,
+    commands?: () => Commands | undefined,
   ): Promise<null> | undefined {
     if (!this.policy.asks(permission, { ...finer, patterns })) return undefined
-    return this.request("ask", { permission, patterns, metadata })
+    return this.request("ask", { permission, patterns, metadata, commands: commands?.() })
   }
 
   finish(outcome: { result?: Result; error?: string }): void {

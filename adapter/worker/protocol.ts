@@ -34,6 +34,8 @@ export interface Settings {
   network: boolean
   /** In rising priority. */
   rules: Rules[]
+  /** Where these and `rules` both match, the stricter holds. */
+  starters_rules: Rules
   lsp: boolean | Servers
   formatter: boolean | Servers
   ripgrep: string
@@ -67,8 +69,11 @@ export interface FileDiff {
   deletions: number
 }
 
+/** What a person's grants must cover, for a line to run without a question. */
+export type Commands = { asked: string[]; prefixes: string[] } | { line: string }
+
 export interface Requests {
-  ask: { request: { permission: string; patterns: string[]; metadata: Input }; answer: null }
+  ask: { request: { permission: string; patterns: string[]; metadata: Input; commands?: Commands }; answer: null }
   /**
    * A `null` answer means that a base has moved: the daemon now holds the lock, and the tool
    * computes again.

@@ -24,6 +24,8 @@ export interface Rule {
 export interface Ask {
   readonly permission: string
   readonly patterns: string[]
+  /** The patterns that the answer "always" would allow. */
+  readonly always?: string[]
   readonly metadata: Record<string, unknown>
 }
 

@@ -11,9 +11,8 @@ use super::prompter::{Prompter, answer, show};
 use super::terminal::{say, say_json};
 use crate::auth::oauth::{Authority, GrantScope};
 use crate::control::Client;
-use crate::engine::Pending;
+use crate::engine::{Pending, Verdict};
 use crate::store::Store;
-use crate::thread::Reply;
 
 /// A server that is suspended must not hide the others' requests.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -29,6 +28,12 @@ pub struct Approve {
     /// Reject it instead of allowing it
     #[arg(long, requires = "id")]
     reject: bool,
+    /// With --reject: what the model is told
+    #[arg(long, requires = "reject", value_name = "TEXT")]
+    reason: Option<String>,
+    /// Allow it, and its like in this project from now on
+    #[arg(long, requires = "id", conflicts_with_all = ["reject", "read_only", "reason"])]
+    always: bool,
     /// Grant a sign-in no more than tools:read
     #[arg(long, conflicts_with_all = ["reject", "json"])]
     read_only: bool,
@@ -62,6 +67,7 @@ impl Approve {
                 .iter()
                 .find(|(_, pending)| *pending.request.id == *id || *pending.job_id == *id);
             let Some((client, pending)) = found else {
+                ensure!(!self.always, "no request has that id; `notioncode approve` lists them");
                 return sign_ins::answer(&authority(), id, limit);
             };
             ensure!(
@@ -69,8 +75,12 @@ impl Approve {
                 "--read-only is for a sign-in's code; leave it out, or use --reject"
             );
             show(pending)?;
-            let reply = if self.reject { Reply::Reject } else { Reply::Once };
-            return answer(client, pending, reply).await;
+            let verdict = match (self.reject, self.always) {
+                (true, _) => Verdict::Reject,
+                (_, true) => Verdict::Always,
+                _ => Verdict::Once,
+            };
+            return answer(client, pending, verdict, self.reason).await;
         }
         if waiting.is_empty() && signing_in.is_empty() {
             say(if self.watch {

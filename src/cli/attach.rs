@@ -115,6 +115,7 @@ impl AttachedProject {
         let terms = Terms {
             env: Some(toolchain_variables(&self.settings.access.variables)),
             watched: Some(prompter::is_interactive()),
+            settings: Some(self.settings.for_claim()),
             ..Terms::default()
         };
         let client = control::claim(&self.settings, owner_id, env_id, &self.root, terms).await?;

@@ -1,5 +1,6 @@
 //! The command line. A command's file parses, calls and prints.
 
+mod allow;
 mod approve;
 mod attach;
 mod clients;
@@ -42,6 +43,7 @@ enum Command {
     Status(status::ShowStatus),
     Stop(status::StopDaemon),
     Approve(approve::Approve),
+    Allow(allow::Allow),
     Log(history::Log),
     Diff(history::Diff),
     Undo(history::Undo),
@@ -88,6 +90,7 @@ impl Command {
             Self::Status(command) => command.run().await,
             Self::Stop(command) => command.run().await,
             Self::Approve(command) => command.run().await,
+            Self::Allow(command) => command.run().await,
             Self::Log(command) => command.run().await,
             Self::Diff(command) => command.run().await,
             Self::Undo(command) => command.run().await,

@@ -90,6 +90,7 @@ async fn start(owner_id: Id, dir: &Path) -> Result<()> {
         env: Some(toolchain_variables(&settings.access.variables)),
         approver: Some(Approver::Operator),
         watched: Some(true),
+        settings: Some(settings.for_claim()),
     };
     let client = control::claim(&settings, &owner_id, &env_id, &root, terms.clone()).await?;
     let mut claim = json!(terms);

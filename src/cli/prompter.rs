@@ -12,9 +12,9 @@ use tokio::time::sleep;
 use super::clients::sign_ins;
 use super::terminal::{diff, one_line, plain, prompt, say};
 use crate::auth::oauth;
+use crate::config::Grant;
 use crate::control::{Client, ControlRequest};
-use crate::engine::Pending;
-use crate::thread::Reply;
+use crate::engine::{Pending, Verdict};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -39,9 +39,14 @@ impl Prompter {
         if !self.note_shown(id) {
             return Ok(());
         }
+        // An "always" may have answered it since it was listed.
+        if self.typed.is_some() && !is_waiting(client, id).await {
+            return Ok(());
+        }
         show(pending)?;
         let Some(typed) = &mut self.typed else {
-            return Ok(say(format!("Allow it with `notioncode approve {id}`, or add --reject."))?);
+            let flags = if pending.always.is_empty() { "--reject" } else { "--always or --reject" };
+            return Ok(say(format!("Allow it with `notioncode approve {id}`, or add {flags}."))?);
         };
         // What was typed before this request showed is no answer to it.
         while typed.try_recv().is_ok() {}
@@ -50,14 +55,19 @@ impl Prompter {
                 sleep(POLL).await;
             }
         };
-        prompt("Allow once? [y]es, [n]o, or Enter to leave it waiting: ")?;
+        let always = if pending.always.is_empty() { "" } else { " [a]lways," };
+        prompt(&format!(
+            "Allow once? [y]es,{always} [n]o and any reason, or Enter to leave it waiting: "
+        ))?;
         let line = tokio::select! {
             line = typed.recv() => line.unwrap_or_default(),
             () = withdrawn => return Ok(say("\nIt is no longer waiting.")?),
         };
-        let answered = match line.trim().to_lowercase().as_str() {
-            "y" | "yes" => answer(client, pending, Reply::Once).await,
-            "n" | "no" => answer(client, pending, Reply::Reject).await,
+        let (word, rest) = line.trim().split_once([' ', ',', ':']).unwrap_or((line.trim(), ""));
+        let answered = match (word.to_lowercase().as_str(), rest.trim()) {
+            ("y" | "yes", "") => answer(client, pending, Verdict::Once, None).await,
+            ("a" | "always", "") => answer(client, pending, Verdict::Always, None).await,
+            ("n" | "no", why) => answer(client, pending, Verdict::Reject, Some(why.into())).await,
             _ => Ok(say(format!("Left waiting. Answer later with `notioncode approve {id}`."))?),
         };
         if let Err(error) = answered {
@@ -152,12 +162,23 @@ pub fn show(pending: &Pending) -> io::Result<()> {
         say(style("Your git, editor, shell or AI client obeys this file, outside the sandbox.")
             .yellow())?;
     }
+    if !pending.always.is_empty() {
+        say(one_line(format!("\"Always\" grants this project: {}", Grant::list(&pending.always))))?;
+    }
     Ok(())
 }
 
-pub async fn answer(client: &Client, pending: &Pending, reply: Reply) -> Result<()> {
-    client
-        .send(&ControlRequest::Approve { permission_id: pending.request.id.to_string(), reply })
-        .await?;
-    Ok(say(if reply == Reply::Once { "Allowed once." } else { "Rejected." })?)
+pub async fn answer(
+    client: &Client,
+    pending: &Pending,
+    reply: Verdict,
+    reason: Option<String>,
+) -> Result<()> {
+    let permission_id = pending.request.id.to_string();
+    client.send(&ControlRequest::Approve { permission_id, reply, reason }).await?;
+    Ok(say(match reply {
+        Verdict::Once => "Allowed once.",
+        Verdict::Always => "Allowed from now on. `notioncode allow` lists and removes grants.",
+        Verdict::Reject => "Rejected.",
+    })?)
 }

@@ -1,15 +1,17 @@
 //! Settings and paths. A flag beats the environment, which beats `config.toml`; nothing is read
 //! from a workspace.
 
+mod grants;
 mod hosts;
 mod notion;
+mod project;
 mod root;
 mod rules;
 mod sources;
 
 use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,10 +24,12 @@ use url::{Host, Url};
 use crate::linux::gate::{self, Way};
 use crate::linux::{Bounds, Network};
 
+pub use grants::{Grant, GrantFile, StoredGrant};
 pub use hosts::HostPattern;
 pub use notion::NotionSettings;
+pub use project::{Drift, ProjectSettings, needs_restart, normal};
 pub use rules::Rules;
-pub use sources::{Flags, SECRETS, read_text, switch};
+pub use sources::{Flags, Given, SECRETS, is_per_project, read_text, switch};
 
 /// Tunnels and clients give up on a silent request at about a minute.
 pub const MAX_WAIT_SECONDS: u64 = 50;
@@ -131,10 +135,27 @@ pub struct Limits {
 
 impl Settings {
     pub fn load(flags: Flags) -> Result<Self> {
-        let base =
-            directories::BaseDirs::new().context("cannot find the home directory; set HOME")?;
+        let base = base_dirs()?;
         let config = base.config_dir().join("notioncode");
-        let mut sources = Sources::read(flags, base.home_dir(), &config)?;
+        Self::read(Sources::read(flags, base.home_dir(), &config)?)
+    }
+
+    /// Fails if a project's table has a bad value.
+    pub fn check_projects(&self) -> Result<()> {
+        for root in self.sources.projects() {
+            self.reload(Some(root), Given::new())
+                .with_context(|| format!("in the table of the project {}", root.display()))?;
+        }
+        Ok(())
+    }
+
+    fn reload(&self, root: Option<&Path>, starter: Given) -> Result<Self> {
+        Self::read(self.sources.again(root, starter)?)
+    }
+
+    fn read(mut sources: Sources) -> Result<Self> {
+        let base = base_dirs()?;
+        let config = base.config_dir().join("notioncode");
         let state_default = base.state_dir().unwrap_or(base.data_local_dir()).join("notioncode");
         let paths = Paths {
             home: base.home_dir().to_owned(),
@@ -145,7 +166,7 @@ impl Settings {
                 .unwrap_or(base.data_dir().join("notioncode/runtime")),
         };
         let alias = sources.path("OPENCODE_MCP_DEFAULT_DIRECTORY")?;
-        let settings = Self {
+        let mut settings = Self {
             notion: NotionSettings::read(&mut sources, &paths.config)?,
             paths,
             root: sources.path("OPENCODE_MCP_ROOT")?.or(alias),
@@ -175,7 +196,13 @@ impl Settings {
             log: sources.parsed("OPENCODE_MCP_LOG", log_level)?,
             sources,
         };
-        settings.sources.refuse_unknown()?;
+        let Self { sources, paths, host, public_url, .. } = &mut settings;
+        sources.refuse_unknown()?;
+        sources.note_meaning("OPENCODE_MCP_HOST", host);
+        sources.note_meaning("OPENCODE_MCP_STATE_DIR", resolve(&paths.state).display());
+        sources.note_meaning("OPENCODE_MCP_RUNTIME_DIR", resolve(&paths.runtime).display());
+        sources
+            .note_meaning("OPENCODE_NOTION_MCP_URL", public_url.as_ref().map_or("", Url::as_str));
         Ok(settings)
     }
 
@@ -186,14 +213,27 @@ impl Settings {
             !["OPENCODE_MCP_ROOT", "OPENCODE_MCP_DEFAULT_DIRECTORY"].contains(name)
         })
     }
+
+    /// What a starter sends with its claim. The log's level binds only a daemon that it starts.
+    pub fn for_claim(&self) -> Given {
+        let is_sent = |name: &str| {
+            name.starts_with("OPENCODE_") && !is_own_secret(name) && name != "OPENCODE_MCP_LOG"
+        };
+        let sent = self.for_daemon().filter(|(name, _)| is_sent(name));
+        sent.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned())).collect()
+    }
+}
+
+fn base_dirs() -> Result<directories::BaseDirs> {
+    directories::BaseDirs::new().context("cannot find the home directory; set HOME")
+}
+
+/// Whether this variable never reaches a worker or a command.
+pub fn is_own_secret(name: &str) -> bool {
+    SECRETS.contains(&name)
 }
 
 impl Access {
-    /// As the environment and `config.toml` have it now.
-    pub fn load(paths: &Paths) -> Result<Self> {
-        Self::read(&mut Sources::read(Flags::new(), &paths.home, &paths.config)?)
-    }
-
     fn read(sources: &mut Sources) -> Result<Self> {
         let sandbox = sources.switch("OPENCODE_MCP_SANDBOX", true)?;
         let usual_network = if sandbox { Network::Ask } else { Network::On };
@@ -229,7 +269,7 @@ impl Access {
             "OPENCODE_MCP_NETWORK=off needs the sandbox, and so does ask; remove it, or remove \
              OPENCODE_MCP_SANDBOX=off"
         );
-        if let Some(name) = access.variables.iter().find(|name| SECRETS.contains(&name.as_str())) {
+        if let Some(name) = access.variables.iter().find(|name| is_own_secret(name)) {
             bail!("OPENCODE_MCP_ALLOW_ENV names {name}, which never reaches a worker; remove it");
         }
         Ok(access)

@@ -26,10 +26,10 @@ const PERMISSIONS: [&str; 12] = [
 pub struct Rules(Map<String, Value>);
 
 impl Rules {
-    /// Whether a rule names this very pattern, and allows it. A wildcard does not count.
-    pub fn allow_exactly(&self, permission: &str, pattern: &str) -> bool {
-        let action = self.0.get(permission).and_then(|rule| rule.get(pattern));
-        !pattern.contains(['*', '?']) && action.is_some_and(|action| action == "allow")
+    /// What the rule that names this very pattern says. A wildcard does not count.
+    pub fn exact_action(&self, permission: &str, pattern: &str) -> Option<&str> {
+        let action = self.0.get(permission)?.get(pattern)?;
+        action.as_str().filter(|_| !pattern.contains(['*', '?']))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds a setting's value, and reads it as people type it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::io::ErrorKind;
@@ -11,8 +11,17 @@ use std::str::FromStr;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
+use crate::fs::resolve;
+
 /// Settings given on the command line, by their variable's name.
 pub type Flags = Vec<(&'static str, Option<String>)>;
+
+/// What a starter's flags and environment set, by variable.
+pub type Given = BTreeMap<String, String>;
+
+/// These follow the file while a server runs, and may differ by project. The rest are the server's.
+const PER_PROJECT: &str = "approver permissions sandbox network max_landlock_abi allow_read \
+    allow_write allow_env allow_hosts lsp formatter wait_max_seconds";
 
 pub const SECRETS: [&str; 2] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2"];
 
@@ -28,12 +37,24 @@ const DELEGATION: [&str; 4] = [
 #[derive(Clone)]
 pub struct Sources {
     flags: Flags,
+    /// It beats all else.
+    starter: Given,
     home: PathBuf,
     file: PathBuf,
     /// What is left of the file, by key. Reading a setting takes it out.
     unread: BTreeMap<String, Value>,
     given: BTreeMap<&'static str, OsString>,
+    /// The `[projects."/path"]` tables.
+    projects: BTreeMap<PathBuf, Table>,
+    /// Each setting that is set, as it was written.
+    texts: BTreeMap<&'static str, String>,
+    /// The same in one spelling, and with the defaults.
+    meanings: BTreeMap<&'static str, String>,
+    /// Those that the file sets in vain, because a flag or a variable says otherwise.
+    overridden: BTreeSet<&'static str>,
 }
+
+type Table = BTreeMap<String, Value>;
 
 struct FoundSetting {
     value: Value,
@@ -60,6 +81,24 @@ fn key(name: &str) -> String {
     }
 }
 
+pub fn is_per_project(name: &str) -> bool {
+    let key = key(name);
+    PER_PROJECT.split_whitespace().any(|listed| listed == key)
+}
+
+fn by_key(table: serde_json::Map<String, Value>, file: &Path) -> Result<Table> {
+    let mut keyed = Table::new();
+    for (name, value) in table {
+        let earlier = keyed.insert(key(&name), value);
+        ensure!(earlier.is_none(), "{} sets {name} twice; remove one", file.display());
+    }
+    Ok(keyed)
+}
+
+fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 impl Sources {
     pub(super) fn read(flags: Flags, home: &Path, config_dir: &Path) -> Result<Self> {
         let file = config_dir.join("config.toml");
@@ -76,13 +115,19 @@ impl Sources {
                     error.message()
                 )
             })?;
-        let mut unread = BTreeMap::new();
-        for (name, value) in table {
-            let earlier = unread.insert(key(&name), value);
-            ensure!(earlier.is_none(), "{} sets {name} twice; remove one", file.display());
-        }
-        let mut sources =
-            Self { flags, home: home.to_owned(), file, unread, given: BTreeMap::new() };
+        let mut sources = Self {
+            flags,
+            starter: Given::new(),
+            home: home.to_owned(),
+            unread: by_key(table, &file)?,
+            file,
+            given: BTreeMap::new(),
+            projects: BTreeMap::new(),
+            texts: BTreeMap::new(),
+            meanings: BTreeMap::new(),
+            overridden: BTreeSet::new(),
+        };
+        sources.take_projects()?;
         for name in DELEGATION {
             if let Some(FoundSetting { label, .. }) = sources.find(name)? {
                 bail!(
@@ -92,6 +137,59 @@ impl Sources {
             }
         }
         Ok(sources)
+    }
+
+    /// The file as it is now, with this project's table over it.
+    pub(super) fn again(&self, root: Option<&Path>, starter: Given) -> Result<Self> {
+        let config_dir = self.file.with_file_name("");
+        let mut sources = Self::read(self.flags.clone(), &self.home, &config_dir)?;
+        let table = root.and_then(|root| sources.projects.get(root)).cloned();
+        sources.unread.extend(table.unwrap_or_default());
+        Ok(Self { starter, ..sources })
+    }
+
+    fn take_projects(&mut self) -> Result<()> {
+        let Some(projects) = self.unread.remove("projects") else { return Ok(()) };
+        let file = self.file.display().to_string();
+        let tables: BTreeMap<String, _> = serde_json::from_value(projects)
+            .ok()
+            .with_context(|| format!(r#"{file} must head each project [projects."/path"]"#))?;
+        for (path, table) in tables {
+            let table = by_key(table, &self.file)?;
+            if let Some(name) = table.keys().find(|name| !is_per_project(name)) {
+                bail!(
+                    "{file} sets `{name}` for the project {path}, but a project can set only {}",
+                    PER_PROJECT.replace(' ', ", ")
+                );
+            }
+            let earlier = self.projects.insert(resolve(&self.absolute(&path, true)?), table);
+            ensure!(earlier.is_none(), "{file} has two tables for {path}; merge them");
+        }
+        Ok(())
+    }
+
+    pub(super) fn projects(&self) -> impl Iterator<Item = &PathBuf> {
+        self.projects.keys()
+    }
+
+    /// `None` if it is left to its default.
+    pub(super) fn text_of(&self, name: &str) -> Option<&str> {
+        self.texts.get(name).map(String::as_str)
+    }
+
+    pub(super) fn overridden(&self) -> impl Iterator<Item = &'static str> {
+        self.overridden.iter().copied().filter(|name| is_per_project(name))
+    }
+
+    pub(super) fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let names: BTreeSet<_> = self.meanings.keys().chain(other.meanings.keys()).collect();
+        let differs = |name: &&str| self.meanings.get(name) != other.meanings.get(name);
+        names.into_iter().copied().filter(differs).collect()
+    }
+
+    /// So that two spellings of one value do not count as a change.
+    pub(super) fn note_meaning(&mut self, name: &'static str, meaning: impl Display) {
+        self.meanings.insert(name, meaning.to_string());
     }
 
     pub(super) fn refuse_unknown(&self) -> Result<()> {
@@ -110,9 +208,26 @@ impl Sources {
 
     fn find(&mut self, name: &'static str) -> Result<Option<FoundSetting>> {
         let in_file = self.unread.remove(&key(name));
+        let written = in_file.as_ref().map(as_text);
+        let found = self.choose(name, in_file)?;
+        if let Some(text) = found.as_ref().map(|found| as_text(&found.value)) {
+            if written.is_some_and(|written| written.trim() != text) {
+                self.overridden.insert(name);
+            }
+            self.note_meaning(name, &text);
+            self.texts.insert(name, text);
+        }
+        Ok(found)
+    }
+
+    fn choose(
+        &mut self,
+        name: &'static str,
+        in_file: Option<Value>,
+    ) -> Result<Option<FoundSetting>> {
         let flag =
             self.flags.iter().find(|(flag, _)| *flag == name).and_then(|(_, value)| value.clone());
-        let given = match (flag, std::env::var_os(name)) {
+        let given = match (self.starter.get(name).cloned().or(flag), std::env::var_os(name)) {
             (Some(flag), _) => Some(flag),
             (None, Some(text)) => {
                 Some(text.into_string().map_err(|_| anyhow!("{name} is not UTF-8"))?)
@@ -144,8 +259,7 @@ impl Sources {
         parse: impl FnOnce(&str) -> Result<T>,
     ) -> Result<Option<T>> {
         let Some(FoundSetting { value, label, .. }) = self.find(name)? else { return Ok(None) };
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        parse(&text).map(Some).map_err(|error| anyhow!("{label} {error:#}"))
+        parse(&as_text(&value)).map(Some).map_err(|error| anyhow!("{label} {error:#}"))
     }
 
     pub(super) fn number<T>(
@@ -167,7 +281,9 @@ impl Sources {
                 )
             })
         };
-        Ok(self.parsed(name, parse)?.unwrap_or(default))
+        let number = self.parsed(name, parse)?.unwrap_or(default);
+        self.note_meaning(name, &number);
+        Ok(number)
     }
 
     pub(super) fn switch(&mut self, name: &'static str, default: bool) -> Result<bool> {
@@ -175,7 +291,9 @@ impl Sources {
             switch(text)
                 .with_context(|| format!("must be on or off (or true or false), not `{text}`"))
         };
-        Ok(self.parsed(name, parse)?.unwrap_or(default))
+        let is_on = self.parsed(name, parse)?.unwrap_or(default);
+        self.note_meaning(name, is_on);
+        Ok(is_on)
     }
 
     /// The first is the default.
@@ -188,11 +306,11 @@ impl Sources {
             let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
             let words = choices.map(|(word, _)| word);
             let (first, last) = (words[..N - 1].join(", "), words[N - 1]);
-            let (_, choice) =
-                found.with_context(|| format!("must be {first} or {last}, not `{text}`"))?;
-            Ok(*choice)
+            found.copied().with_context(|| format!("must be {first} or {last}, not `{text}`"))
         };
-        Ok(self.parsed(name, parse)?.unwrap_or(choices[0].1))
+        let (word, choice) = self.parsed(name, parse)?.unwrap_or(choices[0]);
+        self.note_meaning(name, word);
+        Ok(choice)
     }
 
     /// JSON in a variable; a table, or JSON in a string, in the file. A bare word counts as a
@@ -218,20 +336,21 @@ impl Sources {
             .with_context(|| format!("{} must be a path, in quotes", found.label))?;
         let path = self.absolute(text, found.in_file)?;
         self.given.entry(name).and_modify(|given| *given = path.clone().into());
+        self.note_meaning(name, path.display());
         Ok(Some(path))
     }
 
     /// Existing folders, with symbolic links resolved.
     pub(super) fn folders(&mut self, name: &'static str) -> Result<Vec<PathBuf>> {
         let Some(found) = self.find(name)? else { return Ok(Vec::new()) };
-        let resolve = |text: String| {
+        let real = |text: String| {
             let path = self.absolute(&text, found.in_file)?;
             path.canonicalize().with_context(|| {
                 format!("{} names {}, which cannot be used", found.label, path.display())
             })
         };
         let folders =
-            found.items(&[':', ','])?.into_iter().map(resolve).collect::<Result<Vec<_>>>()?;
+            found.items(&[':', ','])?.into_iter().map(real).collect::<Result<Vec<_>>>()?;
         self.given
             .entry(name)
             .and_modify(|given| *given = serde_json::json!(folders).to_string().into());

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::chat::{Preferences, TurnRequest};
-use crate::config::Settings;
-use crate::engine::Report;
+use crate::config::{Drift, Settings};
+use crate::engine::{Report, Verdict};
 use crate::fs::resolve;
 use crate::linux::Level;
 use crate::scope::{Id, Scope};
-use crate::thread::{Mode, Reply, Terms};
+use crate::thread::{Mode, Terms};
 
 /// Raised whenever an owner of the old version would misunderstand a daemon of the new.
 pub const PROTOCOL: u32 = 1;
@@ -64,7 +64,8 @@ pub enum ControlRequest {
     },
     Approve {
         permission_id: String,
-        reply: Reply,
+        reply: Verdict,
+        reason: Option<String>,
     },
     ChatModels {
         #[serde(default)]
@@ -99,6 +100,8 @@ pub struct ServerStatus {
     pub address: Address,
     pub identity: DaemonIdentity,
     pub sandbox: Level,
+    /// A server that does not read its settings again has none.
+    pub settings: Option<Drift>,
     #[serde(flatten)]
     pub report: Report,
 }

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::{Address, ControlRequest, DaemonIdentity, PROTOCOL, ServerStatus};
 use crate::auth::Bearer;
 use crate::chat::{Chat, MAX_ATTACHMENT_MIB, start_turn};
-use crate::config::{Approver, MAX_WAIT_SECONDS};
+use crate::config::{Approver, Drift, MAX_WAIT_SECONDS};
 use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
@@ -115,11 +115,13 @@ impl ControlEndpoint {
                 address: self.address.clone(),
                 identity: self.identity.clone(),
                 sandbox: engine.services.level,
+                settings: Some(self.drift().await),
                 report: engine.report(memory).await,
             }),
             ControlRequest::Claim { owner_id, env_id, root, terms } => {
                 engine.claim(owner_id, env_id, &root, terms).await?;
-                let operator_only = settings.approver == Approver::Operator;
+                let operator_only =
+                    !engine.any_project(|project| project.approver == Approver::Client);
                 json!({
                     "ok": true, "lease_seconds": settings.limits.lease.as_secs(),
                     "operator_only": operator_only,
@@ -172,12 +174,17 @@ impl ControlEndpoint {
                 let answer = HashMap::from([("requests", engine.pending())]);
                 return Ok(large_answer(answer).await);
             }
-            ControlRequest::Approve { permission_id, reply } => {
-                engine.approve(&permission_id, reply).await?;
+            ControlRequest::Approve { permission_id, reply, reason } => {
+                engine.approve(&permission_id, reply, reason.as_deref()).await?;
                 json!({"ok": true})
             }
         };
         Ok(Json(answer).into_response())
+    }
+
+    async fn drift(&self) -> Drift {
+        let services = self.engine.services.clone();
+        blocking(move || Drift::of(&services.settings)).await
     }
 
     async fn end(

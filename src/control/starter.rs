@@ -11,18 +11,19 @@ use tokio::time::{sleep, timeout};
 use url::Url;
 
 use super::{Address, Client, ControlRequest, DaemonIdentity, Rejected, ServerStatus};
-use crate::config::Settings;
+use crate::config::{Settings, is_per_project};
 use crate::runtime;
+use crate::sandbox::SandboxSettings;
 use crate::scope::Id;
 use crate::store::{lock_file, private_dir};
 use crate::tasks::blocking;
-use crate::thread::{Mode, Terms, runtime_location};
+use crate::thread::{Mode, Terms, runtime_location, sandbox_settings};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(10);
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Besides our settings, all that a daemon keeps of its starter: whose it is, and how this machine
+/// Besides the settings that are not a project's, all that a daemon keeps of its starter: whose it is, and how this machine
 /// reaches the network.
 const INHERITED: [&str; 16] = [
     "HOME",
@@ -45,6 +46,7 @@ const INHERITED: [&str; 16] = [
 
 /// Any number of callers may race: one starts the daemon, and all join it.
 pub async fn join_or_start(settings: &Settings) -> Result<Client> {
+    sandbox_settings(settings).check()?;
     let state = settings.paths.state.clone();
     private_dir(&state)?;
     let _starting = blocking(move || lock_file(&state.join("start.lock"))).await?;
@@ -106,6 +108,12 @@ async fn join(settings: &Settings) -> Result<Option<Client>> {
         Err(error) if error.is::<Rejected>() => return Err(error),
         Err(_) => return Ok(None),
     };
+    ensure!(
+        status.settings.is_some(),
+        "an older daemon (pid {}) is running, which would ignore these settings; run `notioncode \
+         stop`",
+        status.address.pid
+    );
     let wanted = DaemonIdentity::of(settings);
     ensure!(
         status.identity == wanted,
@@ -122,7 +130,13 @@ fn daemon_command(settings: &Settings) -> Result<Command> {
     let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["daemon", "--log-to-file"]).current_dir("/");
-    command.env_clear().env("PATH", SYSTEM_PATH).envs(inherited).envs(settings.for_daemon());
+    let servers_own = settings.for_daemon().filter(|(name, _)| !is_per_project(name));
+    command.env_clear().env("PATH", SYSTEM_PATH).envs(inherited).envs(servers_own);
+    // Where the kernel can confine nothing, every starter must itself have turned the sandbox off.
+    let confined = SandboxSettings { enabled: true, max_abi: None, ..sandbox_settings(settings) };
+    if confined.check().is_err() {
+        command.env("OPENCODE_MCP_SANDBOX", "off");
+    }
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let new_session = || {
         nix::unistd::setsid()?;

@@ -7,4 +7,4 @@ mod registry;
 mod status;
 
 pub use operations::Engine;
-pub use status::{Pending, Report, ThreadStatus};
+pub use status::{Pending, Report, ThreadStatus, Verdict};

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::housekeeping::prune_periodically;
 use super::ledger::{self, UsedTurns};
 use super::registry::{OwnedThread, Owner, Registry};
+use crate::config::needs_restart;
 use crate::history::STANDALONE_TURN;
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
@@ -352,6 +353,14 @@ impl WantedClaim {
             return Err(conflict("this env_id is bound to another root; use a new env_id"));
         }
         let Some(earlier) = self.earlier else {
+            let starter = self.terms.settings.clone().unwrap_or_default();
+            let names = needs_restart(&services.settings, &starter)?.join(", ");
+            if !names.is_empty() {
+                return Err(Refusal::Conflict(format!(
+                    "the daemon is running with another {names}, which cannot change while it \
+                     runs; run `notioncode stop`, or put the setting back"
+                )));
+            }
             return Ok(Claim::open(services, &root, self.terms)?);
         };
         let terms = self.terms.or(&earlier.terms);

@@ -7,12 +7,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::operations::Engine;
-use crate::config::Approver;
+use crate::config::{Approver, Grant, GrantFile, Settings, StoredGrant};
 use crate::linux::{own_memory, tree_memory};
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::{blocking, lock};
 use crate::thread::{Answer, Job, JobStatus, PermissionRequest, ProcessSummary, Reply, Thread};
+use crate::tools::clip;
+
+const REASON_BYTES: usize = 2000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -85,6 +88,18 @@ pub struct Pending {
     pub scope: Scope,
     #[serde(flatten)]
     pub request: Arc<PermissionRequest>,
+    /// What the answer "always" grants. Empty if there is no such answer.
+    #[serde(default)]
+    pub always: Vec<Grant>,
+}
+
+/// A person's answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Once,
+    Always,
+    Reject,
 }
 
 impl Engine {
@@ -110,6 +125,7 @@ impl Engine {
                 root: thread.root(),
                 scope: job.scope.clone(),
                 request: question.whole,
+                always: question.always,
             };
             waiting.push((view.updated_at, pending));
         }
@@ -117,17 +133,55 @@ impl Engine {
         waiting.into_iter().map(|(_, pending)| pending).collect()
     }
 
-    /// Answers any thread's request, as the operator.
-    pub async fn approve(&self, permission_id: &str, reply: Reply) -> Result<(), Refusal> {
+    /// Answers any thread's request, as a person. The model reads the `reason` for a no.
+    pub async fn approve(
+        &self,
+        permission_id: &str,
+        verdict: Verdict,
+        reason: Option<&str>,
+    ) -> Result<(), Refusal> {
         let gone = || Refusal::Unknown("that request is no longer waiting".to_owned());
-        let asks = |job: &Job| {
-            job.view().question.is_some_and(|question| *question.whole.id == *permission_id)
+        let asking = |(thread, job): (Arc<Thread>, Arc<Job>)| {
+            let question = job.view().question?;
+            (*question.whole.id == *permission_id).then(|| (thread.root(), job, question))
         };
-        let (_, job) = self.open_jobs().into_iter().find(|(_, job)| asks(job)).ok_or_else(gone)?;
-        let permission_id = permission_id.to_owned();
-        job.answer(Answer { permission_id, reply, by: Approver::Operator })
-            .await
-            .map_err(|_| gone())
+        let (root, job, question) =
+            self.open_jobs().into_iter().find_map(asking).ok_or_else(gone)?;
+        if verdict == Verdict::Always {
+            self.remember(root, question.always).await?;
+        }
+        let reason = reason.map(str::trim).filter(|reason| !reason.is_empty());
+        let answer = Answer {
+            permission_id: permission_id.to_owned(),
+            reply: if verdict == Verdict::Reject { Reply::Reject } else { Reply::Once },
+            by: Approver::Operator,
+            reason: reason.map(|reason| clip(reason, REASON_BYTES)),
+        };
+        // A new grant may have answered it already.
+        let is_taken = job.answer(answer).await.is_ok() || verdict == Verdict::Always;
+        is_taken.then_some(()).ok_or_else(gone)
+    }
+
+    /// Whether this is true of any project's present settings. With no project, it is asked of the
+    /// server's own.
+    pub fn any_project(&self, holds: impl Fn(&Settings) -> bool) -> bool {
+        let claims: Vec<_> =
+            lock(&self.registry).owners.values().map(|owner| owner.claim.clone()).collect();
+        if claims.is_empty() {
+            return holds(&self.services.settings);
+        }
+        claims.iter().any(|claim| holds(&claim.settings(&self.services).settings))
+    }
+
+    async fn remember(&self, root: PathBuf, grants: Vec<Grant>) -> Result<(), Refusal> {
+        if grants.is_empty() {
+            let advice = "this request has no \"always\"; allow it once, or reject it";
+            return Err(Refusal::Invalid(advice.to_owned()));
+        }
+        let stored = |grant| StoredGrant { project: Some(root.clone()), grant, content: None };
+        let grants = grants.into_iter().map(stored).collect();
+        let file = GrantFile::in_state(&self.services.settings.paths.state);
+        Ok(blocking(move || file.add(grants)).await?)
     }
 
     fn open_jobs(&self) -> Vec<(Arc<Thread>, Arc<Job>)> {

@@ -20,7 +20,7 @@ use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::runtime::pin;
 use crate::scope::{Id, Scope};
-use crate::thread::{Addressee, Answer, Job, JobView, Thread};
+use crate::thread::{Addressee, Answer, Job, JobView, Reply, Thread};
 use crate::tools::{Control, Kind, Tool, clip};
 
 /// Some clients restart their timeout on each progress notification, so one is sent even when
@@ -51,8 +51,8 @@ pub async fn call(
     context: &RequestContext<RoleServer>,
 ) -> Result<CallToolResult, Refusal> {
     let catalog = toolbox.catalog().await?;
-    let Some(tool) = catalog.tools().find(|tool| tool.name == name) else {
-        let names: Vec<_> = catalog.tools().map(|tool| tool.name).collect();
+    let Some(tool) = catalog.find(name, &toolbox.engine) else {
+        let names: Vec<_> = catalog.tools(&toolbox.engine).map(|tool| tool.name).collect();
         return Err(Refusal::Unknown(format!(
             "Unknown tool {:?}. The tools are {}.",
             clip(name, 80),
@@ -78,7 +78,7 @@ pub async fn call(
     let mut call = Call { engine, thread, scope, arguments, limits, reader, reader_jobs, context };
     match tool.kind {
         Kind::Control(Control::Info) => {
-            let native = catalog.tools().filter(|tool| tool.definition.is_none());
+            let native = catalog.tools(&toolbox.engine).filter(|tool| tool.definition.is_none());
             let info = json!({
                 "upstream": pin(),
                 "directory": call.thread.root(),
@@ -101,7 +101,7 @@ pub async fn call(
                 Some(_) => std::mem::take(&mut call.arguments.0),
                 None => call.arguments.native()?,
             };
-            let job = call.run(tool, input, limits.wait).await?;
+            let job = call.run(tool, input, call.longest_wait()).await?;
             Ok(call.reply(&job))
         }
     }
@@ -117,7 +117,7 @@ impl Call<'_> {
 
     async fn job_result(&mut self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
-        let limit = self.arguments.wait()?.unwrap_or(self.limits.wait);
+        let limit = self.arguments.wait()?.unwrap_or(self.longest_wait());
         self.wait(
             &job,
             limit,
@@ -138,8 +138,15 @@ impl Call<'_> {
         let job = self.named_job()?;
         let permission_id = self.arguments.required("permission_id")?;
         let reply = self.arguments.required("reply")?;
-        job.answer(Answer { permission_id, reply, by: Approver::Client }).await?;
-        self.wait(&job, self.limits.wait, false).await;
+        // The approver may have been tightened since the request was made.
+        let approver = self.thread.claim().approver(&self.engine.services);
+        if approver == Approver::Operator && reply == Reply::Once {
+            let advice =
+                "Only the user can answer this request. Wait for the job with opencode_job_result.";
+            return Err(Refusal::Conflict(advice.to_owned()));
+        }
+        job.answer(Answer { permission_id, reply, by: Approver::Client, reason: None }).await?;
+        self.wait(&job, self.longest_wait(), false).await;
         Ok(self.reply(&job))
     }
 
@@ -149,7 +156,7 @@ impl Call<'_> {
             ("workdir", json!(self.arguments.optional::<String>("workdir")?)),
             ("tty", json!(self.arguments.optional::<bool>("tty")?)),
         ]);
-        let job = self.run(tool, input, self.limits.wait).await?;
+        let job = self.run(tool, input, self.longest_wait()).await?;
         Ok(self.reply(&job))
     }
 
@@ -227,6 +234,10 @@ impl Call<'_> {
             progress.message = Some(reply::progress(&changes.borrow_and_update()));
             let _ = self.context.peer.notify_progress(progress).await;
         }
+    }
+
+    fn longest_wait(&self) -> Duration {
+        self.thread.claim().settings(&self.engine.services).settings.limits.wait
     }
 
     fn named_job(&mut self) -> Result<Arc<Job>, Refusal> {

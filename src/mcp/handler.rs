@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::{Toolbox, call, reply};
 use crate::config::VERSION;
 
-/// The list changes only with a restart.
+/// The list changes only with the settings.
 const LIST_LIFE_MS: u64 = 60_000;
 
 impl ServerHandler for Toolbox {
@@ -45,8 +45,9 @@ impl ServerHandler for Toolbox {
             .await
             .map_err(|error| ErrorData::internal_error(format!("{error:#}"), None))?;
         let is_reader = Reader::of(&context).is_some();
-        let usable =
-            catalog.offered.iter().filter(|(tool, _)| !is_reader || tool.kind.is_for_readers());
+        let usable = catalog
+            .offered(&self.engine)
+            .filter(|(tool, _)| !is_reader || tool.kind.is_for_readers());
         let list =
             ListToolsResult::with_all_items(usable.map(|(_, shown)| shown.clone()).collect());
         Ok(ListToolsResult {

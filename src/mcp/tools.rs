@@ -4,6 +4,7 @@ use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
 
 use crate::config::{Approver, MAX_WAIT_SECONDS};
+use crate::engine::Engine;
 use crate::runtime::ToolSpec;
 use crate::thread::{Mode, Services};
 use crate::tools::{self, Control, Definition, Hints, Kind, TOOLS};
@@ -12,13 +13,12 @@ pub const IDS: [&str; 3] = ["env_id", "thread_id", "turn_id"];
 
 #[derive(Debug)]
 pub struct Catalog {
-    /// Those that this server offers, each with what a client is shown of it.
-    pub offered: Vec<(&'static tools::Tool, Tool)>,
+    /// Each with what a client is shown of it.
+    all: Vec<(&'static tools::Tool, Tool)>,
 }
 
 impl Catalog {
     pub fn new(services: &Services, specs: &[ToolSpec]) -> Self {
-        let settings = &services.settings;
         let is_shared = services.mode == Mode::Shared;
         let native = specs.iter().filter_map(|spec| {
             let mut schema = spec.input_schema.clone();
@@ -33,22 +33,37 @@ impl Catalog {
             let definition = tool.definition.as_ref()?;
             Some((tool, definition.description.to_owned(), own_schema(definition)))
         });
-        let is_offered = |tool: &tools::Tool| match tool.kind {
-            Kind::Language => settings.lsp != false,
-            Kind::Control(Control::Reply) => settings.approver == Approver::Client,
-            _ => true,
-        };
-        let mut offered = Vec::new();
-        for (tool, description, schema) in native.chain(own).filter(|(tool, ..)| is_offered(tool)) {
+        let mut all = Vec::new();
+        for (tool, description, schema) in native.chain(own) {
             let schema = if is_shared { with_ids(schema) } else { schema };
             let shown = Tool::new(tool.name, description, schema);
-            offered.push((tool, shown.with_annotations(annotations(tool.hints))));
+            all.push((tool, shown.with_annotations(annotations(tool.hints))));
         }
-        Self { offered }
+        Self { all }
     }
 
-    pub fn tools(&self) -> impl Iterator<Item = &'static tools::Tool> {
-        self.offered.iter().map(|(tool, _)| *tool)
+    /// Those that the settings offer now.
+    pub fn offered(&self, engine: &Engine) -> impl Iterator<Item = &(&'static tools::Tool, Tool)> {
+        self.all.iter().filter(|(tool, _)| is_offered(tool, engine))
+    }
+
+    pub fn find(&self, name: &str, engine: &Engine) -> Option<&'static tools::Tool> {
+        let (tool, _) = self.all.iter().find(|(tool, _)| tool.name == name)?;
+        is_offered(tool, engine).then_some(*tool)
+    }
+
+    pub fn tools(&self, engine: &Engine) -> impl Iterator<Item = &'static tools::Tool> {
+        self.offered(engine).map(|(tool, _)| *tool)
+    }
+}
+
+fn is_offered(tool: &tools::Tool, engine: &Engine) -> bool {
+    match tool.kind {
+        Kind::Language => engine.any_project(|settings| settings.lsp != false),
+        Kind::Control(Control::Reply) => {
+            engine.any_project(|settings| settings.approver == Approver::Client)
+        }
+        _ => true,
     }
 }
 

@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::posting::Posting;
+use super::grants::{LiveSettings, sandbox_settings};
+use super::posting::{Orders, Posting};
 use super::services::Services;
-use crate::config::{Approver, Rules};
+use crate::config::{Approver, Given, ProjectSettings, Rules};
 use crate::history::Workspace;
-use crate::sandbox::{self, Confinement, SandboxSettings};
+use crate::sandbox::{self, Confinement};
 use crate::store::{Store, private_dir};
 use crate::tasks::{blocking, lock};
 
@@ -31,13 +32,19 @@ pub struct Terms {
     pub approver: Option<Approver>,
     /// Whether the owner shows requests to a person as they come.
     pub watched: Option<bool>,
+    /// What its starter's flags and environment set. They hold for this claim alone.
+    pub settings: Option<Given>,
 }
 
 #[derive(Debug)]
 pub struct Claim {
     pub terms: Terms,
     pub workspace: Arc<Workspace>,
-    posting: Mutex<Arc<Posting>>,
+    live: LiveSettings,
+    /// With the settings that it was last found to hold under.
+    posting: Mutex<(Arc<Posting>, Arc<ProjectSettings>)>,
+    /// The settings that the model has been told need a restart.
+    told: Mutex<Vec<&'static str>>,
     /// The folder for the project's package caches.
     cache: PathBuf,
     /// A shared lock, which keeps the project's caches from being pruned.
@@ -51,19 +58,27 @@ impl Terms {
             env: self.env.or_else(|| earlier.env.clone()),
             approver: self.approver.or(earlier.approver),
             watched: self.watched.or(earlier.watched),
+            settings: self.settings.or_else(|| earlier.settings.clone()),
         }
+    }
+
+    fn orders(&self, project: &ProjectSettings) -> Orders {
+        Orders::new(project, self.permissions.clone().unwrap_or_default())
     }
 
     fn posting(
         &self,
         root: &Path,
-        sandbox: &SandboxSettings,
+        project: &ProjectSettings,
         cache: &Path,
     ) -> Result<Arc<Posting>> {
+        let sandbox = sandbox_settings(&project.settings);
+        sandbox.check()?;
         let servers_own = || sandbox::toolchain_variables(&sandbox.variables);
-        let variables = self.env.clone().unwrap_or_else(servers_own);
-        let confinement = Confinement::new(root, sandbox, variables, cache.to_owned())?;
-        Ok(Arc::new(Posting { confinement, rules: self.permissions.clone().unwrap_or_default() }))
+        let mut variables = self.env.clone().unwrap_or_else(servers_own);
+        variables.extend(project.variables.clone());
+        let confinement = Confinement::new(root, &sandbox, variables, cache.to_owned())?;
+        Ok(Arc::new(Posting { confinement, orders: self.orders(project) }))
     }
 }
 
@@ -78,45 +93,69 @@ impl Claim {
         in_use.set_modified(SystemTime::now())?;
 
         let cache = folder.join("cache");
-        let posting = terms.posting(root, &services.grants.last(), &cache)?;
+        let starter = terms.settings.clone().unwrap_or_default();
+        let live = LiveSettings::load(&services.settings, root, starter)?;
+        let posting = terms.posting(root, &live.last(), &cache)?;
         crate::history::recover_abandoned(&services.store)?;
         let workspace = Arc::new(Workspace::open(&services.store, services.instance.id(), root)?);
-        let posting = Mutex::new(posting);
-        Ok(Arc::new(Self { terms, workspace, posting, cache, _in_use: in_use }))
+        let posting = Mutex::new((posting, live.last()));
+        let told = Mutex::default();
+        Ok(Arc::new(Self { terms, workspace, live, posting, told, cache, _in_use: in_use }))
     }
 
-    /// What a call is to run under now. It is made anew once the grants have changed, or another
+    /// What a call is to run under now. It is made anew once the settings have changed, or another
     /// folder has taken the place of a granted one.
     pub(super) async fn posting(
         self: &Arc<Self>,
         services: &Arc<Services>,
     ) -> Result<Arc<Posting>> {
-        let last = self.last_posting();
-        if services.grants.are_current() && last.holds_under(&services.grants.last()) {
+        let (last, checked) = lock(&self.posting).clone();
+        let is_checked = self.live.are_current() && Arc::ptr_eq(&checked, &self.live.last());
+        if is_checked && last.confinement.is_current() {
             return Ok(last);
         }
         let claim = self.clone();
         let services = services.clone();
-        blocking(move || claim.renew_posting(&*services.grants.refresh()?)).await
+        blocking(move || claim.renew_posting(&services)).await
     }
 
     /// It may be out of date.
     pub(super) fn last_posting(&self) -> Arc<Posting> {
-        lock(&self.posting).clone()
+        lock(&self.posting).0.clone()
     }
 
-    fn renew_posting(&self, sandbox: &SandboxSettings) -> Result<Arc<Posting>> {
-        let last = self.last_posting();
-        if last.holds_under(sandbox) {
-            return Ok(last);
+    fn renew_posting(&self, services: &Services) -> Result<Arc<Posting>> {
+        let project = self.live.refresh(&services.settings).context(
+            "Nothing was run, because the settings have a fault that the user must mend",
+        )?;
+        let sandbox = sandbox_settings(&project.settings);
+        let orders = self.terms.orders(&project);
+        let mut wanted = self.last_posting();
+        if !wanted.holds_under(&sandbox, &orders) {
+            wanted = self.terms.posting(self.root(), &project, &self.cache)?;
         }
-        let renewed = self.terms.posting(self.root(), sandbox, &self.cache)?;
-        let mut posting = lock(&self.posting);
+        let mut held = lock(&self.posting);
         // Of calls that renew it at once, the first decides, so that they share one sandbox.
-        if Arc::ptr_eq(&posting, &last) {
-            *posting = renewed;
+        if held.0.holds_under(&sandbox, &orders) {
+            wanted = held.0.clone();
         }
-        Ok(posting.clone())
+        *held = (wanted.clone(), project);
+        Ok(wanted)
+    }
+
+    /// As the files have them now, or as they last were if those have a fault. May block briefly.
+    pub fn settings(&self, services: &Services) -> Arc<ProjectSettings> {
+        self.live.refresh(&services.settings).unwrap_or_else(|_| self.live.last())
+    }
+
+    /// A line for the model, the first time that a change to the file cannot hold.
+    pub(super) fn take_restart_notice(&self) -> Option<String> {
+        let names = self.live.last().needs_restart.clone();
+        let told = std::mem::replace(&mut *lock(&self.told), names.clone());
+        (!names.is_empty() && names != told).then(|| {
+            let names = names.join(", ");
+            format!("Tell the user that their change to {names} needs a restart of notioncode.")
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -125,14 +164,13 @@ impl Claim {
 
     /// Whether a person has allowed this beforehand. May block briefly.
     pub fn is_granted(&self, services: &Services, permission: &str, pattern: &str) -> bool {
-        let settings = &services.settings;
-        let is_host = || settings.access.hosts.iter().any(|host| host.covers(pattern));
-        (permission == "network" && is_host())
-            || settings.permissions.allow_exactly(permission, pattern)
+        let project = self.live.refresh(&services.settings);
+        project.is_ok_and(|project| project.is_granted(self.root(), permission, pattern))
     }
 
     pub fn approver(&self, services: &Services) -> Approver {
-        self.terms.approver.unwrap_or(Approver::Client).max(services.settings.approver)
+        let claimed = self.terms.approver.unwrap_or(Approver::Client);
+        claimed.max(self.settings(services).settings.approver)
     }
 }
 

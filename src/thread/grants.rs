@@ -1,25 +1,28 @@
-//! The operator's sandbox settings, whose grants follow `config.toml` while the server runs.
+//! A project's settings, which follow `config.toml` and the grants while the server runs.
 
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::config::{Access, Paths, Settings};
+use crate::config::{Given, GrantFile, ProjectSettings, Settings};
 use crate::fs::{Stamp, resolve};
 use crate::sandbox::SandboxSettings;
 use crate::tasks::lock;
 
 #[derive(Debug)]
-pub struct CurrentGrants {
-    paths: Paths,
+pub struct LiveSettings {
+    root: PathBuf,
+    starter: Given,
+    files: [PathBuf; 2],
     loaded: Mutex<Loaded>,
 }
 
 #[derive(Debug)]
 struct Loaded {
-    settings: Arc<SandboxSettings>,
-    file: FileState,
+    settings: Arc<ProjectSettings>,
+    files: [FileState; 2],
 }
 
 #[derive(Debug, PartialEq)]
@@ -30,55 +33,65 @@ enum FileState {
     Unsettled,
 }
 
-impl CurrentGrants {
-    pub fn new(settings: &Settings) -> Self {
-        let Settings { access, paths, notion, .. } = settings;
-        let private = [&paths.state, &paths.config, &notion.account_file];
-        let sandbox = SandboxSettings {
-            enabled: access.sandbox,
-            max_abi: access.max_landlock_abi,
-            bounds: access.bounds,
-            network: access.network,
-            read: access.read.clone(),
-            write: access.write.clone(),
-            variables: access.variables.clone(),
-            private: private.into_iter().map(|path| resolve(path)).collect(),
-        };
-        let loaded = Loaded { settings: Arc::new(sandbox), file: FileState::Unsettled };
-        Self { paths: paths.clone(), loaded: Mutex::new(loaded) }
+impl LiveSettings {
+    /// Blocks.
+    pub fn load(server: &Settings, root: &Path, starter: Given) -> Result<Self> {
+        let files = [server.paths.config_file(), GrantFile::in_state(&server.paths.state).path];
+        let loaded = Loaded::read(&files, server, root, &starter)?;
+        Ok(Self { root: root.to_owned(), starter, files, loaded: Mutex::new(loaded) })
     }
 
     /// As they were when they were last read.
-    pub fn last(&self) -> Arc<SandboxSettings> {
+    pub fn last(&self) -> Arc<ProjectSettings> {
         lock(&self.loaded).settings.clone()
     }
 
-    /// Whether `last` still holds. Costs one `stat`.
+    /// Whether `last` still holds. Costs two `stat`s.
     pub fn are_current(&self) -> bool {
-        let file = self.file_state();
-        file != FileState::Unsettled && file == lock(&self.loaded).file
+        let files = self.files.each_ref().map(|path| FileState::of(path));
+        !files.contains(&FileState::Unsettled) && files == lock(&self.loaded).files
     }
 
-    /// Blocks.
-    pub fn refresh(&self) -> Result<Arc<SandboxSettings>> {
+    /// Blocks if a file has changed.
+    pub fn refresh(&self, server: &Settings) -> Result<Arc<ProjectSettings>> {
         if self.are_current() {
             return Ok(self.last());
         }
-        let file = self.file_state();
-        let Access { read, write, variables, .. } = Access::load(&self.paths).context(
-            "Nothing was run, because the settings have a fault that the user must mend",
-        )?;
-        let settings =
-            Arc::new(SandboxSettings { read, write, variables, ..(*self.last()).clone() });
-        *lock(&self.loaded) = Loaded { settings: settings.clone(), file };
+        let loaded = Loaded::read(&self.files, server, &self.root, &self.starter)?;
+        let settings = loaded.settings.clone();
+        *lock(&self.loaded) = loaded;
         Ok(settings)
     }
+}
 
-    fn file_state(&self) -> FileState {
-        match self.paths.config_file().metadata().as_ref().map(Stamp::of) {
-            Ok(stamp) if stamp.is_settled_at(Timestamp::now()) => FileState::Settled(stamp),
-            Ok(_) => FileState::Unsettled,
-            Err(_) => FileState::Absent,
+impl Loaded {
+    fn read(files: &[PathBuf; 2], server: &Settings, root: &Path, starter: &Given) -> Result<Self> {
+        let files = files.each_ref().map(|path| FileState::of(path));
+        Ok(Self { settings: Arc::new(ProjectSettings::load(server, root, starter)?), files })
+    }
+}
+
+impl FileState {
+    fn of(path: &Path) -> Self {
+        match path.metadata().as_ref().map(Stamp::of) {
+            Ok(stamp) if stamp.is_settled_at(Timestamp::now()) => Self::Settled(stamp),
+            Ok(_) => Self::Unsettled,
+            Err(_) => Self::Absent,
         }
+    }
+}
+
+pub fn sandbox_settings(settings: &Settings) -> SandboxSettings {
+    let Settings { access, paths, notion, .. } = settings;
+    let private = [&paths.state, &paths.config, &notion.account_file];
+    SandboxSettings {
+        enabled: access.sandbox,
+        max_abi: access.max_landlock_abi,
+        bounds: access.bounds,
+        network: access.network,
+        read: access.read.clone(),
+        write: access.write.clone(),
+        variables: access.variables.clone(),
+        private: private.into_iter().map(|path| resolve(path)).collect(),
     }
 }

@@ -28,8 +28,9 @@ mod work;
 
 pub use claim::{Claim, Terms, prune_caches};
 pub use events::Events;
+pub use grants::sandbox_settings;
 pub use handle::Thread;
-pub use job::{Addressee, Answer, Job, JobStatus, JobView, PermissionRequest, Reply};
+pub use job::{Addressee, Answer, Job, JobStatus, JobView, PermissionRequest, Question, Reply};
 pub use processes::ProcessSummary;
 pub use services::{Mode, Services, runtime_location};
 pub use turns::Turn;

@@ -46,7 +46,8 @@ impl Starter for Arc<Outfit> {
     }
 
     fn shell(&self, posting: Arc<Posting>, lifespan: &Lifespan) -> Result<Arc<Shell>> {
-        Shell::start(self.services.level, prepare_shell(self.clone(), posting), lifespan)
+        let level = posting.confinement.settings.check()?;
+        Shell::start(level, prepare_shell(self.clone(), posting), lifespan)
     }
 }
 
@@ -54,7 +55,7 @@ async fn prepare_worker(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<(L
     let services = outfit.services.clone();
     let (runtime, home) = tokio::try_join!(services.verified_runtime(), outfit.home())?;
     // Only its language servers write in the project.
-    let gate = if services.settings.lsp == false { None } else { services.gate().await.ok() };
+    let gate = if posting.orders.lsp == false { None } else { services.gate().await.ok() };
     blocking(move || {
         let first_frame = start_frame(&services, &posting, &home, &runtime)?;
         let bun = Occupant::Program { path: runtime.bun, arguments: runtime.args, gate };
@@ -76,7 +77,7 @@ async fn prepare_shell(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<Lau
 
 fn start_frame(
     services: &Services,
-    Posting { confinement, rules }: &Posting,
+    Posting { confinement, orders }: &Posting,
     home: &Home,
     runtime: &Runtime,
 ) -> Result<Vec<u8>> {
@@ -91,9 +92,10 @@ fn start_frame(
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
         sandboxed: sandbox.enabled,
         network: sandbox.network != crate::linux::Network::Off,
-        rules: [rules, &settings.permissions],
-        lsp: &settings.lsp,
-        formatter: &settings.formatter,
+        rules: &orders.rules,
+        starters_rules: &orders.starters_rules,
+        lsp: &orders.lsp,
+        formatter: &orders.formatter,
         ripgrep: &runtime.ripgrep,
         own_ports: services.ports.get().map_or(&[], Vec::as_slice),
         user_agent: &format!("notioncode/{VERSION}"),

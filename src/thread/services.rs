@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
-use super::grants::CurrentGrants;
+use super::grants::sandbox_settings;
 use super::recorder::Recorder;
 use super::slots::Slots;
 use super::watchers::Watchers;
@@ -32,6 +32,7 @@ pub enum Mode {
 
 #[derive(Debug)]
 pub struct Services {
+    /// As they were at the start. A claim has those that can change.
     pub settings: Settings,
     pub mode: Mode,
     pub store: Store,
@@ -39,7 +40,6 @@ pub struct Services {
     pub level: Level,
     /// The ports that this server listens on, which `webfetch` refuses. Set before the first claim.
     pub ports: OnceLock<Vec<u16>>,
-    pub(super) grants: CurrentGrants,
     pub recorder: Recorder,
     pub(super) running_jobs: Slots,
     pub watchers: Watchers,
@@ -59,8 +59,7 @@ impl Services {
     /// out of the record.
     pub fn open(settings: Settings, mode: Mode, secrets: Vec<SecretString>) -> Result<Arc<Self>> {
         let runtime = OnceCell::new_with(runtime::verify(&runtime_location(&settings))?.map(Ok));
-        let grants = CurrentGrants::new(&settings);
-        let level = grants.last().check()?;
+        let level = sandbox_settings(&settings).check()?;
         let store = Store::open(&settings.paths.state)?;
         Self::recover(&store)?;
         Ok(Arc::new(Self {
@@ -69,7 +68,6 @@ impl Services {
             store,
             level,
             ports: OnceLock::new(),
-            grants,
             recorder: Recorder::new(secrets),
             running_jobs: Slots::new(
                 "The server",

@@ -111,7 +111,7 @@ fn posting(folder: &TempDir) -> Arc<Posting> {
     let root = folder.path().canonicalize().unwrap();
     let settings = SandboxSettings::plain();
     let confinement = Confinement::new(&root, &settings, BTreeMap::new(), root.join("cache"));
-    Arc::new(Posting { confinement: confinement.unwrap(), rules: Default::default() })
+    Arc::new(Posting { confinement: confinement.unwrap(), orders: Default::default() })
 }
 
 #[tokio::test(start_paused = true)]

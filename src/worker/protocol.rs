@@ -44,7 +44,8 @@ pub struct WorkerSettings<'a> {
     pub commands: Vec<String>,
     pub sandboxed: bool,
     pub network: bool,
-    pub rules: [&'a Rules; 2],
+    pub rules: &'a [Rules],
+    pub starters_rules: &'a Rules,
     pub lsp: &'a Value,
     pub formatter: &'a Value,
     pub ripgrep: &'a Path,
@@ -72,11 +73,21 @@ pub enum FromWorker {
 #[derive(Debug, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum WorkerRequest {
-    Ask { permission: String, patterns: Vec<String>, metadata: Value },
+    Ask { permission: String, patterns: Vec<String>, metadata: Value, commands: Option<Commands> },
     Commit(Commit),
     Formatted,
     Run(Run),
     Decode { charset: String },
+}
+
+/// What a person's grants must cover, for a line to run without a question.
+#[derive(Debug, Deserialize)]
+#[serde(untagged)]
+pub enum Commands {
+    /// The simple commands that the rules do not allow, and upstream's patterns for "always".
+    Plain { asked: Vec<String>, prefixes: Vec<String> },
+    /// Its words do not show its effect, so no pattern vouches for it.
+    Opaque { line: String },
 }
 
 /// A command that has been judged.

@@ -61,14 +61,18 @@ export async function runJudged(
   // Upstream asks nothing when it finds no command, so the one request is made here, where every
   // line passes.
   let found: string[] = []
+  let prefixes: string[] = []
   // Upstream resolves every path from the first folder, which is wrong after a `cd` and for what is
   // typed into a process.
   const leftToSandbox =
     job.settings.sandboxed && (/\b(cd|pushd)\s/.test(command) || judged.partial !== undefined)
-  const ask = ({ permission, patterns, metadata }: Ask) => {
-    if (permission === "bash") found = patterns
-    else if (!leftToSandbox)
+  const ask = ({ permission, patterns, always = [], metadata }: Ask) => {
+    if (permission === "bash") {
+      found = patterns
+      prefixes = always
+    } else if (!leftToSandbox) {
       for (const folder of metadata.directories as string[]) requireGranted(realPath(folder), job)
+    }
     return undefined
   }
   const spawn = async (wanted: Spawn) => {
@@ -78,9 +82,16 @@ export async function runJudged(
       ...(cwd === job.settings.root ? {} : { workdir: cwd }),
       ...judged.metadata,
     }
+    const commands = () => {
+      if (judged.partial) return undefined
+      if (opaque !== undefined) return { line: command }
+      const asks = (one: string) => job.policy.asks("bash", judgement(one, []))
+      return { asked: patterns.filter(asks), prefixes }
+    }
     await job.judge(
       { permission: "bash", patterns, metadata },
       { opaque: judged.partial ? command : opaque, spellings },
+      commands,
     )
     job.signal.throwIfAborted()
     return judged.spawn(wanted)

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::state::Stop;
-use super::view::{Answer, JobStatus, JobView, Question, Reply};
+use super::view::{Answer, JobStatus, JobView, Question};
 use crate::history::JobRef;
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
@@ -28,7 +28,7 @@ pub struct Job {
 #[derive(Debug)]
 pub enum JobMessage {
     Progress(Arc<str>),
-    Ask(Question, oneshot::Sender<Reply>),
+    Ask(Question, oneshot::Sender<Answer>),
     Answer(Answer, oneshot::Sender<Result<(), Refusal>>),
     /// The work has stopped waiting for an answer.
     Withdraw,
@@ -69,7 +69,7 @@ impl Job {
     }
 
     /// `None` if the job is stopped before anyone answers. Dropping the wait withdraws the request.
-    pub(in crate::thread) async fn ask(&self, question: Question) -> Option<Reply> {
+    pub(in crate::thread) async fn ask(&self, question: Question) -> Option<Answer> {
         struct Withdrawal<'a>(&'a Job);
         impl Drop for Withdrawal<'_> {
             fn drop(&mut self) {

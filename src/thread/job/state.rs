@@ -22,7 +22,7 @@ pub enum JobState {
     /// The job's own clock stands still, and the request has a deadline of its own.
     AwaitingPermission {
         question: Question,
-        answer: oneshot::Sender<Reply>,
+        answer: oneshot::Sender<Answer>,
         expires: Instant,
         time_left: Duration,
     },
@@ -98,7 +98,7 @@ impl JobState {
     }
 
     /// Only a running job can ask. For any other, `answer` is dropped.
-    pub fn ask(&mut self, question: Question, answer: oneshot::Sender<Reply>, patience: Duration) {
+    pub fn ask(&mut self, question: Question, answer: oneshot::Sender<Answer>, patience: Duration) {
         if let Self::Running { deadline } = *self {
             let now = Instant::now();
             let time_left = deadline.saturating_duration_since(now);
@@ -131,7 +131,7 @@ impl JobState {
         }
         if let Some(answer) = self.resume() {
             // Work that no longer waits is about to end.
-            let _ = answer.send(given.reply);
+            let _ = answer.send(given.clone());
         }
         Ok(())
     }
@@ -171,7 +171,7 @@ impl JobState {
     }
 
     /// Goes on with the time that was left, and gives whoever was waiting.
-    fn resume(&mut self) -> Option<oneshot::Sender<Reply>> {
+    fn resume(&mut self) -> Option<oneshot::Sender<Answer>> {
         let Self::AwaitingPermission { time_left, .. } = *self else { return None };
         match std::mem::replace(self, Self::start(time_left)) {
             Self::AwaitingPermission { answer, .. } => Some(answer),

@@ -75,7 +75,7 @@ fn question(addressee: Addressee) -> Question {
 }
 
 fn answer(reply: Reply, by: Approver) -> Answer {
-    Answer { permission_id: PERMISSION_ID.to_owned(), reply, by }
+    Answer { permission_id: PERMISSION_ID.to_owned(), reply, by, reason: None }
 }
 
 async fn until_stopped(job: Arc<Job>) -> WorkReport {
@@ -104,7 +104,7 @@ async fn waiting_for_an_answer_is_not_the_jobs_time() {
     let started = Instant::now();
     let job = bench.start(async |job| {
         sleep(LIMIT / 2).await;
-        assert_eq!(job.ask(question(Addressee::Client)).await, Some(Reply::Once));
+        assert_eq!(job.ask(question(Addressee::Client)).await.unwrap().reply, Reply::Once);
         until_stopped(job).await
     });
     bench.until(&job, JobStatus::AwaitingPermission).await;
@@ -119,7 +119,7 @@ async fn waiting_for_an_answer_is_not_the_jobs_time() {
 async fn a_request_that_nobody_answers_says_so() {
     let mut bench = Bench::new();
     let job = bench.start(async |job| {
-        assert_eq!(job.ask(question(Addressee::Client)).await, None);
+        assert!(job.ask(question(Addressee::Client)).await.is_none());
         WorkReport::default()
     });
     let view = bench.until(&job, JobStatus::Failed).await;
@@ -147,7 +147,7 @@ async fn an_answer_needs_the_authority_and_counts_once() {
 async fn a_client_can_say_no_to_what_needs_a_person_but_not_yes() {
     let mut bench = Bench::new();
     let job = bench.start(async |job| {
-        assert_eq!(job.ask(question(Addressee::Person)).await, Some(Reply::Reject));
+        assert_eq!(job.ask(question(Addressee::Person)).await.unwrap().reply, Reply::Reject);
         success()
     });
     bench.until(&job, JobStatus::AwaitingPermission).await;

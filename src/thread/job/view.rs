@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::config::Approver;
+use crate::config::{Approver, Grant};
 use crate::scope::{Id, Scope};
 use crate::tools::budget::size;
 use crate::tools::{Tool, ToolResult, fit};
@@ -76,6 +76,8 @@ pub struct Question {
     /// jobs' events out of their queue.
     pub brief: Arc<PermissionRequest>,
     pub addressee: Addressee,
+    /// What the answer "always" grants. Empty if there is no such answer.
+    pub always: Vec<Grant>,
 }
 
 /// Who a request is for. The operator can answer any.
@@ -107,6 +109,8 @@ pub struct Answer {
     pub permission_id: String,
     pub reply: Reply,
     pub by: Approver,
+    /// A person's words for the model, with a no.
+    pub reason: Option<String>,
 }
 
 impl JobView {
@@ -152,7 +156,7 @@ impl Question {
     pub fn new(request: PermissionRequest, addressee: Addressee, brief_bytes: usize) -> Self {
         let whole = Arc::new(request);
         let brief = whole.clipped(brief_bytes).map_or_else(|| whole.clone(), Arc::new);
-        Self { whole, brief, addressee }
+        Self { whole, brief, addressee, always: Vec::new() }
     }
 }
 

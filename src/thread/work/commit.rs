@@ -115,7 +115,7 @@ impl Commits {
         };
         self.saved = paths;
         // A formatter rewrites the whole file, so no other change may land until it has finished.
-        if services.settings.formatter == false {
+        if call.posting.orders.formatter == false {
             self.lock = None;
         }
         Ok(diffs)

@@ -1,16 +1,18 @@
 //! What a job's work has to hand, and the few things that every kind of work does.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 
+use super::standing::Ground;
 use crate::config::Approver;
 use crate::sandbox::ProcessTree;
 use crate::tasks::blocking_if_large;
 use crate::thread::claim::Claim;
-use crate::thread::job::{Addressee, Job, PermissionRequest, Question, Reply};
+use crate::thread::job::{Addressee, Answer, Job, PermissionRequest, Question, Reply};
 use crate::thread::message::{Address, Overview};
 use crate::thread::outfit::Outfit;
 use crate::thread::posting::Posting;
@@ -19,6 +21,9 @@ use crate::thread::services::Services;
 use crate::thread::slots::Permits;
 use crate::thread::turns::Turns;
 use crate::tools::budget::rough_value_size;
+
+/// How often a waiting request looks for a grant that answers it.
+const GRANT_POLL: Duration = Duration::from_millis(250);
 
 /// What the jobs of one thread share.
 #[derive(Debug)]
@@ -94,40 +99,77 @@ impl JobContext {
 
     /// Returns once the client or the operator, as the settings have it, has allowed it.
     pub async fn ask(&mut self, request: PermissionRequest) -> Result<()> {
-        let addressee = match self.claim.approver(&self.thread.services) {
-            Approver::Client => Addressee::Client,
-            Approver::Operator => Addressee::Operator,
-        };
-        self.put(request, addressee).await
+        self.ask_on(Ground::Rules, request).await
     }
 
-    /// Returns once a person has allowed it, now or by a rule that names exactly this.
+    /// Returns once a person has allowed it, now or beforehand.
     pub async fn ask_person(&mut self, request: PermissionRequest) -> Result<()> {
-        let services = &self.thread.services;
-        let is_allowed =
-            |pattern: &String| self.claim.is_granted(services, &request.permission, pattern);
-        if !request.patterns.is_empty() && request.patterns.iter().all(is_allowed) {
+        self.ask_on(Ground::Person, request).await
+    }
+
+    pub(super) async fn ask_on(
+        &mut self,
+        ground: Ground,
+        request: PermissionRequest,
+    ) -> Result<()> {
+        if self.is_settled(&ground, &request) {
             return Ok(());
         }
-        self.put(request, Addressee::Person).await
-    }
-
-    async fn put(&mut self, request: PermissionRequest, addressee: Addressee) -> Result<()> {
         let services = self.thread.services.clone();
+        let addressee = match (&ground, self.claim.approver(&services)) {
+            (Ground::Person, _) => Addressee::Person,
+            (_, Approver::Client) => Addressee::Client,
+            (_, Approver::Operator) => Addressee::Operator,
+        };
+        let always = ground.always(&request, self.claim.root());
         let brief_bytes = services.settings.limits.event_bytes / 8;
         let bytes = rough_value_size(&request.metadata);
         let question =
-            blocking_if_large(bytes, move || Question::new(request, addressee, brief_bytes)).await;
+            move || Question { always, ..Question::new(request, addressee, brief_bytes) };
+        let question = blocking_if_large(bytes, question).await;
         // Requests that nobody answers must not keep other threads from working.
         let yielded = self.permits.yield_server();
-        if self.job.ask(question).await.ok_or_else(stopped)? == Reply::Reject {
-            bail!("Permission was rejected, so that was not done. Do not ask for the same again.");
+        let request = question.whole.clone();
+        let answer = tokio::select! {
+            biased;
+            answer = self.job.ask(question) => answer.ok_or_else(stopped)?,
+            never = self.answer_once_granted(&ground, &request) => match never {},
+        };
+        if answer.reply == Reply::Reject {
+            let advice = match answer.reason {
+                Some(reason) => format!("The user says: {reason}"),
+                None => "Do not ask for the same again.".to_owned(),
+            };
+            bail!("Permission was rejected, so that was not done. {advice}");
         }
         if yielded {
             let permit = self.unless_stopped(services.running_jobs.take_again()).await?;
             self.permits.regain_server(permit.context("The server is shutting down.")?);
         }
         Ok(())
+    }
+
+    fn is_settled(&self, ground: &Ground, request: &PermissionRequest) -> bool {
+        let project = self.claim.settings(&self.thread.services);
+        ground.is_settled(request, &project, self.claim.root())
+    }
+
+    /// A grant also answers the requests that are waiting when it is made.
+    async fn answer_once_granted(
+        &self,
+        ground: &Ground,
+        request: &PermissionRequest,
+    ) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(GRANT_POLL).await;
+            if self.is_settled(ground, request) {
+                let permission_id = request.id.to_string();
+                let by = Approver::Operator;
+                let answer = Answer { permission_id, reply: Reply::Once, by, reason: None };
+                // It fails only if another answer came first.
+                let _ = self.job.answer(answer).await;
+            }
+        }
     }
 }
 

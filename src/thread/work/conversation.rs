@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use super::commit::Commits;
 use super::context::{JobContext, WorkerCall, stopped};
 use super::run::run;
+use super::standing::Ground;
 use crate::frames;
 use crate::tasks::{blocking, blocking_if_large};
 use crate::thread::job::{CANCEL_GRACE, PermissionRequest, WorkReport};
@@ -26,6 +27,7 @@ pub async fn converse(
 ) -> Result<(WorkReport, usize)> {
     let job = context.job.clone();
     let posting = &context.claim.posting(&context.thread.services).await?;
+    context.notes.extend(context.claim.take_restart_notice());
     let wanted = |worker| Message::Worker { posting: posting.clone(), worker };
     let (worker, is_fresh) = context.thread.address.ask(wanted).await?;
     if is_fresh {
@@ -101,9 +103,10 @@ async fn serve(
     let value = match request {
         WorkerRequest::Run(command) => return run(call, command, &commits.saved).await,
         WorkerRequest::Commit(commit) => commits.commit(call, commit, contents).await?,
-        WorkerRequest::Ask { permission, patterns, metadata } => {
+        WorkerRequest::Ask { permission, patterns, metadata, commands } => {
             let request = PermissionRequest::new(&permission, patterns, metadata);
-            call.unless_lost(async |context| context.ask(request).await).await??;
+            let ground = commands.map_or(Ground::Rules, Ground::Commands);
+            call.unless_lost(async |context| context.ask_on(ground, request).await).await??;
             Value::Null
         }
         WorkerRequest::Formatted => {

@@ -8,6 +8,7 @@ mod lasting;
 mod perform;
 mod process_tools;
 mod run;
+mod standing;
 
 pub use context::{Assignment, Belongings};
 pub use perform::perform;

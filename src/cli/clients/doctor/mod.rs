@@ -53,6 +53,9 @@ impl Doctor {
             Ok(options) => options.settings,
             Err(error) => return vec![Check::new("settings", Err(error))],
         };
+        if let Err(error) = settings.check_projects() {
+            return vec![Check::new("settings", Err(error))];
+        }
         let mut checks = machine::examine(&settings);
         let plugin = Check::new("plugin", chat::plugin());
         let needs_daemon = self.notion || plugin.status != Verdict::Skipped;

@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{Check, Finding};
 use crate::auth::proof;
-use crate::config::{Settings, VERSION};
+use crate::config::{Drift, Settings, VERSION};
 use crate::control::{Client, ControlRequest, ServerStatus, ensure_no_standalone};
 use crate::thread::Mode;
 
@@ -22,7 +22,7 @@ pub async fn examine(settings: &Settings, needs_daemon: bool) -> Vec<Check> {
     };
     vec![
         Check::new("port", port(settings, &servers, needs_daemon)),
-        Check::new("daemon", daemon(&servers)),
+        Check::new("daemon", daemon(settings, &servers)),
         Check::new("public-url", public_url(settings, &servers).await),
     ]
 }
@@ -70,7 +70,38 @@ fn port(settings: &Settings, servers: &[ServerStatus], needs_daemon: bool) -> Re
     Ok(Finding::Ok(format!("{wanted} is free")))
 }
 
-fn daemon(servers: &[ServerStatus]) -> Result<Finding> {
+/// Fails if the server does not do what the file says.
+fn compare(settings: &Settings, server: &ServerStatus) -> Result<()> {
+    let pid = server.address.pid;
+    let remedy = match server.address.mode {
+        Mode::Shared => "run `notioncode stop`, and start it again",
+        Mode::Standalone => "stop it, and start it again",
+    };
+    let drift = server.settings.as_ref();
+    let Drift { needs_restart, overridden, error } =
+        drift.with_context(|| format!("the server (pid {pid}) is an older one; {remedy}"))?;
+    if let Some(error) = error {
+        bail!("the server (pid {pid}) cannot use its settings: {error}");
+    }
+    ensure!(
+        needs_restart.is_empty(),
+        "config.toml has changed {}, which the server (pid {pid}) reads only at its start; {remedy}",
+        needs_restart.join(", ")
+    );
+    let here = settings.for_claim();
+    if let Some(name) = overridden.iter().find(|name| !here.contains_key(*name)) {
+        bail!(
+            "the server (pid {pid}) has {name} in its environment, which beats config.toml; unset \
+             it there, then {remedy}"
+        );
+    }
+    Ok(())
+}
+
+fn daemon(settings: &Settings, servers: &[ServerStatus]) -> Result<Finding> {
+    for server in servers.iter().filter(|server| server.address.version == VERSION) {
+        compare(settings, server)?;
+    }
     let Some(ServerStatus { address, sandbox, .. }) =
         servers.first().filter(|status| status.address.mode == Mode::Shared)
     else {
