@@ -15,6 +15,8 @@ const WRONG_PROVIDER =
   "or the agent."
 const KEPT_FROM_PROVIDER =
   "Notion compacts this conversation itself, so it was not sent to the other provider."
+/** These have no "always". */
+const ONLY_ONCE = ["irreversible", "unsandboxed"]
 const HOUSEKEEPERS = ["title", "summary", "compaction"]
 /**
  * The daemon decides what needs a permission. These rules make the host put each such request to
@@ -24,7 +26,7 @@ const PERMISSIONS = {
   "*": "deny",
   ...Object.fromEntries(["doom_loop", "notion_ask", "todowrite"].map((name) => [name, "allow"])),
   ...Object.fromEntries(
-    ["bash", "edit", "webfetch", "read", "glob", "grep", "lsp", "irreversible"].map((name) => [
+    ["bash", "edit", "webfetch", "read", "glob", "grep", "lsp", "network", ...ONLY_ONCE].map((name) => [
       name,
       "ask",
     ]),
@@ -498,14 +500,15 @@ async function server(host: Host) {
           const { id: permission_id, permission, patterns, metadata } = request
           // The host would read a star in a command as a wildcard, and allow far more than the user
           // saw.
-          const always = patterns.filter((pattern) => !/[*?]/.test(pattern))
-          const reply = await context.ask({ permission, patterns, always, metadata }).then(
-            () => "once",
-            () => "reject",
+          const exact = patterns.filter((pattern) => !/[*?]/.test(pattern))
+          const always = ONLY_ONCE.includes(permission) ? [] : exact
+          const answer = await context.ask({ permission, patterns, always, metadata }).then(
+            () => ({ reply: "once" }),
+            (refusal) => ({ reply: "reject", reason: refusal?.feedback }),
           )
           if (turn.withdrawn.has(context.callID)) return "No longer needed."
-          await daemon.send("approve", { permission_id, reply })
-          return reply === "once" ? "Allowed." : "Rejected."
+          await daemon.send("approve", { permission_id, ...answer })
+          return answer.reply === "once" ? "Allowed." : "Rejected."
         },
       },
     },

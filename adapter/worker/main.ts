@@ -25,7 +25,7 @@ function receive(message: Incoming, contents: Uint8Array, send: Send): void {
       fail(`The daemon speaks frame version ${message.version}, not ${VERSION}.`)
     const { settings } = message
     const toolbox = openToolbox(settings)
-    started = { settings, policy: new Policy(settings.rules, settings.starters_rules), toolbox }
+    started = { settings, policy: new Policy(settings.rules, settings.startersRules), toolbox }
     toolbox.then((tools) => {
       send({ type: "ready", version: VERSION, bun: Bun.version })
       // A failure costs only the gain.
@@ -78,7 +78,7 @@ async function writeCatalog(file: string): Promise<void> {
     sandboxed: false,
     network: false,
     rules: [],
-    starters_rules: {},
+    startersRules: {},
     lsp: false,
     formatter: false,
     ripgrep: "",

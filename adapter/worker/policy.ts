@@ -20,7 +20,13 @@ export class Policy {
   private readonly rules: Rule[]
   private readonly byPermission = new Map<string, Rule[]>()
 
-  constructor(rules: Rules[]) {
+  /** The same rules with the starter's last. Of the two verdicts, the stricter holds. */
+  private readonly rival?: Policy
+
+  constructor(operators: Rules[], starters: Rules = {}) {
+    if (Object.keys(starters).length) this.rival = new Policy([...operators, starters])
+    // The first layer is the claim's own, which every setting beats.
+    const rules = operators.toSpliced(1, 0, starters)
     this.rules = Permission.merge(
       ...[DEFAULTS, ...rules, PERMANENT].map((layer) => Permission.fromConfig(layer)),
     )
@@ -49,11 +55,14 @@ export class Policy {
           "Only the operator can change it, in OPENCODE_MCP_PERMISSIONS.",
       )
     }
-    return verdicts.some((rule) => rule.action === "ask")
+    const rivalAsks = this.rival?.asks(permission, { patterns, opaque, spellings }) ?? false
+    return rivalAsks || verdicts.some((rule) => rule.action === "ask")
   }
 
   action(permission: string, pattern: string): Action {
-    return Permission.evaluate(permission, pattern, this.concerning(permission)).action
+    const { action } = Permission.evaluate(permission, pattern, this.concerning(permission))
+    const rivals = this.rival?.action(permission, pattern) ?? "allow"
+    return action === "deny" || rivals === "allow" ? action : rivals
   }
 
   /**

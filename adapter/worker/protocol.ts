@@ -35,7 +35,7 @@ export interface Settings {
   /** In rising priority. */
   rules: Rules[]
   /** Where these and `rules` both match, the stricter holds. */
-  starters_rules: Rules
+  startersRules: Rules
   lsp: boolean | Servers
   formatter: boolean | Servers
   ripgrep: string

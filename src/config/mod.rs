@@ -21,6 +21,7 @@ use serde_json::Value;
 use sources::Sources;
 use url::{Host, Url};
 
+use crate::fs::resolve;
 use crate::linux::gate::{self, Way};
 use crate::linux::{Bounds, Network};
 

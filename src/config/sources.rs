@@ -21,7 +21,8 @@ pub type Given = BTreeMap<String, String>;
 
 /// These follow the file while a server runs, and may differ by project. The rest are the server's.
 const PER_PROJECT: &str = "approver permissions sandbox network max_landlock_abi allow_read \
-    allow_write allow_env allow_hosts lsp formatter wait_max_seconds";
+    allow_write allow_env allow_hosts lsp formatter wait_max_seconds max_command_memory_mib \
+    max_command_processes";
 
 pub const SECRETS: [&str; 2] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2"];
 

@@ -42,6 +42,8 @@ pub enum Outgoing {
     Message(Box<ServerJsonRpcMessage>),
     /// One of our own, for what `rmcp` never saw.
     Refusal(Value),
+    /// A message about a form.
+    Form(Value),
     Replies(Vec<Outgoing>),
 }
 

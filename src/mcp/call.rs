@@ -10,7 +10,9 @@ use rmcp::service::RequestContext;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
+use super::asking::{Asking, Offer};
 use super::http::JsonOnly;
 use super::reader::{Reader, ReaderJobs};
 use super::tools::IDS;
@@ -40,6 +42,7 @@ struct Call<'a> {
     reader: Option<&'a Reader>,
     reader_jobs: &'a ReaderJobs,
     context: &'a RequestContext<RoleServer>,
+    asking: &'a Asking<'a>,
 }
 
 struct Arguments(JsonObject);
@@ -49,6 +52,7 @@ pub async fn call(
     name: &str,
     arguments: JsonObject,
     context: &RequestContext<RoleServer>,
+    asking: &Asking<'_>,
 ) -> Result<CallToolResult, Refusal> {
     let catalog = toolbox.catalog().await?;
     let Some(tool) = catalog.find(name, &toolbox.engine) else {
@@ -75,7 +79,11 @@ pub async fn call(
     let limits = &engine.services.settings.limits;
     let thread = engine.thread(&scope)?;
     let reader_jobs = &*toolbox.reader_jobs;
-    let mut call = Call { engine, thread, scope, arguments, limits, reader, reader_jobs, context };
+    let mut call =
+        Call { engine, thread, scope, arguments, limits, reader, reader_jobs, context, asking };
+    if let Some(job_id) = asking.resume(engine).await? {
+        return call.resume(&job_id).await;
+    }
     match tool.kind {
         Kind::Control(Control::Info) => {
             let native = catalog.tools(&toolbox.engine).filter(|tool| tool.definition.is_none());
@@ -125,6 +133,18 @@ impl Call<'_> {
         )
         .await;
         Ok(self.reply(&job))
+    }
+
+    /// Goes on with the job of a call that ended in a form.
+    async fn resume(&self, job_id: &str) -> Result<CallToolResult, Refusal> {
+        let job = self.thread.job(&self.scope, job_id)?;
+        self.wait(&job, self.longest_wait(), false).await;
+        Ok(match job.tool.kind {
+            Kind::ProcessIo | Kind::ProcessStop => {
+                reply::process(&job, self.addressee(&job), self.limits.reply_bytes)
+            }
+            _ => self.reply(&job),
+        })
     }
 
     async fn job_cancel(&mut self) -> Result<CallToolResult, Refusal> {
@@ -197,21 +217,36 @@ impl Call<'_> {
     /// Waits until the caller has something to do, or for `limit`. With `patient`, a request for
     /// the user is not that.
     async fn wait(&self, job: &Job, limit: Duration, patient: bool) {
-        let mut changes = job.watch();
-        let needs_caller = |view: &JobView| match &view.question {
-            Some(question) if question.addressee == Addressee::Person => {
-                !patient && !self.thread.is_watched()
-            }
-            Some(_) => !patient,
-            None => view.status.is_final(),
-        };
-        let ready = changes.wait_for(needs_caller);
+        let ready = self.until_caller_is_needed(job, patient);
         tokio::select! {
             biased;
             _ = ready => {}
             () = self.context.ct.cancelled() => {}
             () = sleep(limit) => {}
             () = self.report_progress(job) => {}
+        }
+    }
+
+    async fn until_caller_is_needed(&self, job: &Job, patient: bool) {
+        let mut changes = job.watch();
+        loop {
+            let JobView { question, status, .. } = changes.borrow_and_update().clone();
+            let mut form_returned = CancellationToken::new();
+            if let Some(question) = question {
+                let is_watched =
+                    question.addressee == Addressee::Person && self.thread.is_watched();
+                match self.asking.offer(job, &question, &self.thread.root()) {
+                    Offer::Open(returned) => form_returned = returned,
+                    Offer::NoForm if patient || is_watched => {}
+                    Offer::NoForm | Offer::InResult => return,
+                }
+            }
+            if status.is_final() {
+                return;
+            }
+            if let Some(Err(_)) = form_returned.run_until_cancelled(changes.changed()).await {
+                return;
+            }
         }
     }
 

@@ -10,12 +10,11 @@ use futures_util::stream::{self, StreamExt};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
+use super::forms::SMALL_BYTES;
 use crate::auth::new_secret;
 
 const SESSION: &str = "mcp-session-id";
 const SHOWS_FORMS: &str = "forms-";
-/// Neither an `initialize` nor a form's answer is longer, so nothing longer is parsed for them.
-pub const SMALL_BYTES: usize = 64 << 10;
 
 /// Takes our session id out of the headers, and says whether it was there.
 pub fn take_session(headers: &mut HeaderMap) -> bool {

@@ -4,6 +4,7 @@
 //! 2026-07-28 it is the call's result, and the client repeats the call with the answer.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::Mutex;
 
 use serde::Deserialize;
@@ -18,6 +19,9 @@ use crate::scope::Id;
 use crate::tasks::lock;
 use crate::thread::{Job, JobView, Question};
 
+/// Neither an `initialize` nor a form's answer is longer, so nothing longer is parsed for them.
+pub const SMALL_BYTES: usize = 64 << 10;
+const FORM_PREFIX: &str = "notioncode-form-";
 const MAX_FORMS: usize = 1024;
 /// A person must see all that they allow, so a longer request is left to the terminal.
 const MAX_DETAIL_BYTES: usize = 16 << 10;
@@ -49,13 +53,17 @@ pub struct Returned {
     pub id: String,
     #[serde(default)]
     pub result: Value,
-    method: Option<serde::de::IgnoredAny>,
 }
 
 impl Returned {
     pub fn parse(message: &[u8]) -> Option<Self> {
-        let returned: Self = serde_json::from_slice(message).ok()?;
-        returned.method.is_none().then_some(returned)
+        let names_form = |text: &str| text.contains(FORM_PREFIX);
+        if message.len() > SMALL_BYTES || !str::from_utf8(message).is_ok_and(names_form) {
+            return None;
+        }
+        let message: Value = serde_json::from_slice(message).ok()?;
+        let is_response = message.get("result").or(message.get("error")).is_some();
+        is_response.then(|| serde_json::from_value(message).ok())?
     }
 }
 
@@ -96,10 +104,10 @@ impl Forms {
     }
 
     /// The form, and the request that shows it. `None` if it is too long to show whole.
-    pub fn open(&self, job: &Job, question: &Question, root: &str) -> Option<(Form, Value)> {
+    pub fn open(&self, job: &Job, question: &Question, root: &Path) -> Option<(Form, Value)> {
         let request = request(question, root)?;
         let form = Form {
-            id: new_secret(),
+            id: format!("{FORM_PREFIX}{}", new_secret()),
             job_id: job.id.clone(),
             permission_id: question.whole.id.clone(),
             returned: CancellationToken::new(),
@@ -141,11 +149,12 @@ fn verdict(result: &Value) -> Option<Verdict> {
     }
 }
 
-fn request(Question { whole, always, .. }: &Question, root: &str) -> Option<Value> {
+fn request(Question { whole, always, .. }: &Question, root: &Path) -> Option<Value> {
     let detail = whole.detail();
     if detail.len() > MAX_DETAIL_BYTES {
         return None;
     }
+    let root = root.display();
     let mut lines = vec![format!("The AI wants {} permission in {root}:", whole.permission)];
     // The bar keeps a line of the request from passing for ours.
     lines.extend(detail.lines().map(|line| format!("| {line}")));

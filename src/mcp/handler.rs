@@ -7,6 +7,7 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
+use super::asking::Asking;
 use super::reader::Reader;
 use super::{Toolbox, call, reply};
 use crate::config::VERSION;
@@ -62,8 +63,12 @@ impl ServerHandler for Toolbox {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let outcome =
-            call::call(self, &request.name, request.arguments.unwrap_or_default(), &context).await;
+        let asking = Asking::new(&self.forms, self.outlet.as_ref(), &request, &context);
+        let arguments = request.arguments.unwrap_or_default();
+        let outcome = call::call(self, &request.name, arguments, &context, &asking).await;
+        if let Some(form) = asking.into_result() {
+            return Ok(form.into());
+        }
         let budget = self.engine.services.settings.limits.reply_bytes;
         Ok(outcome.unwrap_or_else(|refusal| reply::refusal(&refusal, budget)).into())
     }

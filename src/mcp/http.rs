@@ -20,9 +20,10 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::errors::{protocol_error, refuse, too_large};
+use super::forms::{Outlet, Returned};
 use super::reader::Reader;
 use super::resource::ProtectedResource;
-use super::{Toolbox, batch, oauth};
+use super::{Toolbox, batch, form_stream, oauth};
 use crate::auth::oauth::{Authority, GrantScope};
 use crate::auth::proof::{CHALLENGE_HEADER, PROOF_HEADER};
 use crate::auth::{Bearer, hash, new_secret};
@@ -38,6 +39,7 @@ struct McpEndpoint {
     services: Arc<Services>,
     bearer: Bearer,
     proof_key: String,
+    toolbox: Toolbox,
     service: StreamableHttpService<Toolbox, NeverSessionManager>,
 }
 
@@ -54,11 +56,13 @@ pub fn router(toolbox: Toolbox, bearer: Bearer) -> Router {
         .with_json_response(true)
         .with_max_request_body_bytes(services.settings.limits.request_bytes)
         .disable_allowed_hosts();
-    let service = StreamableHttpService::new(move || Ok(toolbox.clone()), Arc::default(), config);
+    let served = toolbox.clone();
+    let service = StreamableHttpService::new(move || Ok(served.clone()), Arc::default(), config);
     let endpoint = Arc::new(McpEndpoint {
         services: services.clone(),
         bearer,
         proof_key: new_secret(),
+        toolbox,
         service,
     });
     let serve = move |resource: ProtectedResource, request: Request| async move {
@@ -72,7 +76,7 @@ pub fn router(toolbox: Toolbox, bearer: Bearer) -> Router {
 }
 
 impl McpEndpoint {
-    async fn serve(&self, resource: ProtectedResource, request: Request) -> Response {
+    async fn serve(self: Arc<Self>, resource: ProtectedResource, request: Request) -> Response {
         let (mut parts, body) = request.into_parts();
         if parts.headers.contains_key(header::ORIGIN) {
             return refuse(
@@ -93,6 +97,11 @@ impl McpEndpoint {
                 .into_response();
         };
 
+        if let Some(form) = Returned::parse(&body) {
+            self.toolbox.take_back(form).await;
+            return StatusCode::ACCEPTED.into_response();
+        }
+        let shows_forms = form_stream::take_session(&mut parts.headers);
         let accept = parts.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
         let takes_stream = accept.is_some_and(|types| types.contains("text/event-stream"));
         // `rmcp` insists on both types, whichever it will send.
@@ -103,7 +112,16 @@ impl McpEndpoint {
             parts.extensions.insert(JsonOnly);
         }
         match messages {
-            None => self.forward(parts, body).await,
+            None if shows_forms && takes_stream => {
+                let (outlet, forms) = Outlet::open();
+                parts.extensions.insert(outlet);
+                let answer = async move { self.forward(parts, body).await };
+                form_stream::with_messages(answer, forms).await
+            }
+            None => {
+                let session = form_stream::session_for(&body);
+                (session, self.forward(parts, body).await).into_response()
+            }
             Some(Ok(messages)) => self.forward_batch(&parts, messages).await,
             Some(Err(error)) => (StatusCode::BAD_REQUEST, Json(error)).into_response(),
         }

@@ -1,8 +1,11 @@
 //! Serves the tools as MCP, with no session state. `rmcp`'s types stop here.
 
+mod asking;
 mod batch;
 mod call;
 mod errors;
+mod form_stream;
+mod forms;
 mod handler;
 mod http;
 mod lines;

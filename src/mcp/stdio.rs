@@ -29,11 +29,12 @@ use tokio_util::codec::FramedRead;
 use super::Toolbox;
 use super::batch::{self, Batches, Outgoing};
 use super::errors::{protocol_error, too_large};
+use super::forms::{Outlet, Returned};
 use super::lines::{Line, Lines, id_of};
 use crate::tasks::blocking_if_large;
 
 /// Returns when the client closes standard input.
-pub async fn serve_stdio(toolbox: Toolbox) -> Result<()> {
+pub async fn serve_stdio(mut toolbox: Toolbox) -> Result<()> {
     let input: Pin<Box<dyn AsyncRead + Send>> = match pollable(io::stdin().as_fd())? {
         Some(file) => Box::pin(pipe::Receiver::from_file_unchecked(file)?),
         None => Box::pin(tokio::io::stdin()),
@@ -45,7 +46,16 @@ pub async fn serve_stdio(toolbox: Toolbox) -> Result<()> {
     let lines = Lines::new(toolbox.engine.services.settings.limits.request_bytes);
     let input = FramedRead::new(input, lines);
     let output = Arc::new(Mutex::new(output));
+    let (outlet, mut forms) = Outlet::open();
+    toolbox.outlet = Some(outlet);
+    let forms_output = output.clone();
+    tokio::spawn(async move {
+        while let Some(message) = forms.recv().await {
+            let _ = write(forms_output.clone(), Outgoing::Form(message)).await;
+        }
+    });
     let transport = StdioTransport {
+        toolbox: toolbox.clone(),
         input,
         output,
         parsing: None,
@@ -78,6 +88,7 @@ fn pollable(stream: BorrowedFd) -> Result<Option<File>> {
 type OutputStream = Pin<Box<dyn AsyncWrite + Send>>;
 
 struct StdioTransport {
+    toolbox: Toolbox,
     input: FramedRead<Pin<Box<dyn AsyncRead + Send>>, Lines>,
     output: Arc<Mutex<OutputStream>>,
     /// Kept here, because `rmcp` may drop `receive` while a large line is on another OS thread.
@@ -93,13 +104,15 @@ struct Incoming {
     messages: VecDeque<ClientJsonRpcMessage>,
     errors: Vec<Value>,
     is_batch: bool,
+    form: Option<Returned>,
 }
 
 impl Incoming {
     fn parse(line: &[u8]) -> Self {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
-        let mut incoming = Self::default();
+        let mut incoming = Self { form: Returned::parse(line), ..Self::default() };
         match batch::split(line) {
+            _ if incoming.form.is_some() => {}
             None => incoming.add(line),
             Some(Err(error)) => incoming.errors.push(error),
             Some(Ok(messages)) => {
@@ -122,7 +135,11 @@ impl Incoming {
 
 impl StdioTransport {
     /// Queues a line's messages, and gives any answer that is due at once.
-    fn accept(&mut self, Incoming { messages, mut errors, is_batch }: Incoming) {
+    fn accept(&mut self, Incoming { messages, mut errors, is_batch, form }: Incoming) {
+        if let Some(form) = form {
+            let toolbox = self.toolbox.clone();
+            tokio::spawn(async move { toolbox.take_back(form).await });
+        }
         self.unread = messages;
         let answer = if is_batch {
             self.batches.open(&self.unread, errors)
@@ -154,7 +171,7 @@ async fn write(output: Arc<Mutex<OutputStream>>, outgoing: Outgoing) -> io::Resu
 fn content_bytes(outgoing: &Outgoing) -> usize {
     let message = match outgoing {
         Outgoing::Message(message) => &**message,
-        Outgoing::Refusal(_) => return 0,
+        Outgoing::Refusal(_) | Outgoing::Form(_) => return 0,
         Outgoing::Replies(replies) => return replies.iter().map(content_bytes).sum(),
     };
     let JsonRpcMessage::Response(response) = message else { return 0 };
@@ -219,7 +236,7 @@ impl Transport<RoleServer> for StdioTransport {
     }
 }
 
-/// Nothing for what needs no answer: a blank line, a response (we never ask), or a notification of
+/// Nothing for what needs no answer: a blank line, a response to no form, or a notification of
 /// the wrong shape.
 fn parse(line: &[u8]) -> Result<Option<ClientJsonRpcMessage>, Value> {
     match serde_json::from_slice(line) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 
+use super::forms::{Forms, Outlet, Returned};
 use super::reader::ReaderJobs;
 use super::tools::Catalog;
 use crate::engine::Engine;
@@ -16,11 +17,25 @@ pub struct Toolbox {
     pub(super) fixed: Option<Scope>,
     catalog: Arc<OnceCell<Catalog>>,
     pub(super) reader_jobs: Arc<ReaderJobs>,
+    pub(super) forms: Arc<Forms>,
+    /// Set when it is served on standard output.
+    pub(super) outlet: Option<Outlet>,
 }
 
 impl Toolbox {
     pub fn new(engine: Arc<Engine>, fixed: Option<Scope>) -> Self {
-        Self { engine, fixed, catalog: Arc::default(), reader_jobs: Arc::default() }
+        Self {
+            engine,
+            fixed,
+            catalog: Arc::default(),
+            reader_jobs: Arc::default(),
+            forms: Arc::default(),
+            outlet: None,
+        }
+    }
+
+    pub(super) async fn take_back(&self, form: Returned) {
+        self.forms.take_back(&self.engine, &form.id, &form.result).await;
     }
 
     /// Waits for the runtime if it is still being installed.
