@@ -28,12 +28,15 @@ export function guardChange(tool: NativeTool, planner: Planner, overwrite = fals
       job,
       plan.targets.filter((target) => existsSync(target.real)),
     )
-    for (;;) {
+    for (let hasMoved = false; ; hasMoved = true) {
       try {
         return await attempt(tool, plan, job, { patterns, ask, overwrite })
       } catch (error) {
         // The daemon bounds how often it gives this answer.
-        if (!(error instanceof BaseMoved)) throw error
+        if (error instanceof BaseMoved) continue
+        if (!hasMoved || !ask || !(error instanceof Error) || error.message.includes("as stale"))
+          throw error
+        throw new Error(`Refused as stale: a file changed while this waited. ${error.message}`)
       }
     }
   }
