@@ -9,6 +9,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use super::asking::Asking;
 use super::reader::Reader;
+use super::withdrawal::OnlyWatches;
 use super::{Toolbox, call, reply};
 use crate::config::VERSION;
 
@@ -61,8 +62,11 @@ impl ServerHandler for Toolbox {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
+        mut context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        if request.name == "opencode_job_result" {
+            context.extensions.insert(OnlyWatches);
+        }
         let asking = Asking::new(&self.forms, self.outlet.as_ref(), &request, &context);
         let arguments = request.arguments.unwrap_or_default();
         let outcome = call::call(self, &request.name, arguments, &context, &asking).await;

@@ -7,6 +7,7 @@ use crate::config::{Approver, MAX_WAIT_SECONDS};
 use crate::engine::Engine;
 use crate::runtime::ToolSpec;
 use crate::thread::{Mode, Services};
+use crate::tools::input::WRAPPER;
 use crate::tools::{self, Control, Definition, Hints, Kind, TOOLS};
 
 pub const IDS: [&str; 3] = ["env_id", "thread_id", "turn_id"];
@@ -25,7 +26,7 @@ impl Catalog {
             // It is the default dialect, and some clients refuse the keyword.
             schema.shift_remove("$schema");
             if is_shared {
-                schema = object(json!({"arguments": schema}), &["arguments"]);
+                schema = object(json!({WRAPPER: schema}), &[WRAPPER]);
             }
             Some((tools::Tool::named(&spec.name)?, spec.description.clone(), schema))
         });
@@ -47,9 +48,8 @@ impl Catalog {
         self.all.iter().filter(|(tool, _)| is_offered(tool, engine))
     }
 
-    pub fn find(&self, name: &str, engine: &Engine) -> Option<&'static tools::Tool> {
-        let (tool, _) = self.all.iter().find(|(tool, _)| tool.name == name)?;
-        is_offered(tool, engine).then_some(*tool)
+    pub fn find(&self, name: &str, engine: &Engine) -> Option<&(&'static tools::Tool, Tool)> {
+        self.all.iter().find(|(tool, _)| tool.name == name && is_offered(tool, engine))
     }
 
     pub fn tools(&self, engine: &Engine) -> impl Iterator<Item = &'static tools::Tool> {
@@ -71,7 +71,7 @@ fn own_schema(definition: &Definition) -> JsonObject {
     let schema = |name: &str| match name {
         "wait_seconds" => json!({"type": "number", "minimum": 0, "maximum": MAX_WAIT_SECONDS}),
         "reply" => json!({"type": "string", "enum": ["once", "reject"]}),
-        "tty" => json!({"type": "boolean"}),
+        "tty" | "close_input" => json!({"type": "boolean"}),
         _ => json!({"type": "string"}),
     };
     let names = definition.required.iter().chain(definition.optional);

@@ -142,8 +142,8 @@ impl JobContext {
             };
             bail!("Permission was rejected, so that was not done. {advice}");
         }
-        if yielded {
-            let permit = self.unless_stopped(services.running_jobs.take_again()).await?;
+        if let Some(entrance) = yielded {
+            let permit = self.unless_stopped(entrance.enter()).await?;
             self.permits.regain_server(permit.context("The server is shutting down.")?);
         }
         Ok(())
