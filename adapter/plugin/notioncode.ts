@@ -26,10 +26,9 @@ const PERMISSIONS = {
   "*": "deny",
   ...Object.fromEntries(["doom_loop", "notion_ask", "todowrite"].map((name) => [name, "allow"])),
   ...Object.fromEntries(
-    ["bash", "edit", "webfetch", "read", "glob", "grep", "lsp", "network", ...ONLY_ONCE].map((name) => [
-      name,
-      "ask",
-    ]),
+    ["bash", "edit", "webfetch", "read", "glob", "grep", "lsp", "network", ...ONLY_ONCE].map(
+      (name) => [name, "ask"],
+    ),
   ),
 }
 

@@ -75,7 +75,10 @@ export interface FileDiff {
 export type Commands = { asked: string[]; prefixes: string[] } | { line: string }
 
 export interface Requests {
-  ask: { request: { permission: string; patterns: string[]; metadata: Input; commands?: Commands }; answer: null }
+  ask: {
+    request: { permission: string; patterns: string[]; metadata: Input; commands?: Commands }
+    answer: null
+  }
   /**
    * A `null` answer means that a base has moved: the daemon now holds the lock, and the tool
    * computes again.

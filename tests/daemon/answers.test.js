@@ -66,7 +66,11 @@ describe("answers", { concurrency: 2 }, () => {
       bash("npm install --offline --no-audit ./vendor/round"),
       read("package.json"),
       edit("cart.js", "exports.total", 'const round = require("round")\nexports.total'),
-      edit("cart.js", "prices.reduce((a, b) => a + b, 0)", "round(prices.reduce((a, b) => a + b, 0))"),
+      edit(
+        "cart.js",
+        "prices.reduce((a, b) => a + b, 0)",
+        "round(prices.reduce((a, b) => a + b, 0))",
+      ),
       bash("npm test"),
       bash("git status"),
       bash("git add ."),
@@ -203,7 +207,7 @@ describe("answers", { concurrency: 2 }, () => {
   /** `call` makes a call whose form gets this answer, and gives the reply's text. */
   async function answersForms(place, call) {
     const command = "echo run >> runs; echo x >> .envrc"
-    const accept = (answer, reason) => ({ action: "accept", content: { answer, reason } })
+    const accept = (answer, reason = "") => ({ action: "accept", content: { answer, reason } })
     assert.match(await call(command, accept("no", "Leave it")), /The user says: Leave it/)
     assert.match(await call(command, { action: "decline" }), /rejected/)
     assert.equal(place.exists(".envrc"), false)

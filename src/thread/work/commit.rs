@@ -82,7 +82,6 @@ impl Commits {
         {
             bail!("{} is one of notioncode's own files, which no grant covers.", path.display());
         }
-        let services = call.context.thread.services.clone();
         let writable = confinement.writable_beside_root(&*call.context.thread.outfit.home().await?);
         let shares = split(&files, contents)?;
         let starts_with_bom =
