@@ -223,7 +223,7 @@ describe("answers", { concurrency: 2 }, () => {
   function formFiller(client, method, options) {
     let answers
     client.setRequestHandler(method, ({ params }) => {
-      assert.match(params.message, /wants edit permission[^]*\| echo run[^]*write \S+\.envrc/)
+      assert.match(params.message, /wants edit permission.*\| echo run.*write \S+\.envrc/s)
       return answers.pop()
     })
     return async (command, answer) => {
