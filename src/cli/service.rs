@@ -111,6 +111,8 @@ ExecStart=\"{binary}\" daemon --idle-exit never
 RestartSec=2
 # The daemon stops its own workers, in order.
 KillMode=mixed
+# Commands get cgroups, which bound their memory and processes.
+Delegate=memory pids
 
 [Install]
 WantedBy=default.target

@@ -120,7 +120,8 @@ impl Workspace {
         let contents = &Contents::hold(&self.store)?.with_memory(&change.contents);
         let check = Check { author: Author::Tool, contents, opened: &OpenedFolders::default() };
         let steps = check.run(self.with_other_names(&change.steps))?;
-        Transaction { job, undoes: &[], steps, detached: HashSet::new(), contents }.run(self)
+        let detached = linked_elsewhere(&steps);
+        Transaction { job, undoes: &[], steps, detached, contents }.run(self)
     }
 
     /// A write reaches every name of a file, and an undo must reach them once they are parted.
@@ -137,6 +138,19 @@ impl Workspace {
         }
         all
     }
+}
+
+/// The rewritten files that have a name with no step, which an overwrite would change too.
+fn linked_elsewhere(steps: &[Step]) -> HashSet<PathBuf> {
+    let mut files: HashMap<_, Vec<_>> = HashMap::new();
+    for step in steps.iter().filter(|step| step.before.and(step.after).is_some()) {
+        if let Ok(Some(found)) = step.place.metadata() {
+            let names = files.entry((found.dev(), found.ino(), found.nlink())).or_default();
+            names.push(step.place.path.clone());
+        }
+    }
+    files.retain(|(.., link_count), names| (names.len() as u64) < *link_count);
+    files.into_values().flatten().collect()
 }
 
 impl Change {

@@ -2,7 +2,9 @@
 
 mod access;
 mod bounds;
+mod cgroup;
 mod copy;
+mod covers;
 mod descriptors;
 mod file_call;
 pub mod files;
@@ -11,6 +13,8 @@ pub mod gate;
 mod launcher;
 mod lease;
 mod level;
+mod meter;
+mod mount_tree;
 mod mounts;
 mod paths;
 pub mod plan;
@@ -21,12 +25,14 @@ mod tree;
 
 pub use access::{landlock_abi, open_exactly};
 pub use bounds::Bounds;
+pub use cgroup::{Controller, delegated_controllers};
 pub use copy::{copy_content, next_data};
 pub use descriptors::{Interest, is_quiet, receive_descriptor, send_descriptor, wait_for};
 pub use file_call::FileCall;
 pub use launcher::{Confined, LAUNCH_MODE, SWEEP_GRACE, launch, launcher_command};
 pub use lease::has_writer;
 pub use level::{Level, Network};
+pub use meter::Meter;
 pub use mounts::{PROBE_MODE, has_namespaces, probe};
 pub use paths::{SYSTEM_FOLDERS, widen_pipe};
 pub use range_lock::RangeLock;

@@ -1,7 +1,7 @@
 //! Namespaces: read-only mounts stop what Landlock does not see, such as `chmod`.
 
 use std::fs;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::OnceLock;
@@ -14,12 +14,13 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::unistd::{getegid, geteuid};
 
 use super::access::open_exactly;
-use super::plan::Plan;
+use super::covers::cover;
+use super::mount_tree::{attach, copy, make_read_only};
+use super::plan::{Cover, Plan};
 use super::this_process::own_command;
 
 pub const PROBE_MODE: &str = "__probe";
 const SHARED_MEMORY: &str = "/dev/shm";
-const WHOLE_TREE: i32 = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
 
 /// Tried once in a child: some systems let a namespace be made and then refuse all use of it, with
 /// no way back.
@@ -52,11 +53,20 @@ pub fn isolate(plan: &Plan, network: bool) -> Result<Option<PathBuf>> {
     let outermost =
         |path: &&PathBuf| !writable.iter().any(|other| other != *path && path.starts_with(other));
     let copies: Vec<_> = writable.iter().filter(outermost).map(|path| (path, copy(path))).collect();
+    // A cover whose private folder a command has removed is left out.
+    let covers = plan.covers.iter().filter_map(|each| Some((each, copy(&each.private).ok()?)));
+    let covers: Vec<_> = covers.collect();
     if !writable.iter().any(|path| path == Path::new("/")) {
         make_read_only(&open_exactly(Path::new("/"))?)?;
     }
     for (path, tree) in copies {
         unless_gone(path, tree.and_then(|tree| attach(&tree, path)))?;
+    }
+    let mut kept: Vec<_> = writable.iter().chain(&plan.grants.read).map(PathBuf::as_path).collect();
+    for (Cover { shared, .. }, private) in covers {
+        let covered = cover(shared, &private, &kept);
+        covered.with_context(|| format!("cannot make {} private", shared.display()))?;
+        kept.push(shared);
     }
     own_terminals()?;
     let granted =
@@ -120,41 +130,4 @@ fn unless_gone(path: &Path, outcome: nix::Result<()>) -> Result<()> {
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(()),
         other => other.with_context(|| format!("cannot mount {}", path.display())),
     }
-}
-
-/// A detached copy of the mounts at and beneath `path`.
-fn copy(path: &Path) -> nix::Result<OwnedFd> {
-    let source = open_exactly(path)?;
-    let flags = libc::OPEN_TREE_CLONE | (libc::O_CLOEXEC | WHOLE_TREE).cast_unsigned();
-    // SAFETY: The path is a C string, and the descriptor that comes back has no other owner.
-    unsafe {
-        let tree = Errno::result(libc::syscall(
-            libc::SYS_open_tree,
-            source.as_raw_fd(),
-            c"".as_ptr(),
-            flags,
-        ))?;
-        Ok(OwnedFd::from_raw_fd(tree as i32))
-    }
-}
-
-fn attach(tree: &OwnedFd, path: &Path) -> nix::Result<()> {
-    let (target, here) = (open_exactly(path)?, c"".as_ptr());
-    let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
-    // SAFETY: Both paths are C strings.
-    Errno::result(unsafe {
-        libc::syscall(libc::SYS_move_mount, tree.as_raw_fd(), here, target.as_raw_fd(), here, flags)
-    })
-    .map(drop)
-}
-
-fn make_read_only(tree: &OwnedFd) -> nix::Result<()> {
-    // `struct mount_attr`: flags to set, flags to clear, propagation and user namespace.
-    let change: [u64; 4] = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];
-    let (here, size) = (c"".as_ptr(), size_of_val(&change));
-    // SAFETY: The path is a C string, and `change` is as long as stated.
-    Errno::result(unsafe {
-        libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), here, WHOLE_TREE, &change, size)
-    })
-    .map(drop)
 }

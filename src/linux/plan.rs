@@ -19,6 +19,8 @@ pub struct Plan {
     pub seeds: Vec<Seed>,
     pub level: Level,
     pub grants: Grants,
+    /// Only with namespaces. A later one may hold an earlier one.
+    pub covers: Vec<Cover>,
     /// Root needs its rights over files to work in a project that another user owns.
     pub foreign_owner: bool,
 }
@@ -38,6 +40,13 @@ pub struct Grants {
     pub list: Vec<PathBuf>,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+}
+
+/// A writable folder that is seen in place of another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cover {
+    pub shared: PathBuf,
+    pub private: PathBuf,
 }
 
 /// A settings file for a toolchain.

@@ -1,5 +1,6 @@
 //! Finds, measures, signals and reaps a tree of processes.
 
+use std::collections::HashSet;
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -9,9 +10,9 @@ use std::{fs, io};
 
 use nix::poll::PollFlags;
 use nix::sys::prctl;
-use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, killpg, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, setsid};
+use nix::unistd::{Pid, getpgid, getpgrp, setsid};
 
 use super::descriptors::wait_for;
 
@@ -107,6 +108,23 @@ impl Reaper {
             self.kill_at = Some(Instant::now() + self.grace);
             signal_descendants(Pid::this(), Signal::SIGTERM);
         }
+    }
+
+    /// Kills every descendant with no grace. They are suspended first, so that none can fork on.
+    pub fn kill(&mut self) {
+        let family = Family::read();
+        let mut pending = family.children(Pid::this());
+        let mut groups = HashSet::from([getpgrp()]);
+        while let Some(pid) = pending.pop() {
+            // A whole group in one call, since a runaway leaves this process little time.
+            if let Ok(group) = getpgid(Some(pid))
+                && groups.insert(group)
+            {
+                let _ = killpg(group, Signal::SIGSTOP);
+            }
+            pending.extend(family.children(pid));
+        }
+        self.kill_at = Some(Instant::now());
     }
 
     pub fn deadline(&self) -> Option<Instant> {

@@ -17,7 +17,9 @@ use super::oversight::{Overseer, Oversight};
 use super::protocol::{CommandRequest, Exit, FromRunner, ToRunner};
 use super::tail::{Output, TAIL_BYTES, Tail};
 use crate::frames::{self, FrameDecoder};
+use crate::linux::{Bounds, delegated_controllers};
 use crate::sandbox::ProcessTree;
+use crate::tasks::blocking;
 
 /// A runner ends its command in about a second. Past this, something has stopped the runner.
 const STOP_PATIENCE: Duration = Duration::from_secs(4);
@@ -186,6 +188,23 @@ impl RunnerConnection {
         crate::linux::is_quiet(self.writer.as_ref())
     }
 
+    /// Has the runner measure its commands, and the kernel bound them too where it will.
+    pub async fn bound(&mut self, bounds: Bounds) -> Result<()> {
+        let controllers = blocking(delegated_controllers).await;
+        let message = ToRunner::Bound { bounds, controllers: controllers.to_vec() };
+        self.writer.write_all(&frames::encode(&message, &[])?).await?;
+        let frame = self.frames.next().await.context("its runner has gone")??;
+        let FromRunner::Bound { pid } = frame.message()? else {
+            bail!("its runner is out of step")
+        };
+        for controller in controllers {
+            if let Err(error) = blocking(move || controller.enclose(pid, bounds)).await {
+                tracing::warn!("cannot give a command a cgroup, so it is only measured: {error}");
+            }
+        }
+        Ok(())
+    }
+
     /// Returns once the runner has taken the request. After an error, nothing has run.
     pub async fn run(
         &mut self,
@@ -256,7 +275,7 @@ async fn receive(
                 state.send_modify(|state| state.phase = Phase::Exited(exit));
             }
             FromRunner::Gone(exit) => return Ok(exit),
-            FromRunner::Started => bail!("the runner is out of step"),
+            FromRunner::Started | FromRunner::Bound { .. } => bail!("the runner is out of step"),
         }
     }
 }

@@ -9,6 +9,7 @@
 //! each command that runs at one time. The runner adopts the command's orphans, and so knows its
 //! whole tree. `Shell` and `Command` are the daemon's handles on the two.
 
+mod channel;
 mod command;
 mod oversight;
 mod plain_text;

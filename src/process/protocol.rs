@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::linux::gate::Way;
+use crate::linux::{Bounds, Controller};
 
 /// What the supervisor is asked for, with a socket. It travels as one byte.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +17,8 @@ pub struct RunnerKind {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToRunner {
+    /// Comes first, and holds for all its commands.
+    Bound { bounds: Bounds, controllers: Vec<Controller> },
     /// Only while no command runs.
     Run(CommandRequest),
     /// The frame's bytes are for the command's input.
@@ -28,6 +31,9 @@ pub enum ToRunner {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromRunner {
+    Bound {
+        pid: u32,
+    },
     Started,
     /// The frame's bytes, and how many were left out before them.
     Output {
@@ -75,6 +81,8 @@ pub struct Exit {
     pub background: Vec<String>,
     /// `None` when the output needed no file.
     pub saved: Option<Saved>,
+    /// Why it was ended, if it took too much.
+    pub overrun: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

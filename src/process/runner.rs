@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -12,16 +11,13 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use bytes::BytesMut;
-use nix::errno::Errno;
 use nix::poll::PollFlags;
-use tokio_util::codec::Decoder;
 
+use super::channel::{Channel, write_some};
 use super::protocol::{CommandRequest, Exit, FromRunner, ToRunner};
 use super::relay::Relay;
 use super::start::{Started, start};
-use crate::frames::{self, Frame, FrameDecoder};
-use crate::linux::{self, Reaper, Terminal};
+use crate::linux::{self, Meter, Reaper, Terminal};
 
 /// The time between TERM and KILL.
 const STOP_GRACE: Duration = Duration::from_secs(1);
@@ -32,20 +28,14 @@ const BACKGROUND_COUNT: usize = 16;
 const BACKGROUND_CHARACTERS: usize = 200;
 /// What a shell gives for a program that it cannot run.
 const CANNOT_RUN: i32 = 127;
-const READ_BYTES: usize = 16 << 10;
 
 struct Runner {
     daemon: Channel,
     reaper: Reaper,
-}
-
-struct Channel {
-    socket: UnixStream,
-    is_open: bool,
-    decoder: FrameDecoder,
-    received: BytesMut,
-    /// Output is added only while this is empty, and once more before an exit.
-    unsent: Vec<u8>,
+    /// The daemon sends the bounds before the first command.
+    meter: Option<Meter>,
+    /// Why the present command is being killed.
+    overrun: Option<String>,
 }
 
 /// How far the command's own program has got.
@@ -68,7 +58,7 @@ pub fn serve(
     mut terminal: Option<Terminal>,
 ) -> Result<()> {
     let reaper = Reaper::new(c"nc-runner", STOP_GRACE)?;
-    let mut runner = Runner { daemon: Channel::new(socket)?, reaper };
+    let mut runner = Runner { daemon: Channel::new(socket)?, reaper, meter: None, overrun: None };
     while let Some(request) = runner.next_request()? {
         // Sent at once, since the command may kill its runner.
         runner.daemon.queue(&FromRunner::Started, &[])?;
@@ -95,8 +85,13 @@ impl Runner {
             }
             // Input or a stop may have been on its way when the last command ended.
             while let Some(frame) = self.daemon.next_frame()? {
-                if let ToRunner::Run(request) = frame.message()? {
-                    return Ok(Some(request));
+                match frame.message()? {
+                    ToRunner::Run(request) => return Ok(Some(request)),
+                    ToRunner::Bound { bounds, controllers } => {
+                        self.meter = Some(Meter::new(bounds, controllers));
+                        self.daemon.queue(&FromRunner::Bound { pid: std::process::id() }, &[])?;
+                    }
+                    _ => {}
                 }
             }
             let watched = [Some((self.reaper.as_fd(), PollFlags::POLLIN)), self.daemon.watch()];
@@ -112,8 +107,12 @@ impl Runner {
         let mut input = Input { sink: started.input, pending: Vec::new(), is_closing: false };
         let mut phase = Phase::Running;
         self.reaper.rearm();
+        if let Some(meter) = &mut self.meter {
+            meter.restart();
+        }
         loop {
             self.obey(&mut input)?;
+            self.keep_bounds();
             self.reaper.advance(started.pid);
             if self.reaper.childless {
                 return self.report_end(phase, &mut relay);
@@ -149,6 +148,15 @@ impl Runner {
         }
     }
 
+    fn keep_bounds(&mut self) {
+        if self.overrun.is_none()
+            && let Some(reason) = self.meter.as_mut().and_then(Meter::check)
+        {
+            self.overrun = Some(reason);
+            self.reaper.kill();
+        }
+    }
+
     fn obey(&mut self, input: &mut Input) -> Result<()> {
         while let Some(frame) = self.daemon.next_frame()? {
             match frame.message()? {
@@ -160,7 +168,9 @@ impl Runner {
                     self.confirm_input(input)?;
                 }
                 ToRunner::CloseInput => input.is_closing = true,
-                ToRunner::Run(_) => bail!("a command came while another ran"),
+                ToRunner::Run(_) | ToRunner::Bound { .. } => {
+                    bail!("a command came while another ran")
+                }
             }
         }
         if input.is_closing && input.pending.is_empty() {
@@ -201,7 +211,8 @@ impl Runner {
             _ => None,
         };
         let batch = relay.due().filter(|_| self.daemon.unsent.is_empty());
-        [self.reaper.deadline(), settled, batch].into_iter().flatten().min()
+        let measuring = self.meter.as_ref().filter(|_| self.overrun.is_none()).map(Meter::due);
+        [self.reaper.deadline(), settled, batch, measuring].into_iter().flatten().min()
     }
 
     fn report_end(&mut self, phase: Phase, relay: &mut Relay) -> Result<()> {
@@ -211,7 +222,9 @@ impl Runner {
             Phase::Reported(exit) => Exit { background: Vec::new(), ..exit },
             _ => describe(self.reaper.status.unwrap_or_default(), relay),
         };
-        self.daemon.queue(&FromRunner::Gone(exit), &[])
+        let enforced = self.meter.as_mut().and_then(Meter::enforced);
+        let overrun = self.overrun.take().or(enforced);
+        self.daemon.queue(&FromRunner::Gone(Exit { overrun, ..exit }), &[])
     }
 
     fn send_output(&mut self, relay: &mut Relay) -> Result<()> {
@@ -229,50 +242,7 @@ fn describe(status: ExitStatus, relay: &mut Relay) -> Exit {
         signal: status.signal().map(linux::signal_name),
         background: Vec::new(),
         saved: relay.finish_saving(),
-    }
-}
-
-impl Channel {
-    fn new(socket: UnixStream) -> Result<Self> {
-        socket.set_nonblocking(true)?;
-        Ok(Self {
-            socket,
-            is_open: true,
-            decoder: FrameDecoder::default(),
-            received: BytesMut::new(),
-            unsent: Vec::new(),
-        })
-    }
-
-    fn watch(&self) -> Option<linux::Interest<'_>> {
-        let room = if self.unsent.is_empty() { PollFlags::empty() } else { PollFlags::POLLOUT };
-        self.is_open.then(|| (self.socket.as_fd(), PollFlags::POLLIN | room))
-    }
-
-    fn receive(&mut self, events: PollFlags) {
-        if events.difference(PollFlags::POLLOUT).is_empty() {
-            return;
-        }
-        let mut chunk = [0; READ_BYTES];
-        let length = self.socket.read(&mut chunk).unwrap_or(0);
-        self.received.extend_from_slice(&chunk[..length]);
-        self.is_open = length > 0;
-    }
-
-    fn next_frame(&mut self) -> Result<Option<Frame>> {
-        self.decoder.decode(&mut self.received)
-    }
-
-    fn queue(&mut self, message: &FromRunner, contents: &[u8]) -> Result<()> {
-        self.unsent.extend(frames::encode(message, contents)?);
-        Ok(())
-    }
-
-    fn flush(&mut self) {
-        if !write_some(&self.socket, &mut self.unsent) {
-            self.is_open = false;
-            self.unsent.clear();
-        }
+        overrun: None,
     }
 }
 
@@ -284,19 +254,5 @@ impl Input {
             self.sink = None;
             self.pending.clear();
         }
-    }
-}
-
-/// Writes what fits of `bytes`, and removes that. False when the reader is gone.
-fn write_some(sink: impl AsFd, bytes: &mut Vec<u8>) -> bool {
-    if bytes.is_empty() {
-        return true;
-    }
-    match nix::unistd::write(sink, bytes) {
-        Ok(length) => {
-            bytes.drain(..length);
-            true
-        }
-        Err(error) => error == Errno::EAGAIN,
     }
 }

@@ -13,7 +13,7 @@ use super::command::{Command, RunnerConnection};
 use super::oversight::{Overseer, Oversight, Seat};
 use super::protocol::{CommandRequest, RunnerKind, Streams};
 use crate::linux::gate::{Gate, Way};
-use crate::linux::{self, Level};
+use crate::linux::{self, Bounds, Level};
 use crate::sandbox::{Launch, Lifespan, ProcessTree};
 use crate::tasks::{blocking, lock};
 
@@ -30,6 +30,7 @@ pub struct Shell {
     supervisor: UnixStream,
     /// Kept for the next command, because starting a runner costs more than most commands do.
     idle_runner: Mutex<Option<RunnerConnection>>,
+    bounds: Bounds,
     terminals: usize,
     terminals_used: AtomicUsize,
     tasks: TaskTracker,
@@ -39,6 +40,7 @@ impl Shell {
     /// Returns at once. Commands that come before the sandbox is ready wait for it.
     pub fn start(
         level: Level,
+        bounds: Bounds,
         launch: impl Future<Output = Result<Launch>> + Send + 'static,
         lifespan: &Lifespan,
     ) -> Result<Arc<Self>> {
@@ -54,6 +56,7 @@ impl Shell {
             tree,
             supervisor,
             idle_runner: Mutex::default(),
+            bounds,
             terminals: level.terminals(),
             terminals_used: AtomicUsize::new(0),
             tasks: lifespan.tasks.clone(),
@@ -117,7 +120,10 @@ impl Shell {
             anyhow::Ok((ours, gate.map(Oversight)))
         };
         let (socket, oversight) = blocking(connect).await?;
-        Ok(RunnerConnection::new(tokio::net::UnixStream::from_std(socket)?, oversight))
+        let mut runner =
+            RunnerConnection::new(tokio::net::UnixStream::from_std(socket)?, oversight);
+        runner.bound(self.bounds).await?;
+        Ok(runner)
     }
 
     async fn explain(&self, error: anyhow::Error) -> anyhow::Error {

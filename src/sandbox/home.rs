@@ -19,6 +19,10 @@ pub struct Home {
     /// The worker's working directory. No command can write it, so Bun finds no `bunfig.toml` or
     /// `.env` there.
     pub(super) start: PathBuf,
+    /// Commands run what is here before what is on the user's `PATH`, and cannot write it.
+    pub(super) programs: PathBuf,
+    /// With namespaces, commands see it as `/tmp`.
+    pub(super) shared_tmp: PathBuf,
     _removal: Removal,
 }
 
@@ -42,11 +46,12 @@ impl Home {
         )?;
         symlink(&tmp, folder.join(TEMP_LINK))
             .with_context(|| format!("cannot write in {}", folder.display()))?;
-        let (home, start) = (folder.join("home"), folder.join("start"));
-        for path in [&home, &start, &tmp.join("opencode")] {
+        let [home, start, programs, shared_tmp] =
+            ["home", "start", "bin", "shared-tmp"].map(|name| folder.join(name));
+        for path in [&home, &start, &programs, &shared_tmp, &tmp.join("opencode")] {
             fs_err::create_dir(path)?;
         }
-        Ok(Self { home, tmp, start, _removal: removal })
+        Ok(Self { home, tmp, start, programs, shared_tmp, _removal: removal })
     }
 }
 

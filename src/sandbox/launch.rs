@@ -29,7 +29,14 @@ impl Launch {
             *path = fs_err::canonicalize(&path)?;
             grants.read.extend([path.clone(), home.start.clone()]);
         }
-        grants.write.extend([home.home.clone(), home.tmp.clone()]);
+        grants.read.push(home.programs.clone());
+        grants.write.extend([&home.home, &home.tmp, &home.shared_tmp].map(PathBuf::clone));
+        confinement.caches.furnish(&home)?;
+        let mut covers = confinement.covers(&home);
+        if let Occupant::Program { .. } = occupant {
+            // File tools name files for the server, so they must see the `/tmp` that it sees.
+            covers.retain(|cover| cover.private != home.shared_tmp);
+        }
         let level = confinement.settings.check()?;
         let plan = Plan {
             daemon: std::process::id(),
@@ -39,6 +46,7 @@ impl Launch {
             seeds: confinement.seeds(&home),
             level,
             grants,
+            covers,
             foreign_owner: confinement.foreign_owner,
         };
         Ok(Self { plan, _home: home })

@@ -25,6 +25,10 @@ pub struct SandboxSettings {
 }
 
 impl SandboxSettings {
+    pub(super) fn has_mounts(&self) -> bool {
+        self.enabled && linux::has_namespaces()
+    }
+
     /// Refuses a kernel that cannot confine a worker.
     pub fn check(&self) -> Result<Level> {
         if !self.enabled {

@@ -47,7 +47,8 @@ impl Starter for Arc<Outfit> {
 
     fn shell(&self, posting: Arc<Posting>, lifespan: &Lifespan) -> Result<Arc<Shell>> {
         let level = posting.confinement.settings.check()?;
-        Shell::start(level, prepare_shell(self.clone(), posting), lifespan)
+        let bounds = posting.confinement.settings.bounds;
+        Shell::start(level, bounds, prepare_shell(self.clone(), posting), lifespan)
     }
 }
 
@@ -84,11 +85,16 @@ fn start_frame(
     let settings = &services.settings;
     let sandbox = &confinement.settings;
     let granted = confinement.readable().iter().chain(confinement.writable());
-    let reachable = granted.chain([&home.home, &home.tmp]);
+    let covers = confinement.covers(home);
+    let covered = covers.iter().map(|cover| &cover.shared);
+    let reachable = granted.chain([&home.home, &home.tmp]).chain(covered);
     let settings = WorkerSettings {
         root: &confinement.root,
         home: &settings.paths.home,
-        files: Areas { read: &sandbox.read, write: &confinement.writable_beside_root(home) },
+        files: Areas {
+            read: &confinement.readable_beside_root(),
+            write: &confinement.writable_beside_root(home),
+        },
         private: &sandbox.private,
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
         sandboxed: sandbox.enabled,

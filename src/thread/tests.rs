@@ -34,7 +34,7 @@ impl Starter for NeverReady {
     }
 
     fn shell(&self, _: Arc<Posting>, lifespan: &Lifespan) -> Result<Arc<Shell>> {
-        Shell::start(Level::Off, pending(), lifespan)
+        Shell::start(Level::Off, Default::default(), pending(), lifespan)
     }
 }
 

@@ -91,11 +91,43 @@ export const underAnotherListener = filtered(REBOOT, NOTIFY, NEW_LISTENER)
 
 /** The machines that people have. Each gives `{place, launch}` for a user other than root. */
 export const LEVELS = {
-  "with namespaces": (test, options) => ordinaryUser(test, options),
-  "without namespaces": (test, options) =>
-    ordinaryUser(test, { ...options, within: filtered(UNSHARE, FAIL_WITH_EPERM, 0) }),
+  "with namespaces": ordinaryUser,
+  "without namespaces": (test, options, visible) =>
+    ordinaryUser(test, { ...options, within: filtered(UNSHARE, FAIL_WITH_EPERM, 0) }, visible),
   "at Landlock ABI 2": (test, options) =>
     ordinaryUser(test, { ...options, env: { ...options.env, OPENCODE_MCP_MAX_LANDLOCK_ABI: "2" } }),
   "under another listener": (test, options) =>
     ordinaryUser(test, { ...options, within: underAnotherListener }),
+}
+
+/** The two ends of what users have. Each is for `atLevel`. */
+export const ENDS = [
+  { name: "namespaces and the newest ABI", namespaces: true },
+  { name: "no namespaces and ABI 2", namespaces: false, abi: "2" },
+]
+export const CORNERS = [
+  ...ENDS,
+  { name: "namespaces and ABI 2", namespaces: true, abi: "2" },
+  { name: "no namespaces and the newest ABI", namespaces: false },
+]
+
+/**
+ * Like `ordinaryUser`, at one level. `user(command)` runs a command in the project as that user,
+ * outside any sandbox, and gives all that it printed.
+ */
+export function atLevel(test, { namespaces, abi }, { env, ...options }, visible) {
+  const settings = { ...options, env: { ...env, OPENCODE_MCP_MAX_LANDLOCK_ABI: abi } }
+  const level = LEVELS[namespaces ? "with namespaces" : "without namespaces"]
+  const { place, launch, views } = level(test, settings, visible)
+  const user = (command) => {
+    const [program, ...args] = launch([binary]).toSpliced(
+      -1,
+      1,
+      "sh",
+      "-c",
+      `exec 2>&1; ${command}`,
+    )
+    return execFileSync(program, args, { cwd: place.root, env: place.env, encoding: "utf8" })
+  }
+  return { place, launch, views, user }
 }

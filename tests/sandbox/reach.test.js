@@ -65,7 +65,6 @@ for (const [name, { abi, bare, ordinary }] of LEVELS) {
     await server.fails("bash", { command: "cat ../other/file" }, hint)
     for (const command of [
       `ls ${place.home}`,
-      `echo a > ${place.base}-in-shared-temp`,
       "ln ../other/file stolen",
       python('import os; os.truncate("../other/file", 0)'),
       `head -c 99999 /proc/${server.pid}/environ`,
@@ -73,7 +72,9 @@ for (const [name, { abi, bare, ordinary }] of LEVELS) {
       python(`import os; os.readlink("/proc/${await server.workerPid()}/fd/3")`),
       python(`import socket; socket.socket(socket.AF_UNIX).connect("${place.base}/socket")`),
       python(`import socket; socket.socket(socket.AF_UNIX).connect("\\0${place.base}")`),
-      ...(bare ? [] : [python('import os; os.chmod("../other/file", 0o777)')]),
+      bare
+        ? `echo a > ${place.base}-in-shared-temp`
+        : python('import os; os.chmod("../other/file", 0o777)'),
     ]) {
       await assertDenied(server, command)
     }

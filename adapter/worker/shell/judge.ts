@@ -113,7 +113,11 @@ export async function runJudged(
  * granted.
  */
 function requireGranted(folder: string, { settings: { root, files, commands } }: Job): void {
-  const granted = [root, "/dev", "/etc", ...files.read, ...files.write, ...commands]
+  // A private `/tmp` has nothing but the grants in those of its folders that lead to one.
+  const inTemp = /^\/tmp\/[^/]+/.exec(folder)?.[0]
+  const isVeiled = inTemp !== undefined && commands.some((path) => contains(inTemp, path))
+  const reachable = commands.filter((path) => !(isVeiled && path === "/tmp"))
+  const granted = [root, "/dev", "/etc", ...files.read, ...files.write, ...reachable]
   if (!granted.some((parent) => contains(parent, folder)))
     throw outside(root, folder, "READ or _WRITE")
 }

@@ -13,6 +13,7 @@ mod disk;
 mod finished;
 mod keeper;
 mod other_names;
+mod parting;
 mod paths;
 mod read_ahead;
 mod record;

@@ -6,6 +6,7 @@ use super::changed::{Changed, Tally};
 use super::disk::{exists, is_folder, look, names_in, open_file};
 use super::finished::Finished;
 use super::keeper::{CannotKeep, Keeper, Threat};
+use super::parting::Parting;
 use super::paths::Paths;
 use super::spool::{Base, Origin};
 use super::storing::await_stored;
@@ -17,6 +18,7 @@ use crate::linux::{FileCall, has_writer};
 /// Every method blocks. Dropping it unfinished loses nothing: the job shows as interrupted.
 pub struct CommandRecord {
     pub(super) paths: Paths,
+    parting: Parting,
     tally: Tally,
 }
 
@@ -32,11 +34,18 @@ impl CommandRecord {
         };
         let keeper = Keeper::new(project.store.clone(), origin);
         let zones = Zones::new(project.store.clone(), project.project, project.root.clone(), bases);
-        Self { paths: Paths::new(keeper, zones), tally: Tally::default() }
+        Self {
+            paths: Paths::new(keeper, zones),
+            parting: Parting::default(),
+            tally: Tally::default(),
+        }
     }
 
     /// Keeps all that the call may destroy. After an error, it may be asked again.
     pub fn before(&mut self, call: &FileCall) -> Result<(), CannotKeep> {
+        if let Err(failure) = self.parting.before(call, &mut self.paths.zones) {
+            self.paths.lose(failure)?;
+        }
         match call {
             FileCall::Write { path } => self.write(path)?,
             FileCall::MakeFolder { path } => self.paths.create_folder(path),
@@ -101,6 +110,7 @@ impl CommandRecord {
             other => other.map(drop),
         };
         self.paths.forget_names();
+        self.parting.forget_names();
         if let Err(error) = stored {
             tracing::warn!("cannot store a command's changes yet: {error:#}");
         }

@@ -1,5 +1,6 @@
 //! What the programs of one claim may reach, and the environment that they get, as plain data.
 
+mod caches;
 mod grants;
 mod reach;
 mod settings;

@@ -8,14 +8,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 
+use super::caches::Caches;
 use super::variables::user_home;
 use super::{grants, settings, toolchains, variables};
 use crate::fs::Repository;
 use crate::linux::open_exactly;
-use crate::linux::plan::{Grants, Occupant, Seed};
+use crate::linux::plan::{Cover, Grants, Occupant, Seed};
 use crate::protected::{Protected, Watch};
 use crate::sandbox::home::Home;
 use crate::sandbox::settings::SandboxSettings;
+
+const SHARED_TEMP: &str = "/tmp";
 
 #[derive(Debug)]
 pub struct Confinement {
@@ -25,7 +28,9 @@ pub struct Confinement {
     pub(in crate::sandbox) grants: Grants,
     pub(in crate::sandbox) foreign_owner: bool,
     pub(super) variables: BTreeMap<String, String>,
-    cache: PathBuf,
+    /// The top of the working tree, if the root is a subfolder of it.
+    outer_work_tree: Option<PathBuf>,
+    pub(in crate::sandbox) caches: Caches,
     /// Those with a relative path go in each private home.
     pub(super) seeds: Vec<Seed>,
     granted: Vec<Granted>,
@@ -72,25 +77,28 @@ impl Confinement {
         let repository = Repository::find(root, user_home);
         let git_directory = repository.as_ref().map(|repository| &repository.common);
         let outer_git_directory = git_directory.filter(|folder| !folder.starts_with(root));
-        let beside_root = sandbox.read.iter().chain(&sandbox.write).chain(outer_git_directory);
+        let top = repository.as_ref().map(|repository| &repository.top);
+        let outer_work_tree = top.filter(|top| *top != root);
+        let outer = outer_git_directory.into_iter().chain(outer_work_tree);
+        let beside_root = sandbox.read.iter().chain(&sandbox.write).chain(outer);
         granted.extend(beside_root.map(|path| Granted::hold(path)));
 
         let mut write = vec![root.to_owned()];
         write.extend(git_directory.cloned());
         write.extend(sandbox.write.iter().filter(|path| is_real(path)).cloned());
-        let settings = settings::collect(user_home, root, repository.as_ref(), &variables, &cache);
+        let caches = Caches::new(cache, user_home, &variables, sandbox, &write);
+        let settings = settings::collect(user_home, root, repository.as_ref(), &variables, &caches);
         let system = grants::system(root, user_home);
         let mut read = toolchains::folders(&variables, user_home, &system, &write);
         read.extend(settings.files);
         read.extend(system);
         read.extend(sandbox.read.iter().filter(|path| is_real(path)).cloned());
-        // Git looks for untracked files from the top of the working tree, and finds none if it
-        // cannot list that.
-        let list = repository.iter().map(|repository| repository.top.clone()).collect();
+        read.extend(outer_work_tree.cloned());
+        let list = Vec::new();
         let mut grants =
             grants::without_private(Grants { list, read, write }, &sandbox.private, &sandbox.read);
         // Ours to give, though it may lie in the state folder.
-        grants.write.push(cache.clone());
+        grants.write.push(caches.folder.clone());
 
         Ok(Self {
             root: root.to_owned(),
@@ -99,7 +107,8 @@ impl Confinement {
             grants,
             foreign_owner: fs_err::metadata(root)?.uid() != geteuid().as_raw(),
             variables,
-            cache,
+            outer_work_tree: outer_work_tree.cloned(),
+            caches,
             seeds: settings.seeds,
             granted,
         })
@@ -131,6 +140,23 @@ impl Confinement {
         &self.grants.write
     }
 
+    /// The folders in place of which commands see their own.
+    pub fn covers(&self, home: &Home) -> Vec<Cover> {
+        let is_granted = |path: &PathBuf| {
+            let mut granted = self.grants.read.iter().chain(&self.grants.write);
+            granted.any(|folder| path.starts_with(folder))
+        };
+        let temp = Path::new(SHARED_TEMP).canonicalize().ok();
+        let temp = temp.filter(|path| self.settings.has_mounts() && !is_granted(path));
+        let temp = temp.map(|shared| Cover { shared, private: home.shared_tmp.clone() });
+        self.caches.cargo_cover.iter().cloned().chain(temp).collect()
+    }
+
+    /// Where file tools may read, besides where they may write.
+    pub fn readable_beside_root(&self) -> Vec<PathBuf> {
+        self.settings.read.iter().chain(&self.outer_work_tree).cloned().collect()
+    }
+
     /// Where file tools may write, besides the root.
     pub fn writable_beside_root(&self, home: &Home) -> Vec<PathBuf> {
         self.settings.write.iter().chain([&home.tmp]).cloned().collect()
@@ -141,7 +167,7 @@ impl Confinement {
         occupant: &Occupant,
         home: &Home,
     ) -> BTreeMap<String, String> {
-        variables::for_occupant(self.variables.clone(), occupant, home, &self.cache)
+        variables::for_occupant(self.variables.clone(), occupant, home, &self.caches)
     }
 
     pub(in crate::sandbox) fn seeds(&self, home: &Home) -> Vec<Seed> {

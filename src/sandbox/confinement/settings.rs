@@ -1,4 +1,4 @@
-//! Carries the harmless part of the user's git, npm, pip and Cargo settings into a private home.
+//! Carries the harmless part of the user's settings for git and package managers into the sandbox.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use git2::{Config, ConfigEntry, ConfigLevel};
 
+use super::caches::Caches;
 use super::grants::existing;
 use super::variables::has_credentials;
 use crate::fs::{Repository, regular};
@@ -41,12 +42,15 @@ pub fn collect(
     root: &Path,
     repository: Option<&Repository>,
     variables: &BTreeMap<String, String>,
-    cache: &Path,
+    caches: &Caches,
 ) -> Settings {
     let mut files = Vec::new();
     for folder in root.ancestors().skip(1) {
         files.extend(INHERITED.split_whitespace().filter_map(|name| regular(folder.join(name))));
         files.extend(existing(cargo_settings(&folder.join(".cargo")).map(|(path, _)| path)));
+    }
+    if let Some(cover) = &caches.cargo_cover {
+        files.retain(|path| !path.starts_with(&cover.shared));
     }
     let (mut git, excludes) = git_settings(repository).unwrap_or_default();
     if let Some(path) = existing([excludes.unwrap_or_else(|| user_home.join(".config/git/ignore"))])
@@ -72,12 +76,25 @@ pub fn collect(
     // lists twice.
     let cargo = variables.get("CARGO_HOME").and_then(|folder| cargo_settings(Path::new(folder)));
     let cargo = cargo.filter(|(path, _)| !existing([path]).any(|path| files.contains(&path)));
-    let text = cargo.map(|(_, text)| text).unwrap_or_default();
-    let path = cache.join("cargo/config.toml");
-    if !text.is_empty() || path.exists() {
-        seeds.push(Seed { path, text, replace: true });
+    let maven = fs::read_to_string(user_home.join(".m2/settings.xml")).ok();
+    let in_caches = [
+        ("cargo/config.toml", cargo.map(|(_, text)| text), ""),
+        ("maven/settings.xml", maven.filter(|text| is_portable_for_maven(text)), "<settings/>"),
+    ];
+    for (name, text, empty) in in_caches {
+        let path = caches.folder.join(name);
+        if text.is_some() || path.exists() {
+            seeds.push(Seed { path, text: text.unwrap_or_else(|| empty.into()), replace: true });
+        }
     }
     Settings { seeds, files }
+}
+
+/// Whether Maven's settings seem to hold no secret, and to name no folder of the user's.
+fn is_portable_for_maven(text: &str) -> bool {
+    let words = ["password", "passphrase", "token", "secret", "key", "<server>", "localrepository"];
+    let text = text.to_ascii_lowercase();
+    !words.iter().any(|word| text.contains(word)) && !text.split(['<', '>']).any(has_credentials)
 }
 
 fn quote_for_git(value: &str) -> String {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::caches::Caches;
 use super::toolchains::{CERTIFICATE_VARIABLES, HOMES};
 use crate::linux::plan::Occupant;
 use crate::sandbox::home::Home;
@@ -21,7 +22,7 @@ const ALLOWED: &str = "PATH LANG LANGUAGE TZ USER LOGNAME SHELL LOCALE_ARCHIVE H
     PIP_EXTRA_INDEX_URL PIP_FIND_LINKS PIP_NO_INDEX PIP_TRUSTED_HOST PIP_DEFAULT_TIMEOUT \
     PIP_DISABLE_PIP_VERSION_CHECK UV_INDEX_URL UV_DEFAULT_INDEX UV_NATIVE_TLS PYENV_VERSION \
     VIRTUAL_ENV CONDA_PREFIX PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE RBENV_VERSION GOPROXY \
-    GOPRIVATE GONOSUMDB GOSUMDB GOFLAGS GOTOOLCHAIN";
+    GOPRIVATE GONOSUMDB GOSUMDB GOFLAGS GOTOOLCHAIN PNPM_HOME";
 
 /// No setting passes these on.
 const OUR_SECRETS: [&str; 3] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2", "NOTION_ACCOUNT_FILE"];
@@ -31,21 +32,6 @@ const IN_HOME: [(&str, &str); 4] = [
     ("XDG_CACHE_HOME", ".cache"),
     ("XDG_DATA_HOME", ".local/share"),
     ("XDG_STATE_HOME", ".local/state"),
-];
-
-/// A cache shared between projects would let one project's commands poison another's builds.
-const IN_CACHE: [(&str, &str); 11] = [
-    ("CARGO_HOME", "cargo"),
-    ("npm_config_cache", "npm"),
-    ("YARN_CACHE_FOLDER", "yarn"),
-    ("PNPM_HOME", "pnpm"),
-    ("COREPACK_HOME", "corepack"),
-    ("BUN_INSTALL_CACHE_DIR", "bun"),
-    ("PIP_CACHE_DIR", "pip"),
-    ("UV_CACHE_DIR", "uv"),
-    ("GOPATH", "go"),
-    ("GOCACHE", "go-build"),
-    ("GRADLE_USER_HOME", "gradle"),
 ];
 
 const FOR_BUN: [(&str, &str); 8] = [
@@ -112,25 +98,44 @@ pub fn for_occupant(
     mut variables: BTreeMap<String, String>,
     occupant: &Occupant,
     home: &Home,
-    cache: &Path,
+    caches: &Caches,
 ) -> BTreeMap<String, String> {
     let folders = [("HOME", home.home.clone()), ("TMPDIR", home.tmp.clone())]
         .into_iter()
         .chain(IN_HOME.map(|(name, folder)| (name, home.home.join(folder))))
-        .chain(IN_CACHE.map(|(name, folder)| (name, cache.join(folder))));
+        // Where zsh puts a here-document.
+        .chain([("TMPPREFIX", home.tmp.join("zsh"))]);
     variables.extend(
         folders.map(|(name, folder)| (name.to_owned(), folder.to_string_lossy().into_owned())),
     );
     let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
     variables.extend(UNATTENDED.map(owned));
+    caches.set_variables(&mut variables);
+    add_java_options(&mut variables, home);
     if let Occupant::Program { .. } = occupant {
         variables.extend(FOR_BUN.map(owned));
+        // It looks for programs in its cache, which must not be one that other threads can write.
+        let cache = home.home.join(".worker-cache");
+        variables.insert("XDG_CACHE_HOME".to_owned(), cache.to_string_lossy().into_owned());
+    } else if let Some(path) = variables.get_mut("PATH") {
+        *path = caches.search_path(path, home);
     }
     if nix::unistd::geteuid().is_root() {
         // As root, tar restores owners, and fails without the capability.
         variables.entry("TAR_OPTIONS".to_owned()).or_insert_with(|| "--no-same-owner".to_owned());
     }
     variables
+}
+
+/// Java heeds neither `HOME` nor `TMPDIR`.
+fn add_java_options(variables: &mut BTreeMap<String, String>, home: &Home) {
+    let options = variables.entry("JAVA_TOOL_OPTIONS".to_owned()).or_default();
+    for (property, folder) in [("user.home", &home.home), ("java.io.tmpdir", &home.tmp)] {
+        let folder = folder.to_string_lossy();
+        let quote = if folder.contains('"') { '\'' } else { '"' };
+        let gap = if options.is_empty() { "" } else { " " };
+        *options += &format!("{gap}-D{property}={quote}{folder}{quote}");
+    }
 }
 
 fn is_allowed(name: &str) -> bool {

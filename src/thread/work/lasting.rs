@@ -56,9 +56,10 @@ pub async fn adopt(
 
 impl Lasting {
     async fn attend(self, gated: Gated) {
-        let notes = self.serve_holds(gated).await.unwrap_or_default();
+        let mut notes = self.serve_holds(gated).await.unwrap_or_default();
         let process = &self.process;
         process.command.gone().await;
+        notes.extend(process.command.exit().and_then(|exit| exit.overrun));
         process.finish(notes);
         if process.streams != Streams::OutputOnly {
             self.record_exit().await;

@@ -55,6 +55,7 @@ pub async fn run(
     if !is_formatter {
         let context = &mut *call.context;
         context.exit = exit.summary();
+        context.notes.extend(exit.overrun.clone());
         context.notes.extend(gated.warden.take_notes());
         if gated.command.is_running() {
             let note = keep_children(context, gated, &exit.background).await;
