@@ -84,7 +84,14 @@ describe("ordinary work", { concurrency: 2 }, () => {
         twinned: "ln twinned twin && echo new >> twin",
         "folder/moved": "mv folder $TMPDIR && echo new >> $TMPDIR/folder/moved",
       }
-      const names = [...Object.keys(changes), "edited", "written", "node_modules/edited", "read"]
+      const names = [
+        ...Object.keys(changes),
+        "reopened",
+        "edited",
+        "written",
+        "node_modules/edited",
+        "read",
+      ]
       const files = Object.fromEntries(names.map((name) => [name, "old\n"]))
       const { place, launch, user } = atLevel(t, level, { env, files })
       user("cp -al . ../store && echo old > inside && ln inside inside-too")
@@ -92,6 +99,7 @@ describe("ordinary work", { concurrency: 2 }, () => {
       const mode = fs.statSync(place.path("read")).mode
 
       for (const command of Object.values(changes)) await server.sh(command)
+      await server.sh("exec 3< reopened; ! echo new > /dev/fd/3")
       await server.ok("write", { filePath: "written", content: "new\n" })
       for (const filePath of ["edited", "node_modules/edited"]) {
         await server.ok("edit", { filePath, oldString: "old", newString: "new" })

@@ -21,11 +21,14 @@ use crate::linux::{FileCall, copy_content, has_writer};
 pub struct Parting {
     /// Dropped whenever a name may have been added.
     names: Option<OtherNames>,
+    /// For the last call.
+    pub has_replaced: bool,
 }
 
 impl Parting {
     /// After this, the call reaches no file that was outside the project before the command.
     pub fn before(&mut self, call: &FileCall, zones: &mut Zones) -> Result<(), CannotKeep> {
+        self.has_replaced = false;
         match call {
             FileCall::Write { path } => self.part(path, zones, Present::is_writable),
             FileCall::Chmod { path, mode } => {
@@ -85,6 +88,7 @@ impl Parting {
         if is_searched && self.has_all_names(&file, zones) {
             return Ok(());
         }
+        self.has_replaced = true;
         let parted = replace_by_copy(&file, is_searched);
         parted.map_err(|cause| {
             CannotKeep::new(path, anyhow!("it is a hard link to a file elsewhere, and {cause:#}"))

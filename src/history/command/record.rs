@@ -72,6 +72,11 @@ impl CommandRecord {
         self.paths.is_allowed = false;
     }
 
+    /// Whether, for the last call, a hard link to a file elsewhere was replaced by a copy.
+    pub fn has_replaced_file(&self) -> bool {
+        self.parting.has_replaced
+    }
+
     /// It stays so while a file that the command touched is open for writing.
     pub fn is_unsettled(&self) -> bool {
         self.paths.keeper.is_unsettled()

@@ -22,6 +22,8 @@ const ROLL_CALL: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Allow,
+    /// The judge has put a copy at the path. A call by descriptor would miss that, and is refused.
+    AllowByName,
     /// The call fails with this `errno`.
     Refuse(i32),
     /// The caller waits, and is judged again after [`Gate::run`] or [`Gate::wake`]. Others go on.
@@ -190,6 +192,10 @@ impl<J: Judge> Server<J> {
         match verdict {
             Verdict::Allow => self.stopper.answer(&stop, Ok(()))?,
             Verdict::Refuse(errno) => self.stopper.answer(&stop, Err(Errno::from_raw(errno)))?,
+            Verdict::AllowByName => {
+                let has_name = matches!(decode(&stop, &self.namer), Ok(Some(_)));
+                self.stopper.answer(&stop, has_name.then_some(()).ok_or(Errno::EACCES))?;
+            }
             Verdict::Hold => self.held.push(stop),
         }
         Ok(())

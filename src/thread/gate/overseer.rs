@@ -83,6 +83,7 @@ impl Overseer for FileOverseer {
             return Verdict::Allow;
         }
         match self.record.before(call) {
+            Ok(()) if self.record.has_replaced_file() => Verdict::AllowByName,
             Ok(()) => Verdict::Allow,
             Err(failure) => self.hold(Hold::Unkeepable(failure)),
         }
