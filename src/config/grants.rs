@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::sources::read_text;
+use super::file::read_text;
 use crate::store::{lock_file, private_dir, write_private};
 
 const MAX_GRANTS: usize = 4096;

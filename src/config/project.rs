@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::file::is_per_project;
 use super::grants::{Grant, GrantFile, StoredGrant};
-use super::sources::{Given, is_per_project, switch};
+use super::sources::{Given, switch};
 use super::{Rules, Settings};
 
 /// Each starter or call brings its own, so a server need not agree with the file on them.

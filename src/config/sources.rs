@@ -3,26 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt::{self, Display};
-use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
-use crate::fs::resolve;
+use super::file::{ConfigFile, Table, is_per_project, key};
 
 /// Settings given on the command line, by their variable's name.
 pub type Flags = Vec<(&'static str, Option<String>)>;
 
 /// What a starter's flags and environment set, by variable.
 pub type Given = BTreeMap<String, String>;
-
-/// These follow the file while a server runs, and may differ by project. The rest are the server's.
-const PER_PROJECT: &str = "approver permissions sandbox network max_landlock_abi allow_read \
-    allow_write allow_env allow_hosts lsp formatter wait_max_seconds max_command_memory_mib \
-    max_command_processes";
 
 pub const SECRETS: [&str; 2] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2"];
 /// They open an OpenCode server, which could do what our sandbox forbids.
@@ -57,8 +51,6 @@ pub struct Sources {
     overridden: BTreeSet<&'static str>,
 }
 
-type Table = BTreeMap<String, Value>;
-
 struct FoundSetting {
     value: Value,
     /// How an error names it.
@@ -78,38 +70,6 @@ pub unsafe fn forget_opencode_secrets() {
     }
 }
 
-/// A text file as editors save it, with or without a BOM. `None` if there is none.
-pub fn read_text(path: &Path) -> Result<Option<String>> {
-    match fs_err::read(path) {
-        Ok(bytes) => Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.into()),
-    }
-}
-
-/// `OPENCODE_MCP_MAX_JOBS` is `max_jobs` in the file, where the variable's own name works too.
-fn key(name: &str) -> String {
-    let name = name.trim().to_ascii_lowercase().replace('-', "_");
-    match name.as_str() {
-        "opencode_notion_mcp_url" => "public_url".to_owned(),
-        other => other.strip_prefix("opencode_mcp_").unwrap_or(other).to_owned(),
-    }
-}
-
-pub fn is_per_project(name: &str) -> bool {
-    let key = key(name);
-    PER_PROJECT.split_whitespace().any(|listed| listed == key)
-}
-
-fn by_key(table: serde_json::Map<String, Value>, file: &Path) -> Result<Table> {
-    let mut keyed = Table::new();
-    for (name, value) in table {
-        let earlier = keyed.insert(key(&name), value);
-        ensure!(earlier.is_none(), "{} sets {name} twice; remove one", file.display());
-    }
-    Ok(keyed)
-}
-
 fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
@@ -117,32 +77,19 @@ fn as_text(value: &Value) -> String {
 impl Sources {
     pub(super) fn read(flags: Flags, home: &Path, config_dir: &Path) -> Result<Self> {
         let file = config_dir.join("config.toml");
-        let text = read_text(&file)?.unwrap_or_default();
-        // The parser's own report quotes the line, which may hold a token.
-        let table: serde_json::Map<String, Value> =
-            toml::from_str(&text).map_err(|error: toml::de::Error| {
-                let line = error.span().map_or(0, |span| {
-                    text.as_bytes()[..span.start].split(|&byte| byte == b'\n').count()
-                });
-                anyhow!(
-                    "{} line {line} is not valid TOML: {}; text values need quotes",
-                    file.display(),
-                    error.message()
-                )
-            })?;
+        let ConfigFile { general, projects } = ConfigFile::read(&file, home)?;
         let mut sources = Self {
             flags,
             starter: Given::new(),
             home: home.to_owned(),
-            unread: by_key(table, &file)?,
+            unread: general,
             file,
             given: BTreeMap::new(),
-            projects: BTreeMap::new(),
+            projects,
             texts: BTreeMap::new(),
             meanings: BTreeMap::new(),
             overridden: BTreeSet::new(),
         };
-        sources.take_projects()?;
         for name in DELEGATION {
             if let Some(FoundSetting { label, .. }) = sources.find(name)? {
                 bail!(
@@ -161,26 +108,6 @@ impl Sources {
         let table = root.and_then(|root| sources.projects.get(root)).cloned();
         sources.unread.extend(table.unwrap_or_default());
         Ok(Self { starter, ..sources })
-    }
-
-    fn take_projects(&mut self) -> Result<()> {
-        let Some(projects) = self.unread.remove("projects") else { return Ok(()) };
-        let file = self.file.display().to_string();
-        let tables: BTreeMap<String, _> = serde_json::from_value(projects)
-            .ok()
-            .with_context(|| format!(r#"{file} must head each project [projects."/path"]"#))?;
-        for (path, table) in tables {
-            let table = by_key(table, &self.file)?;
-            if let Some(name) = table.keys().find(|name| !is_per_project(name)) {
-                bail!(
-                    "{file} sets `{name}` for the project {path}, but a project can set only {}",
-                    PER_PROJECT.replace(' ', ", ")
-                );
-            }
-            let earlier = self.projects.insert(resolve(&self.absolute(&path, true)?), table);
-            ensure!(earlier.is_none(), "{file} has two tables for {path}; merge them");
-        }
-        Ok(())
     }
 
     pub(super) fn projects(&self) -> impl Iterator<Item = &PathBuf> {

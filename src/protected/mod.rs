@@ -17,4 +17,4 @@ mod watch;
 
 pub use concern::{Concern, Group};
 pub use project::Protected;
-pub use watch::Watch;
+pub use watch::{IsGranted, Watch};

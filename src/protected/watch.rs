@@ -18,11 +18,15 @@ const ALIAS_LIFE: Duration = Duration::from_secs(2);
 const MAX_SHOWN_CHARACTERS: usize = 8000;
 const MAX_SHOWN_PATHS: usize = 20;
 
+/// Whether a person has allowed changes to exactly this path, for good.
+pub type IsGranted = Box<dyn Fn(&Path) -> bool + Send>;
+
 pub struct Watch {
     protected: Protected,
     /// With the time at which they are to be found afresh.
     aliases: Option<(Aliases, Instant)>,
     allowed: HashSet<Group>,
+    is_granted: IsGranted,
     /// Git holds one of these while it checks files out.
     index_locks: HashSet<PathBuf>,
     /// The `gitdir` files that the command has written, each of which announces a worktree.
@@ -38,10 +42,16 @@ impl Watch {
             protected,
             aliases: None,
             allowed: HashSet::new(),
+            is_granted: Box::new(|_| false),
             index_locks: HashSet::new(),
             announcements: HashSet::new(),
             pointers: BTreeSet::new(),
         }
+    }
+
+    /// Unlike an answer, a grant covers no other path of its group.
+    pub fn with_grants(self, is_granted: IsGranted) -> Self {
+        Self { is_granted, ..self }
     }
 
     /// `None` if the call needs no person, or one has allowed it.
@@ -130,7 +140,9 @@ impl Watch {
     }
 
     fn is_allowed(&self, finding: &Finding) -> bool {
-        self.allowed.contains(&self.group(finding)) || self.allowed.contains(&own_group(finding))
+        self.allowed.contains(&self.group(finding))
+            || self.allowed.contains(&own_group(finding))
+            || (self.is_granted)(&finding.path)
     }
 
     fn group(&self, finding: &Finding) -> Group {

@@ -142,6 +142,17 @@ describe("answers", { concurrency: 2 }, () => {
     assert.equal(place.exists("sub/opencode.json"), false)
   })
 
+  test("a granted path does not cover its neighbours in a command", async (t) => {
+    const server = await serve(t, { env: ALLOWED, files: { ".envrc": "", ".mcp.json": "" } })
+    const { place } = server
+    await must(place, ["allow", "write", ".envrc"])
+    const job = await server.asks("bash", { command: "rm .envrc; rm .mcp.json" }, "edit")
+    assert.deepEqual([job.permission.patterns, place.exists(".envrc")], [[".mcp.json"], false])
+    await must(place, ["allow", "write", ".mcp.json"])
+    await server.settled(job)
+    assert.equal(place.exists(".mcp.json"), false)
+  })
+
   test("what cannot be undone has no always", async (t) => {
     const server = await serve(t, { env: { ...ALLOWED, OPENCODE_MCP_GATE: "off" } })
     const job = await server.asks("bash", { command: "echo one" }, "irreversible")

@@ -10,12 +10,14 @@ use super::hold::{Hold, News, Ruling};
 use super::overseer::{FileOverseer, OverseerState};
 use crate::history::{CommandRecord, JobRef, Workspace};
 use crate::process::{Command, Overseer};
+use crate::protected::IsGranted;
 use crate::sandbox::Confinement;
 
 /// What the gate must know of a command.
 pub struct GateTerms<'a> {
     pub workspace: &'a Workspace,
     pub confinement: &'a Confinement,
+    pub is_granted: IsGranted,
     pub job: JobRef,
     pub is_process: bool,
     /// For a formatter, the files of the change that it follows.
@@ -33,14 +35,14 @@ pub struct Warden {
 
 impl Warden {
     pub fn new(terms: GateTerms) -> (Self, Box<dyn Overseer>) {
-        let GateTerms { workspace, confinement, job, is_process, approved } = terms;
+        let GateTerms { workspace, confinement, is_granted, job, is_process, approved } = terms;
         let outer = confinement.outer_git_directory();
         let bases = outer.into_iter().chain([&*confinement.root]).map(PathBuf::from).collect();
         let (tell, news) = unbounded_channel();
         let (rulings, heard) = channel();
         let overseer = FileOverseer {
             record: CommandRecord::new(workspace, job, bases),
-            watch: confinement.watch(),
+            watch: confinement.watch().with_grants(is_granted),
             approved,
             news: tell,
             rulings: heard,

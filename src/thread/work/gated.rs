@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::context::JobContext;
 use crate::process::{Command, CommandRequest, Invocation, Streams};
+use crate::protected::IsGranted;
 use crate::thread::gate::{GateTerms, Hold, IRREVERSIBLE, Warden};
 use crate::thread::job::PermissionRequest;
 use crate::thread::message::Message;
@@ -34,6 +35,7 @@ pub async fn start(
     let (warden, overseer) = Warden::new(GateTerms {
         workspace: &context.claim.workspace,
         confinement: &posting.confinement,
+        is_granted: granted_paths(context),
         job: context.job.reference(),
         is_process: streams != Streams::OutputOnly,
         approved: approved.to_vec(),
@@ -71,6 +73,15 @@ impl Gated {
         self.warden.rule(hold, answer.is_ok(), &self.command);
         answer.err().map(|refusal| format!("The change to {name} was refused. {refusal}"))
     }
+}
+
+fn granted_paths(context: &JobContext) -> IsGranted {
+    let claim = context.claim.clone();
+    let services = context.thread.services.clone();
+    Box::new(move |path| {
+        let name = path.strip_prefix(claim.root()).unwrap_or(path);
+        name.to_str().is_some_and(|name| claim.is_granted(&services, "edit", name))
+    })
 }
 
 fn command_line(Invocation { program, arguments, .. }: &Invocation) -> String {
