@@ -19,9 +19,6 @@ pub struct GateTerms<'a> {
     pub confinement: &'a Confinement,
     pub is_granted: IsGranted,
     pub job: JobRef,
-    pub is_process: bool,
-    /// For a formatter, the files of the change that it follows.
-    pub approved: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -35,7 +32,7 @@ pub struct Warden {
 
 impl Warden {
     pub fn new(terms: GateTerms) -> (Self, Box<dyn Overseer>) {
-        let GateTerms { workspace, confinement, is_granted, job, is_process, approved } = terms;
+        let GateTerms { workspace, confinement, is_granted, job } = terms;
         let outer = confinement.outer_git_directory();
         let bases = outer.into_iter().chain([&*confinement.root]).map(PathBuf::from).collect();
         let (tell, news) = unbounded_channel();
@@ -43,11 +40,10 @@ impl Warden {
         let overseer = FileOverseer {
             record: CommandRecord::new(workspace, job, bases),
             watch: confinement.watch().with_grants(is_granted),
-            approved,
             news: tell,
             rulings: heard,
             runtime: tokio::runtime::Handle::current(),
-            state: if is_process { OverseerState::for_process() } else { OverseerState::default() },
+            state: OverseerState::default(),
         };
         (Self { news, rulings, waiting: VecDeque::new(), notes: Vec::new() }, Box::new(overseer))
     }
