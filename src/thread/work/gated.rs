@@ -1,13 +1,13 @@
 //! Starts a command behind the gate, and takes what the gate holds to a person.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::json;
 
 use super::context::JobContext;
-use crate::process::{Command, CommandRequest, Invocation, Streams};
+use crate::process::{Command, CommandRequest, Invocation};
+use crate::protected::IsGranted;
 use crate::thread::gate::{GateTerms, Hold, IRREVERSIBLE, Warden};
 use crate::thread::job::PermissionRequest;
 use crate::thread::message::Message;
@@ -19,12 +19,7 @@ pub struct Gated {
     pub line: String,
 }
 
-/// `approved` are files that the command may change though they are protected.
-pub async fn start(
-    context: &mut JobContext,
-    request: CommandRequest,
-    approved: &[PathBuf],
-) -> Result<Gated> {
+pub async fn start(context: &mut JobContext, request: CommandRequest) -> Result<Gated> {
     let line = command_line(&request.invocation);
     require_gate_or_person(context, &line).await?;
     let services = &context.thread.services;
@@ -34,9 +29,8 @@ pub async fn start(
     let (warden, overseer) = Warden::new(GateTerms {
         workspace: &context.claim.workspace,
         confinement: &posting.confinement,
+        is_granted: granted_paths(context),
         job: context.job.reference(),
-        is_process: streams != Streams::OutputOnly,
-        approved: approved.to_vec(),
     });
     let way = services.gate().await.ok();
     let shell =
@@ -69,8 +63,20 @@ impl Gated {
             answer = context.ask_person(request) => answer,
         };
         self.warden.rule(hold, answer.is_ok(), &self.command);
-        answer.err().map(|refusal| format!("The change to {name} was refused. {refusal}"))
+        let refusal = answer.err()?;
+        Some(format!(
+            "The change to {name} was refused, like any of its kind just after. {refusal}"
+        ))
     }
+}
+
+fn granted_paths(context: &JobContext) -> IsGranted {
+    let claim = context.claim.clone();
+    let services = context.thread.services.clone();
+    Box::new(move |path| {
+        let name = path.strip_prefix(claim.root()).unwrap_or(path);
+        name.to_str().is_some_and(|name| claim.is_granted(&services, "edit", name))
+    })
 }
 
 fn command_line(Invocation { program, arguments, .. }: &Invocation) -> String {
