@@ -110,6 +110,9 @@ pub fn for_occupant(
     );
     let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
     variables.extend(UNATTENDED.map(owned));
+    // Without it, programs such as pnpm keep their locks in `/tmp`.
+    let temp = home.tmp.to_string_lossy().into_owned();
+    variables.entry("XDG_RUNTIME_DIR".to_owned()).or_insert(temp);
     caches.set_variables(&mut variables);
     add_java_options(&mut variables, home);
     if let Occupant::Program { .. } = occupant {
