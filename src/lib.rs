@@ -18,6 +18,7 @@ mod refusal;
 mod runtime;
 mod sandbox;
 mod scope;
+mod secrets;
 mod server;
 mod store;
 mod tasks;

@@ -24,10 +24,18 @@ const PERMISSIONS = {
   "*": "deny",
   ...Object.fromEntries(["doom_loop", "notion_ask", "todowrite"].map((name) => [name, "allow"])),
   ...Object.fromEntries(
-    ["bash", "edit", "webfetch", "read", "glob", "grep", "lsp", "irreversible"].map((name) => [
-      name,
-      "ask",
-    ]),
+    [
+      "bash",
+      "edit",
+      "webfetch",
+      "read",
+      "glob",
+      "grep",
+      "lsp",
+      "irreversible",
+      "network",
+      "unsandboxed",
+    ].map((name) => [name, "ask"]),
   ),
 }
 

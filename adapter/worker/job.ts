@@ -26,6 +26,8 @@ export class Job {
     readonly settings: Settings,
     readonly policy: Policy,
     private readonly send: Send,
+    /** The inode, size and time of each secret file that the daemon knows. */
+    readonly secretFiles: string[] = [],
   ) {}
 
   get signal(): AbortSignal {

@@ -35,7 +35,7 @@ function receive(message: Incoming, contents: Uint8Array, send: Send): void {
     if (!started) fail("A call came before the settings.")
     isUnused = false
     void run(
-      new Job(message.job, started.settings, started.policy, send),
+      new Job(message.job, started.settings, started.policy, send, message.secretFiles),
       message.tool,
       message.input,
       started.toolbox,
@@ -74,6 +74,7 @@ async function writeCatalog(file: string): Promise<void> {
     root: process.cwd(),
     files: { read: [], write: [] },
     private: [],
+    secretNames: { certain: "", possible: "", harmless: "" },
     commands: [],
     sandboxed: false,
     network: false,

@@ -4,6 +4,7 @@ import { tmpdir } from "node:os"
 import { basename, dirname, join, relative, resolve } from "node:path"
 import type { Job } from "./job.ts"
 import type { Settings } from "./protocol.ts"
+import { isAllowedByRule, mayBeSecret } from "./secrets.ts"
 import { type Ask, Truncate } from "./upstream.js"
 
 const MAX_LINKS = 40
@@ -83,8 +84,8 @@ export function isPrivate(settings: Settings, path: string): boolean {
 export function outside(root: string, subject: string, grant: string): Error {
   return new Error(
     `Permission denied (external_directory): ${subject} is outside the project ${root}. ` +
-      "Work inside it or in $TMPDIR; the operator can grant a folder with " +
-      `OPENCODE_MCP_ALLOW_${grant}.`,
+      "Work inside it or in $TMPDIR, or ask the user to run " +
+      `\`notioncode allow ${grant.toLowerCase()} FOLDER\` (OPENCODE_MCP_ALLOW_${grant}).`,
   )
 }
 
@@ -99,11 +100,17 @@ export function requireRegular(path: string, stats: Pick<Stats, "isFile" | "isDi
 
 /** Applies the `read` rule, which covers every tool that could show a file's content. */
 export function judgeReading(job: Job, targets: Target[]): Promise<null> | undefined {
-  return job.judge({
-    permission: "read",
-    patterns: targets.flatMap((target) => target.patterns),
-    metadata: {},
-  })
+  const patterns = targets.flatMap((target) => target.patterns)
+  const files = targets
+    .filter(({ real }) => mayBeSecret(real, job))
+    .map(({ real }) => ({
+      path: real,
+      pattern: relative(job.settings.root, real),
+      isAllowedByRule: isAllowedByRule(real, job),
+    }))
+  if (!files.length) return job.judge({ permission: "read", patterns, metadata: {} })
+  const ask = job.policy.asks("read", { patterns })
+  return job.request("show", { files, targetCount: targets.length, patterns, ask })
 }
 
 /** Judges a tool's requests, except the one for a folder that `locate` has already accepted. */

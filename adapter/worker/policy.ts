@@ -4,7 +4,7 @@ import type { Judgement } from "./shell/syntax.ts"
 import { Permission, type Rule } from "./upstream.js"
 
 const DEFAULTS: Rules = {
-  read: { "*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow" },
+  read: "allow",
   glob: "allow",
   grep: "allow",
   todowrite: "allow",
@@ -54,6 +54,16 @@ export class Policy {
 
   action(permission: string, pattern: string): Action {
     return Permission.evaluate(permission, pattern, this.concerning(permission)).action
+  }
+
+  /** Whether a rule for this very permission allows it, and by more than wildcards. */
+  allowsByName(permission: string, pattern: string): boolean {
+    const isSpecific = (rule: Rule) =>
+      rule.permission === permission && /[^*?./]/.test(rule.pattern)
+    const rules = this.concerning(permission).filter(
+      (rule) => rule.action !== "allow" || isSpecific(rule),
+    )
+    return Permission.evaluate(permission, pattern, rules).action === "allow"
   }
 
   /**

@@ -28,6 +28,8 @@ export interface Settings {
   files: Areas
   /** Our state and config, which no grant covers. */
   private: string[]
+  /** Regular expressions for the names of secret files. */
+  secretNames: { certain: string; possible: string; harmless: string }
   /** Everything that commands may reach. */
   commands: string[]
   sandboxed: boolean
@@ -69,6 +71,16 @@ export interface FileDiff {
 
 export interface Requests {
   ask: { request: { permission: string; patterns: string[]; metadata: Input }; answer: null }
+  /** `files` are those of the targets that may be secret. */
+  show: {
+    request: {
+      files: { path: string; pattern: string; isAllowedByRule: boolean }[]
+      targetCount: number
+      patterns: string[]
+      ask: boolean
+    }
+    answer: null
+  }
   /**
    * A `null` answer means that a base has moved: the daemon now holds the lock, and the tool
    * computes again.
@@ -111,7 +123,7 @@ export interface Seen {
 
 export type Incoming =
   | { type: "start"; version: number; settings: Settings }
-  | { type: "call"; job: string; tool: string; input: Input }
+  | { type: "call"; job: string; tool: string; input: Input; secretFiles: string[] }
   | { type: "cancel"; job: string }
   | { type: "answer"; job: string; value?: unknown; error?: string }
 

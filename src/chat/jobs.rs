@@ -65,12 +65,16 @@ impl Jobs {
             }
             (Kind::ProcessIo, None) => json!({"command": format!("# output of {}", process())}),
             (Kind::ProcessStop, _) => json!({"command": format!("# stop {}", process())}),
+            (Kind::Unsandboxed, _) => {
+                let command = input["command"].as_str().unwrap_or_default();
+                json!({"command": format!("{command}  # unsandboxed"), "workdir": input["workdir"]})
+            }
             _ => input.clone(),
         }
     }
 
     fn card(&mut self, job: &JobView) -> Card {
-        let is_process = job.tool.kind.is_process();
+        let is_command = job.tool.kind.shows_command_output();
         let input = if job.status.is_final() {
             self.inputs.remove(&job.job_id)
         } else {
@@ -91,6 +95,11 @@ impl Jobs {
                     shown["patterns"] =
                         request.patterns.iter().cloned().chain([request.detail()]).collect();
                 }
+                // The host's prompt has no form for these, so the card shows what is asked.
+                let is_unknown = ["unsandboxed", "network"].contains(&&*request.permission);
+                if let Some(question) = job.question.as_ref().filter(|_| is_unknown && is_command) {
+                    input["command"] = json!(question.whole.detail());
+                }
                 CardState::AwaitingPermission { request: shown }
             }
             (JobStatus::Completed, _, Some(result)) => {
@@ -99,7 +108,7 @@ impl Jobs {
                     "output": result.output,
                     "metadata": result.metadata,
                 });
-                if is_process {
+                if is_command && job.tool.kind != Kind::Bash {
                     result["metadata"]["output"] = result["output"].clone();
                 }
                 CardState::Completed { result }
@@ -113,7 +122,7 @@ impl Jobs {
         };
         Card {
             job_id: job.job_id.to_string(),
-            tool: if is_process { Kind::Bash.tool().name } else { job.tool.name }.into(),
+            tool: if is_command { Kind::Bash.tool().name } else { job.tool.name }.into(),
             input,
             state,
         }

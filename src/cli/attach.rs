@@ -13,7 +13,7 @@ use super::prompter::{self, Prompter};
 use super::terminal::{one_line, say};
 use crate::config::Settings;
 use crate::control::{self, ADDRESS_FILE, Client, ControlRequest};
-use crate::sandbox::toolchain_variables;
+use crate::sandbox::user_variables;
 use crate::scope::{Id, Scope};
 use crate::server::Signals;
 use crate::thread::{JobStatus, Terms};
@@ -113,7 +113,7 @@ impl AttachedProject {
     async fn attach(&self) -> Result<(Client, Scope)> {
         let Self { owner_id, env_id, thread_id, .. } = self;
         let terms = Terms {
-            env: Some(toolchain_variables(&self.settings.access.variables)),
+            env: Some(user_variables()),
             watched: Some(prompter::is_interactive()),
             ..Terms::default()
         };

@@ -12,7 +12,7 @@ use crate::auth::Bearer;
 use crate::chat::{Failure, PluginOptions, plugin};
 use crate::config::{Approver, Rules};
 use crate::notion::Account;
-use crate::sandbox::toolchain_variables;
+use crate::sandbox::user_variables;
 use crate::scope::Id;
 use crate::thread::{Terms, runtime_location};
 use crate::{control, runtime};
@@ -87,7 +87,7 @@ async fn start(owner_id: Id, dir: &Path) -> Result<()> {
         } else {
             json!("allow").try_into()?
         }),
-        env: Some(toolchain_variables(&settings.access.variables)),
+        env: Some(user_variables()),
         approver: Some(Approver::Operator),
         watched: Some(true),
     };

@@ -7,6 +7,7 @@
 
 mod access;
 mod change;
+mod changed_paths;
 mod check;
 mod checkpoint;
 mod command;
@@ -48,6 +49,7 @@ mod undo;
 mod writer;
 
 pub use change::{Change, FileChange};
+pub use changed_paths::changed_paths;
 pub use command::{CannotKeep, Changed, CommandRecord};
 pub use diff::{ChangeKind, ChangedFile, FileDiff};
 pub use error::CommitError;

@@ -1,6 +1,7 @@
 //! All that is particular to Linux: Landlock, seccomp, namespaces, subreapers and `/proc`.
 
 mod access;
+mod arrivals;
 mod copy;
 mod descriptors;
 mod file_call;
@@ -19,6 +20,7 @@ mod this_process;
 mod tree;
 
 pub use access::{landlock_abi, open_exactly};
+pub use arrivals::{Arrival, Arrivals};
 pub use copy::{copy_content, next_data};
 pub use descriptors::{Interest, is_quiet, receive_descriptor, send_descriptor, wait_for};
 pub use file_call::FileCall;

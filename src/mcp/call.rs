@@ -95,6 +95,7 @@ pub async fn call(
         Kind::Control(Control::JobCancel) => call.job_cancel().await,
         Kind::Control(Control::Reply) => call.permission_reply().await,
         Kind::ProcessStart => call.start_process(tool).await,
+        Kind::Unsandboxed => call.run_unsandboxed(tool).await,
         Kind::ProcessIo | Kind::ProcessStop => call.use_process(tool).await,
         _ => {
             let input = match toolbox.fixed {
@@ -148,6 +149,16 @@ impl Call<'_> {
             ("command", json!(self.arguments.required::<String>("command")?)),
             ("workdir", json!(self.arguments.optional::<String>("workdir")?)),
             ("tty", json!(self.arguments.optional::<bool>("tty")?)),
+        ]);
+        let job = self.run(tool, input, self.limits.wait).await?;
+        Ok(self.reply(&job))
+    }
+
+    async fn run_unsandboxed(&mut self, tool: &'static Tool) -> Result<CallToolResult, Refusal> {
+        let input = present([
+            ("command", json!(self.arguments.required::<String>("command")?)),
+            ("reason", json!(self.arguments.required::<String>("reason")?)),
+            ("workdir", json!(self.arguments.optional::<String>("workdir")?)),
         ]);
         let job = self.run(tool, input, self.limits.wait).await?;
         Ok(self.reply(&job))

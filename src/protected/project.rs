@@ -54,6 +54,14 @@ impl Protected {
             || changed.iter().any(|path| self.holds(path) && self.is_git_directory(path, &exists))
     }
 
+    /// Those of `paths` that the user's own programs run or obey.
+    pub fn obeyed_among<'a>(&self, paths: &'a [PathBuf]) -> HashSet<&'a Path> {
+        let mut aliases = Aliases::new(&self.root, &self.user);
+        paths.iter().for_each(|path| aliases.survey_above(path));
+        let is_obeyed = |path: &&Path| self.classify(path, &aliases, &exists_now).is_some();
+        paths.iter().map(PathBuf::as_path).filter(is_obeyed).collect()
+    }
+
     pub(super) fn holds(&self, path: &Path) -> bool {
         self.relative(path).is_some()
     }

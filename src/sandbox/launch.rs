@@ -1,5 +1,6 @@
 //! Works out all that a launcher must be told.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,7 +8,8 @@ use anyhow::Result;
 
 use super::confinement::Confinement;
 use super::home::Home;
-use crate::linux::plan::{Occupant, Plan};
+use crate::linux::Level;
+use crate::linux::plan::{Grants, Occupant, Plan};
 
 /// Keep it until the last process that it started is gone.
 pub struct Launch {
@@ -42,5 +44,20 @@ impl Launch {
             foreign_owner: confinement.foreign_owner,
         };
         Ok(Self { plan, _home: home })
+    }
+
+    /// A supervisor whose commands can do all that the user can.
+    pub fn unconfined(variables: BTreeMap<String, String>, home: Arc<Home>) -> Self {
+        let plan = Plan {
+            daemon: std::process::id(),
+            variables,
+            occupant: Occupant::Supervisor,
+            directory: home.start.clone(),
+            seeds: Vec::new(),
+            level: Level::Off,
+            grants: Grants::default(),
+            foreign_owner: false,
+        };
+        Self { plan, _home: home }
     }
 }

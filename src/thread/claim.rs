@@ -15,6 +15,7 @@ use super::services::Services;
 use crate::config::{Approver, Rules};
 use crate::history::Workspace;
 use crate::sandbox::{self, Confinement, SandboxSettings};
+use crate::secrets::Secrets;
 use crate::store::{Store, private_dir};
 use crate::tasks::{blocking, lock};
 
@@ -25,7 +26,8 @@ const CACHE_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     pub permissions: Option<Rules>,
-    /// Toolchain variables. Without them, the server's own are used.
+    /// The user's variables, of which a sandbox gets only some. Without them, the server's own
+    /// are used.
     pub env: Option<BTreeMap<String, String>>,
     /// Can only be stricter than the server's setting.
     pub approver: Option<Approver>,
@@ -37,6 +39,7 @@ pub struct Terms {
 pub struct Claim {
     pub terms: Terms,
     pub workspace: Arc<Workspace>,
+    pub secrets: Arc<Secrets>,
     posting: Mutex<Arc<Posting>>,
     /// The folder for the project's package caches.
     cache: PathBuf,
@@ -60,8 +63,7 @@ impl Terms {
         sandbox: &SandboxSettings,
         cache: &Path,
     ) -> Result<Arc<Posting>> {
-        let servers_own = || sandbox::toolchain_variables(&sandbox.variables);
-        let variables = self.env.clone().unwrap_or_else(servers_own);
+        let variables = self.env.clone().unwrap_or_else(sandbox::user_variables);
         let confinement = Confinement::new(root, sandbox, variables, cache.to_owned())?;
         Ok(Arc::new(Posting { confinement, rules: self.permissions.clone().unwrap_or_default() }))
     }
@@ -82,7 +84,8 @@ impl Claim {
         crate::history::recover_abandoned(&services.store)?;
         let workspace = Arc::new(Workspace::open(&services.store, services.instance.id(), root)?);
         let posting = Mutex::new(posting);
-        Ok(Arc::new(Self { terms, workspace, posting, cache, _in_use: in_use }))
+        let secrets = Secrets::watch(root);
+        Ok(Arc::new(Self { terms, workspace, secrets, posting, cache, _in_use: in_use }))
     }
 
     /// What a call is to run under now. It is made anew once the grants have changed, or another

@@ -5,8 +5,9 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 
 use super::posting::Posting;
+use crate::linux::Level;
 use crate::process::{Shell, Streams};
-use crate::sandbox::{Lifespan, ProcessTree};
+use crate::sandbox::{Launch, Lifespan, ProcessTree};
 use crate::worker::WorkerConnection;
 
 /// Starts sandboxes. Each call returns at once, and the start goes on in the background.
@@ -59,6 +60,13 @@ impl Crew {
         let shell = self.starter.shell(posting.clone(), &self.lifespan)?;
         self.add_tree(&shell.tree);
         Ok(self.shell.insert(shell).clone())
+    }
+
+    /// No other command shares it, and it ends with the thread like the rest.
+    pub fn outer_shell(&mut self, launch: Launch) -> Result<Arc<Shell>> {
+        let shell = Shell::start(Level::Off, async { Ok(launch) }, &self.lifespan)?;
+        self.add_tree(&shell.tree);
+        Ok(shell)
     }
 
     /// Whether a worker has died since this was last asked.

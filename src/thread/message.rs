@@ -11,7 +11,7 @@ use super::job::{Job, Observer, WorkReport};
 use super::posting::Posting;
 use super::processes::Process;
 use crate::process::{Command, Shell, Streams};
-use crate::sandbox::ProcessTree;
+use crate::sandbox::{Launch, ProcessTree};
 use crate::scope::Scope;
 use crate::tools::Tool;
 use crate::worker::WorkerConnection;
@@ -50,6 +50,11 @@ pub enum Message {
     Shell {
         posting: Arc<Posting>,
         streams: Streams,
+        shell: Response<Arc<Shell>>,
+    },
+    /// One for a single command, outside the sandbox.
+    OuterShell {
+        launch: Box<Launch>,
         shell: Response<Arc<Shell>>,
     },
     RequireRoom(Response<()>),

@@ -15,6 +15,7 @@ use crate::linux::plan::Occupant;
 use crate::process::Shell;
 use crate::runtime::Runtime;
 use crate::sandbox::{Home, Launch, Lifespan};
+use crate::secrets::SECRET_NAMES;
 use crate::tasks::blocking;
 use crate::worker::protocol::{self, Areas, ToWorker, WorkerSettings};
 use crate::worker::{Briefing, Fence, WorkerConnection};
@@ -88,6 +89,7 @@ fn start_frame(
         root: &confinement.root,
         files: Areas { read: &sandbox.read, write: &confinement.writable_beside_root(home) },
         private: &sandbox.private,
+        secret_names: SECRET_NAMES,
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
         sandboxed: sandbox.enabled,
         network: sandbox.network != crate::linux::Network::Off,

@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 
 use super::job::Job;
 use crate::process::{Command, Streams};
+use crate::secrets::{Mask, MaskedStream};
 use crate::tasks::lock;
 
 const MAX_RUNNING: usize = 16;
@@ -41,6 +42,7 @@ pub struct Process {
     pub command: Arc<Command>,
     /// The bytes typed into its terminal since the last line ended.
     typed: Mutex<usize>,
+    shown: Mutex<MaskedStream>,
     gate: watch::Sender<GateNews>,
 }
 
@@ -84,6 +86,7 @@ impl ProcessTable {
             streams,
             command,
             typed: Mutex::new(0),
+            shown: Mutex::default(),
             gate: watch::Sender::default(),
         });
         let watched = process.clone();
@@ -131,6 +134,21 @@ impl ProcessTable {
 }
 
 impl Process {
+    /// The next piece of its output, as it may be shown.
+    pub fn mask_output(
+        &self,
+        mask: &Mask,
+        piece: &[u8],
+        follows_gap: bool,
+        is_last: bool,
+    ) -> String {
+        let mut stream = lock(&self.shown);
+        if follows_gap {
+            *stream = MaskedStream::default();
+        }
+        stream.pass(mask, piece, is_last)
+    }
+
     pub fn summary(&self) -> ProcessSummary {
         ProcessSummary {
             process_id: self.id.clone(),

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::job::{Decision, Job, JobView};
 use crate::config::Approver;
 use crate::history::{Entry, Workspace};
+use crate::secrets::Mask;
 use crate::tasks::{blocking, lock};
 use crate::tools::{Tool, clip};
 
@@ -40,9 +41,15 @@ impl Recorder {
         }))
     }
 
-    /// The arguments in brief, without our secrets.
-    pub fn summary(&self, tool: &Tool, input: &Map<String, Value>) -> String {
+    /// Our own tokens.
+    pub fn secrets(&self) -> &[SecretString] {
+        &self.0.secrets
+    }
+
+    /// The arguments in brief, without secrets.
+    pub fn summary(&self, tool: &Tool, input: &Map<String, Value>, mask: &Mask) -> String {
         let mut summary = tool.summarize(input);
+        mask.apply(&mut summary);
         for secret in &self.0.secrets {
             summary = summary.replace(secret.expose_secret(), "[secret]");
         }

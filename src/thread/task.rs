@@ -111,6 +111,7 @@ impl Task {
             Message::Shell { posting, streams, shell } => {
                 _ = shell.send(self.crew.shell(&posting, streams));
             }
+            Message::OuterShell { launch, shell } => _ = shell.send(self.crew.outer_shell(*launch)),
             Message::RequireRoom(room) => _ = room.send(self.processes.require_room()),
             Message::AddProcess { command, title, streams, process } => {
                 _ = process.send(self.processes.add(command, &title, streams));

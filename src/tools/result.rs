@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::secrets::Mask;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ToolResult {
     pub title: String,
@@ -24,5 +26,11 @@ pub struct Attachment {
 impl ToolResult {
     pub fn new(title: String, output: String, metadata: Value) -> Self {
         Self { title, output, metadata, attachments: Vec::new(), process_id: None }
+    }
+
+    pub fn mask(&mut self, mask: &Mask) {
+        mask.apply(&mut self.title);
+        mask.apply(&mut self.output);
+        mask.apply_within(&mut self.metadata);
     }
 }

@@ -25,6 +25,7 @@ pub enum Kind {
     ProcessStart,
     ProcessIo,
     ProcessStop,
+    Unsandboxed,
     /// Answered at once, with no job of its own.
     Control(Control),
 }
@@ -64,7 +65,7 @@ const REPLACES: Hints = Hints { destructive: true, ..NOTES };
 const ALTERS: Hints = Hints { idempotent: false, ..REPLACES };
 const RUNS: Hints = Hints { open_world: true, ..ALTERS };
 
-pub static TOOLS: [Tool; 19] = [
+pub static TOOLS: [Tool; 20] = [
     native("read", Kind::Read, LOOKS),
     native("glob", Kind::Search, LOOKS),
     native("grep", Kind::Search, LOOKS),
@@ -140,6 +141,14 @@ pub static TOOLS: [Tool; 19] = [
         "Stop a process and its children.",
         [&["process_id"], &[]],
     ),
+    own(
+        "opencode_unsandboxed",
+        Kind::Unsandboxed,
+        RUNS,
+        "Run one command outside the sandbox with the user's credentials, to push, open a pull \
+         request, sign or use Docker. The user must allow it each time, and sees your reason.",
+        [&["command", "reason"], &["workdir"]],
+    ),
 ];
 
 const fn native(name: &'static str, kind: Kind, hints: Hints) -> Tool {
@@ -200,7 +209,7 @@ impl Kind {
     }
 
     pub fn shows_command_output(self) -> bool {
-        self == Self::Bash || self.is_process()
+        matches!(self, Self::Bash | Self::Unsandboxed) || self.is_process()
     }
 
     /// Whether a client with only `tools:read` may use it. A fetch could carry what was read to

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use crate::config::Rules;
 use crate::history::ChangeLimits;
 use crate::process::Invocation;
+use crate::secrets::SecretNames;
 use crate::tools::ToolResult;
 
 pub const VERSION: u32 = 1;
@@ -23,6 +24,8 @@ pub enum ToWorker<'a> {
         job: &'a str,
         tool: &'a str,
         input: &'a Map<String, Value>,
+        #[serde(rename = "secretFiles")]
+        secret_files: &'a [String],
     },
     Cancel {
         job: &'a str,
@@ -41,6 +44,7 @@ pub struct WorkerSettings<'a> {
     pub root: &'a Path,
     pub files: Areas<'a>,
     pub private: &'a [PathBuf],
+    pub secret_names: SecretNames,
     pub commands: Vec<String>,
     pub sandboxed: bool,
     pub network: bool,
@@ -73,10 +77,33 @@ pub enum FromWorker {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum WorkerRequest {
     Ask { permission: String, patterns: Vec<String>, metadata: Value },
+    Show(Show),
     Commit(Commit),
     Formatted,
     Run(Run),
     Decode { charset: String },
+}
+
+/// A tool is about to show files, of which some may be secret.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Show {
+    /// Those that may be.
+    pub files: Vec<ShownFile>,
+    pub target_count: usize,
+    /// Of all the targets.
+    pub patterns: Vec<String>,
+    /// Whether the rules want someone asked.
+    pub ask: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ShownFile {
+    pub path: PathBuf,
+    pub pattern: String,
+    /// Whether one of the operator's rules allows it, by more than a wildcard.
+    pub is_allowed_by_rule: bool,
 }
 
 /// A command that has been judged.

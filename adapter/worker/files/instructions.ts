@@ -4,9 +4,10 @@
  */
 import { existsSync, statSync, writeFileSync } from "node:fs"
 import { homedir } from "node:os"
-import { dirname, join, relative } from "node:path"
+import { dirname, join } from "node:path"
 import type { Job } from "../job.ts"
 import { contains, realPath } from "../paths.ts"
+import { mayShowUnasked } from "../secrets.ts"
 import { beginning } from "./beginning.ts"
 
 export const INSTRUCTIONS = "@opencode/Instruction"
@@ -14,7 +15,8 @@ export const INSTRUCTIONS = "@opencode/Instruction"
 const NAMES = ["AGENTS.md", "CLAUDE.md", "CONTEXT.md"]
 const BYTES_PER_READ = 8 * 1024
 
-export function instructionsFor(path: string, { settings: { root }, policy }: Job) {
+export function instructionsFor(path: string, job: Job) {
+  const { root } = job.settings
   const found: { filepath: string; content: string }[] = []
   let room = BYTES_PER_READ
   for (
@@ -26,8 +28,7 @@ export function instructionsFor(path: string, { settings: { root }, policy }: Jo
     if (!name) continue
     const filepath = realPath(join(folder, name))
     if (filepath === path || !contains(root, filepath) || !statSync(filepath).isFile()) continue
-    if (policy.action("read", relative(root, filepath)) !== "allow" || !firstTime(filepath))
-      continue
+    if (!mayShowUnasked(filepath, job) || !firstTime(filepath)) continue
     const { text, cut } = beginning(filepath, room)
     room -= Buffer.byteLength(text)
     const rest = cut ? "\n(Cut short. Read the file for the rest.)" : ""

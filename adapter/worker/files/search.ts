@@ -3,10 +3,11 @@
  * on one odd line or name, and reports a bad pattern as "No files found".
  */
 import { statSync } from "node:fs"
-import { basename, join, relative } from "node:path"
+import { basename, join } from "node:path"
 import type { Handler, Job } from "../job.ts"
 import { FILE_SYSTEM, type NativeTool } from "../native.ts"
 import { askInScope, isPrivate, judgeReading, locate, requireRegular } from "../paths.ts"
+import { mayShowUnasked } from "../secrets.ts"
 import { Effect } from "../upstream.js"
 import { stat } from "./read.ts"
 
@@ -107,10 +108,8 @@ async function grep(query: Query, file: string | undefined, job: Job) {
   return found
 }
 
-function mayShow(path: string, { settings, policy }: Job): boolean {
-  return (
-    !isPrivate(settings, path) && policy.action("read", relative(settings.root, path)) === "allow"
-  )
+function mayShow(path: string, job: Job): boolean {
+  return !isPrivate(job.settings, path) && mayShowUnasked(path, job)
 }
 
 /** Hands each record to `take` until it returns false. Returns the output that was no record. */

@@ -32,7 +32,7 @@ impl Diff {
             None => self.turn.then_some(Span::Turn),
         };
         let mut diff = history.diff(self.since.as_deref(), span)?;
-        redact(&mut diff.files)?;
+        redact(history.root(), &mut diff.files)?;
         if self.project.json {
             Ok(say_json(&diff.files)?)
         } else if self.stat {

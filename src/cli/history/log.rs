@@ -67,7 +67,7 @@ impl Log {
 
     fn show_job(&self, history: &History, job_id: &str) -> Result<()> {
         let (entry, mut diff) = history.show_job(job_id)?;
-        redact(&mut diff.files)?;
+        redact(history.root(), &mut diff.files)?;
         if self.project.json {
             return Ok(say_json(&diff.files)?);
         }

@@ -52,7 +52,7 @@ impl Restore {
 
     fn restore(&self, history: &History) -> Result<()> {
         let mut restored = history.restore(self.checkpoint, &self.paths, run(self.dry_run))?;
-        redact(&mut restored.reverted.diffs)?;
+        redact(history.root(), &mut restored.reverted.diffs)?;
         if self.project.json {
             return Ok(say_json(&restored)?);
         }

@@ -9,6 +9,8 @@ use crate::auth::Bearer;
 use crate::cli::terminal::{diff, one_line, say};
 use crate::history::{ChangeKind, ChangedFile, FileDiff, Reverted};
 use crate::notion::Account;
+use crate::sandbox::user_variables;
+use crate::secrets::Secrets;
 
 /// Of a longer list of files, only the start is printed.
 const MAX_LISTED_FILES: usize = 20;
@@ -23,8 +25,8 @@ pub fn report(root: &Path, verb: &str, reverted: &Reverted) -> Result<()> {
     Ok(say(format!("To take this back: notioncode undo {job_id}"))?)
 }
 
-/// Hides our tokens, which a tool may have written into a file.
-pub fn redact(diffs: &mut [FileDiff]) -> Result<()> {
+/// Hides the project's secrets, and our tokens, which a tool may have written into a file.
+pub fn redact(root: &Path, diffs: &mut [FileDiff]) -> Result<()> {
     if diffs.is_empty() {
         return Ok(());
     }
@@ -37,6 +39,15 @@ pub fn redact(diffs: &mut [FileDiff]) -> Result<()> {
             file.patch = file.patch.replace(secret, "[secret]");
         }
     }
+    let secrets = Secrets::survey(root);
+    let mut passed = user_variables();
+    passed.retain(|name, _| settings.access.variables.contains(name));
+    secrets.learn_variables(&passed);
+    for file in diffs.iter() {
+        secrets.learn_patch(file.moved_from.as_ref().unwrap_or(&file.path), &file.patch);
+    }
+    let mask = secrets.last_mask();
+    diffs.iter_mut().for_each(|file| mask.apply(&mut file.patch));
     Ok(())
 }
 

@@ -37,7 +37,7 @@ impl Undo {
         };
         let job_id = self.since.or(self.job_id);
         let mut reverted = history.undo(job_id.as_deref(), span, run(self.dry_run))?;
-        redact(&mut reverted.diffs)?;
+        redact(history.root(), &mut reverted.diffs)?;
         if self.project.json {
             Ok(say_json(&reverted)?)
         } else {

@@ -9,4 +9,4 @@ mod toolchains;
 mod variables;
 
 pub use reach::Confinement;
-pub use variables::toolchain_variables;
+pub use variables::{unsandboxed_variables, user_variables};

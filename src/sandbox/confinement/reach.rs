@@ -110,6 +110,12 @@ impl Confinement {
         self.granted.iter().all(|granted| granted.identity == identity_of(&granted.path))
     }
 
+    /// The variables that commands get only because the operator passes them on.
+    pub fn passed_variables(&self) -> BTreeMap<String, String> {
+        let passed = |name: &String| Some((name.clone(), self.variables.get(name)?.clone()));
+        self.settings.variables.iter().filter_map(passed).collect()
+    }
+
     /// The git directory, if it lies outside the root.
     pub fn outer_git_directory(&self) -> Option<&Path> {
         self.outer_git_directory.as_deref()

@@ -67,12 +67,21 @@ const FOR_BUN: [(&str, &str); 8] = [
 const UNATTENDED: [(&str, &str); 3] =
     [("TERM", "dumb"), ("PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0")];
 
-/// The part of this process's environment that toolchains need, and the `extra` names. An owner
-/// sends it with a claim.
-pub fn toolchain_variables(extra: &[String]) -> BTreeMap<String, String> {
+/// This process's environment, without our own secrets. An owner sends it with a claim.
+pub fn user_variables() -> BTreeMap<String, String> {
     let all = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    complete(all.collect(), extra, &user_home())
+    all.filter(|(name, _)| !OUR_SECRETS.contains(&name.as_str())).collect()
+}
+
+/// All of the user's, for a command that a person has allowed outside the sandbox.
+pub fn unsandboxed_variables(variables: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let names: Vec<_> = variables.keys().cloned().collect();
+    let mut variables = complete(variables, &names, Path::new("/nonexistent"));
+    let home = || user_home().to_string_lossy().into_owned();
+    variables.entry("HOME".to_owned()).or_insert_with(home);
+    variables.extend(UNATTENDED.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    variables
 }
 
 /// Filters by the allowlist, and spells out the toolchain homes that a private `HOME` would lose.

@@ -12,4 +12,5 @@ pub use state::{CANCEL_GRACE, WorkReport};
 pub use table::{JobChange, JobTable, Observer};
 pub use view::{
     Addressee, Answer, Decision, JobStatus, JobView, PermissionRequest, Question, Reply,
+    UNSANDBOXED,
 };

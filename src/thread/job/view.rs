@@ -8,11 +8,15 @@ use serde_json::{Value, json};
 
 use crate::config::Approver;
 use crate::scope::{Id, Scope};
+use crate::secrets::Mask;
 use crate::tools::budget::size;
 use crate::tools::{Tool, ToolResult, fit};
 
 /// The field of a request's metadata that only a person may see, since it may hold a secret.
 const PRIVATE: &str = "private";
+
+/// The permission that `opencode_unsandboxed` asks for.
+pub const UNSANDBOXED: &str = "unsandboxed";
 
 /// Cheap to clone.
 #[derive(Clone, Debug, Serialize)]
@@ -87,7 +91,7 @@ pub enum Addressee {
     Person,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PermissionRequest {
     pub id: Id,
     pub permission: String,
@@ -154,6 +158,16 @@ impl Question {
         let brief = whole.clipped(brief_bytes).map_or_else(|| whole.clone(), Arc::new);
         Self { whole, brief, addressee }
     }
+
+    /// What only a person can allow stays exact for them: a mask could hide what they agree to.
+    pub fn masked(self, mask: &Mask) -> Self {
+        if mask.is_empty() {
+            return self;
+        }
+        let is_exact = self.addressee == Addressee::Person;
+        let whole = if is_exact { self.whole } else { self.whole.masked(mask) };
+        Self { whole, brief: self.brief.masked(mask), ..self }
+    }
 }
 
 impl Serialize for Question {
@@ -180,6 +194,13 @@ impl PermissionRequest {
         let context: String = CONTEXT.into_iter().filter_map(line).collect();
         let parts = [Some(&*subject), text("reason"), text(PRIVATE)];
         context + &parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+    }
+
+    fn masked(&self, mask: &Mask) -> Arc<Self> {
+        let mut request = self.clone();
+        request.patterns.iter_mut().for_each(|pattern| mask.apply(pattern));
+        mask.apply_within(&mut request.metadata);
+        Arc::new(request)
     }
 
     /// `None` if it fits as it is.

@@ -48,6 +48,8 @@ pub struct JobContext {
     pub notes: Vec<String>,
     /// How its command ended.
     pub exit: Option<String>,
+    /// Whether a person has let it show a secret file.
+    pub may_show_secrets: bool,
 }
 
 /// A job's work while a worker takes part in it.
@@ -84,7 +86,7 @@ impl JobContext {
         job: Arc<Job>,
         permits: Permits,
     ) -> Self {
-        Self { thread, claim, job, permits, notes: Vec::new(), exit: None }
+        Self { thread, claim, job, permits, notes: Vec::new(), exit: None, may_show_secrets: false }
     }
 
     /// Fails if the job is stopped first.
@@ -112,12 +114,18 @@ impl JobContext {
         self.put(request, Addressee::Person).await
     }
 
+    /// As `ask_person`, but no rule and no earlier answer counts.
+    pub async fn ask_person_anew(&mut self, request: PermissionRequest) -> Result<()> {
+        self.put(request, Addressee::Person).await
+    }
+
     async fn put(&mut self, request: PermissionRequest, addressee: Addressee) -> Result<()> {
         let services = self.thread.services.clone();
         let brief_bytes = services.settings.limits.event_bytes / 8;
         let bytes = rough_value_size(&request.metadata);
-        let question =
-            blocking_if_large(bytes, move || Question::new(request, addressee, brief_bytes)).await;
+        let mask = self.claim.secrets.last_mask();
+        let question = move || Question::new(request, addressee, brief_bytes).masked(&mask);
+        let question = blocking_if_large(bytes, question).await;
         // Requests that nobody answers must not keep other threads from working.
         let yielded = self.permits.yield_server();
         if self.job.ask(question).await.ok_or_else(stopped)? == Reply::Reject {

@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use super::commit::Commits;
 use super::context::{JobContext, WorkerCall, stopped};
 use super::run::run;
+use super::secrecy::judge_showing;
 use crate::frames;
 use crate::tasks::{blocking, blocking_if_large};
 use crate::thread::job::{CANCEL_GRACE, PermissionRequest, WorkReport};
@@ -32,8 +33,11 @@ pub async fn converse(
         context.notes.push(FRESH_WORKER.to_owned());
     }
     let id = job.id.clone();
+    let secret_files = context.claim.secrets.identities();
     let call = blocking_if_large(rough_size(&input), move || {
-        frames::encode(&ToWorker::Call { job: &id, tool: handler, input: &input }, &[])
+        let call =
+            ToWorker::Call { job: &id, tool: handler, input: &input, secret_files: &secret_files };
+        frames::encode(&call, &[])
     });
     let call = context.unless_stopped(call).await??;
     let mut route = worker.clone().route(&job.id);
@@ -104,6 +108,10 @@ async fn serve(
         WorkerRequest::Ask { permission, patterns, metadata } => {
             let request = PermissionRequest::new(&permission, patterns, metadata);
             call.unless_lost(async |context| context.ask(request).await).await??;
+            Value::Null
+        }
+        WorkerRequest::Show(show) => {
+            call.unless_lost(async |context| judge_showing(context, show).await).await??;
             Value::Null
         }
         WorkerRequest::Formatted => {

@@ -8,6 +8,8 @@ use serde_json::json;
 
 use super::context::JobContext;
 use crate::process::{Command, CommandRequest, Invocation, Streams};
+use crate::sandbox::Launch;
+use crate::tasks::blocking;
 use crate::thread::gate::{GateTerms, Hold, IRREVERSIBLE, Warden};
 use crate::thread::job::PermissionRequest;
 use crate::thread::message::Message;
@@ -30,6 +32,11 @@ pub async fn start(
     let services = &context.thread.services;
     // The grants may have changed while the command awaited its approval.
     let posting = context.claim.posting(services).await?;
+    let passed = posting.confinement.passed_variables();
+    if !passed.is_empty() {
+        let secrets = context.claim.secrets.clone();
+        blocking(move || secrets.learn_variables(&passed)).await;
+    }
     let streams = request.streams;
     let (warden, overseer) = Warden::new(GateTerms {
         workspace: &context.claim.workspace,
@@ -41,6 +48,29 @@ pub async fn start(
     let way = services.gate().await.ok();
     let shell =
         context.thread.address.ask(|shell| Message::Shell { posting, streams, shell }).await?;
+    let command = context.unless_stopped(shell.run(request, way, overseer)).await??;
+    Ok(Gated { command: Arc::new(command), warden, line })
+}
+
+/// Outside the sandbox, its changes to the project are still kept, and protected paths held.
+pub async fn start_outside(
+    context: &mut JobContext,
+    request: CommandRequest,
+    launch: Launch,
+) -> Result<Gated> {
+    let line = command_line(&request.invocation);
+    let services = &context.thread.services;
+    let posting = context.claim.posting(services).await?;
+    let (warden, overseer) = Warden::new(GateTerms {
+        workspace: &context.claim.workspace,
+        confinement: &posting.confinement,
+        job: context.job.reference(),
+        is_process: false,
+        approved: Vec::new(),
+    });
+    let way = services.gate().await.ok();
+    let launch = Box::new(launch);
+    let shell = context.thread.address.ask(|shell| Message::OuterShell { launch, shell }).await?;
     let command = context.unless_stopped(shell.run(request, way, overseer)).await??;
     Ok(Gated { command: Arc::new(command), warden, line })
 }

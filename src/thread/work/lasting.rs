@@ -40,14 +40,16 @@ pub async fn adopt(
     streams: Streams,
 ) -> Result<Arc<Process>> {
     let command = gated.command.clone();
+    let title = context.claim.secrets.last_mask().text(&title).into_owned();
     let added = |process| Message::AddProcess { command, title, streams, process };
     let process = context.thread.address.ask(added).await?;
     let input = Map::from_iter([("command".to_owned(), json!(gated.line))]);
+    let mask = context.claim.secrets.last_mask();
     let lasting = Lasting {
         thread: context.thread.clone(),
         claim: context.claim.clone(),
         origin: context.job.clone(),
-        summary: context.thread.services.recorder.summary(context.job.tool, &input),
+        summary: context.thread.services.recorder.summary(context.job.tool, &input, &mask),
         process: process.clone(),
     };
     context.thread.services.tasks.spawn(lasting.attend(gated).in_current_span());

@@ -8,6 +8,10 @@ mod lasting;
 mod perform;
 mod process_tools;
 mod run;
+mod secrecy;
+mod tampering;
+mod unsandboxed;
+mod unsigned;
 
 pub use context::{Assignment, Belongings};
 pub use perform::perform;

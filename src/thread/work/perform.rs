@@ -1,5 +1,5 @@
-//! A job's work from start to end: the kind of tool decides who does it, and the result is cut to
-//! fit.
+//! A job's work from start to end: the kind of tool decides who does it, and the result is masked
+//! and cut to fit.
 
 use std::sync::Arc;
 
@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 use super::context::{Assignment, JobContext};
 use super::conversation::converse;
 use super::process_tools;
+use super::secrecy::{mask_report, refuse_placeholders};
+use super::unsandboxed::run_unsandboxed;
 use crate::tasks::blocking_if_large;
 use crate::thread::job::{Job, WorkReport};
 use crate::tools::budget::{self, ENVELOPE_BYTES};
@@ -28,7 +30,17 @@ pub async fn perform(assignment: Assignment, job: Arc<Job>) -> WorkReport {
     };
     report.notes.splice(..0, context.notes);
     report.exit = context.exit;
-    blocking_if_large(result_bytes, move || fit(report, result_bytes, tool, reply_bytes)).await
+    let mask = context.claim.secrets.current_mask().await;
+    if mask.is_empty() || context.may_show_secrets {
+        let fitting = move || fit(report, result_bytes, tool, reply_bytes);
+        return blocking_if_large(result_bytes, fitting).await;
+    }
+    blocking_if_large(result_bytes, move || {
+        mask_report(&mask, &mut report);
+        let masked_bytes = budget::size(&report.result);
+        fit(report, masked_bytes, tool, reply_bytes)
+    })
+    .await
 }
 
 /// Also gives the size of the result's JSON, or more.
@@ -37,7 +49,10 @@ async fn carry_out(
     input: Map<String, Value>,
 ) -> Result<(WorkReport, usize)> {
     let tool = context.job.tool;
+    let mask = context.unless_stopped(context.claim.secrets.current_mask()).await?;
+    refuse_placeholders(&mask, tool, &input)?;
     let result = match tool.kind {
+        Kind::Unsandboxed => run_unsandboxed(context, input).await?,
         Kind::ProcessStart => process_tools::start(context, input).await?,
         Kind::ProcessIo => process_tools::exchange(context, input).await?,
         Kind::ProcessStop => process_tools::stop(context, input).await?,

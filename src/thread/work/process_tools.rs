@@ -115,8 +115,10 @@ async fn await_output(process: &Process, limit: Duration) {
 
 /// What has happened since the last report.
 async fn report(context: &mut JobContext, process: &Process) -> ToolResult {
+    let mask = context.claim.secrets.current_mask().await;
     let running = process.command.is_running();
     let Output { skipped, bytes } = process.command.read_text(UNREAD_BYTES);
+    let output = process.mask_output(&mask, &bytes, skipped > 0, !running);
     let mut metadata = json!({"process_id": process.id, "running": running});
     // The exit of a `bash` call was in that call's result, and is not its children's.
     if let Some(exit) = process.command.exit().filter(|_| process.streams != Streams::OutputOnly) {
@@ -140,5 +142,5 @@ async fn report(context: &mut JobContext, process: &Process) -> ToolResult {
             job.id
         ));
     }
-    ToolResult::new(process.title.clone(), String::from_utf8_lossy(&bytes).into_owned(), metadata)
+    ToolResult::new(process.title.clone(), output, metadata)
 }

@@ -11,7 +11,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::context::{JobContext, WorkerCall};
 use super::gated::{Gated, start};
 use super::lasting::adopt;
+use super::unsigned::CommitWatch;
 use crate::process::{Command, CommandRequest, Streams};
+use crate::secrets::{MaskedStream, Secrets};
 use crate::thread::job::{Decision, Job};
 use crate::worker::protocol::Run;
 
@@ -24,7 +26,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 /// Why the wait for a command ended.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
-enum WaitEnd {
+pub enum WaitEnd {
     Exited,
     TimedOut,
     Stopped,
@@ -42,6 +44,7 @@ pub async fn run(
         .map_or(LONGEST_TIMEOUT, |limit| limit.min(LONGEST_TIMEOUT));
     let is_formatter = save_to.is_none();
     let request = CommandRequest { invocation, streams: Streams::OutputOnly, save_to };
+    let commits = CommitWatch::start(&call.posting.confinement);
     let mut gated =
         call.unless_lost(async |context| start(context, request, committed).await).await??;
 
@@ -56,6 +59,7 @@ pub async fn run(
         let context = &mut *call.context;
         context.exit = exit.summary();
         context.notes.extend(gated.warden.take_notes());
+        context.notes.extend(commits.note().await);
         if gated.command.is_running() {
             let note = keep_children(context, gated, &exit.background).await;
             context.notes.push(note);
@@ -72,9 +76,10 @@ pub async fn run(
 }
 
 /// Time for which the command is held does not count towards its limit.
-async fn wait(context: &mut JobContext, gated: &mut Gated, time_limit: Duration) -> WaitEnd {
+pub async fn wait(context: &mut JobContext, gated: &mut Gated, time_limit: Duration) -> WaitEnd {
     let command = gated.command.clone();
     let job = context.job.clone();
+    let secrets = context.claim.secrets.clone();
     let progress_bytes =
         PROGRESS_BYTES.min(context.thread.services.settings.limits.reply_bytes / 8);
     let mut deadline = Instant::now() + time_limit;
@@ -97,16 +102,24 @@ async fn wait(context: &mut JobContext, gated: &mut Gated, time_limit: Duration)
         _ = command.exited() => WaitEnd::Exited,
         () = job.stopping.cancelled() => WaitEnd::Stopped,
         () = attending => WaitEnd::TimedOut,
-        never = show_progress(&job, &command, progress_bytes) => never,
+        never = show_progress(&job, &command, &secrets, progress_bytes) => never,
     }
 }
 
-async fn show_progress<Never>(job: &Job, command: &Arc<Command>, limit: usize) -> Never {
+async fn show_progress<Never>(
+    job: &Job,
+    command: &Arc<Command>,
+    secrets: &Arc<Secrets>,
+    limit: usize,
+) -> Never {
     let mut shown = String::new();
     loop {
         command.readable().await;
         sleep(PROGRESS_INTERVAL).await;
-        let output = command.peek(limit);
+        let latest = command.peek(limit);
+        let mask = secrets.current_mask().await;
+        let mut output = MaskedStream::default().pass(&mask, latest.as_bytes(), false);
+        mask.apply(&mut output);
         if output != shown {
             job.show_progress(&output);
             shown = output;
@@ -116,7 +129,8 @@ async fn show_progress<Never>(job: &Job, command: &Arc<Command>, limit: usize) -
 
 /// Makes a process of the children that the command left. Returns the note that tells the model.
 async fn keep_children(context: &JobContext, gated: Gated, children: &[String]) -> String {
-    let title = children.join("; ");
+    let mask = context.claim.secrets.current_mask().await;
+    let title = children.iter().map(|line| mask.text(line)).collect::<Vec<_>>().join("; ");
     let named: String = title.chars().take(NAMED_CHARACTERS).collect();
     match adopt(context, gated, title, Streams::OutputOnly).await {
         Ok(process) => format!("Still running as process_id {}: {named}", process.id),
