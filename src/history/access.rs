@@ -10,7 +10,7 @@ use nix::fcntl::OFlag;
 
 use super::step::{Step, Version};
 use crate::fs::ConfinedPath;
-use crate::linux::files::set_mode;
+use crate::linux::files::{HANDLE_ONLY, set_mode};
 
 pub(super) const OWNER_ALL: u32 = 0o700;
 const OWNER_READ_WRITE: u32 = 0o600;
@@ -27,7 +27,8 @@ impl OpenedFolders {
         let mut visited = HashSet::new();
         for (place, is_folder) in places {
             let own = is_folder.then(|| place.clone());
-            let upwards = own.into_iter().chain(place.parents()).chain(base_of(place));
+            let base = ConfinedPath::in_parent(&place.base);
+            let upwards = own.into_iter().chain(place.parents()).chain(base);
             let new: Vec<_> =
                 upwards.take_while(|folder| !visited.contains(&folder.path)).collect();
             for folder in new.into_iter().rev() {
@@ -75,11 +76,6 @@ impl Drop for OpenedFolders {
     }
 }
 
-/// The base itself, as a place in its parent.
-fn base_of(place: &ConfinedPath) -> Option<ConfinedPath> {
-    Some(ConfinedPath { base: place.base.parent()?.to_owned(), path: place.base.clone() })
-}
-
 /// Returns the folder's version if it had to be opened.
 fn open_folder(place: &ConfinedPath) -> io::Result<Option<Version>> {
     let (handle, metadata) = handle(place)?;
@@ -118,7 +114,7 @@ pub(super) fn change_mode(place: &ConfinedPath, version: Version) -> io::Result<
 }
 
 fn handle(place: &ConfinedPath) -> io::Result<(File, Metadata)> {
-    let handle = place.open(crate::linux::files::HANDLE_ONLY | OFlag::O_NOFOLLOW)?;
+    let handle = place.open(HANDLE_ONLY | OFlag::O_NOFOLLOW)?;
     let metadata = handle.metadata()?;
     Ok((handle, metadata))
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod arrivals;
+mod bounds;
 mod copy;
 mod descriptors;
 mod file_call;
@@ -21,6 +22,7 @@ mod tree;
 
 pub use access::{landlock_abi, open_exactly};
 pub use arrivals::{Arrival, Arrivals};
+pub use bounds::Bounds;
 pub use copy::{copy_content, next_data};
 pub use descriptors::{Interest, is_quiet, receive_descriptor, send_descriptor, wait_for};
 pub use file_call::FileCall;

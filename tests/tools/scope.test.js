@@ -109,10 +109,9 @@ test("the read rule covers every way to a file's content", async (t) => {
     { filePath: "plain", oldString: "KEY=c", newString: "x" },
     /denied by the rule read/,
   )
-  assert.match(
-    (await server.reply(await server.asks("grep", { pattern: "KEY", path: ".env" }, "read"))).text,
-    /canary/,
-  )
+  const search = await server.asks("grep", { pattern: "KEY", path: ".env" }, "read")
+  await server.place.run(["approve", search.permission.id])
+  assert.match((await server.settled(search)).text, /canary/)
 })
 
 test("both ends of a move are judged, and a patch asks once", async (t) => {

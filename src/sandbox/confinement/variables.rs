@@ -24,7 +24,13 @@ const ALLOWED: &str = "PATH LANG LANGUAGE TZ USER LOGNAME SHELL LOCALE_ARCHIVE H
     GOPRIVATE GONOSUMDB GOSUMDB GOFLAGS GOTOOLCHAIN";
 
 /// No setting passes these on.
-const OUR_SECRETS: [&str; 3] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2", "NOTION_ACCOUNT_FILE"];
+const OUR_SECRETS: [&str; 5] = [
+    "OPENCODE_SERVER_PASSWORD",
+    "OPENCODE_API_TOKEN",
+    "OPENCODE_MCP_TOKEN",
+    "NOTION_TOKEN_V2",
+    "NOTION_ACCOUNT_FILE",
+];
 
 const IN_HOME: [(&str, &str); 4] = [
     ("XDG_CONFIG_HOME", ".config"),
@@ -63,9 +69,9 @@ const FOR_BUN: [(&str, &str); 8] = [
     ("BUN_RUNTIME_TRANSPILER_CACHE_PATH", "0"),
 ];
 
-/// Nobody is at the keyboard.
-const UNATTENDED: [(&str, &str); 3] =
-    [("TERM", "dumb"), ("PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0")];
+/// Nobody is at the keyboard. Without a terminal, Python would hold its output back until it ends.
+const UNATTENDED: [(&str, &str); 4] =
+    [("TERM", "dumb"), ("PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0"), ("PYTHONUNBUFFERED", "1")];
 
 /// This process's environment, without our own secrets. An owner sends it with a claim.
 pub fn user_variables() -> BTreeMap<String, String> {
