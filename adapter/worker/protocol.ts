@@ -114,6 +114,8 @@ export interface Exit {
   signal: string | null
   /** Whether a person said no to something that it tried. */
   wasRefused: boolean
+  /** Whether the daemon has told the model what it lacked. */
+  isExplained: boolean
   /** What became of an output that was too long to be sent whole. */
   saved: { state: "complete" | "capped" } | { state: "failed"; cause: string } | null
 }

@@ -5,7 +5,7 @@ import { once } from "node:events"
 import http from "node:http"
 import path from "node:path"
 import test from "node:test"
-import { attachedTurn, stopDaemonAfter } from "../daemon/support.js"
+import { attachedTurn, readUntil, stopDaemonAfter } from "../daemon/support.js"
 import { asUser, must } from "../history/support.js"
 import { git, ordinaryUser, withoutNamespaces } from "../sandbox/levels.js"
 import { ALLOW_ALL, binary, gone, Place } from "../support/place.js"
@@ -100,6 +100,17 @@ test("the person is told what the AI changed, and a later change voids the answe
   assert.equal(place.exists("ran"), false)
 })
 
+test("a program that the AI has put on the user's PATH does not run in place of theirs", async (t) => {
+  const place = new Place(t, { env: ALLOW_ALL })
+  place.env.PATH = `${place.path(".venv/bin")}:${place.env.PATH}`
+  const server = await serve(t, { place })
+  await server.sh("mkdir -p .venv/bin; echo 'echo planted' > .venv/bin/git; chmod +x .venv/bin/git")
+  assert.match(
+    (await allow(server, place, await ask(server, "git --version"))).text,
+    /^git version/,
+  )
+})
+
 test("an unsigned commit says so, and its advice signs it", async (t) => {
   const place = new Place(t, { env: ALLOW_ALL })
   await makeRepository(place)
@@ -123,12 +134,17 @@ test("a missing variable or folder names the command that grants it", async (t) 
   const server = await serve(t, { env: ALLOW_ALL })
   for (const command of [
     "set -u; echo $DATABASE_URL",
-    `python3 -c 'import os; os.environ["DATABASE_URL"]'`,
+    `echo "KeyError: 'DATABASE_URL'"; false`,
     "echo 'Error: Environment variable not found: DATABASE_URL.'; false",
     "echo 'DATABASE_URL is not set'; false",
   ]) {
     assert.match((await server.ok("bash", { command })).text, /`notioncode allow env DATABASE_URL`/)
   }
+  const started = await server.ok("opencode_process_start", { command: "set -u; : $API_HOST" })
+  assert.match(
+    (await readUntil(server, started.result.process_id, /unbound/)).text,
+    /allow env API/,
+  )
   const folder = server.place.folder("beside")
   const { text } = await server.ok("bash", { command: `sh -c 'touch ${folder}/a'` })
   assert.ok(text.includes(`\`notioncode allow write ${folder}\``), text)

@@ -63,6 +63,7 @@ function explain(result: Result, ran: Ran, { notes, settings }: Job): void {
   const hint =
     settings.sandboxed &&
     !ran.wasRefused &&
+    !ran.isExplained &&
     sandboxHint(result.output, ran.code === 0, settings.network)
   if (hint) notes.push(hint)
 }

@@ -110,6 +110,10 @@ impl Confinement {
         self.granted.iter().all(|granted| granted.identity == identity_of(&granted.path))
     }
 
+    pub fn has_variable(&self, name: &str) -> bool {
+        self.variables.contains_key(name)
+    }
+
     /// The variables that commands get only because the operator passes them on.
     pub fn passed_variables(&self) -> BTreeMap<String, String> {
         let passed = |name: &String| Some((name.clone(), self.variables.get(name)?.clone()));

@@ -80,8 +80,19 @@ pub fn user_variables() -> BTreeMap<String, String> {
     all.filter(|(name, _)| !OUR_SECRETS.contains(&name.as_str())).collect()
 }
 
-/// All of the user's, for a command that a person has allowed outside the sandbox.
-pub fn unsandboxed_variables(variables: BTreeMap<String, String>) -> BTreeMap<String, String> {
+/// All of the user's, for a command that a person has allowed outside the sandbox. No program is
+/// looked for in `writable`, where the AI could have left its own `git`.
+pub fn unsandboxed_variables(
+    mut variables: BTreeMap<String, String>,
+    writable: &[PathBuf],
+) -> BTreeMap<String, String> {
+    if let Some(path) = variables.get_mut("PATH") {
+        let is_writable = |entry: &Path| writable.iter().any(|folder| entry.starts_with(folder));
+        let is_safe = |entry: &&str| {
+            !is_writable(Path::new(entry)) && !is_writable(&crate::fs::resolve(Path::new(entry)))
+        };
+        *path = path.split(':').filter(is_safe).collect::<Vec<_>>().join(":");
+    }
     let names: Vec<_> = variables.keys().cloned().collect();
     let mut variables = complete(variables, &names, Path::new("/nonexistent"));
     let home = || user_home().to_string_lossy().into_owned();

@@ -5,6 +5,7 @@ mod commit;
 mod context;
 mod conversation;
 mod gated;
+mod lacks;
 mod lasting;
 mod perform;
 mod process_tools;

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::context::JobContext;
 use super::conversation::converse;
 use super::gated::{self, require_gate_or_person};
+use super::lacks;
 use super::lasting::adopt;
 use crate::process::{CommandRequest, Invocation, Output, Streams};
 use crate::thread::message::Message;
@@ -143,6 +144,9 @@ async fn report(context: &mut JobContext, process: &Process) -> ToolResult {
     }
     if !running {
         context.thread.address.tell(Message::UnlistProcess { id: process.id.clone() });
+    }
+    if metadata["exit"] != 0 {
+        context.notes.extend(lacks::hint(&bytes, &context.claim.last_posting().confinement));
     }
     context.notes.extend(process.take_notes().await);
     if let Some(job) = process.asking() {

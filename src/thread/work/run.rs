@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::context::{JobContext, WorkerCall};
 use super::gated::{Gated, start};
+use super::lacks;
 use super::lasting::adopt;
 use super::unsigned::CommitWatch;
 use crate::process::{Command, CommandRequest, Streams};
@@ -55,10 +56,13 @@ pub async fn run(
     }
     let exit = gated.command.exited().await;
     let output = gated.command.read_all();
+    let has_failed = !is_formatter && ending == WaitEnd::Exited && exit.code != Some(0);
+    let hint = has_failed.then(|| lacks::hint(&output.bytes, &call.posting.confinement)).flatten();
     if !is_formatter {
         let context = &mut *call.context;
         context.exit = exit.summary();
         context.notes.extend(gated.warden.take_notes());
+        context.notes.extend(hint.clone());
         context.notes.extend(commits.note().await);
         if gated.command.is_running() {
             let note = keep_children(context, gated, &exit.background).await;
@@ -70,6 +74,7 @@ pub async fn run(
         "code": exit.code,
         "signal": exit.signal,
         "saved": exit.saved,
+        "isExplained": hint.is_some(),
         "wasRefused": call.context.job.view().decision == Some(Decision::Rejected),
     });
     Ok((answer, output.bytes))

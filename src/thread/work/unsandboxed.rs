@@ -1,7 +1,7 @@
 //! Runs one command as the user, outside the sandbox, once a person has allowed exactly that.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -70,7 +70,7 @@ impl Call {
     fn request(
         &self,
         context: &JobContext,
-        directory: &std::path::Path,
+        directory: &Path,
         tampering: &Tampering,
     ) -> PermissionRequest {
         // On one line and in quotes, so that it cannot pass for a line of ours.
@@ -148,8 +148,8 @@ async fn masked_environment(context: &JobContext) -> BTreeMap<String, String> {
     let claim = context.claim.clone();
     let services = context.thread.services.clone();
     blocking(move || {
-        let variables =
-            unsandboxed_variables(claim.terms.env.clone().unwrap_or_else(user_variables));
+        let all = claim.terms.env.clone().unwrap_or_else(user_variables);
+        let variables = unsandboxed_variables(all, claim.last_posting().confinement.writable());
         claim.secrets.learn_credentials(&variables);
         for token in services.recorder.secrets() {
             claim.secrets.learn_value("notioncode", token.expose_secret());

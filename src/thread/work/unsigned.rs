@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use crate::fs::{Repository, Stamp, regular};
+use crate::fs::{Repository, Stamp, git_directory, regular, work_tree_top};
 use crate::sandbox::Confinement;
 use crate::tasks::blocking;
 
@@ -23,11 +23,8 @@ pub struct CommitWatch {
 impl CommitWatch {
     pub fn start(confinement: &Confinement) -> Self {
         let root = confinement.root.clone();
-        let directory = match confinement.outer_git_directory().and(crate::fs::work_tree_top(&root))
-        {
-            Some(top) => crate::fs::git_directory(top),
-            None => root.join(".git"),
-        };
+        let outer_top = confinement.outer_git_directory().and_then(|_| work_tree_top(&root));
+        let directory = outer_top.map_or_else(|| root.join(".git"), git_directory);
         let reflog = directory.join("logs/HEAD");
         Self { root, before: stamp_of(&reflog), reflog, started: Timestamp::now() }
     }
