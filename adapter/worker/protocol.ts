@@ -38,6 +38,8 @@ export interface Settings {
   network: boolean
   /** In rising priority. */
   rules: Rules[]
+  /** Where these and `rules` both match, the stricter holds. */
+  startersRules: Rules
   lsp: boolean | Servers
   formatter: boolean | Servers
   ripgrep: string
@@ -71,8 +73,14 @@ export interface FileDiff {
   deletions: number
 }
 
+/** What a person's grants must cover, for a line to run without a question. */
+export type Commands = { asked: string[]; prefixes: string[] } | { line: string }
+
 export interface Requests {
-  ask: { request: { permission: string; patterns: string[]; metadata: Input }; answer: null }
+  ask: {
+    request: { permission: string; patterns: string[]; metadata: Input; commands?: Commands }
+    answer: null
+  }
   /** `files` are those of the targets that may be secret. */
   show: {
     request: {

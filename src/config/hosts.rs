@@ -80,3 +80,40 @@ impl fmt::Display for HostPattern {
         self.port.map_or(Ok(()), |port| write!(formatter, ":{port}"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_pattern_covers_only_what_it_names() {
+        for (pattern, destination, is_covered) in [
+            ("Example.com.", "example.com:443", true),
+            ("example.com", "a.example.com:443", false),
+            ("*.example.com", "a.b.example.com:80", true),
+            ("*.example.com", "badexample.com:80", false),
+            ("*.example.com", "*.a.example.com:80", false),
+            ("127.0.0.1:5432", "localhost:5432", true),
+            ("127.0.0.1:5432", "127.0.0.1:22", false),
+            ("::1", "[::1]:80", true),
+            ("https://me:secret@example.com/a", "example.com:443", true),
+        ] {
+            let covers = pattern.parse::<HostPattern>().unwrap().covers(destination);
+            assert_eq!(covers, is_covered, "{pattern} {destination}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_stored_pattern_reads_back_the_same(text in r"(\*\.)?[a-cA-C0-2.:\[\]*-]{1,8}") {
+            if let Ok(pattern) = text.parse::<HostPattern>() {
+                prop_assert_eq!(pattern.to_string().parse::<HostPattern>().unwrap(), pattern);
+            }
+        }
+    }
+}

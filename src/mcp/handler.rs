@@ -7,12 +7,13 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
+use super::asking::Asking;
 use super::reader::Reader;
 use super::withdrawal::OnlyWatches;
 use super::{Toolbox, call, reply};
 use crate::config::VERSION;
 
-/// The list changes only with a restart.
+/// The list changes only with the settings.
 const LIST_LIFE_MS: u64 = 60_000;
 
 impl ServerHandler for Toolbox {
@@ -46,8 +47,9 @@ impl ServerHandler for Toolbox {
             .await
             .map_err(|error| ErrorData::internal_error(format!("{error:#}"), None))?;
         let is_reader = Reader::of(&context).is_some();
-        let usable =
-            catalog.offered.iter().filter(|(tool, _)| !is_reader || tool.kind.is_for_readers());
+        let usable = catalog
+            .offered(&self.engine)
+            .filter(|(tool, _)| !is_reader || tool.kind.is_for_readers());
         let list =
             ListToolsResult::with_all_items(usable.map(|(_, shown)| shown.clone()).collect());
         Ok(ListToolsResult {
@@ -65,8 +67,12 @@ impl ServerHandler for Toolbox {
         if request.name == "opencode_job_result" {
             context.extensions.insert(OnlyWatches);
         }
-        let outcome =
-            call::call(self, &request.name, request.arguments.unwrap_or_default(), &context).await;
+        let asking = Asking::new(&self.forms, self.outlet.as_ref(), &request, &context);
+        let arguments = request.arguments.unwrap_or_default();
+        let outcome = call::call(self, &request.name, arguments, &context, &asking).await;
+        if let Some(form) = asking.into_result() {
+            return Ok(form.into());
+        }
         let budget = self.engine.services.settings.limits.reply_bytes;
         Ok(outcome.unwrap_or_else(|refusal| reply::refusal(&refusal, budget)).into())
     }

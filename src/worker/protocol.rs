@@ -49,7 +49,8 @@ pub struct WorkerSettings<'a> {
     pub commands: Vec<String>,
     pub sandboxed: bool,
     pub network: bool,
-    pub rules: [&'a Rules; 2],
+    pub rules: &'a [Rules],
+    pub starters_rules: &'a Rules,
     pub lsp: &'a Value,
     pub formatter: &'a Value,
     pub ripgrep: &'a Path,
@@ -77,7 +78,7 @@ pub enum FromWorker {
 #[derive(Debug, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum WorkerRequest {
-    Ask { permission: String, patterns: Vec<String>, metadata: Value },
+    Ask { permission: String, patterns: Vec<String>, metadata: Value, commands: Option<Commands> },
     Show(Show),
     Commit(Commit),
     Formatted,
@@ -105,6 +106,16 @@ pub struct ShownFile {
     pub pattern: String,
     /// Whether one of the operator's rules allows it, by more than a wildcard.
     pub is_allowed_by_rule: bool,
+}
+
+/// What a person's grants must cover, for a line to run without a question.
+#[derive(Debug, Deserialize)]
+#[serde(untagged)]
+pub enum Commands {
+    /// The simple commands that the rules do not allow, and upstream's patterns for "always".
+    Plain { asked: Vec<String>, prefixes: Vec<String> },
+    /// Its words do not show its effect, so no pattern vouches for it.
+    Opaque { line: String },
 }
 
 /// A command that has been judged.

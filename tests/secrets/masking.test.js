@@ -151,6 +151,14 @@ test("the repository's secrets are masked in a subfolder, and so are passed vari
   )
 })
 
+test("a variable that the user grants is masked, also in a diff", async (t) => {
+  const server = await serve(t, { env: ALLOW_ALL })
+  const { place } = server
+  await place.run(["allow", "env", "API_KEY"], { env: { API_KEY: VALUE } })
+  assert.equal(await server.sh("echo $API_KEY | tee a.txt"), `${MASKED}\n`)
+  assert.ok((await must(place, "diff")).includes(`+${MASKED}`))
+})
+
 test("requests, events, the log and diffs are masked", async (t) => {
   const daemon = await startDaemon(t, { files: { ...FILES, "a.txt": `${VALUE}\nold\n` } })
   const { place } = daemon

@@ -77,6 +77,8 @@ test("no model, rule or earlier answer allows it", async (t) => {
   const { place } = server
   const job = await ask(server, "echo 1 >> ran")
   assert.match((await server.reply(job)).text, /Only the user can answer/)
+  assert.equal((await place.run(["approve", job.permission.id, "--always"])).code, 1)
+  await must(place, "allow", "command", "echo 1 >> ran")
   await allow(server, place, job)
   await server.reply(await ask(server, "echo 1 >> ran"), "reject")
   assert.equal(place.read("ran"), "1\n")

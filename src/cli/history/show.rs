@@ -7,6 +7,7 @@ use secrecy::ExposeSecret;
 
 use crate::auth::Bearer;
 use crate::cli::terminal::{diff, one_line, say};
+use crate::config::{Given, ProjectSettings};
 use crate::history::{ChangeKind, ChangedFile, FileDiff, Reverted};
 use crate::notion::Account;
 use crate::sandbox::user_variables;
@@ -40,8 +41,10 @@ pub fn redact(root: &Path, diffs: &mut [FileDiff]) -> Result<()> {
         }
     }
     let secrets = Secrets::survey(root);
+    let project = ProjectSettings::load(&settings, root, &Given::new())?;
     let mut passed = user_variables();
-    passed.retain(|name, _| settings.access.variables.contains(name));
+    passed.retain(|name, _| project.settings.access.variables.contains(name));
+    passed.extend(project.variables);
     secrets.learn_variables(&passed);
     for file in diffs.iter() {
         secrets.learn_patch(file.moved_from.as_ref().unwrap_or(&file.path), &file.patch);

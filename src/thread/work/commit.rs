@@ -82,7 +82,6 @@ impl Commits {
         {
             bail!("{} is one of notioncode's own files, which no grant covers.", path.display());
         }
-        let services = call.context.thread.services.clone();
         let writable = confinement.writable_beside_root(&*call.context.thread.outfit.home().await?);
         let shares = split(&files, contents)?;
         let starts_with_bom =
@@ -134,7 +133,7 @@ impl Commits {
         };
         self.saved = paths;
         // A formatter rewrites the whole file, so no other change may land until it has finished.
-        if services.settings.formatter == false {
+        if call.posting.orders.formatter == false {
             self.lock = None;
         }
         Ok(diffs)

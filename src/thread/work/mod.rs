@@ -11,6 +11,7 @@ mod perform;
 mod process_tools;
 mod run;
 mod secrecy;
+mod standing;
 mod tampering;
 mod unsandboxed;
 mod unsigned;

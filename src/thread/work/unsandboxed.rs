@@ -41,7 +41,7 @@ pub async fn run_unsandboxed(
     call.check()?;
     let directory = find_directory(context, call.workdir.as_deref()).await?;
     let tampering = Tampering::find(&context.claim, &call.command).await?;
-    context.ask_person_anew(call.request(context, &directory, &tampering)).await?;
+    context.ask_person(call.request(context, &directory, &tampering)).await?;
     let is_unchanged = tampering == Tampering::find(&context.claim, &call.command).await?
         && directory == find_directory(context, call.workdir.as_deref()).await?;
     ensure!(
