@@ -64,6 +64,7 @@ impl Launch {
             seeds: Vec::new(),
             level: Level::Off,
             grants: Grants::default(),
+            covers: Vec::new(),
             foreign_owner: false,
         };
         Self { plan, _home: home }
