@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 
 use super::posting::Posting;
-use crate::linux::Level;
+use crate::linux::{Bounds, Level};
 use crate::process::{Shell, Streams};
 use crate::sandbox::{Launch, Lifespan, ProcessTree};
 use crate::worker::WorkerConnection;
@@ -63,8 +63,8 @@ impl Crew {
     }
 
     /// No other command shares it, and it ends with the thread like the rest.
-    pub fn outer_shell(&mut self, launch: Launch) -> Result<Arc<Shell>> {
-        let shell = Shell::start(Level::Off, async { Ok(launch) }, &self.lifespan)?;
+    pub fn outer_shell(&mut self, launch: Launch, bounds: Bounds) -> Result<Arc<Shell>> {
+        let shell = Shell::start(Level::Off, bounds, async { Ok(launch) }, &self.lifespan)?;
         self.add_tree(&shell.tree);
         Ok(shell)
     }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::job::{Job, Observer, WorkReport};
 use super::posting::Posting;
 use super::processes::Process;
+use crate::linux::Bounds;
 use crate::process::{Command, Shell, Streams};
 use crate::sandbox::{Launch, ProcessTree};
 use crate::scope::Scope;
@@ -55,6 +56,7 @@ pub enum Message {
     /// One for a single command, outside the sandbox.
     OuterShell {
         launch: Box<Launch>,
+        bounds: Bounds,
         shell: Response<Arc<Shell>>,
     },
     RequireRoom(Response<()>),
