@@ -133,7 +133,8 @@ test("an unsigned commit says so, and its advice signs it", async (t) => {
 })
 
 test("a missing variable or folder names the command that grants it", async (t) => {
-  const server = await serve(t, { env: ALLOW_ALL })
+  // With namespaces, a folder in /tmp is not denied but hidden.
+  const server = await serve(t, { env: ALLOW_ALL, launch: withoutNamespaces })
   for (const command of [
     "set -u; echo $DATABASE_URL",
     `echo "KeyError: 'DATABASE_URL'"; false`,
