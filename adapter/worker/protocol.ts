@@ -30,6 +30,8 @@ export interface Settings {
   files: Areas
   /** Our state and config, which no grant covers. */
   private: string[]
+  /** Regular expressions for the names of secret files. */
+  secretNames: { certain: string; possible: string; harmless: string }
   /** Everything that commands may reach. */
   commands: string[]
   sandboxed: boolean
@@ -79,6 +81,16 @@ export interface Requests {
     request: { permission: string; patterns: string[]; metadata: Input; commands?: Commands }
     answer: null
   }
+  /** `files` are those of the targets that may be secret. */
+  show: {
+    request: {
+      files: { path: string; pattern: string; isAllowedByRule: boolean }[]
+      targetCount: number
+      patterns: string[]
+      ask: boolean
+    }
+    answer: null
+  }
   /**
    * A `null` answer means that a base has moved: the daemon now holds the lock, and the tool
    * computes again.
@@ -110,6 +122,8 @@ export interface Exit {
   signal: string | null
   /** Whether a person said no to something that it tried. */
   wasRefused: boolean
+  /** Whether the daemon has told the model what it lacked. */
+  isExplained: boolean
   /** What became of an output that was too long to be sent whole. */
   saved: { state: "complete" | "capped" } | { state: "failed"; cause: string } | null
 }
@@ -121,7 +135,7 @@ export interface Seen {
 
 export type Incoming =
   | { type: "start"; version: number; settings: Settings }
-  | { type: "call"; job: string; tool: string; input: Input }
+  | { type: "call"; job: string; tool: string; input: Input; secretFiles: string[] }
   | { type: "cancel"; job: string }
   | { type: "answer"; job: string; value?: unknown; error?: string }
 

@@ -16,6 +16,7 @@ use super::services::Services;
 use crate::config::{Approver, Given, ProjectSettings, Rules};
 use crate::history::Workspace;
 use crate::sandbox::{self, Confinement};
+use crate::secrets::Secrets;
 use crate::store::{Store, private_dir};
 use crate::tasks::{blocking, lock};
 
@@ -26,7 +27,8 @@ const CACHE_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     pub permissions: Option<Rules>,
-    /// Toolchain variables. Without them, the server's own are used.
+    /// The user's variables, of which a sandbox gets only some. Without them, the server's own
+    /// are used.
     pub env: Option<BTreeMap<String, String>>,
     /// Can only be stricter than the server's setting.
     pub approver: Option<Approver>,
@@ -40,6 +42,7 @@ pub struct Terms {
 pub struct Claim {
     pub terms: Terms,
     pub workspace: Arc<Workspace>,
+    pub secrets: Arc<Secrets>,
     live: LiveSettings,
     /// With the settings that it was last found to hold under.
     posting: Mutex<(Arc<Posting>, Arc<ProjectSettings>)>,
@@ -74,8 +77,7 @@ impl Terms {
     ) -> Result<Arc<Posting>> {
         let sandbox = sandbox_settings(&project.settings);
         sandbox.check()?;
-        let servers_own = || sandbox::toolchain_variables(&sandbox.variables);
-        let mut variables = self.env.clone().unwrap_or_else(servers_own);
+        let mut variables = self.env.clone().unwrap_or_else(sandbox::user_variables);
         variables.extend(project.variables.clone());
         let confinement = Confinement::new(root, &sandbox, variables, cache.to_owned())?;
         Ok(Arc::new(Posting { confinement, orders: self.orders(project) }))
@@ -100,7 +102,17 @@ impl Claim {
         let workspace = Arc::new(Workspace::open(&services.store, services.instance.id(), root)?);
         let posting = Mutex::new((posting, live.last()));
         let told = Mutex::default();
-        Ok(Arc::new(Self { terms, workspace, live, posting, told, cache, _in_use: in_use }))
+        let secrets = Secrets::watch(root);
+        Ok(Arc::new(Self {
+            terms,
+            workspace,
+            secrets,
+            live,
+            posting,
+            told,
+            cache,
+            _in_use: in_use,
+        }))
     }
 
     /// What a call is to run under now. It is made anew once the settings have changed, or another

@@ -10,8 +10,9 @@ use tokio::time::Instant;
 use super::job::{Job, Observer, WorkReport};
 use super::posting::Posting;
 use super::processes::Process;
+use crate::linux::Bounds;
 use crate::process::{Command, Shell, Streams};
-use crate::sandbox::ProcessTree;
+use crate::sandbox::{Launch, ProcessTree};
 use crate::scope::Scope;
 use crate::tools::Tool;
 use crate::worker::WorkerConnection;
@@ -50,6 +51,12 @@ pub enum Message {
     Shell {
         posting: Arc<Posting>,
         streams: Streams,
+        shell: Response<Arc<Shell>>,
+    },
+    /// One for a single command, outside the sandbox.
+    OuterShell {
+        launch: Box<Launch>,
+        bounds: Bounds,
         shell: Response<Arc<Shell>>,
     },
     RequireRoom(Response<()>),

@@ -111,6 +111,9 @@ impl Task {
             Message::Shell { posting, streams, shell } => {
                 _ = shell.send(self.crew.shell(&posting, streams));
             }
+            Message::OuterShell { launch, bounds, shell } => {
+                _ = shell.send(self.crew.outer_shell(*launch, bounds))
+            }
             Message::RequireRoom(room) => _ = room.send(self.processes.require_room()),
             Message::AddProcess { command, title, streams, process } => {
                 _ = process.send(self.processes.add(command, &title, streams));

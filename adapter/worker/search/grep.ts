@@ -1,7 +1,8 @@
 /** Finds text in files. */
-import { basename, dirname, relative } from "node:path"
+import { basename, dirname } from "node:path"
 import type { Job } from "../job.ts"
 import { isPrivate } from "../paths.ts"
+import { mayShowUnasked } from "../secrets.ts"
 import { BARE_RETURN, NOT_UTF8 } from "./content.ts"
 import { type Match, Matches } from "./matches.ts"
 import { type Ending, walking } from "./ripgrep.ts"
@@ -83,8 +84,6 @@ async function searchIgnored(selections: Selection[], matches: Matches, query: Q
   }
 }
 
-function mayShow(path: string, { settings, policy }: Job): boolean {
-  return (
-    !isPrivate(settings, path) && policy.action("read", relative(settings.root, path)) === "allow"
-  )
+function mayShow(path: string, job: Job): boolean {
+  return !isPrivate(job.settings, path) && mayShowUnasked(path, job)
 }

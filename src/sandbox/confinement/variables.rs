@@ -25,7 +25,13 @@ const ALLOWED: &str = "PATH LANG LANGUAGE TZ USER LOGNAME SHELL LOCALE_ARCHIVE H
     GOPRIVATE GONOSUMDB GOSUMDB GOFLAGS GOTOOLCHAIN PNPM_HOME";
 
 /// No setting passes these on.
-const OUR_SECRETS: [&str; 3] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2", "NOTION_ACCOUNT_FILE"];
+const OUR_SECRETS: [&str; 5] = [
+    "OPENCODE_SERVER_PASSWORD",
+    "OPENCODE_API_TOKEN",
+    "OPENCODE_MCP_TOKEN",
+    "NOTION_TOKEN_V2",
+    "NOTION_ACCOUNT_FILE",
+];
 
 const IN_HOME: [(&str, &str); 4] = [
     ("XDG_CONFIG_HOME", ".config"),
@@ -53,12 +59,32 @@ const FOR_BUN: [(&str, &str); 8] = [
 const UNATTENDED: [(&str, &str); 4] =
     [("TERM", "dumb"), ("PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0"), ("PYTHONUNBUFFERED", "1")];
 
-/// The part of this process's environment that toolchains need, and the `extra` names. An owner
-/// sends it with a claim.
-pub fn toolchain_variables(extra: &[String]) -> BTreeMap<String, String> {
+/// This process's environment, without our own secrets. An owner sends it with a claim.
+pub fn user_variables() -> BTreeMap<String, String> {
     let all = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    complete(all.collect(), extra, &user_home())
+    all.filter(|(name, _)| !OUR_SECRETS.contains(&name.as_str())).collect()
+}
+
+/// All of the user's, for a command that a person has allowed outside the sandbox. No program is
+/// looked for in `writable`, where the AI could have left its own `git`.
+pub fn unsandboxed_variables(
+    mut variables: BTreeMap<String, String>,
+    writable: &[PathBuf],
+) -> BTreeMap<String, String> {
+    if let Some(path) = variables.get_mut("PATH") {
+        let is_writable = |entry: &Path| writable.iter().any(|folder| entry.starts_with(folder));
+        let is_safe = |entry: &&str| {
+            !is_writable(Path::new(entry)) && !is_writable(&crate::fs::resolve(Path::new(entry)))
+        };
+        *path = path.split(':').filter(is_safe).collect::<Vec<_>>().join(":");
+    }
+    let names: Vec<_> = variables.keys().cloned().collect();
+    let mut variables = complete(variables, &names, Path::new("/nonexistent"));
+    let home = || user_home().to_string_lossy().into_owned();
+    variables.entry("HOME".to_owned()).or_insert_with(home);
+    variables.extend(UNATTENDED.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    variables
 }
 
 /// Filters by the allowlist, and spells out the toolchain homes that a private `HOME` would lose.

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::context::JobContext;
 use super::conversation::converse;
 use super::gated::{self, require_gate_or_person};
+use super::lacks;
 use super::lasting::adopt;
 use crate::process::{CommandRequest, Invocation, Output, Streams};
 use crate::thread::message::Message;
@@ -126,8 +127,10 @@ async fn await_output(process: &Process, limit: Duration) {
 
 /// What has happened since the last report.
 async fn report(context: &mut JobContext, process: &Process) -> ToolResult {
+    let mask = context.claim.secrets.current_mask().await;
     let running = process.command.is_running();
     let Output { skipped, bytes } = process.command.read_text(UNREAD_BYTES);
+    let output = process.mask_output(&mask, &bytes, skipped > 0, !running);
     let mut metadata = json!({"process_id": process.id, "running": running});
     // The exit of a `bash` call was in that call's result, and is not its children's.
     if let Some(exit) = process.command.exit().filter(|_| process.streams != Streams::OutputOnly) {
@@ -142,6 +145,9 @@ async fn report(context: &mut JobContext, process: &Process) -> ToolResult {
     if !running {
         context.thread.address.tell(Message::UnlistProcess { id: process.id.clone() });
     }
+    if metadata["exit"] != 0 {
+        context.notes.extend(lacks::hint(&bytes, &context.claim.last_posting().confinement));
+    }
     context.notes.extend(process.take_notes().await);
     if let Some(job) = process.asking() {
         context.notes.push(format!(
@@ -151,5 +157,5 @@ async fn report(context: &mut JobContext, process: &Process) -> ToolResult {
             job.id
         ));
     }
-    ToolResult::new(process.title.clone(), String::from_utf8_lossy(&bytes).into_owned(), metadata)
+    ToolResult::new(process.title.clone(), output, metadata)
 }

@@ -9,8 +9,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::context::{JobContext, WorkerCall};
 use super::gated::{Gated, start};
+use super::lacks;
 use super::lasting::adopt;
+use super::unsigned::CommitWatch;
 use crate::process::{Command, CommandRequest, Streams};
+use crate::secrets::{MaskedStream, Secrets};
 use crate::thread::job::{Decision, Job};
 use crate::worker::protocol::Run;
 
@@ -23,7 +26,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 /// Why the wait for a command ended.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
-enum WaitEnd {
+pub enum WaitEnd {
     Exited,
     TimedOut,
     Stopped,
@@ -36,6 +39,7 @@ pub async fn run(call: &mut WorkerCall<'_>, run: Run) -> Result<(Value, Vec<u8>)
         .map_or(LONGEST_TIMEOUT, |limit| limit.min(LONGEST_TIMEOUT));
     let is_formatter = save_to.is_none();
     let request = CommandRequest { invocation, streams: Streams::OutputOnly, save_to };
+    let commits = CommitWatch::start(&call.posting.confinement);
     let mut gated = call.unless_lost(async |context| start(context, request).await).await??;
 
     let waiting = call.unless_lost(async |context| wait(context, &mut gated, time_limit).await);
@@ -45,11 +49,15 @@ pub async fn run(call: &mut WorkerCall<'_>, run: Run) -> Result<(Value, Vec<u8>)
     }
     let exit = gated.command.exited().await;
     let output = gated.command.read_all();
+    let has_failed = !is_formatter && ending == WaitEnd::Exited && exit.code != Some(0);
+    let hint = has_failed.then(|| lacks::hint(&output.bytes, &call.posting.confinement)).flatten();
     if !is_formatter {
         let context = &mut *call.context;
         context.exit = exit.summary();
         context.notes.extend(exit.overrun.clone());
         context.notes.extend(gated.warden.take_notes());
+        context.notes.extend(hint.clone());
+        context.notes.extend(commits.note().await);
         if gated.command.is_running() {
             let note = keep_children(context, gated, &exit.background).await;
             context.notes.push(note);
@@ -60,15 +68,17 @@ pub async fn run(call: &mut WorkerCall<'_>, run: Run) -> Result<(Value, Vec<u8>)
         "code": exit.code,
         "signal": exit.signal,
         "saved": exit.saved,
+        "isExplained": hint.is_some(),
         "wasRefused": call.context.job.view().decision == Some(Decision::Rejected),
     });
     Ok((answer, output.bytes))
 }
 
 /// Time for which the command is held does not count towards its limit.
-async fn wait(context: &mut JobContext, gated: &mut Gated, time_limit: Duration) -> WaitEnd {
+pub async fn wait(context: &mut JobContext, gated: &mut Gated, time_limit: Duration) -> WaitEnd {
     let command = gated.command.clone();
     let job = context.job.clone();
+    let secrets = context.claim.secrets.clone();
     let progress_bytes =
         PROGRESS_BYTES.min(context.thread.services.settings.limits.reply_bytes / 8);
     let mut deadline = Instant::now() + time_limit;
@@ -91,16 +101,24 @@ async fn wait(context: &mut JobContext, gated: &mut Gated, time_limit: Duration)
         _ = command.exited() => WaitEnd::Exited,
         () = job.stopping.cancelled() => WaitEnd::Stopped,
         () = attending => WaitEnd::TimedOut,
-        never = show_progress(&job, &command, progress_bytes) => never,
+        never = show_progress(&job, &command, &secrets, progress_bytes) => never,
     }
 }
 
-async fn show_progress<Never>(job: &Job, command: &Arc<Command>, limit: usize) -> Never {
+async fn show_progress<Never>(
+    job: &Job,
+    command: &Arc<Command>,
+    secrets: &Arc<Secrets>,
+    limit: usize,
+) -> Never {
     let mut shown = String::new();
     loop {
         command.readable().await;
         sleep(PROGRESS_INTERVAL).await;
-        let output = command.peek(limit);
+        let latest = command.peek(limit);
+        let mask = secrets.current_mask().await;
+        let mut output = MaskedStream::default().pass(&mask, latest.as_bytes(), false);
+        mask.apply(&mut output);
         if output != shown {
             job.show_progress(&output);
             shown = output;
@@ -110,7 +128,8 @@ async fn show_progress<Never>(job: &Job, command: &Arc<Command>, limit: usize) -
 
 /// Makes a process of the children that the command left. Returns the note that tells the model.
 async fn keep_children(context: &JobContext, gated: Gated, children: &[String]) -> String {
-    let title = children.join("; ");
+    let mask = context.claim.secrets.current_mask().await;
+    let title = children.iter().map(|line| mask.text(line)).collect::<Vec<_>>().join("; ");
     let named: String = title.chars().take(NAMED_CHARACTERS).collect();
     match adopt(context, gated, title, Streams::OutputOnly).await {
         Ok(process) => format!("Still running as process_id {}: {named}", process.id),
