@@ -26,7 +26,7 @@ function receive(message: Incoming, contents: Uint8Array, send: Send): void {
       fail(`The daemon speaks frame version ${message.version}, not ${VERSION}.`)
     const { settings } = message
     const toolbox = openToolbox(settings)
-    started = { settings, policy: new Policy(settings.rules), toolbox }
+    started = { settings, policy: new Policy(settings.rules, settings.startersRules), toolbox }
     toolbox.then((tools) => {
       send({ type: "ready", version: VERSION, bun: Bun.version })
       // A failure costs only the gain.
@@ -36,7 +36,7 @@ function receive(message: Incoming, contents: Uint8Array, send: Send): void {
     if (!started) fail("A call came before the settings.")
     isUnused = false
     void run(
-      new Job(message.job, started.settings, started.policy, send),
+      new Job(message.job, started.settings, started.policy, send, message.secretFiles),
       message.tool,
       message.input,
       started.toolbox,
@@ -76,10 +76,12 @@ async function writeCatalog(file: string): Promise<void> {
     home: process.cwd(),
     files: { read: [], write: [] },
     private: [],
+    secretNames: { certain: "", possible: "", harmless: "" },
     commands: [],
     sandboxed: false,
     network: false,
     rules: [],
+    startersRules: {},
     lsp: false,
     formatter: false,
     ripgrep: "",

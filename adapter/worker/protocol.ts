@@ -30,12 +30,16 @@ export interface Settings {
   files: Areas
   /** Our state and config, which no grant covers. */
   private: string[]
+  /** Regular expressions for the names of secret files. */
+  secretNames: { certain: string; possible: string; harmless: string }
   /** Everything that commands may reach. */
   commands: string[]
   sandboxed: boolean
   network: boolean
   /** In rising priority. */
   rules: Rules[]
+  /** Where these and `rules` both match, the stricter holds. */
+  startersRules: Rules
   lsp: boolean | Servers
   formatter: boolean | Servers
   ripgrep: string
@@ -69,8 +73,24 @@ export interface FileDiff {
   deletions: number
 }
 
+/** What a person's grants must cover, for a line to run without a question. */
+export type Commands = { asked: string[]; prefixes: string[] } | { line: string }
+
 export interface Requests {
-  ask: { request: { permission: string; patterns: string[]; metadata: Input }; answer: null }
+  ask: {
+    request: { permission: string; patterns: string[]; metadata: Input; commands?: Commands }
+    answer: null
+  }
+  /** `files` are those of the targets that may be secret. */
+  show: {
+    request: {
+      files: { path: string; pattern: string; isAllowedByRule: boolean }[]
+      targetCount: number
+      patterns: string[]
+      ask: boolean
+    }
+    answer: null
+  }
   /**
    * A `null` answer means that a base has moved: the daemon now holds the lock, and the tool
    * computes again.
@@ -102,6 +122,8 @@ export interface Exit {
   signal: string | null
   /** Whether a person said no to something that it tried. */
   wasRefused: boolean
+  /** Whether the daemon has told the model what it lacked. */
+  isExplained: boolean
   /** What became of an output that was too long to be sent whole. */
   saved: { state: "complete" | "capped" } | { state: "failed"; cause: string } | null
 }
@@ -113,7 +135,7 @@ export interface Seen {
 
 export type Incoming =
   | { type: "start"; version: number; settings: Settings }
-  | { type: "call"; job: string; tool: string; input: Input }
+  | { type: "call"; job: string; tool: string; input: Input; secretFiles: string[] }
   | { type: "cancel"; job: string }
   | { type: "answer"; job: string; value?: unknown; error?: string }
 

@@ -1,15 +1,19 @@
 //! Settings and paths. A flag beats the environment, which beats `config.toml`; nothing is read
 //! from a workspace.
 
+mod file;
+mod grants;
+mod hosts;
+mod limits;
 mod notion;
+mod project;
 mod root;
 mod rules;
 mod sources;
 
 use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use secrecy::SecretString;
@@ -18,14 +22,19 @@ use serde_json::Value;
 use sources::{OPENCODE_SECRETS, Sources};
 use url::{Host, Url};
 
+use crate::fs::resolve;
 use crate::linux::gate::{self, Way};
+use crate::linux::{Bounds, Network};
 
+pub use file::{is_per_project, read_text};
+pub use grants::{Grant, GrantFile, StoredGrant};
+pub use hosts::HostPattern;
+pub use limits::{Limits, MAX_WAIT_SECONDS};
 pub use notion::NotionSettings;
+pub use project::{Drift, ProjectSettings, needs_restart, normal};
 pub use rules::Rules;
-pub use sources::{Flags, SECRETS, forget_opencode_secrets, read_text, switch};
+pub use sources::{Flags, Given, SECRETS, forget_opencode_secrets, switch};
 
-/// Tunnels and clients give up on a silent request at about a minute.
-pub const MAX_WAIT_SECONDS: u64 = 50;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 const MIN_TOKEN_CHARACTERS: usize = 24;
@@ -97,41 +106,38 @@ impl GateChoice {
 pub struct Access {
     pub sandbox: bool,
     pub max_landlock_abi: Option<u8>,
+    pub bounds: Bounds,
     pub gate: GateChoice,
-    pub network: bool,
+    pub network: Network,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub variables: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Limits {
-    pub wait: Duration,
-    pub job_timeout: Duration,
-    pub retained_jobs: usize,
-    pub jobs_per_thread: usize,
-    pub running_jobs: usize,
-    pub reply_bytes: usize,
-    pub attachment_bytes: usize,
-    pub request_bytes: usize,
-    pub workers: usize,
-    pub spares: usize,
-    pub environments: usize,
-    pub owners: usize,
-    pub events: usize,
-    pub event_bytes: usize,
-    pub lease: Duration,
-    /// `None` leaves it to the kind of server.
-    pub worker_idle: Option<Duration>,
-    pub thread_idle: Duration,
+    pub hosts: Vec<HostPattern>,
 }
 
 impl Settings {
     pub fn load(flags: Flags) -> Result<Self> {
-        let base =
-            directories::BaseDirs::new().context("cannot find the home directory; set HOME")?;
+        let base = base_dirs()?;
         let config = base.config_dir().join("notioncode");
-        let mut sources = Sources::read(flags, base.home_dir(), &config)?;
+        Self::read(Sources::read(flags, base.home_dir(), &config)?)
+    }
+
+    /// Fails if a project's table has a bad value.
+    pub fn check_projects(&self) -> Result<()> {
+        for root in self.sources.projects() {
+            self.reload(Some(root), Given::new())
+                .with_context(|| format!("in the table of the project {}", root.display()))?;
+        }
+        Ok(())
+    }
+
+    fn reload(&self, root: Option<&Path>, starter: Given) -> Result<Self> {
+        Self::read(self.sources.again(root, starter)?)
+    }
+
+    fn read(mut sources: Sources) -> Result<Self> {
+        let base = base_dirs()?;
+        let config = base.config_dir().join("notioncode");
         let state_default = base.state_dir().unwrap_or(base.data_local_dir()).join("notioncode");
         let paths = Paths {
             home: base.home_dir().to_owned(),
@@ -142,7 +148,7 @@ impl Settings {
                 .unwrap_or(base.data_dir().join("notioncode/runtime")),
         };
         let alias = sources.path("OPENCODE_MCP_DEFAULT_DIRECTORY")?;
-        let settings = Self {
+        let mut settings = Self {
             notion: NotionSettings::read(&mut sources, &paths.config)?,
             paths,
             root: sources.path("OPENCODE_MCP_ROOT")?.or(alias),
@@ -173,7 +179,13 @@ impl Settings {
             log: sources.parsed("OPENCODE_MCP_LOG", log_level)?,
             sources,
         };
-        settings.sources.refuse_unknown()?;
+        let Self { sources, paths, host, public_url, .. } = &mut settings;
+        sources.refuse_unknown()?;
+        sources.note_meaning("OPENCODE_MCP_HOST", host);
+        sources.note_meaning("OPENCODE_MCP_STATE_DIR", resolve(&paths.state).display());
+        sources.note_meaning("OPENCODE_MCP_RUNTIME_DIR", resolve(&paths.runtime).display());
+        sources
+            .note_meaning("OPENCODE_NOTION_MCP_URL", public_url.as_ref().map_or("", Url::as_str));
         Ok(settings)
     }
 
@@ -184,22 +196,38 @@ impl Settings {
             !["OPENCODE_MCP_ROOT", "OPENCODE_MCP_DEFAULT_DIRECTORY"].contains(name)
         })
     }
+
+    /// What a starter sends with its claim. The log's level binds only a daemon that it starts.
+    pub fn for_claim(&self) -> Given {
+        let is_sent = |name: &str| {
+            name.starts_with("OPENCODE_") && !is_own_secret(name) && name != "OPENCODE_MCP_LOG"
+        };
+        let sent = self.for_daemon().filter(|(name, _)| is_sent(name));
+        sent.map(|(name, value)| (name.to_owned(), value.to_string_lossy().into_owned())).collect()
+    }
+}
+
+fn base_dirs() -> Result<directories::BaseDirs> {
+    directories::BaseDirs::new().context("cannot find the home directory; set HOME")
+}
+
+/// Whether this variable never reaches a worker or a command.
+pub fn is_own_secret(name: &str) -> bool {
+    SECRETS.contains(&name) || OPENCODE_SECRETS.contains(&name)
 }
 
 impl Access {
-    /// As the environment and `config.toml` have it now.
-    pub fn load(paths: &Paths) -> Result<Self> {
-        Self::read(&mut Sources::read(Flags::new(), &paths.home, &paths.config)?)
-    }
-
     fn read(sources: &mut Sources) -> Result<Self> {
+        let sandbox = sources.switch("OPENCODE_MCP_SANDBOX", true)?;
+        let usual_network = if sandbox { Network::Ask } else { Network::On };
         let access = Self {
-            sandbox: sources.switch("OPENCODE_MCP_SANDBOX", true)?,
+            sandbox,
             max_landlock_abi: Some(sources.number(
                 "OPENCODE_MCP_MAX_LANDLOCK_ABI",
                 0..=255,
                 255,
             )?),
+            bounds: bounds(sources)?,
             gate: sources.choice(
                 "OPENCODE_MCP_GATE",
                 [
@@ -209,77 +237,46 @@ impl Access {
                     ("off", GateChoice::Off),
                 ],
             )?,
-            network: sources.switch("OPENCODE_MCP_NETWORK", true)?,
+            network: sources.parsed("OPENCODE_MCP_NETWORK", network)?.unwrap_or(usual_network),
             read: sources.folders("OPENCODE_MCP_ALLOW_READ")?,
             write: sources.folders("OPENCODE_MCP_ALLOW_WRITE")?,
             variables: sources.list("OPENCODE_MCP_ALLOW_ENV", &[',', ' ', ':'])?,
+            hosts: sources
+                .list("OPENCODE_MCP_ALLOW_HOSTS", &[',', ' '])?
+                .iter()
+                .map(|host| host.parse().context("OPENCODE_MCP_ALLOW_HOSTS has a bad entry"))
+                .collect::<Result<_>>()?,
         };
         ensure!(
-            access.sandbox || access.network,
-            "OPENCODE_MCP_NETWORK=off needs the sandbox; remove it, or remove \
+            access.sandbox || access.network == Network::On,
+            "OPENCODE_MCP_NETWORK=off needs the sandbox, and so does ask; remove it, or remove \
              OPENCODE_MCP_SANDBOX=off"
         );
-        let is_secret = |name: &str| SECRETS.contains(&name) || OPENCODE_SECRETS.contains(&name);
-        if let Some(name) = access.variables.iter().find(|name| is_secret(name)) {
+        if let Some(name) = access.variables.iter().find(|name| is_own_secret(name)) {
             bail!("OPENCODE_MCP_ALLOW_ENV names {name}, which never reaches a worker; remove it");
         }
         Ok(access)
     }
 }
 
-impl Paths {
-    pub fn config_file(&self) -> PathBuf {
-        self.config.join("config.toml")
+fn bounds(sources: &mut Sources) -> Result<Bounds> {
+    let memory = sources.number("OPENCODE_MCP_MAX_COMMAND_MEMORY_MIB", 16..=1 << 30, 0)?;
+    let processes = sources.number("OPENCODE_MCP_MAX_COMMAND_PROCESSES", 8..=1 << 21, 8192)?;
+    Ok(Bounds { memory_mebibytes: Some(memory).filter(|memory| *memory > 0), processes })
+}
+
+fn network(text: &str) -> Result<Network> {
+    match switch(text) {
+        Some(true) => Ok(Network::On),
+        Some(false) => Ok(Network::Off),
+        None if text.eq_ignore_ascii_case("ask") => Ok(Network::Ask),
+        None => bail!("must be ask, on or off, not `{text}`"),
     }
 }
 
-impl Limits {
-    fn read(sources: &mut Sources) -> Result<Self> {
-        let mut seconds =
-            |name, range, default| sources.number(name, range, default).map(Duration::from_secs);
-        let wait = seconds("OPENCODE_MCP_WAIT_MAX_SECONDS", 0..=MAX_WAIT_SECONDS, 45)?;
-        let job_timeout = seconds("OPENCODE_MCP_JOB_TIMEOUT_SECONDS", 5..=3600, 600)?;
-        let lease = seconds("OPENCODE_MCP_LEASE_SECONDS", 1..=3600, 60)?;
-        let worker_idle = seconds("OPENCODE_MCP_WORKER_IDLE_SECONDS", 1..=86400, 0)?;
-        let thread_idle = seconds("OPENCODE_MCP_THREAD_IDLE_SECONDS", 1..=86400, 900)?;
-        let retained_jobs = sources.number("OPENCODE_MCP_MAX_JOBS", 8..=256, 64)?;
-        let jobs_per_thread = sources.number("OPENCODE_MCP_MAX_CONCURRENT", 1..=32, 8)?;
-        ensure!(
-            jobs_per_thread <= retained_jobs,
-            "OPENCODE_MCP_MAX_CONCURRENT must be from 1 to OPENCODE_MCP_MAX_JOBS \
-             ({retained_jobs}), not {jobs_per_thread}"
-        );
-        Ok(Self {
-            wait,
-            job_timeout,
-            retained_jobs,
-            jobs_per_thread,
-            running_jobs: sources.number("OPENCODE_MCP_MAX_RUNNING_JOBS", 1..=1024, 32)?,
-            reply_bytes: sources.number("OPENCODE_MCP_REPLY_BYTES", 4096..=16 << 20, 64 << 10)?,
-            attachment_bytes: sources.number(
-                "OPENCODE_MCP_ATTACHMENT_BYTES",
-                1024..=32 << 20,
-                5 << 20,
-            )?,
-            request_bytes: sources.number(
-                "OPENCODE_MCP_REQUEST_BYTES",
-                4096..=48 << 20,
-                16 << 20,
-            )?,
-            workers: sources.number("OPENCODE_MCP_MAX_THREADS", 1..=256, 32)?,
-            spares: sources.number("OPENCODE_MCP_MAX_SPARES", 0..=32, 2)?,
-            environments: sources.number("OPENCODE_MCP_MAX_ENVIRONMENTS", 1..=4096, 128)?,
-            owners: sources.number("OPENCODE_MCP_MAX_OWNERS", 1..=4096, 128)?,
-            events: sources.number("OPENCODE_MCP_MAX_EVENTS", 8..=65536, 2048)?,
-            event_bytes: sources.number(
-                "OPENCODE_MCP_MAX_EVENT_BYTES",
-                64 << 10..=256 << 20,
-                8 << 20,
-            )?,
-            lease,
-            worker_idle: Some(worker_idle).filter(|idle| !idle.is_zero()),
-            thread_idle,
-        })
+impl Paths {
+    pub fn config_file(&self) -> PathBuf {
+        self.config.join("config.toml")
     }
 }
 

@@ -62,6 +62,14 @@ impl Protected {
         HardLinks::new([&self.root].into_iter().chain(&self.outer_git_directory).cloned().collect())
     }
 
+    /// Those of `paths` that the user's own programs run or obey.
+    pub fn obeyed_among<'a>(&self, paths: &'a [PathBuf]) -> HashSet<&'a Path> {
+        let mut aliases = Aliases::new(&self.root, &self.user);
+        paths.iter().for_each(|path| aliases.survey_above(path));
+        let is_obeyed = |path: &&Path| self.classify(path, &aliases, &exists_now).is_some();
+        paths.iter().map(PathBuf::as_path).filter(is_obeyed).collect()
+    }
+
     pub(super) fn holds(&self, path: &Path) -> bool {
         self.relative(path).is_some()
     }

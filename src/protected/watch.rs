@@ -17,12 +17,16 @@ const ALIAS_LIFE: Duration = Duration::from_secs(2);
 const MAX_SHOWN_CHARACTERS: usize = 8000;
 const MAX_SHOWN_PATHS: usize = 20;
 
+/// Whether a person has allowed changes to exactly this path, for good.
+pub type IsGranted = Box<dyn Fn(&Path) -> bool + Send>;
+
 pub struct Watch {
     protected: Protected,
     /// With the time at which they are to be found afresh.
     aliases: Option<(Aliases, Instant)>,
     hard_links: HardLinks,
     allowed: HashSet<Group>,
+    is_granted: IsGranted,
     /// Git holds one of these while it checks files out.
     index_locks: HashSet<PathBuf>,
     /// The `.git` files that the command has written. A submodule has one before it is fetched.
@@ -37,9 +41,15 @@ impl Watch {
             protected,
             aliases: None,
             allowed: HashSet::new(),
+            is_granted: Box::new(|_| false),
             index_locks: HashSet::new(),
             pointers: HashSet::new(),
         }
+    }
+
+    /// Unlike an answer, a grant covers no other path of its group.
+    pub fn with_grants(self, is_granted: IsGranted) -> Self {
+        Self { is_granted, ..self }
     }
 
     /// `None` if the call needs no person, or one has allowed it.
@@ -140,7 +150,9 @@ impl Watch {
     }
 
     fn is_allowed(&self, finding: &Finding) -> bool {
-        self.allowed.contains(&self.group(finding)) || self.allowed.contains(&own_group(finding))
+        self.allowed.contains(&self.group(finding))
+            || self.allowed.contains(&own_group(finding))
+            || (self.is_granted)(&finding.path)
     }
 
     fn group(&self, finding: &Finding) -> Group {

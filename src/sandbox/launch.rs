@@ -1,5 +1,6 @@
 //! Works out all that a launcher must be told.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,7 +8,8 @@ use anyhow::Result;
 
 use super::confinement::Confinement;
 use super::home::Home;
-use crate::linux::plan::{Occupant, Plan};
+use crate::linux::Level;
+use crate::linux::plan::{Grants, Occupant, Plan};
 
 /// Keep it until the last process that it started is gone.
 pub struct Launch {
@@ -29,7 +31,14 @@ impl Launch {
             *path = fs_err::canonicalize(&path)?;
             grants.read.extend([path.clone(), home.start.clone()]);
         }
-        grants.write.extend([home.home.clone(), home.tmp.clone()]);
+        grants.read.push(home.programs.clone());
+        grants.write.extend([&home.home, &home.tmp, &home.shared_tmp].map(PathBuf::clone));
+        confinement.caches.furnish(&home)?;
+        let mut covers = confinement.covers(&home);
+        if let Occupant::Program { .. } = occupant {
+            // File tools name files for the server, so they must see the `/tmp` that it sees.
+            covers.retain(|cover| cover.private != home.shared_tmp);
+        }
         let level = confinement.settings.check()?;
         let plan = Plan {
             daemon: std::process::id(),
@@ -39,8 +48,25 @@ impl Launch {
             seeds: confinement.seeds(&home),
             level,
             grants,
+            covers,
             foreign_owner: confinement.foreign_owner,
         };
         Ok(Self { plan, _home: home })
+    }
+
+    /// A supervisor whose commands can do all that the user can.
+    pub fn unconfined(variables: BTreeMap<String, String>, home: Arc<Home>) -> Self {
+        let plan = Plan {
+            daemon: std::process::id(),
+            variables,
+            occupant: Occupant::Supervisor,
+            directory: home.start.clone(),
+            seeds: Vec::new(),
+            level: Level::Off,
+            grants: Grants::default(),
+            covers: Vec::new(),
+            foreign_owner: false,
+        };
+        Self { plan, _home: home }
     }
 }

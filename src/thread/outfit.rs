@@ -15,6 +15,7 @@ use crate::linux::plan::Occupant;
 use crate::process::Shell;
 use crate::runtime::Runtime;
 use crate::sandbox::{Home, Launch, Lifespan};
+use crate::secrets::SECRET_NAMES;
 use crate::tasks::blocking;
 use crate::worker::protocol::{self, Areas, ToWorker, WorkerSettings};
 use crate::worker::{Briefing, Fence, WorkerConnection};
@@ -46,7 +47,9 @@ impl Starter for Arc<Outfit> {
     }
 
     fn shell(&self, posting: Arc<Posting>, lifespan: &Lifespan) -> Result<Arc<Shell>> {
-        Shell::start(self.services.level, prepare_shell(self.clone(), posting), lifespan)
+        let level = posting.confinement.settings.check()?;
+        let bounds = posting.confinement.settings.bounds;
+        Shell::start(level, bounds, prepare_shell(self.clone(), posting), lifespan)
     }
 }
 
@@ -54,7 +57,7 @@ async fn prepare_worker(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<(L
     let services = outfit.services.clone();
     let (runtime, home) = tokio::try_join!(services.verified_runtime(), outfit.home())?;
     // Only its language servers write in the project.
-    let gate = if services.settings.lsp == false { None } else { services.gate().await.ok() };
+    let gate = if posting.orders.lsp == false { None } else { services.gate().await.ok() };
     blocking(move || {
         let first_frame = start_frame(&services, &posting, &home, &runtime)?;
         let bun = Occupant::Program { path: runtime.bun, arguments: runtime.args, gate };
@@ -76,25 +79,32 @@ async fn prepare_shell(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<Lau
 
 fn start_frame(
     services: &Services,
-    Posting { confinement, rules }: &Posting,
+    Posting { confinement, orders }: &Posting,
     home: &Home,
     runtime: &Runtime,
 ) -> Result<Vec<u8>> {
     let settings = &services.settings;
     let sandbox = &confinement.settings;
     let granted = confinement.readable().iter().chain(confinement.writable());
-    let reachable = granted.chain([&home.home, &home.tmp]);
+    let covers = confinement.covers(home);
+    let covered = covers.iter().map(|cover| &cover.shared);
+    let reachable = granted.chain([&home.home, &home.tmp]).chain(covered);
     let settings = WorkerSettings {
         root: &confinement.root,
         home: &settings.paths.home,
-        files: Areas { read: &sandbox.read, write: &confinement.writable_beside_root(home) },
+        files: Areas {
+            read: &confinement.readable_beside_root(),
+            write: &confinement.writable_beside_root(home),
+        },
         private: &sandbox.private,
+        secret_names: SECRET_NAMES,
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
         sandboxed: sandbox.enabled,
-        network: sandbox.network,
-        rules: [rules, &settings.permissions],
-        lsp: &settings.lsp,
-        formatter: &settings.formatter,
+        network: sandbox.network != crate::linux::Network::Off,
+        rules: &orders.rules,
+        starters_rules: &orders.starters_rules,
+        lsp: &orders.lsp,
+        formatter: &orders.formatter,
         ripgrep: &runtime.ripgrep,
         own_ports: services.ports.get().map_or(&[], Vec::as_slice),
         user_agent: &format!("notioncode/{VERSION}"),

@@ -34,7 +34,7 @@ impl Starter for NeverReady {
     }
 
     fn shell(&self, _: Arc<Posting>, lifespan: &Lifespan) -> Result<Arc<Shell>> {
-        Shell::start(Level::Off, pending(), lifespan)
+        Shell::start(Level::Off, Default::default(), pending(), lifespan)
     }
 }
 
@@ -111,7 +111,7 @@ fn posting(folder: &TempDir) -> Arc<Posting> {
     let root = folder.path().canonicalize().unwrap();
     let settings = SandboxSettings::plain();
     let confinement = Confinement::new(&root, &settings, BTreeMap::new(), root.join("cache"));
-    Arc::new(Posting { confinement: confinement.unwrap(), rules: Default::default() })
+    Arc::new(Posting { confinement: confinement.unwrap(), orders: Default::default() })
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,5 +1,6 @@
 //! What the programs of one claim may reach, and the environment that they get, as plain data.
 
+mod caches;
 mod grants;
 mod reach;
 mod settings;
@@ -9,4 +10,4 @@ mod toolchains;
 mod variables;
 
 pub use reach::Confinement;
-pub use variables::toolchain_variables;
+pub use variables::{unsandboxed_variables, user_variables};

@@ -6,13 +6,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::config::Approver;
+use crate::config::{Approver, Grant};
 use crate::scope::{Id, Scope};
+use crate::secrets::Mask;
 use crate::tools::budget::size;
 use crate::tools::{Tool, ToolResult, fit};
 
 /// The field of a request's metadata that only a person may see, since it may hold a secret.
 const PRIVATE: &str = "private";
+
+/// The permission that `opencode_unsandboxed` asks for.
+pub const UNSANDBOXED: &str = "unsandboxed";
 
 /// Cheap to clone.
 #[derive(Clone, Debug, Serialize)]
@@ -76,6 +80,8 @@ pub struct Question {
     /// jobs' events out of their queue.
     pub brief: Arc<PermissionRequest>,
     pub addressee: Addressee,
+    /// What the answer "always" grants. Empty if there is no such answer.
+    pub always: Vec<Grant>,
 }
 
 /// Who a request is for. The operator can answer any.
@@ -87,7 +93,7 @@ pub enum Addressee {
     Person,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PermissionRequest {
     pub id: Id,
     pub permission: String,
@@ -107,6 +113,8 @@ pub struct Answer {
     pub permission_id: String,
     pub reply: Reply,
     pub by: Approver,
+    /// A person's words for the model, with a no.
+    pub reason: Option<String>,
 }
 
 impl JobView {
@@ -152,7 +160,17 @@ impl Question {
     pub fn new(request: PermissionRequest, addressee: Addressee, brief_bytes: usize) -> Self {
         let whole = Arc::new(request);
         let brief = whole.clipped(brief_bytes).map_or_else(|| whole.clone(), Arc::new);
-        Self { whole, brief, addressee }
+        Self { whole, brief, addressee, always: Vec::new() }
+    }
+
+    /// What only a person can allow stays exact for them: a mask could hide what they agree to.
+    pub fn masked(self, mask: &Mask) -> Self {
+        if mask.is_empty() {
+            return self;
+        }
+        let is_exact = self.addressee == Addressee::Person;
+        let whole = if is_exact { self.whole } else { self.whole.masked(mask) };
+        Self { whole, brief: self.brief.masked(mask), ..self }
     }
 }
 
@@ -180,6 +198,13 @@ impl PermissionRequest {
         let context: String = CONTEXT.into_iter().filter_map(line).collect();
         let parts = [Some(&*subject), text("reason"), text(PRIVATE)];
         context + &parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+    }
+
+    fn masked(&self, mask: &Mask) -> Arc<Self> {
+        let mut request = self.clone();
+        request.patterns.iter_mut().for_each(|pattern| mask.apply(pattern));
+        mask.apply_within(&mut request.metadata);
+        Arc::new(request)
     }
 
     /// `None` if it fits as it is.

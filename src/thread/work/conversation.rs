@@ -8,6 +8,8 @@ use tokio::time::sleep;
 use super::commit::Commits;
 use super::context::{JobContext, WorkerCall, stopped};
 use super::run::run;
+use super::secrecy::judge_showing;
+use super::standing::Ground;
 use crate::frames;
 use crate::tasks::{blocking, blocking_if_large};
 use crate::thread::job::{CANCEL_GRACE, PermissionRequest, WorkReport};
@@ -26,14 +28,18 @@ pub async fn converse(
 ) -> Result<(WorkReport, usize)> {
     let job = context.job.clone();
     let posting = &context.claim.posting(&context.thread.services).await?;
+    context.notes.extend(context.claim.take_restart_notice());
     let wanted = |worker| Message::Worker { posting: posting.clone(), worker };
     let (worker, is_fresh) = context.thread.address.ask(wanted).await?;
     if is_fresh {
         context.notes.push(FRESH_WORKER.to_owned());
     }
     let id = job.id.clone();
+    let secret_files = context.claim.secrets.identities();
     let call = blocking_if_large(rough_size(&input), move || {
-        frames::encode(&ToWorker::Call { job: &id, tool: handler, input: &input }, &[])
+        let call =
+            ToWorker::Call { job: &id, tool: handler, input: &input, secret_files: &secret_files };
+        frames::encode(&call, &[])
     });
     let call = context.unless_stopped(call).await??;
     let mut route = worker.clone().route(&job.id);
@@ -101,9 +107,14 @@ async fn serve(
     let value = match request {
         WorkerRequest::Run(command) => return run(call, command).await,
         WorkerRequest::Commit(commit) => commits.commit(call, commit, contents).await?,
-        WorkerRequest::Ask { permission, patterns, metadata } => {
+        WorkerRequest::Ask { permission, patterns, metadata, commands } => {
             let request = PermissionRequest::new(&permission, patterns, metadata);
-            call.unless_lost(async |context| context.ask(request).await).await??;
+            let ground = commands.map_or(Ground::Rules, Ground::Commands);
+            call.unless_lost(async |context| context.ask_on(ground, request).await).await??;
+            Value::Null
+        }
+        WorkerRequest::Show(show) => {
+            call.unless_lost(async |context| judge_showing(context, show).await).await??;
             Value::Null
         }
         WorkerRequest::Formatted => {

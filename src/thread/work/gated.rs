@@ -7,6 +7,9 @@ use serde_json::json;
 
 use super::context::JobContext;
 use crate::process::{Command, CommandRequest, Invocation};
+use crate::protected::IsGranted;
+use crate::sandbox::Launch;
+use crate::tasks::blocking;
 use crate::thread::gate::{GateTerms, Hold, IRREVERSIBLE, Warden};
 use crate::thread::job::PermissionRequest;
 use crate::thread::message::Message;
@@ -24,15 +27,45 @@ pub async fn start(context: &mut JobContext, request: CommandRequest) -> Result<
     let services = &context.thread.services;
     // The grants may have changed while the command awaited its approval.
     let posting = context.claim.posting(services).await?;
+    let passed = posting.confinement.passed_variables();
+    if !passed.is_empty() {
+        let secrets = context.claim.secrets.clone();
+        blocking(move || secrets.learn_variables(&passed)).await;
+    }
     let streams = request.streams;
     let (warden, overseer) = Warden::new(GateTerms {
         workspace: &context.claim.workspace,
         confinement: &posting.confinement,
+        is_granted: granted_paths(context),
         job: context.job.reference(),
     });
     let way = services.gate().await.ok();
     let shell =
         context.thread.address.ask(|shell| Message::Shell { posting, streams, shell }).await?;
+    let command = context.unless_stopped(shell.run(request, way, overseer)).await??;
+    Ok(Gated { command: Arc::new(command), warden, line })
+}
+
+/// Outside the sandbox, its changes to the project are still kept, and protected paths held.
+pub async fn start_outside(
+    context: &mut JobContext,
+    request: CommandRequest,
+    launch: Launch,
+) -> Result<Gated> {
+    let line = command_line(&request.invocation);
+    let services = &context.thread.services;
+    let posting = context.claim.posting(services).await?;
+    let (warden, overseer) = Warden::new(GateTerms {
+        workspace: &context.claim.workspace,
+        confinement: &posting.confinement,
+        is_granted: granted_paths(context),
+        job: context.job.reference(),
+    });
+    let way = services.gate().await.ok();
+    let launch = Box::new(launch);
+    let bounds = posting.confinement.settings.bounds;
+    let wanted = |shell| Message::OuterShell { launch, bounds, shell };
+    let shell = context.thread.address.ask(wanted).await?;
     let command = context.unless_stopped(shell.run(request, way, overseer)).await??;
     Ok(Gated { command: Arc::new(command), warden, line })
 }
@@ -66,6 +99,15 @@ impl Gated {
             "The change to {name} was refused, like any of its kind just after. {refusal}"
         ))
     }
+}
+
+fn granted_paths(context: &JobContext) -> IsGranted {
+    let claim = context.claim.clone();
+    let services = context.thread.services.clone();
+    Box::new(move |path| {
+        let name = path.strip_prefix(claim.root()).unwrap_or(path);
+        name.to_str().is_some_and(|name| claim.is_granted(&services, "edit", name))
+    })
 }
 
 fn command_line(Invocation { program, arguments, .. }: &Invocation) -> String {

@@ -5,10 +5,16 @@ mod commit;
 mod context;
 mod conversation;
 mod gated;
+mod lacks;
 mod lasting;
 mod perform;
 mod process_tools;
 mod run;
+mod secrecy;
+mod standing;
+mod tampering;
+mod unsandboxed;
+mod unsigned;
 
 pub use context::{Assignment, Belongings};
 pub use perform::perform;
