@@ -8,13 +8,16 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
+use super::gate::Screening;
+
 const ABI_WITH_TRUNCATE: u8 = 3;
 const ABI_WITH_UNIX_PATHS: u8 = 9;
 const REFUSAL: u32 = libc::EACCES as u32;
 
-pub fn install(abi: u8, namespaces: bool, network: bool) -> Result<()> {
+/// `screening` is what the gate will judge.
+pub fn install(abi: u8, namespaces: bool, network: bool, screening: Screening) -> Result<()> {
     let filter = SeccompFilter::new(
-        refusals(abi, namespaces, network)?,
+        refusals(abi, namespaces, network, screening)?,
         SeccompAction::Allow,
         SeccompAction::Errno(REFUSAL),
         std::env::consts::ARCH.try_into()?,
@@ -25,7 +28,7 @@ pub fn install(abi: u8, namespaces: bool, network: bool) -> Result<()> {
 }
 
 /// A call is refused when any of its rules matches, or always when it has none.
-fn refusals(abi: u8, namespaces: bool, network: bool) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
+fn refusals(abi: u8, namespaces: bool, network: bool, screening: Screening) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
     let always = [
         // A ring opens sockets without the calls that are filtered here.
         libc::SYS_io_uring_setup,
@@ -47,7 +50,7 @@ fn refusals(abi: u8, namespaces: bool, network: bool) -> Result<BTreeMap<i64, Ve
     if network || namespaces {
         families.extend([libc::AF_INET, libc::AF_INET6]);
     }
-    if abi >= ABI_WITH_UNIX_PATHS {
+    if abi >= ABI_WITH_UNIX_PATHS || screening.sockets {
         families.push(libc::AF_UNIX);
     } else {
         // One of a datagram pair can still send to any path. For Unix sockets, raw means datagram.
@@ -56,6 +59,16 @@ fn refusals(abi: u8, namespaces: bool, network: bool) -> Result<BTreeMap<i64, Ve
     }
     let unlisted = families.into_iter().map(|family| condition(0, SeccompCmpOp::Ne, family));
     calls.insert(libc::SYS_socket, vec![SeccompRule::new(unlisted.collect::<Result<_>>()?)?]);
+
+    if screening.hosts {
+        for (call, rule) in unseen_routes()? {
+            calls.entry(call).or_default().push(rule);
+        }
+    }
+    if !screening.processes {
+        let is_other = condition(0, SeccompCmpOp::Ne, 0)?;
+        calls.insert(libc::SYS_prlimit64, vec![SeccompRule::new(vec![is_other])?]);
+    }
 
     if abi < ABI_WITH_TRUNCATE && !namespaces {
         let truncating_read =
@@ -68,6 +81,36 @@ fn refusals(abi: u8, namespaces: bool, network: bool) -> Result<BTreeMap<i64, Ve
         calls.insert(libc::SYS_open, vec![truncating_read(1)?, truncating_neither(1)?]);
     }
     Ok(calls)
+}
+
+/// The ways to choose a peer that the gate would not see.
+fn unseen_routes() -> Result<Vec<(i64, SeccompRule)>> {
+    use SeccompCmpOp::{Eq, MaskedEq, Ne};
+    let all = |tests: &[(u8, SeccompCmpOp, i32)]| -> Result<SeccompRule> {
+        let conditions = tests.iter().map(|(index, test, value)| condition(*index, test.clone(), *value));
+        Ok(SeccompRule::new(conditions.collect::<Result<_>>()?)?)
+    };
+    let mut rules = Vec::new();
+    for (call, index) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
+        rules.push((call, masked(index, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN)?));
+    }
+    // Only TCP and UDP: SCTP and MPTCP can add peers by themselves.
+    for family in [libc::AF_INET, libc::AF_INET6] {
+        let other_protocol =
+            [(0, Eq, family), (2, Ne, 0), (2, Ne, libc::IPPROTO_TCP), (2, Ne, libc::IPPROTO_UDP)];
+        let other_kind = [(0, Eq, family), (1, MaskedEq(0b100), 0b100)];
+        rules.push((libc::SYS_socket, all(&other_protocol)?));
+        rules.push((libc::SYS_socket, all(&other_kind)?));
+    }
+    let source_routes = [
+        (libc::SOL_IP, libc::IP_OPTIONS),
+        (libc::SOL_IPV6, libc::IPV6_RTHDR),
+        (libc::SOL_IPV6, libc::IPV6_2292PKTOPTIONS),
+    ];
+    for (level, option) in source_routes {
+        rules.push((libc::SYS_setsockopt, all(&[(1, Eq, level), (2, Eq, option)])?));
+    }
+    Ok(rules)
 }
 
 fn equals(index: u8, value: i32) -> Result<SeccompRule> {

@@ -38,6 +38,7 @@ pub struct Confined {
     pub channel: OwnedFd,
     pub variables: BTreeMap<String, String>,
     pub terminals: Terminals,
+    pub screening: gate::Screening,
 }
 
 /// The plan travels on standard input and the channel on standard output, so the daemon needs no
@@ -118,11 +119,11 @@ fn occupy(plan: Plan, keeper: Pid) -> Result<Confined> {
     die_with(keeper, Signal::SIGKILL)?;
     let Occupant::Program { path, arguments, gate } = &plan.occupant else {
         fcntl(&channel, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-        return Ok(Confined { channel, variables: plan.variables, terminals });
+        return Ok(Confined { channel, variables: plan.variables, screening: plan.screening, terminals });
     };
     let channel = UnixStream::from(channel);
     if let Some(way) = gate {
-        gate::enter(*way, &channel).context("cannot enter the gate")?;
+        gate::enter(*way, plan.screening, &channel).context("cannot enter the gate")?;
     }
     let mut command = Command::new(path);
     command.args(arguments).current_dir(&plan.directory).env_clear().envs(&plan.variables);
@@ -145,7 +146,7 @@ fn confine(plan: &Plan) -> Result<Terminals> {
     access::restrict(abi, &grants, &terminals).context("cannot apply Landlock")?;
     let keeps_file_rights = plan.foreign_owner && geteuid().is_root();
     drop_capabilities(keeps_file_rights).context("cannot drop capabilities")?;
-    filter::install(abi, namespaces, network).context("cannot apply seccomp")?;
+    filter::install(abi, namespaces, network, plan.screening).context("cannot apply seccomp")?;
     Ok(terminals)
 }
 

@@ -15,6 +15,7 @@ mod mounts;
 mod paths;
 pub mod plan;
 mod range_lock;
+pub mod sockets;
 mod terminal;
 mod this_process;
 mod tree;

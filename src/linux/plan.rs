@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Level;
-use super::gate::Way;
+use super::gate::{Screening, Way};
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -18,6 +18,7 @@ pub struct Plan {
     /// Written from inside the sandbox, so that a symlink left by a command leads nowhere new.
     pub seeds: Vec<Seed>,
     pub level: Level,
+    pub screening: Screening,
     pub grants: Grants,
     /// Root needs its rights over files to work in a project that another user owns.
     pub foreign_owner: bool,

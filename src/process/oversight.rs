@@ -5,10 +5,13 @@ use tokio::sync::oneshot;
 
 use crate::linux::FileCall;
 use crate::linux::gate::{Gate, Judge, Verdict};
+use crate::linux::sockets::{Socket, SocketCall};
 
 /// Judges one command's calls, on its gate's OS thread.
 pub trait Overseer: Send + 'static {
     fn judge(&mut self, call: &FileCall) -> Verdict;
+
+    fn judge_socket(&mut self, socket: &Socket, call: &SocketCall) -> Verdict;
 
     /// Calls have paused. Returns how much further quiet should bring another tick.
     fn tick(&mut self) -> Option<std::time::Duration>;
@@ -36,6 +39,11 @@ impl Judge for Seat {
     /// With no command, the caller is what a killed runner has left behind.
     fn judge(&mut self, call: &FileCall) -> Verdict {
         self.0.as_mut().map_or(Verdict::Refuse(libc::EACCES), |overseer| overseer.judge(call))
+    }
+
+    fn judge_socket(&mut self, socket: &Socket, call: &SocketCall) -> Verdict {
+        let refusal = Verdict::Refuse(libc::EACCES);
+        self.0.as_mut().map_or(refusal, |overseer| overseer.judge_socket(socket, call))
     }
 
     fn tick(&mut self) -> Option<std::time::Duration> {

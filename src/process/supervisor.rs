@@ -14,7 +14,7 @@ use crate::linux::{self, Confined, Reaper};
 
 /// Returns in the supervisor when the daemon hangs up, and in each runner when its work is over.
 pub fn supervise(confined: Confined) -> Result<()> {
-    let Confined { channel, variables, mut terminals } = confined;
+    let Confined { channel, variables, screening, mut terminals } = confined;
     // Commands share this sandbox, and must not steer a runner or read its channel.
     linux::forbid_inspection()?;
     let mut reaper = Reaper::new(c"nc-supervisor", Duration::ZERO)?;
@@ -43,7 +43,7 @@ pub fn supervise(confined: Confined) -> Result<()> {
                 drop((channel, reaper, terminals));
                 let socket = UnixStream::from(socket);
                 if let Some(way) = kind.gate {
-                    linux::gate::enter(way, &socket)?;
+                    linux::gate::enter(way, screening, &socket)?;
                 }
                 return runner::serve(socket, &variables, terminal);
             }

@@ -3,13 +3,13 @@
 //! The kernel might succeed where these fail, so their errors always refuse the call.
 
 use std::fs;
-use std::io::IoSliceMut;
-use std::os::fd::{OwnedFd, RawFd};
+use std::io::{IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 /// Divides every page size, so that a read which ends at a multiple touches one page.
@@ -47,6 +47,30 @@ impl Caller {
         Err(Errno::ENAMETOOLONG)
     }
 
+    pub fn write(self, address: u64, bytes: &[u8]) -> nix::Result<()> {
+        let place = RemoteIoVec { base: address as usize, len: bytes.len() };
+        process_vm_writev(self.0, &[IoSlice::new(bytes)], &[place]).map(drop)
+    }
+
+    /// A duplicate of one of the caller's descriptors.
+    pub fn take(self, descriptor: RawFd) -> nix::Result<OwnedFd> {
+        /// Linux 6.9. Before it, only a process's first OS thread has a pidfd.
+        const OF_THREAD: i32 = libc::O_EXCL;
+        let process = descriptor_call(libc::SYS_pidfd_open, self.0.as_raw(), OF_THREAD);
+        let process = process.or_else(|_| {
+            let first = self.field("status", "Tgid:").and_then(|id| id.parse().ok());
+            descriptor_call(libc::SYS_pidfd_open, first.ok_or(Errno::ESRCH)?, 0)
+        })?;
+        descriptor_call(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor)
+    }
+
+    /// The value of the line that starts with `label`.
+    pub fn field(self, entry: &str, label: &str) -> Option<String> {
+        let text = self.read_entry(entry).ok()?;
+        let text = String::from_utf8_lossy(&text);
+        Some(text.lines().find_map(|line| line.strip_prefix(label))?.trim().to_owned())
+    }
+
     pub fn root(self) -> nix::Result<OwnedFd> {
         self.open("root")
     }
@@ -64,10 +88,8 @@ impl Caller {
 
     /// What `/proc/self` is to the caller.
     pub fn process_folder(self) -> nix::Result<OwnedFd> {
-        let status = self.read_entry("status")?;
-        let status = String::from_utf8_lossy(&status);
-        let process = status.lines().find_map(|line| line.strip_prefix("Tgid:"));
-        self.open(&format!("../{}", process.ok_or(Errno::ESRCH)?.trim()))
+        let process = self.field("status", "Tgid:").ok_or(Errno::EACCES)?;
+        self.open(&format!("../{process}"))
     }
 
     /// What `/proc/thread-self` is to the caller.
@@ -83,4 +105,12 @@ impl Caller {
         let path = format!("/proc/{}/{entry}", self.0);
         open(path.as_str(), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())
     }
+}
+
+/// For a call that takes plain numbers, and makes a descriptor.
+fn descriptor_call(number: i64, first: i32, second: i32) -> nix::Result<OwnedFd> {
+    // SAFETY: The call takes no pointer.
+    let descriptor = Errno::result(unsafe { libc::syscall(number, first, second, 0) })?;
+    // SAFETY: The kernel has just made this descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) })
 }

@@ -9,6 +9,9 @@ use libc::{seccomp_data, sock_filter};
 use nix::errno::Errno;
 
 use super::decode::{OPENING_CALLS, WRITING_FLAGS, stopped_calls};
+use super::process_calls::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
+use super::screening::Screening;
+use super::socket_calls::SOCKET_CALLS;
 
 /// Tells our stops from those that a command's own filter asks a tracer for.
 pub(super) const TRACE_MARK: u32 = 0x6e63;
@@ -20,19 +23,30 @@ const ARCHITECTURE: u32 = 0xc000_00b7;
 /// The x32 ABI has the same calls under other numbers.
 const X32_BIT: u32 = 0x4000_0000;
 
-pub(super) fn install_for_listener() -> io::Result<OwnedFd> {
+/// A `sendmsg` with `password` as its fourth argument is not stopped, or the listener could never
+/// be handed over.
+pub(super) fn install_for_listener(screening: Screening, password: u64) -> io::Result<OwnedFd> {
     // Without the second flag (Linux 5.19) a signal could interrupt a call while it is judged.
     let flags =
         libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    let listener = install(&program(libc::SECCOMP_RET_USER_NOTIF, Vec::new()), flags)?;
+    let action = libc::SECCOMP_RET_USER_NOTIF;
+    let mut rules = Vec::new();
+    if screening.sockets {
+        let body = unless_equal(3, password, finish(action));
+        rules = on_call(libc::SYS_sendmsg, &body);
+    }
+    rules.extend(screened(screening, finish(action)));
+    let listener = install(&program(action, rules), flags)?;
     // SAFETY: The kernel has just made this descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(listener) })
 }
 
-pub(super) fn install_for_tracer() -> io::Result<()> {
+pub(super) fn install_for_tracer(screening: Screening) -> io::Result<()> {
     // A child made with `CLONE_UNTRACED` could otherwise be given a more lenient tracer.
     let no_tracing = on_call(libc::SYS_ptrace, &[fail(libc::EPERM)]);
-    install(&program(libc::SECCOMP_RET_TRACE | TRACE_MARK, no_tracing), 0).map(drop)
+    let action = libc::SECCOMP_RET_TRACE | TRACE_MARK;
+    let rules = [no_tracing, screened(screening, finish(action))].concat();
+    install(&program(action, rules), 0).map(drop)
 }
 
 pub(super) fn install(program: &[sock_filter], flags: libc::c_ulong) -> io::Result<RawFd> {
@@ -66,6 +80,51 @@ fn program(stopping_action: u32, further_rules: Vec<sock_filter>) -> Vec<sock_fi
     program.extend(further_rules);
     program.push(finish(libc::SECCOMP_RET_ALLOW));
     program
+}
+
+fn screened(screening: Screening, stop: sock_filter) -> Vec<sock_filter> {
+    const F_SETOWN_EX: u32 = 15;
+    const FIOSETOWN: u32 = 0x8901;
+    const SIOCSPGRP: u32 = 0x8902;
+    let always = |number| on_call(number, &[stop]);
+    let mut rules = Vec::new();
+    if screening.sockets {
+        rules.extend(SOCKET_CALLS.map(always));
+        rules.push(on_call(libc::SYS_sendto, &unless_equal(4, 0, stop)));
+    }
+    if screening.processes {
+        rules.extend(TUNING_CALLS.map(|number| on_flags(number, 0, u32::MAX, stop)));
+        rules.extend(PRIORITY_CALLS.map(always));
+    }
+    if screening.signals {
+        let refuse = fail(libc::EPERM);
+        rules.extend(SIGNAL_CALLS.map(always));
+        // A file sends signals to its owner.
+        let setting_owner = [(libc::F_SETOWN as u32, stop), (F_SETOWN_EX, refuse)];
+        rules.push(on_request(libc::SYS_fcntl, setting_owner));
+        rules.push(on_request(libc::SYS_ioctl, [(FIOSETOWN, refuse), (SIOCSPGRP, refuse)]));
+    }
+    rules.concat()
+}
+
+/// Allows the call if all 64 bits of the argument are `value`, and takes `action` otherwise.
+fn unless_equal(index: usize, value: u64, action: sock_filter) -> [sock_filter; 6] {
+    let high_half = offset_of!(seccomp_data, args) + index * size_of::<u64>() + size_of::<u32>();
+    [
+        load_argument(index),
+        jump(BPF_JEQ, value as u32, 0, 3),
+        load(high_half),
+        jump(BPF_JEQ, (value >> 32) as u32, 0, 1),
+        finish(libc::SECCOMP_RET_ALLOW),
+        action,
+    ]
+}
+
+/// Chooses an action by the second argument, and allows the call if none is listed.
+fn on_request(number: i64, actions: [(u32, sock_filter); 2]) -> Vec<sock_filter> {
+    let choices = actions.map(|(request, action)| [jump(BPF_JEQ, request, 0, 1), action]);
+    let allow = finish(libc::SECCOMP_RET_ALLOW);
+    on_call(number, &[&[load_argument(1)], choices.as_flattened(), &[allow]].concat())
 }
 
 fn ways_round() -> Vec<sock_filter> {

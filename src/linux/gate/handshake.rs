@@ -8,13 +8,15 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::sys::socket::{
-    ControlMessage, ControlMessageOwned, MsgFlags, UnixCredentials, recv, recvmsg, sendmsg,
+    ControlMessageOwned, MsgFlags, UnixCredentials, recv, recvmsg,
     setsockopt, sockopt,
 };
 use nix::unistd::Pid;
+use socket2::MsgHdr;
 
 use super::filter;
 use super::listener::Listener;
+use super::screening::Screening;
 use super::stop::{Stopper, Way};
 use super::tracer::Tracer;
 
@@ -23,43 +25,64 @@ const PATIENCE_MS: u16 = 30_000;
 
 /// Puts this process, which must have one OS thread, and all its later descendants behind the gate.
 /// Returns once the server serves it. After an error the process must run no command.
-pub fn enter(way: Way, channel: &UnixStream) -> io::Result<()> {
+pub fn enter(way: Way, screening: Screening, channel: &UnixStream) -> io::Result<()> {
+    // No command can learn it: it is gone from a child's memory once that runs a program.
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    let password = high ^ low;
     match way {
-        Way::Listener => match filter::install_for_listener() {
-            Ok(listener) => greet(channel, Some(listener)),
+        Way::Listener => match filter::install_for_listener(screening, password) {
+            Ok(listener) => greet(channel, Some(listener), password),
             Err(error) => {
-                send(channel, error.raw_os_error().unwrap_or(libc::EIO) as u8, None)?;
+                send(channel, error.raw_os_error().unwrap_or(libc::EIO) as u8, None, password)?;
                 Err(error)
             }
         },
         Way::Tracer => {
             let was_dumpable = prctl::get_dumpable()?;
             prctl::set_dumpable(true)?;
-            let seized = greet(channel, None);
+            let seized = greet(channel, None, password);
             prctl::set_dumpable(was_dumpable)?;
             seized?;
-            filter::install_for_tracer()
+            filter::install_for_tracer(screening)
         }
     }
 }
 
-fn greet(channel: &UnixStream, listener: Option<OwnedFd>) -> io::Result<()> {
-    send(channel, 0, listener)?;
+fn greet(channel: &UnixStream, listener: Option<OwnedFd>, password: u64) -> io::Result<()> {
+    send(channel, 0, listener, password)?;
     await_byte(channel)?;
     let mut status = [0];
     let length = recv(channel.as_raw_fd(), &mut status, MsgFlags::empty())?;
     check(&status[..length])
 }
 
-fn send(channel: &UnixStream, status: u8, listener: Option<OwnedFd>) -> io::Result<()> {
+/// The call is raw, because no wrapper has room for the password.
+fn send(channel: &UnixStream, status: u8, listener: Option<OwnedFd>, password: u64) -> io::Result<()> {
     // The kernel translates the pid in these, should the server be in another namespace.
-    let credentials = UnixCredentials::new();
-    let descriptors: Vec<RawFd> = listener.iter().map(AsRawFd::as_raw_fd).collect();
-    let attached =
-        [ControlMessage::ScmCredentials(&credentials), ControlMessage::ScmRights(&descriptors)];
-    let flags = MsgFlags::MSG_NOSIGNAL;
-    sendmsg::<()>(channel.as_raw_fd(), &[IoSlice::new(&[status])], &attached, flags, None)?;
-    Ok(())
+    let own = UnixCredentials::new();
+    let credentials = [own.pid().cast_unsigned(), own.uid(), own.gid()];
+    let mut control = control_message(libc::SCM_CREDENTIALS, &credentials);
+    if let Some(listener) = &listener {
+        control.extend(control_message(libc::SCM_RIGHTS, &[listener.as_raw_fd().cast_unsigned()]));
+    }
+    let status = [status];
+    let buffers = [IoSlice::new(&status)];
+    let message = MsgHdr::new().with_buffers(&buffers).with_control(&control);
+    let socket = channel.as_raw_fd();
+    // SAFETY: `MsgHdr` is a `msghdr`, and the kernel only reads what that points to.
+    let result = unsafe {
+        libc::syscall(libc::SYS_sendmsg, socket, &raw const message, libc::MSG_NOSIGNAL, password)
+    };
+    Ok(Errno::result(result).map(drop)?)
+}
+
+fn control_message(kind: i32, words: &[u32]) -> Vec<u8> {
+    let length = size_of::<libc::cmsghdr>() + size_of_val(words);
+    let mut message = length.to_ne_bytes().to_vec();
+    message.extend([libc::SOL_SOCKET, kind].map(i32::to_ne_bytes).as_flattened());
+    message.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
+    message.resize(length.next_multiple_of(size_of::<usize>()), 0);
+    message
 }
 
 /// The server's half. Returns the runner too.

@@ -52,6 +52,16 @@ impl Listener {
         Ok(Self { shared, bell, is_stand_in_on: false })
     }
 
+    fn respond(&mut self, mut response: libc::seccomp_notif_resp) -> io::Result<()> {
+        // Otherwise this caller's next call would wake the stand-in for nothing.
+        self.set_stand_in(false)?;
+        // SAFETY: The request takes this structure.
+        match unsafe { self.shared.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) } {
+            Ok(()) | Err(Errno::ENOENT) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
     fn set_stand_in(&mut self, on: bool) -> io::Result<()> {
         if on != self.is_stand_in_on {
             let events = if on { EpollFlags::EPOLLIN } else { EpollFlags::empty() };
@@ -81,18 +91,16 @@ impl Stopper for Listener {
     }
 
     fn answer(&mut self, stop: &Stop, answer: Result<(), Errno>) -> io::Result<()> {
-        // Otherwise this caller's next call would wake the stand-in for nothing.
-        self.set_stand_in(false)?;
         let (error, flags) = match answer {
             Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Err(errno) => (-(errno as i32), 0),
         };
-        let mut response = libc::seccomp_notif_resp { id: stop.id, val: 0, error, flags };
-        // SAFETY: The request takes this structure.
-        match unsafe { self.shared.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) } {
-            Ok(()) | Err(Errno::ENOENT) => Ok(()),
-            Err(errno) => Err(errno.into()),
-        }
+        self.respond(libc::seccomp_notif_resp { id: stop.id, val: 0, error, flags })
+    }
+
+    fn complete(&mut self, stop: &Stop, value: u64) -> io::Result<()> {
+        let val = value.cast_signed();
+        self.respond(libc::seccomp_notif_resp { id: stop.id, val, error: 0, flags: 0 })
     }
 
     fn is_waiting(&self, stop: &Stop) -> bool {

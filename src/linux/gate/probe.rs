@@ -8,6 +8,7 @@ use std::sync::{OnceLock, mpsc};
 use std::{env, fs, io, thread};
 
 use super::handshake::enter;
+use super::screening::Screening;
 use super::serve::{Gate, Judge, Verdict};
 use super::stop::Way;
 use crate::linux::file_call::FileCall;
@@ -35,7 +36,7 @@ pub fn probe(wanted: Option<Way>) -> Result<Way, String> {
 pub fn trial() -> anyhow::Result<()> {
     let way = serde_json::from_value(env::args().nth(2).into())?;
     let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    enter(way, &channel)?;
+    enter(way, Screening::default(), &channel)?;
     Ok(fs::create_dir(TRIAL_FOLDER)?)
 }
 

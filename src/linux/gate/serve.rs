@@ -9,10 +9,13 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use super::decode::decode;
+use super::errand::{Errand, Work};
 use super::handshake::accept;
 use super::naming::Namer;
 use super::stop::{Bell, Event, Stop, Stopper, Way};
+use super::{process_calls, socket_calls};
 use crate::linux::file_call::FileCall;
+use crate::linux::sockets::{Socket, SocketCall};
 
 /// The time without a call to judge before the first [`Judge::tick`].
 const QUIET: Duration = Duration::from_millis(200);
@@ -33,6 +36,11 @@ pub trait Judge: Send + 'static {
     /// Not asked about a call that plainly changes nothing, such as a write to a device or a pipe,
     /// the making of a name that exists or the removal of one that does not.
     fn judge(&mut self, call: &FileCall) -> Verdict;
+
+    /// Asked only where sockets are screened.
+    fn judge_socket(&mut self, _socket: &Socket, _call: &SocketCall) -> Verdict {
+        Verdict::Refuse(libc::EACCES)
+    }
 
     /// Called once calls have paused. Returns how much further quiet should bring another tick.
     fn tick(&mut self) -> Option<Duration> {
@@ -103,6 +111,13 @@ impl<J: Judge> Gate<J> {
     }
 }
 
+/// A socket call that is being made on an OS thread of its own, because it may take long.
+struct SlowCall {
+    stop: Stop,
+    errand: Arc<Errand>,
+    result: mpsc::Receiver<nix::Result<u64>>,
+}
+
 struct Server<J> {
     stopper: Box<dyn Stopper>,
     runner: Pid,
@@ -110,6 +125,9 @@ struct Server<J> {
     inbox: mpsc::Receiver<Task<J>>,
     namer: Namer,
     held: Vec<Stop>,
+    slow: Vec<SlowCall>,
+    /// The process that the whole sandbox is beneath.
+    root: Pid,
     tick_at: Option<Instant>,
 }
 
@@ -121,12 +139,15 @@ impl<J: Judge> Server<J> {
         inbox: mpsc::Receiver<Task<J>>,
     ) -> Self {
         let namer = Namer::default();
-        Self { stopper, runner, judge, inbox, namer, held: Vec::new(), tick_at: None }
+        let root = process_calls::parent(runner).unwrap_or(runner);
+        let (held, slow) = Default::default();
+        Self { stopper, runner, judge, inbox, namer, held, slow, root, tick_at: None }
     }
 
     fn run(mut self) {
         let outcome = self.serve();
-        let Self { stopper, mut judge, inbox, held, .. } = self;
+        let Self { stopper, mut judge, inbox, held, slow, .. } = self;
+        slow.into_iter().for_each(|call| call.errand.abandon());
         drop(stopper);
         if !held.is_empty() {
             judge.holding(0);
@@ -141,7 +162,8 @@ impl<J: Judge> Server<J> {
     fn serve(&mut self) -> io::Result<()> {
         loop {
             let held_before = self.held.len();
-            let roll_call = (held_before > 0).then(|| Instant::now() + ROLL_CALL);
+            let is_anyone_waiting = held_before > 0 || !self.slow.is_empty();
+            let roll_call = is_anyone_waiting.then(|| Instant::now() + ROLL_CALL);
             let until = self.tick_at.into_iter().chain(roll_call).min();
             let stop = match self.stopper.next(until)? {
                 Event::Stopped(stop) => Some(stop),
@@ -149,6 +171,7 @@ impl<J: Judge> Server<J> {
                 Event::Ended => return Ok(()),
             };
             self.held.retain(|stop| self.stopper.is_waiting(stop));
+            self.finish_slow_calls()?;
             self.run_tasks()?;
             if let Some(stop) = stop {
                 self.decide(stop)?;
@@ -175,7 +198,78 @@ impl<J: Judge> Server<J> {
         Ok(())
     }
 
+    fn finish_slow_calls(&mut self) -> io::Result<()> {
+        for call in mem::take(&mut self.slow) {
+            match (call.result.try_recv(), self.stopper.is_waiting(&call.stop)) {
+                (Ok(result), true) => self.conclude(&call.stop, result)?,
+                (Ok(_), false) => {}
+                (Err(_), true) => self.slow.push(call),
+                (Err(_), false) => call.errand.abandon(),
+            }
+        }
+        Ok(())
+    }
+
+    fn decide_socket(&mut self, stop: Stop) -> io::Result<()> {
+        let (call, errand) = match socket_calls::copy(&stop, &self.namer) {
+            Ok(copied) => copied,
+            Err(errno) => return self.stopper.answer(&stop, Err(errno)),
+        };
+        // A killed caller's pid may have gone to another process, whose socket this would be.
+        if !self.stopper.is_waiting(&stop) {
+            return Ok(());
+        }
+        let judge = |call| self.judge.judge_socket(&errand.socket, &call);
+        match call.map_or(Verdict::Allow, judge) {
+            Verdict::Allow => self.run_errand(stop, errand)?,
+            Verdict::Refuse(errno) => self.stopper.answer(&stop, Err(Errno::from_raw(errno)))?,
+            Verdict::Hold => self.held.push(stop),
+        }
+        Ok(())
+    }
+
+    /// Our copy of the socket is closed before the caller goes on, so that its own close counts.
+    fn run_errand(&mut self, stop: Stop, errand: Errand) -> io::Result<()> {
+        if let Work::LeaveToCaller = errand.work {
+            drop(errand);
+            return self.stopper.answer(&stop, Ok(()));
+        }
+        if !errand.may_block() {
+            let result = errand.run();
+            drop(errand);
+            return self.conclude(&stop, result);
+        }
+        let (report, result) = mpsc::channel();
+        let call = SlowCall { stop, errand: Arc::new(errand), result };
+        let errand = Arc::clone(&call.errand);
+        let bell = self.stopper.bell();
+        let started = thread::Builder::new().name("gate-errand".into()).spawn(move || {
+            let result = errand.run();
+            drop(errand);
+            let _ = report.send(result);
+            bell();
+        });
+        match started {
+            Ok(_) => self.slow.push(call),
+            Err(_) => self.stopper.answer(&call.stop, Err(Errno::EAGAIN))?,
+        }
+        Ok(())
+    }
+
+    fn conclude(&mut self, stop: &Stop, result: nix::Result<u64>) -> io::Result<()> {
+        match result {
+            Ok(value) => self.stopper.complete(stop, value),
+            Err(errno) => self.stopper.answer(stop, Err(errno)),
+        }
+    }
+
     fn decide(&mut self, stop: Stop) -> io::Result<()> {
+        if socket_calls::is_socket_call(stop.number) {
+            return self.decide_socket(stop);
+        }
+        if let Some(answer) = process_calls::check(&stop, self.root) {
+            return self.stopper.answer(&stop, answer);
+        }
         let verdict = match decode(&stop, &self.namer) {
             Ok(Some(call)) => {
                 let verdict = self.judge.judge(&call);

@@ -55,6 +55,9 @@ pub(super) trait Stopper {
     /// Lets the call go on, or makes it fail. The caller may have been killed meanwhile.
     fn answer(&mut self, stop: &Stop, answer: Result<(), Errno>) -> io::Result<()>;
 
+    /// Has the call return `value` without being made.
+    fn complete(&mut self, stop: &Stop, value: u64) -> io::Result<()>;
+
     fn is_waiting(&self, stop: &Stop) -> bool;
 
     fn bell(&self) -> Bell;

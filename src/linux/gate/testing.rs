@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::{io, thread};
 
 use super::handshake::enter;
+use super::screening::Screening;
 use super::serve::{Gate, Judge};
 use super::stop::Way;
 
@@ -23,7 +24,7 @@ pub fn shell(folder: &Path, script: &str) -> Command {
 
 pub fn spawn_entering(way: Way, mut command: Command, channel: UnixStream) -> io::Result<Child> {
     // SAFETY: It takes no lock but the allocator's, which `fork` leaves usable.
-    unsafe { command.pre_exec(move || enter(way, &channel)) };
+    unsafe { command.pre_exec(move || enter(way, Screening::default(), &channel)) };
     command.spawn()
 }
 

@@ -120,6 +120,12 @@ impl Stopper for Tracer {
         Ok(())
     }
 
+    fn complete(&mut self, stop: &Stop, value: u64) -> io::Result<()> {
+        self.waiting.remove(&stop.caller);
+        return_early(stop.caller, value);
+        Ok(())
+    }
+
     fn is_waiting(&self, stop: &Stop) -> bool {
         self.waiting.get(&stop.caller) == Some(&stop.id) && call_info(stop.caller).is_some()
     }
@@ -189,7 +195,11 @@ fn leave_stopped(tracee: Pid) {
 }
 
 fn refuse(tracee: Pid, errno: Errno) {
-    match skip_call(tracee, (-(errno as i64)).cast_unsigned()) {
+    return_early(tracee, (-(errno as i64)).cast_unsigned());
+}
+
+fn return_early(tracee: Pid, result: u64) {
+    match skip_call(tracee, result) {
         Ok(()) => resume(tracee, 0),
         Err(Errno::ESRCH) => {}
         Err(_) => drop(kill(tracee, Signal::SIGKILL)),
