@@ -11,6 +11,7 @@ mod fs;
 mod history;
 mod linux;
 mod mcp;
+mod network;
 mod notion;
 mod process;
 mod protected;

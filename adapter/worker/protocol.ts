@@ -77,6 +77,8 @@ export interface Requests {
     request: { files: FileChange[]; patterns: string[]; ask: boolean; overwrite: boolean }
     answer: FileDiff[] | null
   }
+  /** `ruled` says that the operator's rules allow the URL. The answer is whether it is proxied. */
+  reach: { request: { url: string; ruled: boolean }; answer: boolean }
   formatted: { request: Record<never, never>; answer: null }
   /** The frame's bytes as text, or `null` if the charset is unknown. */
   decode: { request: { charset: string }; answer: string | null }

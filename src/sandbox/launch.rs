@@ -11,7 +11,7 @@ use crate::linux::plan::{Occupant, Plan};
 
 /// Keep it until the last process that it started is gone.
 pub struct Launch {
-    pub(super) plan: Plan,
+    pub plan: Plan,
     _home: Arc<Home>,
 }
 
@@ -38,6 +38,7 @@ impl Launch {
             directory: home.start.clone(),
             seeds: confinement.seeds(&home),
             level,
+            screening: Default::default(),
             grants,
             foreign_owner: confinement.foreign_owner,
         };

@@ -47,7 +47,7 @@ impl Thread {
     pub fn new(services: &Arc<Services>, claim: &Arc<Claim>) -> Arc<Self> {
         let limits = &services.settings.limits;
         let is_shared = services.mode == Mode::Shared;
-        let outfit = Arc::new(Outfit::new(services.clone()));
+        let outfit = Arc::new(Outfit::new(services.clone(), claim));
         let (address, inbox) = mpsc::unbounded_channel();
         let task = Task::new(
             inbox,

@@ -19,6 +19,7 @@ mod read_versions;
 mod recorder;
 mod services;
 mod slots;
+mod sponsor;
 mod task;
 #[cfg(test)]
 mod tests;

@@ -5,16 +5,21 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::sync::OnceCell;
 
+use super::claim::Claim;
 use super::crew::Starter;
 use super::posting::Posting;
 use super::services::Services;
+use super::sponsor::{Sponsor, is_restricted};
 use crate::config::VERSION;
 use crate::frames;
 use crate::history::CHANGE_LIMITS;
+use crate::linux::gate::Screening;
+use crate::linux::{Level, Network};
 use crate::linux::plan::Occupant;
+use crate::network::direct_to_proxy;
 use crate::process::Shell;
 use crate::runtime::Runtime;
-use crate::sandbox::{Home, Launch, Lifespan};
+use crate::sandbox::{Confinement, Home, Launch, Lifespan};
 use crate::tasks::blocking;
 use crate::worker::protocol::{self, Areas, ToWorker, WorkerSettings};
 use crate::worker::{Briefing, Fence, WorkerConnection};
@@ -24,11 +29,13 @@ pub struct Outfit {
     services: Arc<Services>,
     /// The thread's private folders, made when they are first needed.
     home: OnceCell<Arc<Home>>,
+    /// Speaks for the worker.
+    pub sponsor: Arc<Sponsor>,
 }
 
 impl Outfit {
-    pub fn new(services: Arc<Services>) -> Self {
-        Self { services, home: OnceCell::new() }
+    pub fn new(services: Arc<Services>, claim: &Arc<Claim>) -> Self {
+        Self { sponsor: Sponsor::new(&services, claim), services, home: OnceCell::new() }
     }
 
     pub async fn home(&self) -> Result<Arc<Home>> {
@@ -53,25 +60,48 @@ impl Starter for Arc<Outfit> {
 async fn prepare_worker(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<(Launch, Briefing)> {
     let services = outfit.services.clone();
     let (runtime, home) = tokio::try_join!(services.verified_runtime(), outfit.home())?;
-    // Only its language servers write in the project.
-    let gate = if services.settings.lsp == false { None } else { services.gate().await.ok() };
+    // Only its language servers write in the project, and only they and `webfetch` connect.
+    let asks = posting.confinement.settings.network == Network::Ask;
+    let needs_gate = asks || services.settings.lsp != false;
+    let gate = if needs_gate { services.gate().await.ok() } else { None };
     blocking(move || {
-        let first_frame = start_frame(&services, &posting, &home, &runtime)?;
+        let first_frame = start_frame(&services, &posting, &home, &runtime, gate.is_some())?;
         let bun = Occupant::Program { path: runtime.bun, arguments: runtime.args, gate };
         let confinement = &posting.confinement;
-        let fence = gate.map(|way| Fence { way, watch: confinement.watch() });
-        let launch = Launch::new(bun, &runtime.readable, confinement, home)?;
+        let screen = outfit.sponsor.screen(confinement, &home, gate.is_some(), None)?;
+        let fence = gate.map(|way| Fence { way, watch: confinement.watch(), screen });
+        let mut launch = Launch::new(bun, &runtime.readable, confinement, home)?;
+        if gate.is_some() {
+            put_behind_gate(&mut launch, &services, confinement)?;
+        }
         Ok((launch, Briefing { fence, first_frame }))
     })
     .await
 }
 
 async fn prepare_shell(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<Launch> {
-    // The first command needs to know, and need not wait for it.
-    let _ = outfit.services.gate().await;
+    let has_gate = outfit.services.gate().await.is_ok();
     let readable = outfit.services.runtime().await?.readable.clone();
     let home = outfit.home().await?;
-    blocking(move || Launch::new(Occupant::Supervisor, &readable, &posting.confinement, home)).await
+    blocking(move || {
+        let mut launch = Launch::new(Occupant::Supervisor, &readable, &posting.confinement, home)?;
+        if has_gate {
+            put_behind_gate(&mut launch, &outfit.services, &posting.confinement)?;
+        }
+        Ok(launch)
+    })
+    .await
+}
+
+fn put_behind_gate(launch: &mut Launch, services: &Services, confinement: &Confinement) -> Result<()> {
+    let plan = &mut launch.plan;
+    if let Level::On { abi, .. } = plan.level {
+        plan.screening = Screening::new(abi, is_restricted(confinement, true));
+    }
+    if plan.screening.hosts {
+        direct_to_proxy(plan, services.network.proxy_address()?);
+    }
+    Ok(())
 }
 
 fn start_frame(
@@ -79,20 +109,23 @@ fn start_frame(
     Posting { confinement, rules }: &Posting,
     home: &Home,
     runtime: &Runtime,
+    has_gate: bool,
 ) -> Result<Vec<u8>> {
     let settings = &services.settings;
     let sandbox = &confinement.settings;
     let granted = confinement.readable().iter().chain(confinement.writable());
     let reachable = granted.chain([&home.home, &home.tmp]);
+    // Nothing would keep a language server to the allowed hosts.
+    let is_leaky = sandbox.network == Network::Ask && !is_restricted(confinement, has_gate);
     let settings = WorkerSettings {
         root: &confinement.root,
         files: Areas { read: &sandbox.read, write: &confinement.writable_beside_root(home) },
         private: &sandbox.private,
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
         sandboxed: sandbox.enabled,
-        network: sandbox.network != crate::linux::Network::Off,
+        network: sandbox.network != Network::Off,
         rules: [rules, &settings.permissions],
-        lsp: &settings.lsp,
+        lsp: if is_leaky { &serde_json::Value::Bool(false) } else { &settings.lsp },
         formatter: &settings.formatter,
         ripgrep: &runtime.ripgrep,
         own_ports: services.ports.get().map_or(&[], Vec::as_slice),

@@ -40,6 +40,7 @@ pub struct Services {
     /// The ports that this server listens on, which `webfetch` refuses. Set before the first claim.
     pub ports: OnceLock<Vec<u16>>,
     pub(super) grants: CurrentGrants,
+    pub(super) network: crate::network::Hub,
     pub recorder: Recorder,
     pub(super) running_jobs: Slots,
     pub watchers: Watchers,
@@ -69,6 +70,7 @@ impl Services {
             store,
             level,
             ports: OnceLock::new(),
+            network: Default::default(),
             grants,
             recorder: Recorder::new(secrets),
             running_jobs: Slots::new(

@@ -1,4 +1,5 @@
-//! Keeps language servers, which can run a project's code, from changing its protected paths.
+//! Keeps language servers, which can run a project's code, from its protected paths, and to the
+//! allowed hosts.
 
 use std::os::unix::net::UnixStream;
 
@@ -6,12 +7,15 @@ use anyhow::Result;
 
 use crate::linux::FileCall;
 use crate::linux::gate::{Gate, Judge, Verdict, Way};
+use crate::linux::sockets::{Socket, SocketCall};
+use crate::network::Screen;
 use crate::protected::Watch;
 
 /// The gate of a worker. What a language server does belongs to no job, so nobody can be asked.
 pub struct Fence {
     pub way: Way,
     pub watch: Watch,
+    pub screen: Screen,
 }
 
 impl Fence {
@@ -28,5 +32,9 @@ impl Judge for Fence {
             Some(_) => Verdict::Refuse(libc::EACCES),
             None => Verdict::Allow,
         }
+    }
+
+    fn judge_socket(&mut self, socket: &Socket, call: &SocketCall) -> Verdict {
+        self.screen.judge(socket, call)
     }
 }

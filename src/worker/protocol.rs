@@ -77,6 +77,7 @@ pub enum WorkerRequest {
     Formatted,
     Run(Run),
     Decode { charset: String },
+    Reach { url: String, ruled: bool },
 }
 
 /// A command that has been judged.

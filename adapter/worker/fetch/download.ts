@@ -1,8 +1,10 @@
 /** Fetches for `webfetch`: every hop is judged, and neither size nor time can run away. */
 import { lookup } from "node:dns/promises"
+import { isIP } from "node:net"
 import { networkInterfaces } from "node:os"
 import { brotliDecompressSync, unzipSync } from "node:zlib"
 import { describe, type Job } from "../job.ts"
+import { Policy } from "../policy.ts"
 import { refusal } from "./addresses.ts"
 
 /** Upstream's limit, which it checks only after buffering the whole body. */
@@ -37,6 +39,7 @@ export async function download(
   let remaining = timeoutMs
   let url = first
   for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
+    const isProxied = await reach(url, job)
     const started = performance.now()
     const finished = new AbortController()
     const timeout = AbortSignal.timeout(Math.max(Math.ceil(remaining), 0))
@@ -47,6 +50,7 @@ export async function download(
         headers,
         AbortSignal.any([job.signal, timeout, finished.signal]),
         job,
+        isProxied,
       )
       location = REDIRECTS.has(response.status) ? response.headers.get("location") : null
       if (location === null) {
@@ -88,21 +92,52 @@ async function judgeHop(from: URL, to: URL, job: Job): Promise<URL> {
   return to
 }
 
-async function send(url: URL, headers: Headers, signal: AbortSignal, job: Job): Promise<Response> {
-  if (!job.settings.network)
-    throw new Error("the operator has turned the network off (OPENCODE_MCP_NETWORK).")
-  const port = Number(url.port || (url.protocol === "https:" ? 443 : 80))
-  const found = await lookup(url.hostname.replace(/^\[|\]$/g, ""), { all: true }).catch((error) => {
-    // Behind a proxy, only the proxy may know the name.
-    if (PROXY) return []
-    throw error
+/** Returns once the host may be reached, with whether the daemon's proxy will look it up. */
+async function reach(url: URL, job: Job): Promise<boolean> {
+  try {
+    if (!job.settings.network)
+      throw new Error("the operator has turned the network off (OPENCODE_MCP_NETWORK).")
+    const host = hostOf(url)
+    if (isIP(host)) requireFetchable(host, url, job)
+    if (host === "localhost") requireFetchable("127.0.0.1", url, job)
+    return await job.request("reach", { url: url.href, ruled: isRuled(url, job) })
+  } catch (error) {
+    throw new Error(`Could not fetch ${url}: ${describe(error)}`)
+  }
+}
+
+/**
+ * Only a rule that names `webfetch` stands for a person. The last rules are the operator's; in an
+ * owner's, a blanket rule may be the plugin's.
+ */
+function isRuled(url: URL, { settings, policy }: Job): boolean {
+  const explicit = settings.rules.map(({ webfetch = {} }, index) => {
+    if (index === settings.rules.length - 1) return { webfetch }
+    const patterns = typeof webfetch === "string" ? [] : Object.entries(webfetch)
+    return { webfetch: Object.fromEntries(patterns.filter(([pattern]) => pattern !== "*")) }
   })
+  return [policy, new Policy(explicit)].every((it) => it.action("webfetch", url.href) === "allow")
+}
+
+function hostOf(url: URL): string {
+  return url.hostname.replace(/^\[|\]$/g, "")
+}
+
+function requireFetchable(address: string, url: URL, job: Job): void {
+  const port = Number(url.port || (url.protocol === "https:" ? 443 : 80))
   const local = () =>
     Object.values(networkInterfaces()).flatMap((list) => list?.map(({ address }) => address) ?? [])
-  for (const { address } of found) {
-    const reason = refusal(address, port, job.settings.ownPorts, local)
-    if (reason) throw new Error(`${address} is ${reason}, which is always refused.`)
-  }
+  const reason = refusal(address, port, job.settings.ownPorts, local)
+  if (reason) throw new Error(`${address} is ${reason}, which is always refused.`)
+}
+
+async function send(
+  url: URL,
+  headers: Headers,
+  signal: AbortSignal,
+  job: Job,
+  isProxied: boolean,
+): Promise<Response> {
   const options = {
     headers,
     signal,
@@ -110,6 +145,18 @@ async function send(url: URL, headers: Headers, signal: AbortSignal, job: Job): 
     decompress: false,
     keepalive: false,
   } as const
+  if (isProxied) {
+    const response = await fetch(url, options)
+    const words = response.ok ? null : response.headers.get("x-notioncode-refusal")
+    if (words) throw new Error(words)
+    return response
+  }
+  const found = await lookup(hostOf(url), { all: true }).catch((error) => {
+    // Behind a proxy, only the proxy may know the name.
+    if (PROXY) return []
+    throw error
+  })
+  for (const { address } of found) requireFetchable(address, url, job)
   // A second look-up could give another address. With TLS the certificate stands in the way of
   // that.
   if (PROXY || url.protocol === "https:") return fetch(url, options)

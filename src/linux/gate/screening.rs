@@ -18,10 +18,11 @@ pub struct Screening {
 }
 
 impl Screening {
+    /// `hosts` needs [`can_take_sockets`].
     pub fn new(abi: u8, hosts: bool) -> Self {
         Self {
             sockets: (hosts || abi < ABI_WITH_UNIX_PATHS) && can_take_sockets(),
-            hosts: hosts && can_take_sockets(),
+            hosts,
             signals: abi < ABI_WITH_SCOPES,
             processes: true,
         }

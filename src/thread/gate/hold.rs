@@ -1,11 +1,14 @@
 //! Why a call waits for a person, and what passes between an overseer and its warden.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedSender;
 
 use crate::history::CannotKeep;
+use crate::network::{Desk, Destination};
 use crate::protected::{Concern, Group};
+use crate::thread::sponsor::NETWORK;
 
 pub const IRREVERSIBLE: &str = "irreversible";
 
@@ -13,6 +16,7 @@ pub const IRREVERSIBLE: &str = "irreversible";
 pub enum Hold {
     Protected(Concern),
     Unkeepable(CannotKeep),
+    Network(Destination),
 }
 
 /// What one answer covers, for as long as the command runs.
@@ -20,6 +24,7 @@ pub enum Hold {
 pub enum Matter {
     Protected(Group),
     Unkeepable,
+    Network(Destination),
 }
 
 /// From the overseer.
@@ -44,6 +49,7 @@ impl Hold {
         match self {
             Self::Protected(concern) => Matter::Protected(concern.group.clone()),
             Self::Unkeepable(_) => Matter::Unkeepable,
+            Self::Network(destination) => Matter::Network(destination.clone()),
         }
     }
 
@@ -51,20 +57,25 @@ impl Hold {
         match self {
             Self::Protected(_) => "edit",
             Self::Unkeepable(_) => IRREVERSIBLE,
+            Self::Network(_) => NETWORK,
         }
     }
 
-    /// The path from the root, if it is beneath that.
+    /// A path is given from the root, if it is beneath that.
     pub fn pattern(&self, root: &Path) -> String {
-        let path = self.path();
+        let path = match self {
+            Self::Protected(Concern { path, .. }) | Self::Unkeepable(CannotKeep { path, .. }) => path,
+            Self::Network(destination) => return destination.to_string(),
+        };
         path.strip_prefix(root).unwrap_or(path).to_string_lossy().into_owned()
     }
 
     pub fn metadata(&self, command: &str, root: &Path) -> Value {
         let name = self.pattern(root);
-        let mut metadata = json!({"command": command, "filepath": self.path().to_string_lossy()});
+        let mut metadata = json!({"command": command});
         match self {
-            Self::Protected(Concern { why, group, detail, .. }) => {
+            Self::Protected(Concern { path, why, group, detail, .. }) => {
+                metadata["filepath"] = path.to_string_lossy().into();
                 metadata["protected"] = true.into();
                 metadata["reason"] = format!(
                     "It is about to change {name}, which is protected: {why}. A yes covers {group}."
@@ -74,10 +85,18 @@ impl Hold {
                     metadata["private"] = detail.as_str().into();
                 }
             }
-            Self::Unkeepable(CannotKeep { reason, .. }) => {
+            Self::Unkeepable(CannotKeep { path, reason, .. }) => {
+                metadata["filepath"] = path.to_string_lossy().into();
                 metadata["reason"] = format!(
                     "It is about to change {name}, whose old version cannot be kept: {reason}. A \
                      yes covers all that cannot be kept for this command, and cannot be undone."
+                )
+                .into();
+            }
+            Self::Network(_) => {
+                metadata["reason"] = format!(
+                    "It is about to connect to {name}, which is not allowed. It could send there \
+                     whatever it can read. A yes covers that host and port for this command."
                 )
                 .into();
             }
@@ -85,10 +104,22 @@ impl Hold {
         metadata
     }
 
-    fn path(&self) -> &PathBuf {
+    /// What a no prevents.
+    pub fn deed(&self, root: &Path) -> String {
         match self {
-            Self::Protected(concern) => &concern.path,
-            Self::Unkeepable(failure) => &failure.path,
+            Self::Network(destination) => format!("The connection to {destination}"),
+            _ => format!("The change to {}", self.pattern(root)),
         }
+    }
+}
+
+impl Desk for UnboundedSender<News> {
+    fn ask(&self, destination: Destination) {
+        // A job that has been dropped has stopped its command.
+        let _ = self.send(News::Held(Hold::Network(destination)));
+    }
+
+    fn note(&self, line: String) {
+        let _ = self.send(News::Note(line));
     }
 }

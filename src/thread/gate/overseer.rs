@@ -14,6 +14,8 @@ use super::hold::{Hold, Matter, News, Ruling};
 use crate::history::{Changed, CommandRecord};
 use crate::linux::FileCall;
 use crate::linux::gate::{Verdict, open_for_writing};
+use crate::linux::sockets::{Socket, SocketCall};
+use crate::network::Screen;
 use crate::process::Overseer;
 use crate::protected::Watch;
 
@@ -26,6 +28,8 @@ const REFUSAL: Verdict = Verdict::Refuse(libc::EACCES);
 pub struct FileOverseer {
     pub record: CommandRecord,
     pub watch: Watch,
+    /// Judges its socket calls.
+    pub screen: Screen,
     /// Files whose change a person need not be asked about again.
     pub approved: Vec<PathBuf>,
     /// Holds at most a hold for each waiting caller, and a few notes.
@@ -86,6 +90,10 @@ impl Overseer for FileOverseer {
             Ok(()) => Verdict::Allow,
             Err(failure) => self.hold(Hold::Unkeepable(failure)),
         }
+    }
+
+    fn judge_socket(&mut self, socket: &Socket, call: &SocketCall) -> Verdict {
+        self.screen.judge(socket, call)
     }
 
     fn tick(&mut self) -> Option<Duration> {

@@ -2,20 +2,27 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 
+use anyhow::Result;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::hold::{Hold, News, Ruling};
 use super::overseer::{FileOverseer, OverseerState};
 use crate::history::{CommandRecord, JobRef, Workspace};
+use crate::network::Egress;
 use crate::process::{Command, Overseer};
-use crate::sandbox::Confinement;
+use crate::sandbox::{Confinement, Home};
+use crate::thread::sponsor::Sponsor;
 
 /// What the gate must know of a command.
 pub struct GateTerms<'a> {
     pub workspace: &'a Workspace,
     pub confinement: &'a Confinement,
+    pub home: &'a Home,
+    pub sponsor: Arc<Sponsor>,
+    pub has_gate: bool,
     pub job: JobRef,
     pub is_process: bool,
     /// For a formatter, the files of the change that it follows.
@@ -26,19 +33,23 @@ pub struct GateTerms<'a> {
 pub struct Warden {
     news: UnboundedReceiver<News>,
     rulings: Sender<Ruling>,
+    egress: Arc<Egress>,
     /// Oldest first. The first is the one that is being asked about.
     waiting: VecDeque<Hold>,
     notes: Vec<String>,
 }
 
 impl Warden {
-    pub fn new(terms: GateTerms) -> (Self, Box<dyn Overseer>) {
-        let GateTerms { workspace, confinement, job, is_process, approved } = terms;
+    pub fn new(terms: GateTerms) -> Result<(Self, Box<dyn Overseer>)> {
+        let GateTerms { workspace, confinement, home, sponsor, has_gate, job, is_process, approved } = terms;
         let outer = confinement.outer_git_directory();
         let bases = outer.into_iter().chain([&*confinement.root]).map(PathBuf::from).collect();
         let (tell, news) = unbounded_channel();
         let (rulings, heard) = channel();
+        let screen = sponsor.screen(confinement, home, has_gate, Some(Box::new(tell.clone())))?;
+        let egress = screen.egress.clone();
         let overseer = FileOverseer {
+            screen,
             record: CommandRecord::new(workspace, job, bases),
             watch: confinement.watch(),
             approved,
@@ -47,7 +58,8 @@ impl Warden {
             runtime: tokio::runtime::Handle::current(),
             state: if is_process { OverseerState::for_process() } else { OverseerState::default() },
         };
-        (Self { news, rulings, waiting: VecDeque::new(), notes: Vec::new() }, Box::new(overseer))
+        let warden = Self { news, rulings, egress, waiting: VecDeque::new(), notes: Vec::new() };
+        Ok((warden, Box::new(overseer)))
     }
 
     /// Waits for a hold that has no answer yet. Cancel-safe.
@@ -61,16 +73,21 @@ impl Warden {
         }
     }
 
-    /// Waits until no caller is held any more, as when the held one is killed. Cancel-safe.
-    pub async fn withdrawn(&mut self) {
-        while !self.waiting.is_empty() {
+    /// Waits until `hold` needs no answer any more, as when its caller is killed. Cancel-safe.
+    pub async fn withdrawn(&mut self, hold: &Hold) {
+        while self.waiting.iter().any(|other| other.matter() == hold.matter()) {
             self.hear().await;
         }
     }
 
     pub fn rule(&mut self, hold: &Hold, is_allowed: bool, command: &Command) {
         let matter = hold.matter();
-        // A no also answers those of its kind that wait behind it.
+        if let Hold::Network(destination) = hold {
+            self.waiting.retain(|other| other.matter() != matter);
+            self.egress.settle(destination, is_allowed);
+            return command.wake_gate();
+        }
+        // A no about a file also answers those of its kind that wait behind it.
         self.waiting.retain(|other| {
             other.matter() != matter && (is_allowed || other.permission() != hold.permission())
         });
@@ -82,6 +99,15 @@ impl Warden {
     /// The lines for the model that have come so far.
     pub fn take_notes(&mut self) -> Vec<String> {
         self.catch_up();
+        for hold in &self.waiting {
+            if let Hold::Network(destination) = hold {
+                self.notes.push(format!(
+                    "Nothing was sent to {destination}: no person had answered yet, and a client may \
+                     give up while it waits. Ask the user to run `notioncode allow host \
+                     {destination}`, then try again."
+                ));
+            }
+        }
         std::mem::take(&mut self.notes)
     }
 
@@ -101,7 +127,8 @@ impl Warden {
     fn take_in(&mut self, news: News) {
         match news {
             News::Held(hold) => self.waiting.push_back(hold),
-            News::NothingHeld => self.waiting.clear(),
+            // A client that gives up often tries again, so a question about a host stands.
+            News::NothingHeld => self.waiting.retain(|hold| matches!(hold, Hold::Network(_))),
             News::Note(note) => self.notes.push(note),
         }
     }

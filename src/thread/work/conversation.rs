@@ -7,6 +7,7 @@ use tokio::time::sleep;
 
 use super::commit::Commits;
 use super::context::{JobContext, WorkerCall, stopped};
+use super::reach::reach;
 use super::run::run;
 use crate::frames;
 use crate::tasks::{blocking, blocking_if_large};
@@ -26,6 +27,7 @@ pub async fn converse(
 ) -> Result<(WorkReport, usize)> {
     let job = context.job.clone();
     let posting = &context.claim.posting(&context.thread.services).await?;
+    context.thread.outfit.sponsor.follow(&context.claim);
     let wanted = |worker| Message::Worker { posting: posting.clone(), worker };
     let (worker, is_fresh) = context.thread.address.ask(wanted).await?;
     if is_fresh {
@@ -105,6 +107,10 @@ async fn serve(
             let request = PermissionRequest::new(&permission, patterns, metadata);
             call.unless_lost(async |context| context.ask(request).await).await??;
             Value::Null
+        }
+        WorkerRequest::Reach { url, ruled } => {
+            let posting = call.posting;
+            call.unless_lost(async |context| reach(context, posting, &url, ruled).await).await??
         }
         WorkerRequest::Formatted => {
             commits.note_formatting(call).await;

@@ -7,10 +7,17 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::context::JobContext;
+use crate::linux::Network;
+use crate::linux::gate::can_take_sockets;
 use crate::process::{Command, CommandRequest, Invocation, Streams};
 use crate::thread::gate::{GateTerms, Hold, IRREVERSIBLE, Warden};
 use crate::thread::job::PermissionRequest;
 use crate::thread::message::Message;
+use crate::thread::sponsor::{NETWORK, Sponsor};
+
+const NO_SCREEN: &str = "Every host is open to it, because pidfd_getfd is refused here, so its \
+    connections cannot be judged. Give the container CAP_SYS_PTRACE, or set OPENCODE_MCP_NETWORK to \
+    on or off.";
 
 pub struct Gated {
     pub command: Arc<Command>,
@@ -31,14 +38,18 @@ pub async fn start(
     // The grants may have changed while the command awaited its approval.
     let posting = context.claim.posting(services).await?;
     let streams = request.streams;
+    let way = services.gate().await.ok();
+    let home = context.thread.outfit.home().await?;
     let (warden, overseer) = Warden::new(GateTerms {
         workspace: &context.claim.workspace,
         confinement: &posting.confinement,
+        home: &home,
+        sponsor: Sponsor::new(services, &context.claim),
+        has_gate: way.is_some(),
         job: context.job.reference(),
         is_process: streams != Streams::OutputOnly,
         approved: approved.to_vec(),
-    });
-    let way = services.gate().await.ok();
+    })?;
     let shell =
         context.thread.address.ask(|shell| Message::Shell { posting, streams, shell }).await?;
     let command = context.unless_stopped(shell.run(request, way, overseer)).await??;
@@ -47,29 +58,38 @@ pub async fn start(
 
 /// Where there is no gate, nothing that a command does can be undone.
 pub async fn require_gate_or_person(context: &mut JobContext, line: &str) -> Result<()> {
-    let Err(cause) = context.thread.services.gate().await else { return Ok(()) };
-    let reason = format!(
-        "Nothing that it changes can be kept or undone, and protected files are open to it, \
-         because this machine has no gate: {cause}."
-    );
+    let services = &context.thread.services;
+    let asks = context.claim.posting(services).await?.confinement.settings.network == Network::Ask;
+    let (permission, pattern, reason) = match services.gate().await {
+        Ok(_) if !asks || can_take_sockets() => return Ok(()),
+        Ok(_) => (NETWORK, "*:*", NO_SCREEN.to_owned()),
+        Err(cause) => {
+            let open = if asks { "protected files and every host" } else { "protected files" };
+            let reason = format!(
+                "Nothing that it changes can be kept or undone, and {open} are open to it, because \
+                 this machine has no gate: {cause}."
+            );
+            (IRREVERSIBLE, line, reason)
+        }
+    };
     let metadata = json!({"command": line, "reason": reason});
-    context.ask_person(PermissionRequest::new(IRREVERSIBLE, vec![line.to_owned()], metadata)).await
+    context.ask_person(PermissionRequest::new(permission, vec![pattern.to_owned()], metadata)).await
 }
 
 impl Gated {
     /// Lets the held call go on, or makes it fail. Returns what the model must be told of a no.
     pub async fn put_to_person(&mut self, context: &mut JobContext, hold: &Hold) -> Option<String> {
         let root = context.claim.root();
-        let name = hold.pattern(root);
+        let deed = hold.deed(root);
         let metadata = hold.metadata(&self.line, root);
-        let request = PermissionRequest::new(hold.permission(), vec![name.clone()], metadata);
+        let request = PermissionRequest::new(hold.permission(), vec![hold.pattern(root)], metadata);
         let answer = tokio::select! {
             biased;
-            () = self.warden.withdrawn() => return None,
+            () = self.warden.withdrawn(hold) => return None,
             answer = context.ask_person(request) => answer,
         };
         self.warden.rule(hold, answer.is_ok(), &self.command);
-        answer.err().map(|refusal| format!("The change to {name} was refused. {refusal}"))
+        answer.err().map(|refusal| format!("{deed} was refused. {refusal}"))
     }
 }
 

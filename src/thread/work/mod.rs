@@ -7,6 +7,7 @@ mod gated;
 mod lasting;
 mod perform;
 mod process_tools;
+mod reach;
 mod run;
 
 pub use context::{Assignment, Belongings};
