@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rusqlite::params;
+use rusqlite::{Connection, OptionalExtension, params};
 use sha2::{Digest, Sha256};
 
 use crate::refusal::Refusal;
@@ -32,21 +32,23 @@ pub struct UsedTurns {
 
 /// Whether `env_id` means `root`, which it does from now on if it is new.
 pub fn bind(store: &Store, env_id: &str, root: &Path) -> Result<bool> {
-    let (id, root) = (digest(&[env_id.as_bytes()]), digest(&[root.as_os_str().as_encoded_bytes()]));
+    let id = digest(&[env_id.as_bytes()]);
+    let root = digest(&[root.as_os_str().as_encoded_bytes()]);
     store.with(|database| {
-        database.execute(
-            "INSERT OR IGNORE INTO environments (id, root) VALUES (?, ?)",
-            params![id, root],
-        )?;
-        database.execute(
-            "DELETE FROM environments WHERE number <= (SELECT max(number) FROM environments) - ?",
-            [REMEMBERED],
-        )?;
-        database.query_row(
-            "SELECT root = ? FROM environments WHERE id = ?",
-            params![root, id],
-            |row| row.get(0),
-        )
+        let compare = |database: &Connection| {
+            let query = "SELECT root = ? FROM environments WHERE id = ?";
+            database.query_row(query, params![root, id], |row| row.get(0))
+        };
+        // A renewal only reads, so it works while another program holds the write lock.
+        if let Some(is_same) = compare(database).optional()? {
+            return Ok(is_same);
+        }
+        let add = "INSERT OR IGNORE INTO environments (id, root) VALUES (?, ?)";
+        database.execute(add, params![id, root])?;
+        let forget =
+            "DELETE FROM environments WHERE number <= (SELECT max(number) FROM environments) - ?";
+        database.execute(forget, [REMEMBERED])?;
+        compare(database)
     })
 }
 

@@ -123,7 +123,7 @@ impl Workspace {
         Transaction { job, undoes: &[], steps, detached: HashSet::new(), contents }.run(self)
     }
 
-    /// A write reaches every name of a file, and an undo must still reach them once they are parted.
+    /// A write reaches every name of a file, and an undo must reach them once they are parted.
     fn with_other_names(&self, steps: &[Step]) -> Vec<Step> {
         let by_path: HashMap<_, _> = steps.iter().map(|step| (&step.place.path, step)).collect();
         let rewrites = steps.iter().filter(|step| step.before.and(step.after).is_some());

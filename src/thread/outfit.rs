@@ -119,6 +119,7 @@ fn start_frame(
     let is_leaky = sandbox.network == Network::Ask && !is_restricted(confinement, has_gate);
     let settings = WorkerSettings {
         root: &confinement.root,
+        home: &settings.paths.home,
         files: Areas { read: &sandbox.read, write: &confinement.writable_beside_root(home) },
         private: &sandbox.private,
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
