@@ -28,7 +28,12 @@ pub fn install(abi: u8, namespaces: bool, network: bool, screening: Screening) -
 }
 
 /// A call is refused when any of its rules matches, or always when it has none.
-fn refusals(abi: u8, namespaces: bool, network: bool, screening: Screening) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
+fn refusals(
+    abi: u8,
+    namespaces: bool,
+    network: bool,
+    screening: Screening,
+) -> Result<BTreeMap<i64, Vec<SeccompRule>>> {
     let always = [
         // A ring opens sockets without the calls that are filtered here.
         libc::SYS_io_uring_setup,
@@ -87,7 +92,8 @@ fn refusals(abi: u8, namespaces: bool, network: bool, screening: Screening) -> R
 fn unseen_routes() -> Result<Vec<(i64, SeccompRule)>> {
     use SeccompCmpOp::{Eq, MaskedEq, Ne};
     let all = |tests: &[(u8, SeccompCmpOp, i32)]| -> Result<SeccompRule> {
-        let conditions = tests.iter().map(|(index, test, value)| condition(*index, test.clone(), *value));
+        let conditions =
+            tests.iter().map(|(index, test, value)| condition(*index, test.clone(), *value));
         Ok(SeccompRule::new(conditions.collect::<Result<_>>()?)?)
     };
     let mut rules = Vec::new();

@@ -119,7 +119,12 @@ fn occupy(plan: Plan, keeper: Pid) -> Result<Confined> {
     die_with(keeper, Signal::SIGKILL)?;
     let Occupant::Program { path, arguments, gate } = &plan.occupant else {
         fcntl(&channel, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-        return Ok(Confined { channel, variables: plan.variables, screening: plan.screening, terminals });
+        return Ok(Confined {
+            channel,
+            variables: plan.variables,
+            screening: plan.screening,
+            terminals,
+        });
     };
     let channel = UnixStream::from(channel);
     if let Some(way) = gate {

@@ -75,7 +75,8 @@ impl Socket {
         let loopback = Ipv4Addr::LOCALHOST;
         if self.address().is_some_and(|address| address.port() == 0) {
             let is_ipv6 = self.domain == Domain::IPV6;
-            let ip: IpAddr = if is_ipv6 { loopback.to_ipv6_mapped().into() } else { loopback.into() };
+            let ip: IpAddr =
+                if is_ipv6 { loopback.to_ipv6_mapped().into() } else { loopback.into() };
             self.handle.bind(&SocketAddr::new(ip, 0).into())?;
         }
         let address = self.address().ok_or(io::ErrorKind::InvalidInput)?;

@@ -107,7 +107,9 @@ fn may_lead_to(egress: &Egress, name: &Destination, address: SocketAddr) -> bool
 /// Loopback, link-local, and where clouds serve an instance's credentials.
 fn is_near(ip: IpAddr) -> bool {
     match ip.to_canonical() {
-        IpAddr::V4(ip) => matches!(ip.octets(), [0 | 127, ..] | [169, 254, ..] | [100, 100, 100, 200]),
+        IpAddr::V4(ip) => {
+            matches!(ip.octets(), [0 | 127, ..] | [169, 254, ..] | [100, 100, 100, 200])
+        }
         IpAddr::V6(Ipv6Addr::LOCALHOST | Ipv6Addr::UNSPECIFIED) => true,
         IpAddr::V6(ip) => match ip.segments() {
             [0x64, 0xff9b, 0, 0, 0, 0, ..] => is_near(Ipv4Addr::from(ip.to_bits() as u32).into()),
@@ -129,7 +131,7 @@ fn users_proxy(egress: &Egress, destination: &Destination, is_tunnel: bool) -> O
     let registries = is_unset.then(|| egress.registries());
     let registries = registries.filter(|known| known.hosts.contains(destination));
     let all = registries.as_ref().and_then(|known| known.proxy.as_deref()).unwrap_or(all);
-    let matcher = Matcher::builder().http(http).https(https).all(all).no(exceptions).build();
+    let matcher = Matcher::builder().http(http).https(https).all(all).no(exceptions).build_lossy();
     // Node's `fetch` tunnels plain HTTP too.
     let scheme = if is_tunnel && destination.port != 80 { "https" } else { "http" };
     matcher.intercept(&format!("{scheme}://{destination}").parse().ok()?)

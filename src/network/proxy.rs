@@ -49,7 +49,9 @@ impl Proxy {
             socket.listen(BACKLOG)?
         };
         let serving = proxy.clone().accept(listener);
-        std::thread::Builder::new().name("proxy".into()).spawn(move || runtime.block_on(serving))?;
+        std::thread::Builder::new()
+            .name("proxy".into())
+            .spawn(move || runtime.block_on(serving))?;
         Ok(proxy)
     }
 
@@ -96,7 +98,10 @@ async fn serve(stream: TcpStream, egress: Arc<Egress>) {
     let _ = builder.serve_connection(TokioIo::new(stream), respond).with_upgrades().await;
 }
 
-async fn answer(request: Request<Incoming>, egress: &Arc<Egress>) -> Result<Response<Body>, Failure> {
+async fn answer(
+    request: Request<Incoming>,
+    egress: &Arc<Egress>,
+) -> Result<Response<Body>, Failure> {
     let uri = request.uri();
     let is_tunnel = request.method() == Method::CONNECT;
     let port = uri.port_u16().unwrap_or(if is_tunnel { 443 } else { 80 });
@@ -152,7 +157,8 @@ async fn forward(
         target = target.scheme("http").authority(authority);
     }
     let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-    *request.uri_mut() = target.path_and_query(format!("{}{query}", request.uri().path())).build()?;
+    *request.uri_mut() =
+        target.path_and_query(format!("{}{query}", request.uri().path())).build()?;
     remove_hop_headers(request.headers_mut());
     request.headers_mut().insert(header::HOST, authority.parse()?);
     let mut response = send(request.map(Body::new), route, egress).await?;

@@ -100,7 +100,8 @@ impl std::fmt::Debug for Surveys {
 /// Without the paths that lead to where commands write, such as a project's `.venv/bin`.
 fn untainted(mut variables: Variables, writable: &[PathBuf]) -> Variables {
     for value in variables.values_mut() {
-        let is_tainted = |part: &&str| part.starts_with('/') && is_within(Path::new(part), writable);
+        let is_tainted =
+            |part: &&str| part.starts_with('/') && is_within(Path::new(part), writable);
         *value = value.split(':').filter(|part| !is_tainted(part)).collect::<Vec<_>>().join(":");
     }
     variables.retain(|_, value| !value.is_empty());
@@ -119,10 +120,12 @@ fn take_survey(variables: &Variables, writable: &[PathBuf]) -> Registries {
     for ((_, marker), output) in QUESTIONS.iter().zip(ask_all(variables, &home, writable)) {
         let marker = Regex::new(marker).expect("the markers are valid");
         reports.extend(output.lines().filter(|line| marker.is_match(line)).map(str::to_owned));
-        let is_proxy = |line: &&str| line.starts_with("proxy =") || line.starts_with("https-proxy =");
+        let is_proxy =
+            |line: &&str| line.starts_with("proxy =") || line.starts_with("https-proxy =");
         proxy = proxy.or(output.lines().filter(is_proxy).flat_map(urls).next().map(str::to_owned));
     }
-    let is_registry = |name: &str| REGISTRY_VARIABLES.split(' ').any(|it| it.eq_ignore_ascii_case(name));
+    let is_registry =
+        |name: &str| REGISTRY_VARIABLES.split(' ').any(|it| it.eq_ignore_ascii_case(name));
     reports.extend(variables.iter().filter(|(name, _)| is_registry(name)).map(|it| it.1.clone()));
     let cargo_home = variables.get("CARGO_HOME").map_or_else(|| home.join(".cargo"), PathBuf::from);
     if !is_within(&cargo_home, writable) {

@@ -40,6 +40,14 @@ impl Screen {
         }
     }
 
+    /// Has the package managers asked now, so that the first connection need not wait for them.
+    pub fn survey_in_background(self) {
+        if self.proxy.is_some() {
+            // Without an OS thread, whoever first needs the answer asks.
+            let _ = std::thread::Builder::new().spawn(move || self.egress.registries());
+        }
+    }
+
     fn serve(&self, socket: &Socket, address: Option<SocketAddr>) -> Verdict {
         let is_exposed = address.is_some_and(|address| !address.ip().to_canonical().is_loopback());
         if is_exposed && self.proxy.is_some() {
@@ -55,7 +63,9 @@ impl Screen {
                 Verdict::Allow
             }
             (Peer::Abstract(servers), _) if servers.is_empty() => NOBODY_THERE,
-            (Peer::Abstract(servers), _) if egress.own_sockets.are_all_of(servers, &egress.root) => {
+            (Peer::Abstract(servers), _)
+                if egress.own_sockets.are_all_of(servers, &egress.root) =>
+            {
                 Verdict::Allow
             }
             (Peer::Path(_) | Peer::Abstract(_), _) => REFUSAL,

@@ -34,7 +34,8 @@ pub fn direct_to_proxy(plan: &mut Plan, proxy: SocketAddr) {
     variables.insert("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned());
 
     for scheme in ["http", "https"] {
-        let options = format!("-D{scheme}.proxyHost={} -D{scheme}.proxyPort={}", proxy.ip(), proxy.port());
+        let options =
+            format!("-D{scheme}.proxyHost={} -D{scheme}.proxyPort={}", proxy.ip(), proxy.port());
         append(variables, "JAVA_TOOL_OPTIONS", &options);
     }
     // Maven 3.9 and later heed those properties only when told to.

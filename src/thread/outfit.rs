@@ -14,8 +14,8 @@ use crate::config::VERSION;
 use crate::frames;
 use crate::history::CHANGE_LIMITS;
 use crate::linux::gate::Screening;
-use crate::linux::{Level, Network};
 use crate::linux::plan::Occupant;
+use crate::linux::{Level, Network};
 use crate::network::direct_to_proxy;
 use crate::process::Shell;
 use crate::runtime::Runtime;
@@ -84,6 +84,7 @@ async fn prepare_shell(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<Lau
     let readable = outfit.services.runtime().await?.readable.clone();
     let home = outfit.home().await?;
     blocking(move || {
+        outfit.sponsor.screen(&posting.confinement, &home, has_gate, None)?.survey_in_background();
         let mut launch = Launch::new(Occupant::Supervisor, &readable, &posting.confinement, home)?;
         if has_gate {
             put_behind_gate(&mut launch, &outfit.services, &posting.confinement)?;
@@ -93,7 +94,11 @@ async fn prepare_shell(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<Lau
     .await
 }
 
-fn put_behind_gate(launch: &mut Launch, services: &Services, confinement: &Confinement) -> Result<()> {
+fn put_behind_gate(
+    launch: &mut Launch,
+    services: &Services,
+    confinement: &Confinement,
+) -> Result<()> {
     let plan = &mut launch.plan;
     if let Level::On { abi, .. } = plan.level {
         plan.screening = Screening::new(abi, is_restricted(confinement, true));

@@ -71,8 +71,9 @@ impl Sponsor {
 
 impl Grantor for Sponsor {
     fn is_granted(&self, destination: &Destination) -> bool {
-        let has_pass =
-            lock(&self.passes).iter().any(|(job, allowed)| allowed == destination && is_running(job));
+        let has_pass = lock(&self.passes)
+            .iter()
+            .any(|(job, allowed)| allowed == destination && is_running(job));
         let pattern = destination.to_string();
         has_pass || self.claim().is_some_and(|it| it.is_granted(&self.services, NETWORK, &pattern))
     }

@@ -19,7 +19,9 @@ pub(super) enum Work {
     /// A name in the file system must be made under the caller's own rights. What it gives the
     /// socket is checked again when that listens.
     LeaveToCaller,
-    Listen { backlog: i32 },
+    Listen {
+        backlog: i32,
+    },
     Connect(Address),
     Send(Datagram),
 }
@@ -77,7 +79,9 @@ impl Errand {
         let flags = datagram.flags & HARMLESS_FLAGS | libc::MSG_NOSIGNAL;
         let length = self.socket.handle.sendmsg(&message, flags).map_err(errno_of)?;
         match datagram.report {
-            Some((caller, place)) => caller.write(place, &(length as u32).to_ne_bytes()).map(|()| 1),
+            Some((caller, place)) => {
+                caller.write(place, &(length as u32).to_ne_bytes()).map(|()| 1)
+            }
             None => Ok(length as u64),
         }
     }

@@ -8,8 +8,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::sys::socket::{
-    ControlMessageOwned, MsgFlags, UnixCredentials, recv, recvmsg,
-    setsockopt, sockopt,
+    ControlMessageOwned, MsgFlags, UnixCredentials, recv, recvmsg, setsockopt, sockopt,
 };
 use nix::unistd::Pid;
 use socket2::MsgHdr;
@@ -57,7 +56,12 @@ fn greet(channel: &UnixStream, listener: Option<OwnedFd>, password: u64) -> io::
 }
 
 /// The call is raw, because no wrapper has room for the password.
-fn send(channel: &UnixStream, status: u8, listener: Option<OwnedFd>, password: u64) -> io::Result<()> {
+fn send(
+    channel: &UnixStream,
+    status: u8,
+    listener: Option<OwnedFd>,
+    password: u64,
+) -> io::Result<()> {
     // The kernel translates the pid in these, should the server be in another namespace.
     let own = UnixCredentials::new();
     let credentials = [own.pid().cast_unsigned(), own.uid(), own.gid()];

@@ -75,7 +75,9 @@ fn target(stop: &Stop) -> Option<Target> {
             let pid = Caller(stop.caller).field(&format!("fdinfo/{first}"), "Pid:");
             pid.and_then(|pid| pid.parse().ok()).map_or(Target::Everyone, process)
         }
-        number if TUNING_CALLS.contains(&number) || SIGNAL_CALLS.contains(&number) => process(first),
+        number if TUNING_CALLS.contains(&number) || SIGNAL_CALLS.contains(&number) => {
+            process(first)
+        }
         _ => return None,
     })
 }

@@ -66,7 +66,8 @@ struct Copier<'a> {
 
 impl Copier<'_> {
     fn connect(&self, name: &[u8]) -> nix::Result<Copied> {
-        let is_kernel = family(name) == Some(libc::AF_NETLINK) && name[2..].iter().all(|&it| it == 0);
+        let is_kernel =
+            family(name) == Some(libc::AF_NETLINK) && name[2..].iter().all(|&it| it == 0);
         if is_kernel || family(name) == Some(libc::AF_UNSPEC) {
             return Ok((None, Work::Connect(blank_address(name))));
         }
@@ -75,7 +76,8 @@ impl Copier<'_> {
     }
 
     fn send_message(&self, header: u64, flags: u64, is_first_of_many: bool) -> nix::Result<Copied> {
-        let [name, name_length, buffers, count, control, control_length] = self.read_words(header)?;
+        let [name, name_length, buffers, count, control, control_length] =
+            self.read_words(header)?;
         let name = if name == 0 { Vec::new() } else { self.read_address(name, name_length)? };
         let is_unix = self.socket.domain == Domain::UNIX;
         if is_unix && name.is_empty() && !is_first_of_many {

@@ -64,7 +64,9 @@ impl Hold {
     /// A path is given from the root, if it is beneath that.
     pub fn pattern(&self, root: &Path) -> String {
         let path = match self {
-            Self::Protected(Concern { path, .. }) | Self::Unkeepable(CannotKeep { path, .. }) => path,
+            Self::Protected(Concern { path, .. }) | Self::Unkeepable(CannotKeep { path, .. }) => {
+                path
+            }
             Self::Network(destination) => return destination.to_string(),
         };
         path.strip_prefix(root).unwrap_or(path).to_string_lossy().into_owned()

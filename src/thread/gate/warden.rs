@@ -41,7 +41,16 @@ pub struct Warden {
 
 impl Warden {
     pub fn new(terms: GateTerms) -> Result<(Self, Box<dyn Overseer>)> {
-        let GateTerms { workspace, confinement, home, sponsor, has_gate, job, is_process, approved } = terms;
+        let GateTerms {
+            workspace,
+            confinement,
+            home,
+            sponsor,
+            has_gate,
+            job,
+            is_process,
+            approved,
+        } = terms;
         let outer = confinement.outer_git_directory();
         let bases = outer.into_iter().chain([&*confinement.root]).map(PathBuf::from).collect();
         let (tell, news) = unbounded_channel();

@@ -31,7 +31,8 @@ pub async fn reach(
         match blocking(move || screen.egress.standing(&judged)).await {
             Standing::Open => {}
             Standing::NeedsPerson => {
-                let reason = format!("It is about to fetch from {destination}, which is not allowed.");
+                let reason =
+                    format!("It is about to fetch from {destination}, which is not allowed.");
                 let metadata = json!({"url": url, "reason": reason});
                 let patterns = vec![destination.to_string()];
                 context.ask_person(PermissionRequest::new(NETWORK, patterns, metadata)).await?;
