@@ -10,7 +10,9 @@ use rmcp::service::RequestContext;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
+use super::asking::{Asking, Offer};
 use super::http::JsonOnly;
 use super::reader::{Reader, ReaderJobs};
 use super::tools::IDS;
@@ -22,7 +24,7 @@ use crate::refusal::Refusal;
 use crate::runtime::pin;
 use crate::scope::{Id, Scope};
 use crate::tasks::blocking_if_large;
-use crate::thread::{Addressee, Answer, Job, JobView, Thread};
+use crate::thread::{Addressee, Answer, Job, JobView, Reply, Thread};
 use crate::tools::{Control, Kind, Tool, budget, clip, input};
 
 /// Some clients restart their timeout on each progress notification, so one is sent even when
@@ -43,6 +45,7 @@ struct Call<'a> {
     reader: Option<&'a Reader>,
     reader_jobs: &'a ReaderJobs,
     context: &'a RequestContext<RoleServer>,
+    asking: &'a Asking<'a>,
 }
 
 pub async fn call(
@@ -50,11 +53,11 @@ pub async fn call(
     name: &str,
     arguments: JsonObject,
     context: &RequestContext<RoleServer>,
+    asking: &Asking<'_>,
 ) -> Result<CallToolResult, Refusal> {
     let catalog = toolbox.catalog().await?;
-    let Some(&(tool, ref shown)) = catalog.offered.iter().find(|(tool, _)| tool.name == name)
-    else {
-        let names: Vec<_> = catalog.tools().map(|tool| tool.name).collect();
+    let Some(&(tool, ref shown)) = catalog.find(name, &toolbox.engine) else {
+        let names: Vec<_> = catalog.tools(&toolbox.engine).map(|tool| tool.name).collect();
         return Err(Refusal::Unknown(format!(
             "Unknown tool {:?}. The tools are {}.",
             clip(name, 80),
@@ -77,10 +80,14 @@ pub async fn call(
     let thread = engine.thread(&scope)?;
     let reader_jobs = &*toolbox.reader_jobs;
     let input = take_in(shown, arguments).await?;
-    let mut call = Call { engine, thread, scope, input, limits, reader, reader_jobs, context };
+    let mut call =
+        Call { engine, thread, scope, input, limits, reader, reader_jobs, context, asking };
+    if let Some(job_id) = asking.resume(engine).await? {
+        return call.resume(&job_id).await;
+    }
     match tool.kind {
         Kind::Control(Control::Info) => {
-            let native = catalog.tools().filter(|tool| tool.definition.is_none());
+            let native = catalog.tools(&toolbox.engine).filter(|tool| tool.definition.is_none());
             let info = json!({
                 "upstream": pin(),
                 "directory": call.thread.root(),
@@ -98,7 +105,7 @@ pub async fn call(
         Kind::Control(Control::Reply) => call.permission_reply().await,
         Kind::ProcessIo | Kind::ProcessStop => call.use_process(tool).await,
         _ => {
-            let job = call.run(tool, limits.wait).await?;
+            let job = call.run(tool, call.longest_wait()).await?;
             Ok(call.reply(&job))
         }
     }
@@ -142,11 +149,23 @@ impl Call<'_> {
 
     async fn job_result(&self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
-        let limit = self.wanted_wait().unwrap_or(self.limits.wait);
+        let limit = self.wanted_wait().unwrap_or(self.longest_wait());
         let is_for_user =
             self.addressee(&job).is_some_and(|addressee| addressee != Addressee::Client);
         self.wait(&job, limit, is_for_user).await;
         Ok(self.reply(&job))
+    }
+
+    /// Goes on with the job of a call that ended in a form.
+    async fn resume(&self, job_id: &str) -> Result<CallToolResult, Refusal> {
+        let job = self.thread.job(&self.scope, job_id)?;
+        self.wait(&job, self.longest_wait(), false).await;
+        Ok(match job.tool.kind {
+            Kind::ProcessIo | Kind::ProcessStop => {
+                reply::process(&job, self.addressee(&job), self.limits.reply_bytes)
+            }
+            _ => self.reply(&job),
+        })
     }
 
     async fn job_cancel(&self) -> Result<CallToolResult, Refusal> {
@@ -160,8 +179,15 @@ impl Call<'_> {
         let job = self.named_job()?;
         let permission_id = self.required("permission_id")?;
         let reply = self.required("reply")?;
-        job.answer(Answer { permission_id, reply, by: Approver::Client }).await?;
-        self.wait(&job, self.limits.wait, false).await;
+        // The approver may have been tightened since the request was made.
+        let approver = self.thread.claim().approver(&self.engine.services);
+        if approver == Approver::Operator && reply == Reply::Once {
+            let advice =
+                "Only the user can answer this request. Wait for the job with opencode_job_result.";
+            return Err(Refusal::Conflict(advice.to_owned()));
+        }
+        job.answer(Answer { permission_id, reply, by: Approver::Client, reason: None }).await?;
+        self.wait(&job, self.longest_wait(), false).await;
         Ok(self.reply(&job))
     }
 
@@ -188,15 +214,7 @@ impl Call<'_> {
     /// Waits until the caller has something to do, or for `limit`. With `patient`, a request for
     /// the user is not that. A call that is withdrawn meanwhile takes its job with it.
     async fn wait(&self, job: &Job, limit: Duration, patient: bool) {
-        let mut changes = job.watch();
-        let needs_caller = |view: &JobView| match &view.question {
-            Some(question) if question.addressee == Addressee::Person => {
-                !patient && !self.thread.is_watched()
-            }
-            Some(_) => !patient,
-            None => view.status.is_final(),
-        };
-        let ready = changes.wait_for(needs_caller);
+        let ready = self.until_caller_is_needed(job, patient);
         tokio::select! {
             biased;
             _ = ready => {}
@@ -206,6 +224,29 @@ impl Call<'_> {
         }
         if cancels_its_job(self.context) {
             job.cancel("the client withdrew the call");
+        }
+    }
+
+    async fn until_caller_is_needed(&self, job: &Job, patient: bool) {
+        let mut changes = job.watch();
+        loop {
+            let JobView { question, status, .. } = changes.borrow_and_update().clone();
+            let mut form_returned = CancellationToken::new();
+            if let Some(question) = question {
+                let is_watched =
+                    question.addressee == Addressee::Person && self.thread.is_watched();
+                match self.asking.offer(job, &question, &self.thread.root()) {
+                    Offer::Open(returned) => form_returned = returned,
+                    Offer::NoForm if patient || is_watched => {}
+                    Offer::NoForm | Offer::InResult => return,
+                }
+            }
+            if status.is_final() {
+                return;
+            }
+            if let Some(Err(_)) = form_returned.run_until_cancelled(changes.changed()).await {
+                return;
+            }
         }
     }
 
@@ -228,6 +269,10 @@ impl Call<'_> {
             progress.message = Some(reply::progress(&changes.borrow_and_update()));
             let _ = self.context.peer.notify_progress(progress).await;
         }
+    }
+
+    fn longest_wait(&self) -> Duration {
+        self.thread.claim().settings(&self.engine.services).settings.limits.wait
     }
 
     fn required<T: DeserializeOwned>(&self, name: &str) -> Result<T, Refusal> {

@@ -53,7 +53,8 @@ impl Starter for Arc<Outfit> {
     }
 
     fn shell(&self, posting: Arc<Posting>, lifespan: &Lifespan) -> Result<Arc<Shell>> {
-        Shell::start(self.services.level, prepare_shell(self.clone(), posting), lifespan)
+        let level = posting.confinement.settings.check()?;
+        Shell::start(level, prepare_shell(self.clone(), posting), lifespan)
     }
 }
 
@@ -62,7 +63,7 @@ async fn prepare_worker(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<(L
     let (runtime, home) = tokio::try_join!(services.verified_runtime(), outfit.home())?;
     // Only its language servers write in the project, and only they and `webfetch` connect.
     let asks = posting.confinement.settings.network == Network::Ask;
-    let needs_gate = asks || services.settings.lsp != false;
+    let needs_gate = asks || posting.orders.lsp != false;
     let gate = if needs_gate { services.gate().await.ok() } else { None };
     blocking(move || {
         let first_frame = start_frame(&services, &posting, &home, &runtime, gate.is_some())?;
@@ -111,7 +112,7 @@ fn put_behind_gate(
 
 fn start_frame(
     services: &Services,
-    Posting { confinement, rules }: &Posting,
+    Posting { confinement, orders }: &Posting,
     home: &Home,
     runtime: &Runtime,
     has_gate: bool,
@@ -130,9 +131,10 @@ fn start_frame(
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
         sandboxed: sandbox.enabled,
         network: sandbox.network != Network::Off,
-        rules: [rules, &settings.permissions],
-        lsp: if is_leaky { &serde_json::Value::Bool(false) } else { &settings.lsp },
-        formatter: &settings.formatter,
+        rules: &orders.rules,
+        starters_rules: &orders.starters_rules,
+        lsp: if is_leaky { &serde_json::Value::Bool(false) } else { &orders.lsp },
+        formatter: &orders.formatter,
         ripgrep: &runtime.ripgrep,
         own_ports: services.ports.get().map_or(&[], Vec::as_slice),
         user_agent: &format!("notioncode/{VERSION}"),

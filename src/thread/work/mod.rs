@@ -10,6 +10,7 @@ mod perform;
 mod process_tools;
 mod reach;
 mod run;
+mod standing;
 
 pub use context::{Assignment, Belongings};
 pub use perform::perform;
