@@ -83,14 +83,11 @@ for (const [name, { abi, bare, ordinary }] of LEVELS) {
     const { sandbox } = JSON.parse((await place.run(["status", "--json"])).stdout).standalone[0]
     assert.deepEqual([sandbox.namespaces, sandbox.abi <= (abi ?? 255)], [!bare, true])
     const signal = await server.ok("bash", { command: `kill -0 ${server.pid}` })
-    assert.equal(signal.result.metadata.exit !== 0, sandbox.abi >= 6)
+    assert.notEqual(signal.result.metadata.exit, 0)
     assert.ok(isAlive(server.pid))
     const own =
       'import socket; s = socket.socket(socket.AF_UNIX); s.bind("own"); s.listen(); socket.socket(socket.AF_UNIX).connect("own")'
-    assert.equal(
-      (await server.ok("bash", { command: python(own) })).result.metadata.exit === 0,
-      sandbox.abi >= 9,
-    )
+    await server.sh(python(own))
 
     await server.sh(
       'cat /etc/os-release; cp /dev/null a; mkdir d; mv a d; echo a > ~/a; echo a > "$TMPDIR/opencode/a"',

@@ -107,16 +107,16 @@ async function reach(url: URL, job: Job): Promise<boolean> {
 }
 
 /**
- * Only a rule that names `webfetch` stands for a person. The last rules are the operator's; in an
- * owner's, a blanket rule may be the plugin's.
+ * Only a rule that names `webfetch` stands for a person. The first rules are the claim's, where a
+ * blanket one may be the plugin's.
  */
 function isRuled(url: URL, { settings, policy }: Job): boolean {
-  const explicit = settings.rules.map(({ webfetch = {} }, index) => {
-    if (index === settings.rules.length - 1) return { webfetch }
-    const patterns = typeof webfetch === "string" ? [] : Object.entries(webfetch)
-    return { webfetch: Object.fromEntries(patterns.filter(([pattern]) => pattern !== "*")) }
-  })
-  return [policy, new Policy(explicit)].every((it) => it.action("webfetch", url.href) === "allow")
+  const [{ webfetch: claimed = {} } = {}, ...operators] = settings.rules
+  const patterns = typeof claimed === "string" ? [] : Object.entries(claimed)
+  const narrow = Object.fromEntries(patterns.filter(([pattern]) => pattern !== "*"))
+  const named = [settings.startersRules, ...operators].map(({ webfetch = {} }) => ({ webfetch }))
+  const explicit = new Policy([{ webfetch: narrow }, ...named])
+  return [policy, explicit].every((rules) => rules.action("webfetch", url.href) === "allow")
 }
 
 function hostOf(url: URL): string {
