@@ -20,6 +20,8 @@ pub struct Plan {
     pub level: Level,
     pub screening: Screening,
     pub grants: Grants,
+    /// Only with namespaces. A later one may hold an earlier one.
+    pub covers: Vec<Cover>,
     /// Root needs its rights over files to work in a project that another user owns.
     pub foreign_owner: bool,
 }
@@ -39,6 +41,13 @@ pub struct Grants {
     pub list: Vec<PathBuf>,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+}
+
+/// A writable folder that is seen in place of another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cover {
+    pub shared: PathBuf,
+    pub private: PathBuf,
 }
 
 /// A settings file for a toolchain.

@@ -82,8 +82,8 @@ fn plan(
         resolve(destination)?.into_iter().partition(|it| may_lead_to(egress, destination, *it));
     match refused.first().map(|address| Destination::from(*address)) {
         Some(address) if addresses.is_empty() => Err(Failure::Refused(format!(
-            "{destination} leads to {address}, a loopback or link-local address, which needs a grant \
-             of its own: `notioncode allow host {address}`."
+            "{destination} leads to {address}, a loopback or link-local address, which needs a \
+             grant of its own: `notioncode allow host {address}`."
         ))),
         _ => Ok((addresses, None)),
     }

@@ -177,8 +177,8 @@ impl Standing {
             }
             Self::Vacant => format!("Nothing listens on {destination}."),
             Self::Open | Self::NeedsPerson => format!(
-                "{destination} is not an allowed host. The user can allow it with `notioncode allow \
-                 host {destination}`."
+                "{destination} is not an allowed host. The user can allow it with `notioncode \
+                 allow host {destination}`."
             ),
         }
     }

@@ -111,13 +111,16 @@ test("real clients work through it, and the user's registries need no question",
   inSite(`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
       -addext subjectAltName=DNS:far.test,DNS:registry.test -keyout key -out ${place.path("ca")}
     mkdir package simple simple/tiny tiny-1.dist-info
-    echo '{"name":"tiny","version":"1.0.0"}' > package/package.json; tar czf tiny.tgz package
+    echo '{"name":"tiny","version":"1.0.0"}' > package/package.json
+    tar czf tiny.tgz package
     echo '{"name":"tiny","dist-tags":{"latest":"1.0.0"},"versions":{"1.0.0":{"name":"tiny",
       "version":"1.0.0","dist":{"tarball":"https://registry.test/tiny.tgz"}}}}' > tiny
-    cd tiny-1.dist-info; touch RECORD; printf 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n' > METADATA
+    cd tiny-1.dist-info; touch RECORD
+    printf 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n' > METADATA
     printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n' > WHEEL; cd ..
     /usr/bin/python3 -m zipfile -c tiny-1-py3-none-any.whl tiny-1.dist-info
-    echo '<a href="/tiny-1-py3-none-any.whl">a</a>' > simple/tiny/index.html; printf reached > page`)
+    echo '<a href="/tiny-1-py3-none-any.whl">a</a>' > simple/tiny/index.html
+    printf reached > page`)
   git(site, "init", "-b", "main", "repo")
   git(`${site}/repo`, "commit", "--allow-empty", "-m", "first")
   git(`${site}/repo`, "update-server-info")

@@ -111,8 +111,8 @@ impl Warden {
         for hold in &self.waiting {
             if let Hold::Network(destination) = hold {
                 self.notes.push(format!(
-                    "Nothing was sent to {destination}: no person had answered yet, and a client may \
-                     give up while it waits. Ask the user to run `notioncode allow host \
+                    "Nothing was sent to {destination}: no person had answered yet, and a client \
+                     may give up while it waits. Ask the user to run `notioncode allow host \
                      {destination}`, then try again."
                 ));
             }

@@ -16,8 +16,8 @@ use crate::thread::message::Message;
 use crate::thread::sponsor::{NETWORK, Sponsor};
 
 const NO_SCREEN: &str = "Every host is open to it, because pidfd_getfd is refused here, so its \
-    connections cannot be judged. Give the container CAP_SYS_PTRACE, or set OPENCODE_MCP_NETWORK to \
-    on or off.";
+    connections cannot be judged. Give the container CAP_SYS_PTRACE, or set OPENCODE_MCP_NETWORK \
+    to on or off.";
 
 pub struct Gated {
     pub command: Arc<Command>,
