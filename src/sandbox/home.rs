@@ -22,7 +22,7 @@ pub struct Home {
     /// Commands run what is here before what is on the user's `PATH`, and cannot write it.
     pub(super) programs: PathBuf,
     /// With namespaces, commands see it as `/tmp`.
-    pub(super) shared_tmp: PathBuf,
+    pub shared_tmp: PathBuf,
     _removal: Removal,
 }
 

@@ -53,7 +53,8 @@ impl Sponsor {
         has_gate: bool,
         desk: Option<Box<dyn Desk>>,
     ) -> Result<Screen> {
-        let writable = confinement.writable().iter().chain([&home.home, &home.tmp]);
+        let private = [&home.home, &home.tmp, &home.shared_tmp];
+        let writable = confinement.writable().iter().chain(private);
         let site = Site {
             root: &confinement.root,
             writable: writable.cloned().collect(),

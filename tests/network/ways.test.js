@@ -124,6 +124,17 @@ for (const [name, level] of LEVELS) {
 
     await t.test("a command's own sockets work", async () => {
       assert.equal(await server.sh(python(OWN_SOCKETS)), "works\n")
+      const pool = `import multiprocessing as m
+if __name__ == "__main__":
+    m.set_start_method("forkserver")
+    with m.Manager() as manager: print(manager.list([1]))`
+      place.write("pool.py", pool)
+      assert.equal(await server.sh("/usr/bin/python3 pool.py"), "[1]\n")
+      if (!level.bare) {
+        const inTemp = `s = socket.socket(socket.AF_UNIX); s.bind("/tmp/own"); s.listen()
+socket.socket(socket.AF_UNIX).connect("/tmp/own")`
+        await server.sh(python(inTemp))
+      }
     })
 
     await t.test("a process outside cannot be signalled or limited", async () => {
