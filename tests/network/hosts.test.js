@@ -6,6 +6,8 @@ import fs from "node:fs"
 import http from "node:http"
 import https from "node:https"
 import net from "node:net"
+import { homedir } from "node:os"
+import path from "node:path"
 import test from "node:test"
 import { git } from "../sandbox/levels.js"
 import { Place } from "../support/place.js"
@@ -140,7 +142,8 @@ test("real clients work through it, and the user's registries need no question",
       new java.net.URL("http://far.test/page").openStream().transferTo(System.out); } }`,
   )
   const trust = { NODE_EXTRA_CA_CERTS: place.path("ca"), OPENCODE_MCP_ALLOW_HOSTS: "far.test" }
-  const server = await serve(t, { place, env: { ...BASH_ONLY, ...trust } })
+  const pyenv = { PYENV_ROOT: process.env.PYENV_ROOT ?? path.join(homedir(), ".pyenv") }
+  const server = await serve(t, { place, env: { ...BASH_ONLY, ...trust, ...pyenv } })
   const fetches = (url) => `node -e 'fetch("${url}").then((r) => r.text()).then(console.log)'`
   for (const [command, expected] of [
     ["npm install --cafile ca --fetch-retries 0 --no-audit tiny && ls node_modules", /^tiny$/m],

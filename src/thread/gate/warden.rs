@@ -108,14 +108,18 @@ impl Warden {
     /// The lines for the model that have come so far.
     pub fn take_notes(&mut self) -> Vec<String> {
         self.catch_up();
-        for hold in &self.waiting {
-            if let Hold::Network(destination) = hold {
-                self.notes.push(format!(
-                    "Nothing was sent to {destination}: no person had answered yet, and a client \
-                     may give up while it waits. Ask the user to run `notioncode allow host \
-                     {destination}`, then try again."
-                ));
-            }
+        let hosts = self.waiting.iter().filter_map(|hold| match hold {
+            Hold::Network(destination) => Some(destination.to_string()),
+            _ => None,
+        });
+        let hosts: Vec<_> = hosts.collect();
+        if let Some(first) = hosts.first() {
+            self.notes.push(format!(
+                "Nothing was sent to {}: no person had answered yet, and a client may give up \
+                 while it waits. If you need a host, ask the user for `notioncode allow host \
+                 {first}` or the like, then try again.",
+                hosts.join(", ")
+            ));
         }
         std::mem::take(&mut self.notes)
     }
