@@ -106,11 +106,14 @@ impl Hold {
         metadata
     }
 
-    /// What a no prevents.
-    pub fn deed(&self, root: &Path) -> String {
+    /// What the model is told of a no.
+    pub fn refusal(&self, root: &Path) -> String {
         match self {
-            Self::Network(destination) => format!("The connection to {destination}"),
-            _ => format!("The change to {}", self.pattern(root)),
+            Self::Network(destination) => format!("The connection to {destination} was refused."),
+            _ => {
+                let name = self.pattern(root);
+                format!("The change to {name} was refused, like any of its kind just after.")
+            }
         }
     }
 }

@@ -13,6 +13,7 @@ use super::overseer::{FileOverseer, OverseerState};
 use crate::history::{CommandRecord, JobRef, Workspace};
 use crate::network::Egress;
 use crate::process::{Command, Overseer};
+use crate::protected::IsGranted;
 use crate::sandbox::{Confinement, Home};
 use crate::thread::sponsor::Sponsor;
 
@@ -23,10 +24,8 @@ pub struct GateTerms<'a> {
     pub home: &'a Home,
     pub sponsor: Arc<Sponsor>,
     pub has_gate: bool,
+    pub is_granted: IsGranted,
     pub job: JobRef,
-    pub is_process: bool,
-    /// For a formatter, the files of the change that it follows.
-    pub approved: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -41,16 +40,7 @@ pub struct Warden {
 
 impl Warden {
     pub fn new(terms: GateTerms) -> Result<(Self, Box<dyn Overseer>)> {
-        let GateTerms {
-            workspace,
-            confinement,
-            home,
-            sponsor,
-            has_gate,
-            job,
-            is_process,
-            approved,
-        } = terms;
+        let GateTerms { workspace, confinement, home, sponsor, has_gate, is_granted, job } = terms;
         let outer = confinement.outer_git_directory();
         let bases = outer.into_iter().chain([&*confinement.root]).map(PathBuf::from).collect();
         let (tell, news) = unbounded_channel();
@@ -60,12 +50,11 @@ impl Warden {
         let overseer = FileOverseer {
             screen,
             record: CommandRecord::new(workspace, job, bases),
-            watch: confinement.watch(),
-            approved,
+            watch: confinement.watch().with_grants(is_granted),
             news: tell,
             rulings: heard,
             runtime: tokio::runtime::Handle::current(),
-            state: if is_process { OverseerState::for_process() } else { OverseerState::default() },
+            state: OverseerState::default(),
         };
         let warden = Self { news, rulings, egress, waiting: VecDeque::new(), notes: Vec::new() };
         Ok((warden, Box::new(overseer)))

@@ -1,6 +1,5 @@
 //! Starts a command behind the gate, and takes what the gate holds to a person.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,7 +8,8 @@ use serde_json::json;
 use super::context::JobContext;
 use crate::linux::Network;
 use crate::linux::gate::can_take_sockets;
-use crate::process::{Command, CommandRequest, Invocation, Streams};
+use crate::process::{Command, CommandRequest, Invocation};
+use crate::protected::IsGranted;
 use crate::thread::gate::{GateTerms, Hold, IRREVERSIBLE, Warden};
 use crate::thread::job::PermissionRequest;
 use crate::thread::message::Message;
@@ -26,12 +26,7 @@ pub struct Gated {
     pub line: String,
 }
 
-/// `approved` are files that the command may change though they are protected.
-pub async fn start(
-    context: &mut JobContext,
-    request: CommandRequest,
-    approved: &[PathBuf],
-) -> Result<Gated> {
+pub async fn start(context: &mut JobContext, request: CommandRequest) -> Result<Gated> {
     let line = command_line(&request.invocation);
     require_gate_or_person(context, &line).await?;
     let services = &context.thread.services;
@@ -46,9 +41,8 @@ pub async fn start(
         home: &home,
         sponsor: Sponsor::new(services, &context.claim),
         has_gate: way.is_some(),
+        is_granted: granted_paths(context),
         job: context.job.reference(),
-        is_process: streams != Streams::OutputOnly,
-        approved: approved.to_vec(),
     })?;
     let shell =
         context.thread.address.ask(|shell| Message::Shell { posting, streams, shell }).await?;
@@ -80,7 +74,7 @@ impl Gated {
     /// Lets the held call go on, or makes it fail. Returns what the model must be told of a no.
     pub async fn put_to_person(&mut self, context: &mut JobContext, hold: &Hold) -> Option<String> {
         let root = context.claim.root();
-        let deed = hold.deed(root);
+        let words = hold.refusal(root);
         let metadata = hold.metadata(&self.line, root);
         let request = PermissionRequest::new(hold.permission(), vec![hold.pattern(root)], metadata);
         let answer = tokio::select! {
@@ -89,8 +83,17 @@ impl Gated {
             answer = context.ask_person(request) => answer,
         };
         self.warden.rule(hold, answer.is_ok(), &self.command);
-        answer.err().map(|refusal| format!("{deed} was refused. {refusal}"))
+        answer.err().map(|refusal| format!("{words} {refusal}"))
     }
+}
+
+fn granted_paths(context: &JobContext) -> IsGranted {
+    let claim = context.claim.clone();
+    let services = context.thread.services.clone();
+    Box::new(move |path| {
+        let name = path.strip_prefix(claim.root()).unwrap_or(path);
+        name.to_str().is_some_and(|name| claim.is_granted(&services, "edit", name))
+    })
 }
 
 fn command_line(Invocation { program, arguments, .. }: &Invocation) -> String {
