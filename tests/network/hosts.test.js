@@ -10,7 +10,7 @@ import { homedir } from "node:os"
 import path from "node:path"
 import test from "node:test"
 import { git } from "../sandbox/levels.js"
-import { Place } from "../support/place.js"
+import { eventually, Place } from "../support/place.js"
 import { serve } from "../support/servers.js"
 import { ear, enterOwnNetwork, FAR, serveAsUser } from "./world.js"
 
@@ -98,6 +98,22 @@ test("the user's own proxy is used, with its password and its exceptions", async
   const command = `curl -s hidden.test/a?b; curl -sp hidden.test:81; curl -s other.test:${port}`
   assert.equal(await server.sh(command), "1reachedreached")
   assert.deepEqual(seen, ["http://hidden.test/a?b Basic YTpi", "hidden.test:81 Basic YTpi"])
+})
+
+test("a language server reaches only allowed hosts", async (t) => {
+  const allowed = await ear(t, FAR)
+  const other = await ear(t, FAR)
+  const script = `curl -s far.test:${other.port}; curl -s --noproxy '*' ${FAR}:${other.port}
+    curl -s far.test:${allowed.port}`
+  const lsp = { nosy: { command: ["sh", "-c", `exec > /dev/null; ${script}`], extensions: [".x"] } }
+  const env = {
+    OPENCODE_MCP_LSP: JSON.stringify(lsp),
+    OPENCODE_MCP_ALLOW_HOSTS: `far.test:${allowed.port}`,
+  }
+  const server = await serveAsUser(t, { env, files: { "a.x": "a" } })
+  server.call("edit", { filePath: "a.x", oldString: "a", newString: "b" }).catch(() => {})
+  await eventually("the language server's last request", () => allowed.heard.length)
+  assert.deepEqual(other.heard, [])
 })
 
 test("without a gate, the person is told that every host is open", async (t) => {
