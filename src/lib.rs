@@ -20,6 +20,7 @@ mod refusal;
 mod runtime;
 mod sandbox;
 mod scope;
+mod secrets;
 mod server;
 mod store;
 mod tasks;

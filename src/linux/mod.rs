@@ -1,6 +1,7 @@
 //! All that is particular to Linux: Landlock, seccomp, namespaces, subreapers and `/proc`.
 
 mod access;
+mod arrivals;
 mod bounds;
 mod cgroup;
 mod copy;
@@ -25,6 +26,7 @@ mod this_process;
 mod tree;
 
 pub use access::{landlock_abi, open_exactly};
+pub use arrivals::{Arrival, Arrivals};
 pub use bounds::Bounds;
 pub use cgroup::{Controller, delegated_controllers};
 pub use copy::{copy_content, next_data};

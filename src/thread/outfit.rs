@@ -20,6 +20,7 @@ use crate::network::direct_to_proxy;
 use crate::process::Shell;
 use crate::runtime::Runtime;
 use crate::sandbox::{Confinement, Home, Launch, Lifespan};
+use crate::secrets::SECRET_NAMES;
 use crate::tasks::blocking;
 use crate::worker::protocol::{self, Areas, ToWorker, WorkerSettings};
 use crate::worker::{Briefing, Fence, WorkerConnection};
@@ -134,6 +135,7 @@ fn start_frame(
             write: &confinement.writable_beside_root(home),
         },
         private: &sandbox.private,
+        secret_names: SECRET_NAMES,
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
         sandboxed: sandbox.enabled,
         network: sandbox.network != Network::Off,

@@ -339,7 +339,8 @@ test("on one server", async (t) => {
     const read = await reader.ok("read", { filePath: "a.txt" })
     await reader.ok("opencode_job_result", { job_id: read.job_id })
 
-    const secret = await server.reply(await server.asks("read", { filePath: ".env" }, "read"))
+    const secret = await server.asks("read", { filePath: ".env" }, "read")
+    await server.place.run(["approve", secret.permission.id])
     for (const { job_id } of [secret, await server.ok("bash", { command: "cat .env" })]) {
       await reader.fails("opencode_job_result", { job_id }, /no jobs but its own/)
     }
@@ -353,7 +354,7 @@ test("on one server", async (t) => {
     )
     assert.match(
       (await reader.asks("read", { filePath: ".env" }, "read")).text,
-      /permission from the user/,
+      /Only the user can/,
     )
   })
 

@@ -52,7 +52,7 @@ for (const [name, { abi, bare, ordinary }] of LEVELS) {
     place.defer(() => [socket, abstract].map((listener) => listener.close()))
     const server = await serve(t, { place, launch: bare ? withoutNamespaces : launch })
 
-    const hint = /OPENCODE_MCP_ALLOW_READ or _WRITE/
+    const hint = /notioncode allow (read|write)/
     for (const file of [
       "../other/file",
       `${place.home}/.ssh/id`,

@@ -53,6 +53,8 @@ pub struct JobContext {
     pub notes: Vec<String>,
     /// How its command ended.
     pub exit: Option<String>,
+    /// Whether a person has let it show a secret file.
+    pub may_show_secrets: bool,
 }
 
 /// A job's work while a worker takes part in it.
@@ -89,7 +91,7 @@ impl JobContext {
         job: Arc<Job>,
         permits: Permits,
     ) -> Self {
-        Self { thread, claim, job, permits, notes: Vec::new(), exit: None }
+        Self { thread, claim, job, permits, notes: Vec::new(), exit: None, may_show_secrets: false }
     }
 
     /// Fails if the job is stopped first.
@@ -124,8 +126,10 @@ impl JobContext {
         let always = ground.always(&request, self.claim.root());
         let brief_bytes = services.settings.limits.event_bytes / 8;
         let bytes = rough_value_size(&request.metadata);
-        let question =
-            move || Question { always, ..Question::new(request, addressee, brief_bytes) };
+        let mask = self.claim.secrets.last_mask();
+        let question = move || {
+            Question { always, ..Question::new(request, addressee, brief_bytes) }.masked(&mask)
+        };
         let question = blocking_if_large(bytes, question).await;
         // Requests that nobody answers must not keep other threads from working.
         let yielded = self.permits.yield_server();

@@ -9,6 +9,7 @@ use super::commit::Commits;
 use super::context::{JobContext, WorkerCall, stopped};
 use super::reach::reach;
 use super::run::run;
+use super::secrecy::judge_showing;
 use super::standing::Ground;
 use crate::frames;
 use crate::tasks::{blocking, blocking_if_large};
@@ -36,8 +37,11 @@ pub async fn converse(
         context.notes.push(FRESH_WORKER.to_owned());
     }
     let id = job.id.clone();
+    let secret_files = context.claim.secrets.identities();
     let call = blocking_if_large(rough_size(&input), move || {
-        frames::encode(&ToWorker::Call { job: &id, tool: handler, input: &input }, &[])
+        let call =
+            ToWorker::Call { job: &id, tool: handler, input: &input, secret_files: &secret_files };
+        frames::encode(&call, &[])
     });
     let call = context.unless_stopped(call).await??;
     let mut route = worker.clone().route(&job.id);
@@ -114,6 +118,10 @@ async fn serve(
         WorkerRequest::Reach { url, ruled } => {
             let posting = call.posting;
             call.unless_lost(async |context| reach(context, posting, &url, ruled).await).await??
+        }
+        WorkerRequest::Show(show) => {
+            call.unless_lost(async |context| judge_showing(context, show).await).await??;
+            Value::Null
         }
         WorkerRequest::Formatted => {
             commits.note_formatting(call).await;

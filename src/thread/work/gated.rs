@@ -10,6 +10,8 @@ use crate::linux::Network;
 use crate::linux::gate::can_take_sockets;
 use crate::process::{Command, CommandRequest, Invocation};
 use crate::protected::IsGranted;
+use crate::sandbox::Launch;
+use crate::tasks::blocking;
 use crate::thread::gate::{GateTerms, Hold, IRREVERSIBLE, Warden};
 use crate::thread::job::PermissionRequest;
 use crate::thread::message::Message;
@@ -32,6 +34,11 @@ pub async fn start(context: &mut JobContext, request: CommandRequest) -> Result<
     let services = &context.thread.services;
     // The grants may have changed while the command awaited its approval.
     let posting = context.claim.posting(services).await?;
+    let passed = posting.confinement.passed_variables();
+    if !passed.is_empty() {
+        let secrets = context.claim.secrets.clone();
+        blocking(move || secrets.learn_variables(&passed)).await;
+    }
     let streams = request.streams;
     let way = services.gate().await.ok();
     let home = context.thread.outfit.home().await?;
@@ -46,6 +53,35 @@ pub async fn start(context: &mut JobContext, request: CommandRequest) -> Result<
     })?;
     let shell =
         context.thread.address.ask(|shell| Message::Shell { posting, streams, shell }).await?;
+    let command = context.unless_stopped(shell.run(request, way, overseer)).await??;
+    Ok(Gated { command: Arc::new(command), warden, line })
+}
+
+/// Outside the sandbox, its changes to the project are still kept, and protected paths held.
+pub async fn start_outside(
+    context: &mut JobContext,
+    request: CommandRequest,
+    launch: Launch,
+) -> Result<Gated> {
+    let line = command_line(&request.invocation);
+    let services = &context.thread.services;
+    let posting = context.claim.posting(services).await?;
+    let home = context.thread.outfit.home().await?;
+    let (warden, overseer) = Warden::new(GateTerms {
+        workspace: &context.claim.workspace,
+        confinement: &posting.confinement,
+        home: &home,
+        sponsor: Sponsor::new(services, &context.claim),
+        // Its gate stops no socket call.
+        has_gate: false,
+        is_granted: granted_paths(context),
+        job: context.job.reference(),
+    })?;
+    let way = services.gate().await.ok();
+    let launch = Box::new(launch);
+    let bounds = posting.confinement.settings.bounds;
+    let wanted = |shell| Message::OuterShell { launch, bounds, shell };
+    let shell = context.thread.address.ask(wanted).await?;
     let command = context.unless_stopped(shell.run(request, way, overseer)).await??;
     Ok(Gated { command: Arc::new(command), warden, line })
 }

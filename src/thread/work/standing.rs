@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::{Grant, HostPattern, ProjectSettings, normal};
-use crate::thread::job::PermissionRequest;
+use crate::thread::job::{PermissionRequest, UNSANDBOXED};
 use crate::worker::protocol::Commands;
 
 /// Why a request is made.
@@ -29,6 +29,7 @@ impl Ground {
             !texts.is_empty() && texts.iter().all(|text| holds(text))
         };
         match (self, permission.as_str()) {
+            (_, UNSANDBOXED) => false,
             (Self::Commands(Commands::Plain { asked, .. }), _) => {
                 all(asked, &|command| grants.iter().any(|grant| grant.covers_command(command)))
             }
