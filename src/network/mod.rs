@@ -17,4 +17,4 @@ pub use destination::Destination;
 pub use egress::{Desk, Egress, Grantor, Standing};
 pub use hub::{Hub, Site};
 pub use screen::Screen;
-pub use variables::{PROXY_VARIABLES, direct_to_proxy};
+pub use variables::direct_to_proxy;

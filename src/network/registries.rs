@@ -99,9 +99,11 @@ impl std::fmt::Debug for Surveys {
 
 /// Without the paths that lead to where commands write, such as a project's `.venv/bin`.
 fn untainted(mut variables: Variables, writable: &[PathBuf]) -> Variables {
+    let is_tainted = |part: &&str| {
+        let is_named = writable.iter().any(|folder| part.contains(&*folder.to_string_lossy()));
+        is_named || (part.starts_with('/') && is_within(Path::new(part), writable))
+    };
     for value in variables.values_mut() {
-        let is_tainted =
-            |part: &&str| part.starts_with('/') && is_within(Path::new(part), writable);
         *value = value.split(':').filter(|part| !is_tainted(part)).collect::<Vec<_>>().join(":");
     }
     variables.retain(|_, value| !value.is_empty());

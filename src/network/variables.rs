@@ -6,8 +6,7 @@ use std::path::Path;
 
 use crate::linux::plan::{Occupant, Plan, Seed};
 
-/// The owner's own, which the proxy reads whole, with any password.
-pub const PROXY_VARIABLES: [&str; 6] =
+const PROXY_VARIABLES: [&str; 6] =
     ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
 
 /// These outrank a proxy in the tools' own settings.

@@ -10,8 +10,8 @@ use super::job::Job;
 use super::services::Services;
 use crate::linux::Network;
 use crate::linux::gate::can_take_sockets;
-use crate::network::{Desk, Destination, Grantor, PROXY_VARIABLES, Screen, Site};
-use crate::sandbox::{self, Confinement, Home};
+use crate::network::{Desk, Destination, Grantor, Screen, Site};
+use crate::sandbox::{Confinement, Home, user_variables};
 use crate::tasks::lock;
 
 pub const NETWORK: &str = "network";
@@ -80,8 +80,7 @@ impl Grantor for Sponsor {
     }
 
     fn variables(&self) -> BTreeMap<String, String> {
-        let servers_own = || sandbox::toolchain_variables(&PROXY_VARIABLES.map(str::to_owned));
-        let of_claim = |claim: Arc<Claim>| claim.terms.env.clone().unwrap_or_else(servers_own);
+        let of_claim = |claim: Arc<Claim>| claim.terms.env.clone().unwrap_or_else(user_variables);
         self.claim().map(of_claim).unwrap_or_default()
     }
 }

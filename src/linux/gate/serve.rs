@@ -223,7 +223,7 @@ impl<J: Judge> Server<J> {
         }
         let judge = |call| self.judge.judge_socket(&errand.socket, &call);
         match call.map_or(Verdict::Allow, judge) {
-            Verdict::Allow => self.run_errand(stop, errand)?,
+            Verdict::Allow | Verdict::AllowByName => self.run_errand(stop, errand)?,
             Verdict::Refuse(errno) => self.stopper.answer(&stop, Err(Errno::from_raw(errno)))?,
             Verdict::Hold => self.held.push(stop),
         }
