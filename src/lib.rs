@@ -12,6 +12,7 @@ mod history;
 mod intake;
 mod linux;
 mod mcp;
+mod network;
 mod notion;
 mod process;
 mod protected;

@@ -13,7 +13,7 @@ use crate::linux::plan::{Grants, Occupant, Plan};
 
 /// Keep it until the last process that it started is gone.
 pub struct Launch {
-    pub(super) plan: Plan,
+    pub plan: Plan,
     _home: Arc<Home>,
 }
 
@@ -47,6 +47,7 @@ impl Launch {
             directory: home.start.clone(),
             seeds: confinement.seeds(&home),
             level,
+            screening: Default::default(),
             grants,
             covers,
             foreign_owner: confinement.foreign_owner,
@@ -63,6 +64,7 @@ impl Launch {
             directory: home.start.clone(),
             seeds: Vec::new(),
             level: Level::Off,
+            screening: Default::default(),
             grants: Grants::default(),
             covers: Vec::new(),
             foreign_owner: false,

@@ -84,6 +84,7 @@ pub enum WorkerRequest {
     Formatted,
     Run(Run),
     Decode { charset: String },
+    Reach { url: String, ruled: bool },
 }
 
 /// A tool is about to show files, of which some may be secret.

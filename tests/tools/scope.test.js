@@ -186,7 +186,10 @@ test("webfetch judges each hop", async (t) => {
   await server.fails("webfetch", { url: `${site.url}/loop` }, /redirects/)
   const hop = await server.asks("webfetch", { url: `${site.url}/away` }, "webfetch")
   assert.deepEqual([hop.permission.patterns, other.requests.length], [[`${other.url}/`], 0])
-  assert.equal((await server.reply(hop)).text, "elsewhere")
+  const held = await server.reply(hop)
+  assert.deepEqual([held.permission.permission, other.requests.length], ["network", 0])
+  await server.place.run(["approve", held.permission.id])
+  assert.equal((await server.settled(held)).text, "elsewhere")
 })
 
 test("webfetch refuses our own port, and its classifier every link-local address", async (t) => {

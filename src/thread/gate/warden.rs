@@ -2,21 +2,28 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 
+use anyhow::Result;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::hold::{Hold, News, Ruling};
 use super::overseer::{FileOverseer, OverseerState};
 use crate::history::{CommandRecord, JobRef, Workspace};
+use crate::network::Egress;
 use crate::process::{Command, Overseer};
 use crate::protected::IsGranted;
-use crate::sandbox::Confinement;
+use crate::sandbox::{Confinement, Home};
+use crate::thread::sponsor::Sponsor;
 
 /// What the gate must know of a command.
 pub struct GateTerms<'a> {
     pub workspace: &'a Workspace,
     pub confinement: &'a Confinement,
+    pub home: &'a Home,
+    pub sponsor: Arc<Sponsor>,
+    pub has_gate: bool,
     pub is_granted: IsGranted,
     pub job: JobRef,
 }
@@ -25,19 +32,23 @@ pub struct GateTerms<'a> {
 pub struct Warden {
     news: UnboundedReceiver<News>,
     rulings: Sender<Ruling>,
+    egress: Arc<Egress>,
     /// Oldest first. The first is the one that is being asked about.
     waiting: VecDeque<Hold>,
     notes: Vec<String>,
 }
 
 impl Warden {
-    pub fn new(terms: GateTerms) -> (Self, Box<dyn Overseer>) {
-        let GateTerms { workspace, confinement, is_granted, job } = terms;
+    pub fn new(terms: GateTerms) -> Result<(Self, Box<dyn Overseer>)> {
+        let GateTerms { workspace, confinement, home, sponsor, has_gate, is_granted, job } = terms;
         let outer = confinement.outer_git_directory();
         let bases = outer.into_iter().chain([&*confinement.root]).map(PathBuf::from).collect();
         let (tell, news) = unbounded_channel();
         let (rulings, heard) = channel();
+        let screen = sponsor.screen(confinement, home, has_gate, Some(Box::new(tell.clone())))?;
+        let egress = screen.egress.clone();
         let overseer = FileOverseer {
+            screen,
             record: CommandRecord::new(workspace, job, bases),
             watch: confinement.watch().with_grants(is_granted),
             news: tell,
@@ -45,7 +56,8 @@ impl Warden {
             runtime: tokio::runtime::Handle::current(),
             state: OverseerState::default(),
         };
-        (Self { news, rulings, waiting: VecDeque::new(), notes: Vec::new() }, Box::new(overseer))
+        let warden = Self { news, rulings, egress, waiting: VecDeque::new(), notes: Vec::new() };
+        Ok((warden, Box::new(overseer)))
     }
 
     /// Waits for a hold that has no answer yet. Cancel-safe.
@@ -59,16 +71,21 @@ impl Warden {
         }
     }
 
-    /// Waits until no caller is held any more, as when the held one is killed. Cancel-safe.
-    pub async fn withdrawn(&mut self) {
-        while !self.waiting.is_empty() {
+    /// Waits until `hold` needs no answer any more, as when its caller is killed. Cancel-safe.
+    pub async fn withdrawn(&mut self, hold: &Hold) {
+        while self.waiting.iter().any(|other| other.matter() == hold.matter()) {
             self.hear().await;
         }
     }
 
     pub fn rule(&mut self, hold: &Hold, is_allowed: bool, command: &Command) {
         let matter = hold.matter();
-        // A no also answers those of its kind that wait behind it.
+        if let Hold::Network(destination) = hold {
+            self.waiting.retain(|other| other.matter() != matter);
+            self.egress.settle(destination, is_allowed);
+            return command.wake_gate();
+        }
+        // A no about a file also answers those of its kind that wait behind it.
         self.waiting.retain(|other| {
             other.matter() != matter && (is_allowed || other.permission() != hold.permission())
         });
@@ -80,6 +97,19 @@ impl Warden {
     /// The lines for the model that have come so far.
     pub fn take_notes(&mut self) -> Vec<String> {
         self.catch_up();
+        let hosts = self.waiting.iter().filter_map(|hold| match hold {
+            Hold::Network(destination) => Some(destination.to_string()),
+            _ => None,
+        });
+        let hosts: Vec<_> = hosts.collect();
+        if let Some(first) = hosts.first() {
+            self.notes.push(format!(
+                "Nothing was sent to {}: no person had answered yet, and a client may give up \
+                 while it waits. If you need a host, ask the user for `notioncode allow host \
+                 {first}` or the like, then try again.",
+                hosts.join(", ")
+            ));
+        }
         std::mem::take(&mut self.notes)
     }
 
@@ -99,7 +129,8 @@ impl Warden {
     fn take_in(&mut self, news: News) {
         match news {
             News::Held(hold) => self.waiting.push_back(hold),
-            News::NothingHeld => self.waiting.clear(),
+            // A client that gives up often tries again, so a question about a host stands.
+            News::NothingHeld => self.waiting.retain(|hold| matches!(hold, Hold::Network(_))),
             News::Note(note) => self.notes.push(note),
         }
     }

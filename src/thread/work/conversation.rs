@@ -7,6 +7,7 @@ use tokio::time::sleep;
 
 use super::commit::Commits;
 use super::context::{JobContext, WorkerCall, stopped};
+use super::reach::reach;
 use super::run::run;
 use super::secrecy::judge_showing;
 use super::standing::Ground;
@@ -29,6 +30,7 @@ pub async fn converse(
     let job = context.job.clone();
     let posting = &context.claim.posting(&context.thread.services).await?;
     context.notes.extend(context.claim.take_restart_notice());
+    context.thread.outfit.sponsor.follow(&context.claim);
     let wanted = |worker| Message::Worker { posting: posting.clone(), worker };
     let (worker, is_fresh) = context.thread.address.ask(wanted).await?;
     if is_fresh {
@@ -112,6 +114,10 @@ async fn serve(
             let ground = commands.map_or(Ground::Rules, Ground::Commands);
             call.unless_lost(async |context| context.ask_on(ground, request).await).await??;
             Value::Null
+        }
+        WorkerRequest::Reach { url, ruled } => {
+            let posting = call.posting;
+            call.unless_lost(async |context| reach(context, posting, &url, ruled).await).await??
         }
         WorkerRequest::Show(show) => {
             call.unless_lost(async |context| judge_showing(context, show).await).await??;

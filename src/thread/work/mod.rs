@@ -9,6 +9,7 @@ mod lacks;
 mod lasting;
 mod perform;
 mod process_tools;
+mod reach;
 mod run;
 mod secrecy;
 mod standing;
