@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 
-use super::Sources;
+use super::sources::Sources;
 use crate::fs::resolve;
 
 const ARRIVAL_SECONDS: u64 = 30;

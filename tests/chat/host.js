@@ -141,8 +141,8 @@ export class Session {
   async prompt() {
     const find = async () => (await this.prompts())[0]
     const request = await eventually("a permission prompt", find)
-    const answer = (reply) =>
-      this.host.call(`/permission/${request.id}/reply`, { reply }, this.directory)
+    const answer = (reply, message) =>
+      this.host.call(`/permission/${request.id}/reply`, { reply, message }, this.directory)
     return { ...request, answer }
   }
 

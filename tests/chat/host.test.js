@@ -455,8 +455,9 @@ test("chat in OpenCode", async (t) => {
       await command.answer("once")
       const edit = await session.prompt()
       assert.match(edit.metadata.diff, /\+x/)
-      await edit.answer("reject")
+      await edit.answer("reject", "Not that file")
       await session.prompt()
+      assert.match(notion.turns.at(-1).results[4].content[0].text, /The user says: Not that file/)
       notion.open("unanswered")
       assert.equal((await reply).shown.at(-1), "Done")
       assert.deepEqual(

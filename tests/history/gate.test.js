@@ -3,7 +3,15 @@ import assert from "node:assert/strict"
 import fs from "node:fs"
 import { describe, test } from "node:test"
 import { git, LEVELS } from "../sandbox/levels.js"
-import { ALLOW_ALL, binary, descendants, eventually, gone, Place, random } from "../support/place.js"
+import {
+  ALLOW_ALL,
+  binary,
+  descendants,
+  eventually,
+  gone,
+  Place,
+  random,
+} from "../support/place.js"
 import { patch, serve } from "../support/servers.js"
 import { must, rows, tree } from "./support.js"
 
