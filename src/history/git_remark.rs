@@ -12,13 +12,14 @@ const SHORT_ID: usize = 7;
 type Refs = BTreeMap<String, String>;
 
 /// Each step comes with its path inside the directory. `read` gives the text of a version.
+/// `None` if nothing of note has changed.
 pub(super) fn git_remark(
     steps: &[(&Path, &Step)],
     read: &dyn Fn(&Step, Version) -> String,
-) -> String {
+) -> Option<String> {
     match steps.iter().find(|(inner, _)| inner.as_os_str().is_empty()) {
-        Some((_, step)) if step.after.is_none() => return "the repository is removed".to_owned(),
-        Some((_, step)) if step.before.is_none() => return "the repository is added".to_owned(),
+        Some((_, step)) if step.after.is_none() => return Some("the repository is removed".into()),
+        Some((_, step)) if step.before.is_none() => return Some("the repository is added".into()),
         _ => {}
     }
     let old = refs(steps, |step| Some(read(step, step.before?)));
@@ -40,7 +41,7 @@ pub(super) fn git_remark(
             parts.push(format!("{} is changed", inner.display()));
         }
     }
-    if parts.is_empty() { "no ref is moved".to_owned() } else { brief_list(parts) }
+    (!parts.is_empty()).then(|| brief_list(parts))
 }
 
 /// The first few, and how many more there are.

@@ -1,17 +1,19 @@
 //! Finds in the record what a restore of one path brings back.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
 use super::contents::Contents;
-use super::git_path::GitPath;
+use super::git_pause::has_conflict_markers;
+use super::git_whole::{Point, ends_repository, is_live, repository_of, want_repositories};
 use super::net::{Net, is_mode_only};
 use super::operator::History;
 use super::project::path_bytes;
-use super::selection::{IN_EFFECT, Made, Span};
+use super::selection::{IN_EFFECT, Made};
 use super::step::{Step, Version};
 use super::target::{Condition, Target};
 
@@ -56,13 +58,6 @@ impl History {
     ) -> Result<Trail<'a>> {
         self.trail(named, IN_EFFECT, contents)
     }
-
-    /// The jobs of the last turn in which a command removed or changed something on the trail.
-    pub(super) fn last_harmful_turn(&self, trail: &Trail) -> Result<HashSet<String>> {
-        let Some(made) = trail.harmful_commands().next_back() else { return Ok(HashSet::new()) };
-        let turn = self.select(&made.job, Span::Turn)?;
-        Ok(turn.into_iter().map(|made| made.job.job_id).collect())
-    }
 }
 
 impl Trail<'_> {
@@ -72,16 +67,19 @@ impl Trail<'_> {
 
     /// The commands that removed or changed something, oldest first.
     pub fn harmful_commands(&self) -> impl DoubleEndedIterator<Item = &Made> {
-        let is_harm = |step: &Step| step.before.is_some() && !self.is_of_live_repository(step);
+        let is_harm = |step: &Step| match repository_of(step, self.named) {
+            Some(directory) => ends_repository(step, directory) && !is_live(directory),
+            None => step.before.is_some(),
+        };
         let commands = self.jobs.iter().filter(|(made, _)| made.by_command);
         commands.filter(move |(_, steps)| steps.iter().any(is_harm)).map(|(made, _)| made)
     }
 
     /// Wants each path as it was before the first job of the trail.
-    pub fn want_first_versions(&self, target: &mut Target) {
+    pub fn want_first_versions(&self, target: &mut Target) -> Result<()> {
         let mut first: BTreeMap<(&Path, bool), Option<Version>> = BTreeMap::new();
         for step in self.jobs.iter().flat_map(|(_, steps)| steps) {
-            if self.is_of_live_repository(step) {
+            if self.is_of_repository(step) {
                 continue;
             }
             let key = (step.place.path.as_path(), step.is_folder());
@@ -96,16 +94,25 @@ impl Trail<'_> {
             let Some(version) = version else { continue };
             target.want(path, version, Condition::Always);
         }
+        want_repositories(self.named, &self.jobs, Point::BeforeFirstJob, target)
     }
 
     /// Wants the last version of what is missing. A change to a file that is still there is taken
-    /// back only if the file was named, or the command is among the `recent` jobs.
-    pub fn want_last_versions(&self, recent: &HashSet<String>, target: &mut Target) {
+    /// back only if the file was named, or the last harmful command made it.
+    pub fn want_last_versions(
+        &self,
+        git_pauses: &[RangeInclusive<i64>],
+        texts: &Contents,
+        target: &mut Target,
+    ) -> Result<()> {
+        let last_harmful = self.harmful_commands().max_by_key(|made| made.order());
+        let is_recent = |made: &Made| last_harmful.is_some_and(|last| last.job == made.job);
+        let passing = self.passing_versions(git_pauses);
         let mut contents: BTreeMap<(&Path, bool), Last> = BTreeMap::new();
         let mut modes: BTreeMap<(&Path, bool), Last> = BTreeMap::new();
         let mut removed_folders = HashMap::new();
         for (position, (_, steps)) in self.jobs.iter().enumerate() {
-            for step in steps.iter().filter(|step| !self.is_of_live_repository(step)) {
+            for step in steps.iter().filter(|step| !self.is_of_repository(step)) {
                 let key = (step.place.path.as_path(), step.is_folder());
                 if is_mode_only(step) || step.is_folder() && step.before.and(step.after).is_some() {
                     modes.insert(key, (position, step));
@@ -130,17 +137,29 @@ impl Trail<'_> {
                 continue;
             }
             let made = &self.jobs[position].0;
-            if let Some((version, condition)) = self.last_version(made, step, recent) {
-                target.want(&step.place.path, version, condition);
+            let path = step.place.path.as_path();
+            let has_markers = |version| has_conflict_markers(version, texts);
+            let is_resolution = || {
+                let versions = step.before.zip(step.after);
+                versions.is_some_and(|(old, new)| has_markers(old) && !has_markers(new))
+            };
+            let is_passing = path != self.named
+                && (passing.contains(&(position, path)) || is_recent(made) && is_resolution());
+            let lost = step.before.filter(|_| made.by_command && !is_passing);
+            if let Some((version, condition)) = self.last_version(step, lost, is_recent(made)) {
+                target.want(path, version, condition);
+                target.credit(path, made);
             }
         }
         for (position, step) in modes.into_values() {
             let made = &self.jobs[position].0;
             let is_named = step.place.path == self.named;
-            if made.by_command && (is_named || recent.contains(&made.job.job_id)) {
+            if made.by_command && (is_named || is_recent(made)) {
                 want_old_mode(step, target);
+                target.credit(&step.place.path, made);
             }
         }
+        want_repositories(self.named, &self.jobs, Point::BeforeLastRemoval, target)
     }
 
     /// Lays what file tools did after `time` over a snapshot.
@@ -158,16 +177,34 @@ impl Trail<'_> {
         has_any
     }
 
+    /// The steps, by job and path, whose old version was both made and replaced while git waited.
+    fn passing_versions(&self, git_pauses: &[RangeInclusive<i64>]) -> HashSet<(usize, &Path)> {
+        let mut passing = HashSet::new();
+        for pause in git_pauses {
+            let mut written = HashMap::new();
+            let jobs = self.jobs.iter().enumerate();
+            for (position, (_, steps)) in jobs.filter(|(_, (made, _))| pause.contains(&made.id)) {
+                for step in steps {
+                    let path = step.place.path.as_path();
+                    let earlier = written.insert(path, step.after).flatten();
+                    if earlier.is_some() && earlier == step.before {
+                        passing.insert((position, path));
+                    }
+                }
+            }
+        }
+        passing
+    }
+
+    /// `lost` is the old version, if a command destroyed it and it is worth having.
     fn last_version(
         &self,
-        made: &Made,
         step: &Step,
-        recent: &HashSet<String>,
+        lost: Option<Version>,
+        is_recent: bool,
     ) -> Option<(Version, Condition)> {
         let is_named = step.place.path == self.named;
-        let is_recent = made.by_command && recent.contains(&made.job.job_id);
         let left = step.after.filter(|after| after.id != Version::UNKNOWN);
-        let lost = step.before.filter(|_| made.by_command);
         if is_named && !step.is_folder() {
             return Some((lost.or(left).or(step.before)?, Condition::Always));
         }
@@ -178,11 +215,9 @@ impl Trail<'_> {
         }
     }
 
-    /// To bring back some of a repository's files would corrupt it, unless the user asks for that.
-    fn is_of_live_repository(&self, step: &Step) -> bool {
-        let Some(path) = GitPath::of(&step.place) else { return false };
-        let head = path.directory.join("HEAD");
-        !self.named.starts_with(path.directory) && head.exists()
+    /// Such a step is never restored by itself.
+    fn is_of_repository(&self, step: &Step) -> bool {
+        repository_of(step, self.named).is_some()
     }
 }
 

@@ -84,7 +84,7 @@ impl History {
         let changes = match (span, job_id) {
             (None, _) => self.changes(IN_EFFECT, [])?,
             (Some(span), Some(typed)) => self.select(&self.job(typed)?, span)?,
-            (Some(span), None) => match self.last_job(&contents)? {
+            (Some(span), None) => match self.last_job(span, &contents)? {
                 Some(job) => self.select(&job, span)?,
                 None => Vec::new(),
             },

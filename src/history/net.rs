@@ -9,10 +9,8 @@ use super::step::{Step, Version, same_content};
 
 /// What changes did in all, sorted by path.
 pub(super) struct Net {
-    /// One for each path and class, but for the paths in `interrupted`.
+    /// One for each path and class, but for those that are [`interrupted`].
     pub steps: Vec<Step>,
-    /// Files that someone else changed between two of the changes. They have a step for each side.
-    pub interrupted: Vec<PathBuf>,
 }
 
 impl Net {
@@ -38,10 +36,7 @@ impl Net {
         sums.retain(Step::has_effect);
         sums.sort_by(|one, other| one.place.path.cmp(&other.place.path));
         mark_moves(&mut sums, &origins);
-        let files: Vec<_> = sums.iter().filter(|step| !step.is_folder()).collect();
-        let repeated = files.windows(2).filter(|pair| pair[0].place.path == pair[1].place.path);
-        let interrupted = repeated.map(|pair| pair[0].place.path.clone()).collect();
-        Self { steps: sums, interrupted }
+        Self { steps: sums }
     }
 
     /// The steps that take it back. A move is taken back as a move.
@@ -56,6 +51,13 @@ impl Net {
         };
         self.steps.iter().map(reverse).collect()
     }
+}
+
+/// The files that someone else changed between two of the changes. They have a step for each side.
+pub(super) fn interrupted(steps: &[Step]) -> Vec<PathBuf> {
+    let files: Vec<_> = steps.iter().filter(|step| !step.is_folder()).collect();
+    let repeated = files.windows(2).filter(|pair| pair[0].place.path == pair[1].place.path);
+    repeated.map(|pair| pair[0].place.path.clone()).collect()
 }
 
 /// Whether the step says nothing of a file's content.

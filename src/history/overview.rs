@@ -18,6 +18,8 @@ const MAX_SHOWN_FILE_BYTES: u64 = 8 << 20;
 /// Once the patches add up to this, each further file gets one line.
 const MAX_PATCH_BYTES: usize = 64 << 20;
 
+const ONLY_BOOKKEEPING: &str = "git's own files changed, but no branch or tag";
+
 pub(super) struct Overview<'a> {
     steps: &'a [Step],
     root: &'a Path,
@@ -57,7 +59,7 @@ impl<'a> Overview<'a> {
         self.listed().into_iter().map(describe).collect()
     }
 
-    /// A line for each git directory. Folders get one only if nothing else has changed.
+    /// A line for each git directory. Folders and bookkeeping get one only if no file has changed.
     pub fn remarks(&self) -> Vec<String> {
         let changed = self.steps.iter().filter(|step| step.has_effect());
         let mut by_directory: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -74,7 +76,9 @@ impl<'a> Overview<'a> {
         };
         let mut remarks = Vec::new();
         for (directory, steps) in by_directory {
-            remarks.push(format!("{}: {}", self.name(directory), git_remark(&steps, &read)));
+            let minor = || self.listed().is_empty().then(|| ONLY_BOOKKEEPING.to_owned());
+            let remark = git_remark(&steps, &read).or_else(minor);
+            remarks.extend(remark.map(|text| format!("{}: {text}", self.name(directory))));
         }
         let has_folders_only = self.steps.iter().all(|step| !step.changes_file());
         let folders: Vec<_> = changed.filter(|_| has_folders_only && remarks.is_empty()).collect();

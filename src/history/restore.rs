@@ -1,5 +1,6 @@
 //! Brings chosen paths back, from the record or from a snapshot.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -7,10 +8,12 @@ use serde::Serialize;
 
 use super::checkpoint::{Snapshot, store_of};
 use super::contents::Contents;
+use super::git_remark::brief_list;
 use super::objects::{FolderLock, Objects};
 use super::operator::History;
 use super::points::Checkpoint;
 use super::reversal::{Reversal, Reverted, Run};
+use super::selection::jobs_newest_first;
 use super::step::paths_of;
 use super::target::{Condition, Target};
 use crate::fs::resolve;
@@ -36,6 +39,7 @@ struct Sources<'a> {
     /// Oldest first.
     snapshots: Vec<Checkpoint>,
     point_offset: i64,
+    git_pauses: Vec<RangeInclusive<i64>>,
 }
 
 impl History {
@@ -57,28 +61,42 @@ impl History {
         let objects = objects.as_ref();
         let contents = &Contents::hold(store)?.with_snapshots(objects);
         let point_offset = self.point_offset()?;
-        let sources = Sources { history: self, contents, objects, snapshots, point_offset };
+        let git_pauses = self.git_pauses()?;
+        let sources =
+            Sources { history: self, contents, objects, snapshots, point_offset, git_pauses };
 
         let paths = sources.paths(typed)?;
         let mut target = Target::new(self.root());
         let mut used = Vec::new();
         for path in &paths {
             let source = match checkpoint {
-                Some(id) => sources.want_checkpoint(id, path, &mut target)?,
+                Some(id) => Some(sources.want_checkpoint(id, path, &mut target)?),
                 None => sources.want_latest(path, &mut target)?,
             };
-            if !used.contains(&source) {
+            if let Some(source) = source.filter(|source| !used.contains(source)) {
                 used.push(source);
             }
         }
         let steps = target.steps()?;
         let differing_checkpoint =
             if steps.is_empty() { sources.newest_differing(&paths, checkpoint)? } else { None };
-        let name = |path: &PathBuf| Path::new(".").join(path).display().to_string();
-        let names: Vec<_> = paths.iter().map(name).collect();
+        let origins = target.origins(&steps);
+        if checkpoint.is_none() && !origins.is_empty() {
+            let jobs = jobs_newest_first(&origins);
+            let ids = jobs.iter().map(|made| made.job.job_id.clone()).collect();
+            used.push(format!("the versions kept for {}", brief_list(ids)));
+        }
+        let name = |path: &PathBuf| match path.display().to_string() {
+            name if name.is_empty() => "the project".to_owned(),
+            name => name,
+        };
+        let mut summary = brief_list(paths.iter().map(name).collect());
+        if !used.is_empty() {
+            summary += &format!(" from {}", used.join(" and "));
+        }
         let reversal = Reversal {
             tool: "restore",
-            summary: format!("{}: {}", used.join(" and "), names.join(" ")),
+            summary,
             undoes: Vec::new(),
             by_commands: paths_of(&steps).into_iter().collect(),
             steps,
@@ -87,20 +105,19 @@ impl History {
     }
 }
 
-/// Paths are from the root. What wants something returns the name of its source.
+/// Paths are from the root. What wants something returns the name of its checkpoint.
 impl Sources<'_> {
-    fn want_latest(&self, path: &Path, target: &mut Target) -> Result<String> {
+    fn want_latest(&self, path: &Path, target: &mut Target) -> Result<Option<String>> {
         let named = self.absolute(path);
         let trail = self.history.trail_in_effect(&named, self.contents)?;
-        let recent = self.history.last_harmful_turn(&trail)?;
-        if recent.is_empty()
+        if trail.harmful_commands().next().is_none()
             && let Some(holder) = self.newest_holder(path)?
         {
             let mut source = self.want_checkpoint(holder.id, path, target)?;
             if trail.want_writes_after(holder.time, target) {
                 source += " and the last writes by file tools";
             }
-            return Ok(source);
+            return Ok(Some(source));
         }
         ensure!(
             !trail.is_empty(),
@@ -108,8 +125,8 @@ impl Sources<'_> {
              `notioncode log` shows what changed",
             named.display()
         );
-        trail.want_last_versions(&recent, target);
-        Ok("the last versions".to_owned())
+        trail.want_last_versions(&self.git_pauses, self.contents, target)?;
+        Ok(None)
     }
 
     fn want_checkpoint(&self, id: i64, path: &Path, target: &mut Target) -> Result<String> {
@@ -133,7 +150,7 @@ impl Sources<'_> {
         }
         let named = self.absolute(path);
         let trail = self.history.trail(&named, &format!("id >= {change}"), self.contents)?;
-        trail.want_first_versions(target);
+        trail.want_first_versions(target)?;
         let is_there = target.get(&named).is_some() || named.symlink_metadata().is_ok();
         ensure!(is_there, "{} is not in checkpoint {id}; {LIST}", path.display());
         Ok(format!("checkpoint {id}"))

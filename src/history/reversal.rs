@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -141,16 +141,11 @@ fn names_to_detach(steps: &[Step], by_commands: &HashSet<PathBuf>) -> HashSet<Pa
 
 fn explain(error: CommitError) -> anyhow::Error {
     match error {
-        CommitError::Moved(path) => changed_since(&path),
+        CommitError::Moved(path) => ChangedSince(path).into(),
         other => other.into(),
     }
 }
 
-pub(super) fn changed_since(path: &Path) -> anyhow::Error {
-    anyhow::anyhow!(
-        "{} has changed since, so nothing was touched; if a later job changed it, take that back \
-         too with `notioncode undo --since JOB_ID`; if you did, bring back the files that you want \
-         with `notioncode restore PATH`",
-        path.display()
-    )
-}
+#[derive(Debug, thiserror::Error)]
+#[error("{} has changed since it was looked at, so nothing was touched; try again", .0.display())]
+pub(super) struct ChangedSince(pub PathBuf);

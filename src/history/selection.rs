@@ -1,5 +1,6 @@
 //! Picks the changes that a command of the operator's is about.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
@@ -35,6 +36,8 @@ pub(super) struct Made {
     pub id: i64,
     pub job: JobRef,
     pub time: Timestamp,
+    /// When its job began, in microseconds.
+    began: i64,
     pub by_command: bool,
     pub is_undone: bool,
 }
@@ -43,6 +46,20 @@ impl Made {
     pub fn by_tool(&self) -> bool {
         !self.by_command && self.job.env_id != OPERATOR
     }
+
+    /// Sorts as the log does. A process that goes on writing does not get ahead of later jobs.
+    pub fn order(&self) -> (i64, i64) {
+        (self.began, self.id)
+    }
+}
+
+/// One change of each job, starting with the job that began last.
+pub(super) fn jobs_newest_first(changes: &[Made]) -> Vec<&Made> {
+    let mut jobs: Vec<_> = changes.iter().collect();
+    jobs.sort_by_key(|made| Reverse(made.order()));
+    let mut seen = HashSet::new();
+    jobs.retain(|made| seen.insert(&made.job.job_id));
+    jobs
 }
 
 impl History {
@@ -50,7 +67,8 @@ impl History {
     pub(super) fn changes(&self, condition: &str, values: impl Params) -> Result<Vec<Made>> {
         let project = self.workspace.project;
         let query = format!(
-            "SELECT * FROM changes WHERE project = {project} AND state != 'pending' AND {condition}
+            "SELECT *, coalesce((SELECT time FROM jobs WHERE job = changes.job), time) AS began
+             FROM changes WHERE project = {project} AND state != 'pending' AND {condition}
              ORDER BY id"
         );
         let read = |row: &Row| {
@@ -58,6 +76,7 @@ impl History {
                 id: row.get("id")?,
                 job: JobRef::from_row(row)?,
                 time: time_from_row(row)?,
+                began: row.get("began")?,
                 by_command: row.get("by_command")?,
                 is_undone: row.get::<_, String>("state")? == "undone",
             })
@@ -92,12 +111,15 @@ impl History {
         }
     }
 
-    /// The job of the last change that is still in effect, and that left a difference.
-    pub(super) fn last_job(&self, contents: &Contents) -> Result<Option<JobRef>> {
-        for made in self.changes(IN_EFFECT, [])?.into_iter().rev() {
+    /// Of the jobs that left a difference which is still in effect, the one that began last. A
+    /// restore is no turn of the AI's.
+    pub(super) fn last_job(&self, span: Span, contents: &Contents) -> Result<Option<JobRef>> {
+        let mut changes = self.changes(IN_EFFECT, [])?;
+        changes.retain(|made| !matches!(span, Span::Turn) || made.job.env_id != OPERATOR);
+        for made in jobs_newest_first(&changes) {
             let steps = self.live_steps(&self.select(&made.job, Span::Job)?)?;
             if !Net::of(steps, contents).steps.is_empty() {
-                return Ok(Some(made.job));
+                return Ok(Some(made.job.clone()));
             }
         }
         Ok(None)

@@ -1,6 +1,6 @@
 //! What a restore should leave on disk, and the steps that lead there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use super::access::OpenedFolders;
 use super::check::look;
 use super::current::{current_metadata, current_version};
+use super::selection::Made;
 use super::step::{Step, Version, same_content};
 use crate::fs::ConfinedPath;
 
@@ -36,11 +37,13 @@ pub(super) struct Target<'a> {
     root: &'a Path,
     /// By absolute path, so a folder comes just before what is in it.
     wanted: BTreeMap<PathBuf, Wanted>,
+    /// The change that each version was found in.
+    origins: HashMap<PathBuf, Made>,
 }
 
 impl<'a> Target<'a> {
     pub fn new(root: &'a Path) -> Self {
-        Self { root, wanted: BTreeMap::new() }
+        Self { root, wanted: BTreeMap::new(), origins: HashMap::new() }
     }
 
     pub fn want(&mut self, path: &Path, version: Version, condition: Condition) {
@@ -57,6 +60,15 @@ impl<'a> Target<'a> {
         if path != self.root {
             self.wanted.insert(path.to_owned(), Wanted { version, condition });
         }
+    }
+
+    pub fn credit(&mut self, path: &Path, origin: &Made) {
+        self.origins.insert(path.to_owned(), origin.clone());
+    }
+
+    /// The changes that the versions of these steps were found in.
+    pub fn origins(&self, steps: &[Step]) -> Vec<Made> {
+        steps.iter().filter_map(|step| self.origins.get(&step.place.path)).cloned().collect()
     }
 
     pub fn get(&self, path: &Path) -> Option<Wanted> {

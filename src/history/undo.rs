@@ -1,20 +1,19 @@
 //! Takes back a job, a turn, or all since a job.
 
-use std::collections::HashSet;
-
 use anyhow::{Context, Result, ensure};
 
+use super::conflict::steps_back;
 use super::contents::Contents;
-use super::net::Net;
+use super::net::{Net, interrupted};
 use super::operator::History;
-use super::reversal::{Reversal, Reverted, Run, changed_since};
-use super::selection::Span;
+use super::reversal::{ChangedSince, Reversal, Reverted, Run};
+use super::selection::{Span, jobs_newest_first};
 
 /// An undo of more jobs names only the newest.
 const MAX_NAMED_JOBS: usize = 20;
 
 impl History {
-    /// With no id, it starts from the last change still in effect. Undos are passed over in that
+    /// With no id, it starts from the last job still in effect. Undos are passed over in that
     /// search, so repeating it walks back through history. It overwrites no later work.
     pub fn undo(&self, job_id: Option<&str>, span: Span, run: Run) -> Result<Reverted> {
         self.catch_up()?;
@@ -22,7 +21,7 @@ impl History {
         let nothing = || format!("nothing to undo in {}", self.root().display());
         let job = match job_id {
             Some(typed) => self.job(typed)?,
-            None => self.last_job(&contents)?.with_context(nothing)?,
+            None => self.last_job(span, &contents)?.with_context(nothing)?,
         };
         let changes = self.select(&job, span)?;
         ensure!(
@@ -32,13 +31,12 @@ impl History {
             job.job_id
         );
         let net = Net::of(self.live_steps(&changes)?, &contents);
+        let steps = steps_back(&net, &contents)?;
         // Going past a change by someone else, made between two of these, would lose it.
-        if let Some(path) = net.interrupted.first() {
-            return Err(changed_since(path));
+        if let Some(path) = interrupted(&steps).first() {
+            return Err(self.refusal(&changes, &steps, path, &contents)?);
         }
-        let mut seen = HashSet::new();
-        let newest_first = changes.iter().rev().map(|made| &made.job);
-        let jobs: Vec<_> = newest_first.filter(|job| seen.insert(&job.job_id)).collect();
+        let jobs: Vec<_> = jobs_newest_first(&changes).into_iter().map(|made| &made.job).collect();
         let named = jobs.iter().take(MAX_NAMED_JOBS).map(|job| job.job_id.as_str());
         let mut summary = named.collect::<Vec<_>>().join(" ");
         if jobs.len() > MAX_NAMED_JOBS {
@@ -49,10 +47,16 @@ impl History {
             tool: "undo",
             summary,
             undoes: changes.iter().map(|made| made.id).collect(),
-            steps: net.reversed(),
+            steps: steps.clone(),
             by_commands: by_commands.into_iter().map(|step| step.place.path).collect(),
         };
-        let mut reverted = self.revert(reversal, &contents, run)?;
+        let mut reverted = match self.revert(reversal, &contents, run) {
+            Ok(reverted) => reverted,
+            Err(error) => {
+                let ChangedSince(path) = error.downcast()?;
+                return Err(self.refusal(&changes, &steps, &path, &contents)?);
+            }
+        };
         reverted.remarks.extend(self.remarks(jobs)?);
         Ok(reverted)
     }

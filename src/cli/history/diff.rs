@@ -11,7 +11,7 @@ use crate::history::Span;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  notioncode diff --turn\n  notioncode diff --stat")]
 pub struct Diff {
-    /// Show only the turn of the last change
+    /// Show only the AI's last turn that changed something
     #[arg(long)]
     turn: bool,
     /// Show only this job and all after it

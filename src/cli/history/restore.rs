@@ -56,10 +56,12 @@ impl Restore {
         if self.project.json {
             return Ok(say_json(&restored)?);
         }
-        if restored.reverted.job_id.is_none() {
-            say(format!("Compared with {}", one_line(&restored.reverted.summary)))?;
+        let reverted = &restored.reverted;
+        let has_effect = !reverted.files.is_empty() || !reverted.remarks.is_empty();
+        if reverted.job_id.is_none() && has_effect {
+            say(format!("Would restore {}:", one_line(&reverted.summary)))?;
         }
-        report(history.root(), "Restored", &restored.reverted)?;
+        report(history.root(), "Restored", reverted)?;
         if let Some(id) = restored.differing_checkpoint {
             say(format!("Checkpoint {id} differs. To restore from it, use --checkpoint {id}"))?;
         }

@@ -17,7 +17,12 @@ pub fn report(root: &Path, verb: &str, reverted: &Reverted) -> Result<()> {
     let Some(job_id) = &reverted.job_id else {
         return show_diffs(&reverted.diffs, &reverted.remarks, "Nothing would change.");
     };
-    say(format!("{verb} {}:", one_line(&reverted.summary)))?;
+    let summary = one_line(&reverted.summary);
+    if reverted.files.is_empty() && reverted.remarks.is_empty() {
+        say(format!("{verb} {summary}. The files were already as before, so none was written."))?;
+    } else {
+        say(format!("{verb} {summary}:"))?;
+    }
     show_files(root, job_id, &reverted.files)?;
     show_remarks(&reverted.remarks)?;
     Ok(say(format!("To take this back: notioncode undo {job_id}"))?)

@@ -14,7 +14,7 @@ use crate::history::Span;
 pub struct Undo {
     /// The job to take back, which may be an undo or a restore
     job_id: Option<String>,
-    /// Take back the job's whole turn
+    /// Take back the job's whole turn, or with no job the AI's last turn
     #[arg(long)]
     turn: bool,
     /// Take back this job and all after it
