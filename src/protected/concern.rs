@@ -22,7 +22,7 @@ pub enum Group {
     /// Only what is shown: these settings or to-do lines, or this move of several files.
     Exactly(PathBuf, String),
     Removals,
-    /// Never a hook or a setting in a git directory.
+    /// Never a hook, and no settings in a git directory but a new worktree's own.
     Checkouts,
 }
 

@@ -130,13 +130,14 @@ impl Watch {
         self.index_locks.iter().any(|lock| exists_now(lock))
     }
 
-    /// Git writes these in place, so a real one cannot be told from a forged one beforehand.
-    fn is_of_worktree_or_submodule(&self, pointer: &Path) -> bool {
-        if has_name(pointer, ".git") {
-            return pointer.parent() != Some(&self.protected.root);
+    /// Git writes their pointers in place, as it does a new worktree's copy of the settings. So a
+    /// real one cannot be told from a forged one beforehand.
+    fn is_of_worktree_or_submodule(&self, file: &Path) -> bool {
+        if has_name(file, ".git") {
+            return file.parent() != Some(&self.protected.root);
         }
-        let list = pointer.ancestors().nth(2);
-        list.is_some_and(|list| has_name(list, "worktrees")) && !exists_now(pointer)
+        let Some(list) = file.ancestors().nth(2) else { return false };
+        has_name(list, "worktrees") && !exists_now(file) && !has_name(file, "config")
     }
 
     fn is_allowed(&self, finding: &Finding) -> bool {
@@ -147,7 +148,9 @@ impl Watch {
         match (&finding.kind, &finding.act) {
             (_, Act::Edit(lines)) => Group::Exactly(finding.path.clone(), lines.clone()),
             (Kind::Listed { .. }, _) if self.is_checking_out() => Group::Checkouts,
-            (Kind::Pointer, Act::Write) if self.is_of_worktree_or_submodule(&finding.path) => {
+            (Kind::Pointer | Kind::Settings, Act::Write)
+                if self.is_of_worktree_or_submodule(&finding.path) =>
+            {
                 Group::Checkouts
             }
             (_, Act::Remove) => Group::Removals,

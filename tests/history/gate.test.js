@@ -190,6 +190,7 @@ describe("the gate", { concurrency: 2 }, () => {
       "git init -q --bare $TMPDIR/remote && git remote add origin $TMPDIR/remote",
       "git push -qu origin HEAD && git push -q origin HEAD:theirs",
       "git switch -q --track origin/theirs && git branch -m renamed",
+      "git sparse-checkout set d && git sparse-checkout disable",
     ]) {
       await server.sh(`set -e; ${command}`)
     }
@@ -204,7 +205,6 @@ describe("the gate", { concurrency: 2 }, () => {
       assert.equal((await server.settled(job)).result.metadata.exit, 0, command)
     }
     assert.deepEqual([place.read("clone/.envrc"), place.read("module/.mcp.json")], ["x\n", "x\n"])
-    await server.sh("git sparse-checkout set d && git sparse-checkout disable")
   })
 
   test("what would make the user's git run planted code waits for a person", async (t) => {
