@@ -7,13 +7,13 @@ use tokio::sync::mpsc;
 use super::Usage;
 use super::parts::Parts;
 
-pub struct Screen {
+pub struct ChatView {
     pub parts: Parts,
     pub usage: Usage,
     lines: mpsc::Sender<Bytes>,
 }
 
-impl Screen {
+impl ChatView {
     pub fn new(lines: mpsc::Sender<Bytes>) -> Self {
         Self { parts: Parts::default(), usage: Usage::default(), lines }
     }

@@ -15,7 +15,7 @@ use super::jobs::Jobs;
 use super::journal::{Session, TurnRecord};
 use super::parts::Parts;
 use super::prompt::Prompt;
-use super::screen::Screen;
+use super::screen::ChatView;
 use super::{
     Card, CardState, Chat, DEFAULT_MODEL_KEY, Ending, Failure, LoggedIn, McpConnection, Message,
     ModelChoice, TextEdit, Ticket, TurnRequest, Update, Usage,
@@ -46,7 +46,7 @@ struct ChatTurn<'a> {
     request: &'a Arc<TurnRequest>,
     login: LoggedIn,
     session: Session,
-    screen: &'a mut Screen,
+    screen: &'a mut ChatView,
     /// Set while tools may run.
     scope: Option<Scope>,
     jobs: Option<Jobs>,
@@ -77,7 +77,7 @@ async fn run(
     lines: mpsc::Sender<Bytes>,
     left: CancellationToken,
 ) {
-    let mut screen = Screen::new(lines);
+    let mut screen = ChatView::new(lines);
     let outcome = drive(chat, request, &mut screen, &left).await;
     let failure = outcome.err().map(|error| format!("{error:#}"));
     let ending = failure.as_deref().unwrap_or("completed");
@@ -88,7 +88,7 @@ async fn run(
 async fn drive(
     chat: &Chat,
     request: &Arc<TurnRequest>,
-    screen: &mut Screen,
+    screen: &mut ChatView,
     left: &CancellationToken,
 ) -> Result<()> {
     ensure!(

@@ -45,7 +45,7 @@ enum Command {
     Approve(approve::Approve),
     Allow(allow::Allow),
     Log(history::Log),
-    Diff(history::Diff),
+    Diff(history::DiffCommand),
     Undo(history::Undo),
     Restore(history::Restore),
     Login(login::Login),

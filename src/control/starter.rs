@@ -23,8 +23,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(10);
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Besides the settings that are not a project's, all that a daemon keeps of its starter: whose it is, and how this machine
-/// reaches the network.
+/// Besides the settings that are not a project's, all that a daemon keeps of its starter: whose it
+/// is, and how this machine reaches the network.
 const INHERITED: [&str; 16] = [
     "HOME",
     "USER",

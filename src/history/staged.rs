@@ -20,19 +20,19 @@ const UNFINISHED: Mode = Mode::S_ISVTX;
 
 /// Why a step was not carried out.
 #[derive(Debug)]
-pub(super) enum Failure {
+pub(super) enum StepFailure {
     /// Someone has changed the file since it was checked. Their version is in place.
     Stale,
     Io(io::Error),
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for StepFailure {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
     }
 }
 
-impl From<Errno> for Failure {
+impl From<Errno> for StepFailure {
     fn from(errno: Errno) -> Self {
         Self::Io(errno.into())
     }
@@ -56,16 +56,16 @@ impl Staged<'_> {
     }
 
     /// Gives the staged file the name of a file that must not exist.
-    pub fn add(&self) -> Result<(), Failure> {
+    pub fn add(&self) -> Result<(), StepFailure> {
         match self.move_to_free_name() {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(Failure::Stale),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(StepFailure::Stale),
             moved => Ok(moved?),
         }
     }
 
     /// Puts the staged file in place of the old one. If that turns out to be a version that someone
     /// has saved since the check, it is put back.
-    pub fn replace(&self) -> Result<(), Failure> {
+    pub fn replace(&self) -> Result<(), StepFailure> {
         let target = &self.step.place;
         match self.swap() {
             Ok(()) if holds(&self.place, self.step.before) => {
@@ -76,9 +76,9 @@ impl Staged<'_> {
             }
             Ok(()) => {
                 self.put_back()?;
-                Err(Failure::Stale)
+                Err(StepFailure::Stale)
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(Failure::Stale),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(StepFailure::Stale),
             // This file system has no swap, so all we can do is to look just before the rename.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
                 expect(target, self.step.before)?;
@@ -89,15 +89,15 @@ impl Staged<'_> {
     }
 
     /// Removes the old file by way of the temporary name, to see what it was.
-    pub fn delete(&self) -> Result<(), Failure> {
+    pub fn delete(&self) -> Result<(), StepFailure> {
         let target = &self.step.place;
         match rename(target, &self.place) {
             Ok(()) if holds(&self.place, self.step.before) => Ok(remove(&self.place)?),
             Ok(()) => {
                 self.put_back()?;
-                Err(Failure::Stale)
+                Err(StepFailure::Stale)
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(Failure::Stale),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(StepFailure::Stale),
             // A full disk may have no room for one more name.
             Err(error) if is_out_of_space(&error) => {
                 expect(target, self.step.before)?;
@@ -153,8 +153,8 @@ pub(super) fn holds(place: &ConfinedPath, version: Option<Version>) -> bool {
     current_version(place).is_ok_and(|current| same_content(current, version))
 }
 
-pub(super) fn expect(place: &ConfinedPath, version: Option<Version>) -> Result<(), Failure> {
-    if holds(place, version) { Ok(()) } else { Err(Failure::Stale) }
+pub(super) fn expect(place: &ConfinedPath, version: Option<Version>) -> Result<(), StepFailure> {
+    if holds(place, version) { Ok(()) } else { Err(StepFailure::Stale) }
 }
 
 pub(super) fn is_out_of_space(error: &io::Error) -> bool {

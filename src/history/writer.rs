@@ -24,7 +24,7 @@ use super::error::CommitError;
 use super::limits::CHANGE_LIMITS;
 use super::schedule::{Action, Schedule};
 use super::staged::{
-    Failure, Staged, copy_identity, expect, holds, is_out_of_space, set_permissions,
+    Staged, StepFailure, copy_identity, expect, holds, is_out_of_space, set_permissions,
 };
 use super::step::{Step, Version};
 use crate::fs::ConfinedPath;
@@ -70,8 +70,8 @@ impl<'a> Writer<'a> {
     pub fn perform(&mut self, action: Action, position: usize) -> Result<(), CommitError> {
         let path = &self.steps[position].place.path;
         self.try_perform(action, position).map_err(|failure| match failure {
-            Failure::Stale => CommitError::Moved(path.clone()),
-            Failure::Io(error) => CommitError::io(path, error),
+            StepFailure::Stale => CommitError::Moved(path.clone()),
+            StepFailure::Io(error) => CommitError::io(path, error),
         })
     }
 
@@ -87,7 +87,7 @@ impl<'a> Writer<'a> {
         self.steps.len() > 4 * CHANGE_LIMITS.files
     }
 
-    fn try_perform(&mut self, action: Action, position: usize) -> Result<(), Failure> {
+    fn try_perform(&mut self, action: Action, position: usize) -> Result<(), StepFailure> {
         let step = &self.steps[position];
         let Some(version) = step.after.or(step.before) else { return Ok(()) };
         match action {
@@ -111,7 +111,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn stage(&mut self, position: usize, after: Version) -> Result<(), Failure> {
+    fn stage(&mut self, position: usize, after: Version) -> Result<(), StepFailure> {
         let staged = self.staged(position);
         let step = staged.step;
         if !after.is_file() {
@@ -123,14 +123,14 @@ impl<'a> Writer<'a> {
             return Ok(());
         }
         let file = match self.create_successor(&staged) {
-            Err(Failure::Io(error)) if is_out_of_space(&error) => return Err(error.into()),
-            Ok(None) | Err(Failure::Io(_)) if step.before.is_some_and(|old| old.is_file()) => {
+            Err(StepFailure::Io(error)) if is_out_of_space(&error) => return Err(error.into()),
+            Ok(None) | Err(StepFailure::Io(_)) if step.before.is_some_and(|old| old.is_file()) => {
                 staged.discard();
                 self.in_place.insert(position);
                 let size = self.contents.size(&after.id).map_err(io::Error::other)?;
                 return Ok(reserve(&open_as_owner(&step.place, OFlag::O_WRONLY)?, size)?);
             }
-            created => created?.ok_or(Failure::Stale)?,
+            created => created?.ok_or(StepFailure::Stale)?,
         };
         self.contents.copy_to(&after.id, &file).map_err(io::Error::other)?;
         if !self.is_large() {
@@ -140,7 +140,7 @@ impl<'a> Writer<'a> {
     }
 
     /// An empty staged file that is like the one that it follows. `None` if that has other names.
-    fn create_successor(&self, staged: &Staged) -> Result<Option<File>, Failure> {
+    fn create_successor(&self, staged: &Staged) -> Result<Option<File>, StepFailure> {
         let step = staged.step;
         if !step.before.is_some_and(|before| before.is_file()) {
             let file = staged.create()?;
@@ -154,7 +154,7 @@ impl<'a> Writer<'a> {
             return Ok(Some(staged.create()?));
         }
         let old = match open_as_owner(&step.place, OFlag::O_RDONLY) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Err(Failure::Stale),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Err(StepFailure::Stale),
             opened => opened?,
         };
         if old.metadata()?.nlink() > 1 {
@@ -165,7 +165,7 @@ impl<'a> Writer<'a> {
         Ok(Some(file))
     }
 
-    fn install(&mut self, position: usize) -> Result<(), Failure> {
+    fn install(&mut self, position: usize) -> Result<(), StepFailure> {
         let staged = self.staged(position);
         if self.in_place.contains(&position) {
             return Ok(());
@@ -175,7 +175,7 @@ impl<'a> Writer<'a> {
         }
         match staged.replace() {
             // The file is a mount point.
-            Err(Failure::Io(error))
+            Err(StepFailure::Io(error))
                 if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EROFS))
                     && staged.step.after.is_some_and(|after| after.is_file()) =>
             {
@@ -187,7 +187,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn overwrite(&self, step: &Step, after: Version) -> Result<(), Failure> {
+    fn overwrite(&self, step: &Step, after: Version) -> Result<(), StepFailure> {
         // Another name of the same file has had its turn.
         if holds(&step.place, step.after) {
             return Ok(change_mode(&step.place, after)?);

@@ -133,7 +133,8 @@ pub fn write_out(file: &File) -> io::Result<()> {
 }
 
 /// To free a removed file's blocks takes longer than the rest of an edit's system calls together.
-/// That happens when its last handle closes, so another thread closes it, unless that one is behind.
+/// That happens when its last handle closes, so another thread closes it, unless that one is
+/// behind.
 pub fn close_later(file: File) {
     static CLOSER: LazyLock<SyncSender<File>> = LazyLock::new(|| {
         let (sender, files) = sync_channel(8);

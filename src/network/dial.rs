@@ -20,14 +20,14 @@ use crate::tasks::blocking;
 const HEAD_START: Duration = Duration::from_millis(250);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 
-pub struct Route {
+pub struct Dialled {
     pub stream: TcpStream,
     /// What the stream leads to, if not to the destination.
     pub users_proxy: Option<Intercept>,
 }
 
 /// Each holds a sentence for the model.
-pub enum Failure {
+pub enum DialError {
     /// A person said no, or there is none to ask.
     NotAllowed(String),
     Refused(String),
@@ -39,31 +39,31 @@ pub async fn dial(
     egress: &Arc<Egress>,
     destination: &Destination,
     is_tunnel: bool,
-) -> Result<Route, Failure> {
+) -> Result<Dialled, DialError> {
     let asked = (egress.clone(), destination.clone());
     let standing = blocking(move || asked.0.standing(&asked.1)).await;
     let refusal = || standing.refusal(destination);
     match standing {
         Standing::Open => {}
         Standing::NeedsPerson if egress.await_person(destination).await => {}
-        Standing::NeedsPerson => return Err(Failure::NotAllowed(refusal())),
-        Standing::Ours => return Err(Failure::Refused(refusal())),
-        Standing::Vacant => return Err(Failure::Unreachable(refusal())),
+        Standing::NeedsPerson => return Err(DialError::NotAllowed(refusal())),
+        Standing::Ours => return Err(DialError::Refused(refusal())),
+        Standing::Vacant => return Err(DialError::Unreachable(refusal())),
     }
     let asked = (egress.clone(), destination.clone());
     let (addresses, users_proxy) = blocking(move || plan(&asked.0, &asked.1, is_tunnel)).await?;
     let stream = connect(addresses).await.map_err(|error| {
         let whom = if users_proxy.is_some() { "the user's proxy for " } else { "" };
-        Failure::Unreachable(format!("Cannot connect to {whom}{destination}: {error}."))
+        DialError::Unreachable(format!("Cannot connect to {whom}{destination}: {error}."))
     })?;
-    Ok(Route { stream, users_proxy })
+    Ok(Dialled { stream, users_proxy })
 }
 
 fn plan(
     egress: &Egress,
     destination: &Destination,
     is_tunnel: bool,
-) -> Result<(Vec<SocketAddr>, Option<Intercept>), Failure> {
+) -> Result<(Vec<SocketAddr>, Option<Intercept>), DialError> {
     if let Some(proxy) = users_proxy(egress, destination, is_tunnel) {
         let uri = proxy.uri();
         let place = uri.host().filter(|_| uri.scheme_str() == Some("http"));
@@ -71,7 +71,7 @@ fn plan(
         let place = place.ok_or_else(|| {
             let words = "The user's proxy is not an http:// one, so it can be used only with \
                          OPENCODE_MCP_NETWORK=on.";
-            Failure::Unreachable(words.to_owned())
+            DialError::Unreachable(words.to_owned())
         })?;
         return Ok((resolve(&place)?, Some(proxy)));
     }
@@ -81,7 +81,7 @@ fn plan(
     let (addresses, refused): (Vec<_>, Vec<_>) =
         resolve(destination)?.into_iter().partition(|it| may_lead_to(egress, destination, *it));
     match refused.first().map(|address| Destination::from(*address)) {
-        Some(address) if addresses.is_empty() => Err(Failure::Refused(format!(
+        Some(address) if addresses.is_empty() => Err(DialError::Refused(format!(
             "{destination} leads to {address}, a loopback or link-local address, which needs a \
              grant of its own: `notioncode allow host {address}`."
         ))),
@@ -89,12 +89,12 @@ fn plan(
     }
 }
 
-fn resolve(destination: &Destination) -> Result<Vec<SocketAddr>, Failure> {
+fn resolve(destination: &Destination) -> Result<Vec<SocketAddr>, DialError> {
     if let Some(addresses) = destination.fixed_addresses() {
         return Ok(addresses);
     }
     let found = destination.to_string().to_socket_addrs();
-    let failure = |error| Failure::Unreachable(format!("Cannot find {destination}: {error}."));
+    let failure = |error| DialError::Unreachable(format!("Cannot find {destination}: {error}."));
     Ok(found.map_err(failure)?.collect())
 }
 

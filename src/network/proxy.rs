@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::destination::Destination;
-use super::dial::{Failure, Route, dial};
+use super::dial::{DialError, Dialled, dial};
 use super::egress::Egress;
 use crate::tasks::lock;
 
@@ -101,13 +101,13 @@ async fn serve(stream: TcpStream, egress: Arc<Egress>) {
 async fn answer(
     request: Request<Incoming>,
     egress: &Arc<Egress>,
-) -> Result<Response<Body>, Failure> {
+) -> Result<Response<Body>, DialError> {
     let uri = request.uri();
     let is_tunnel = request.method() == Method::CONNECT;
     let port = uri.port_u16().unwrap_or(if is_tunnel { 443 } else { 80 });
     let host = uri.host().filter(|_| is_tunnel || uri.scheme_str() == Some("http"));
     let destination = host.and_then(|host| Destination::new(host, port)).ok_or_else(|| {
-        Failure::Refused("The proxy takes only CONNECT, or a whole http:// URL.".to_owned())
+        DialError::Refused("The proxy takes only CONNECT, or a whole http:// URL.".to_owned())
     })?;
     let route = dial(egress, &destination, is_tunnel).await?;
     let relayed = if is_tunnel {
@@ -115,12 +115,12 @@ async fn answer(
     } else {
         forward(request, route, &destination, egress).await
     };
-    relayed.map_err(|error| Failure::Unreachable(format!("{destination} failed: {error:#}.")))
+    relayed.map_err(|error| DialError::Unreachable(format!("{destination} failed: {error:#}.")))
 }
 
 async fn tunnel(
     request: Request<Incoming>,
-    route: Route,
+    route: Dialled,
     destination: &Destination,
     egress: &Arc<Egress>,
 ) -> anyhow::Result<Response<Body>> {
@@ -146,7 +146,7 @@ async fn join(request: Request<Incoming>, mut far: impl AsyncRead + AsyncWrite +
 /// The request is made to name the host that was judged, and no other.
 async fn forward(
     mut request: Request<Incoming>,
-    route: Route,
+    route: Dialled,
     destination: &Destination,
     egress: &Arc<Egress>,
 ) -> anyhow::Result<Response<Body>> {
@@ -168,7 +168,7 @@ async fn forward(
 
 async fn send(
     mut request: Request<Body>,
-    route: Route,
+    route: Dialled,
     egress: &Arc<Egress>,
 ) -> hyper::Result<Response<Incoming>> {
     if let Some(credentials) = route.users_proxy.as_ref().and_then(|proxy| proxy.basic_auth()) {
@@ -188,12 +188,12 @@ fn remove_hop_headers(headers: &mut HeaderMap) {
 }
 
 /// Few clients show a proxy's words, so the model gets them as a note too.
-fn refusal(failure: &Failure, egress: &Egress) -> Response<Body> {
+fn refusal(failure: &DialError, egress: &Egress) -> Response<Body> {
     let (status, words) = match failure {
-        Failure::NotAllowed(words) | Failure::Refused(words) => (StatusCode::FORBIDDEN, words),
-        Failure::Unreachable(words) => (StatusCode::BAD_GATEWAY, words),
+        DialError::NotAllowed(words) | DialError::Refused(words) => (StatusCode::FORBIDDEN, words),
+        DialError::Unreachable(words) => (StatusCode::BAD_GATEWAY, words),
     };
-    if !matches!(failure, Failure::NotAllowed(_)) {
+    if !matches!(failure, DialError::NotAllowed(_)) {
         egress.note(words.clone());
     }
     let mut response = Response::new(Body::from(format!("notioncode: {words}\n")));

@@ -13,7 +13,7 @@ use tracing::{Instrument, Span};
 use super::claim::Claim;
 use super::crew::Crew;
 use super::job::{CANCEL_GRACE, Job, JobTable};
-use super::message::{Address, Message, Overview, WorkerState};
+use super::message::{Mailbox, Message, Overview, WorkerState};
 use super::observer::observer;
 use super::outfit::Outfit;
 use super::processes::ProcessSummary;
@@ -60,7 +60,7 @@ impl Thread {
         );
         let belongings = Belongings::new(
             services.clone(),
-            Address(address),
+            Mailbox(address),
             task.overview(),
             outfit,
             claim.clone(),
@@ -220,7 +220,7 @@ impl Thread {
         self.address().tell(Message::Warm { posting, is_spare, span: Span::current() });
     }
 
-    fn address(&self) -> &Address {
+    fn address(&self) -> &Mailbox {
         &self.belongings.address
     }
 

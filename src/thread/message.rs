@@ -77,7 +77,7 @@ pub enum Message {
 
 /// It holds at most a message for each call that is being served and each running job.
 #[derive(Clone, Debug)]
-pub struct Address(pub mpsc::UnboundedSender<Message>);
+pub struct Mailbox(pub mpsc::UnboundedSender<Message>);
 
 /// A thread at one moment.
 #[derive(Debug)]
@@ -100,7 +100,7 @@ pub enum WorkerState {
     Absent,
 }
 
-impl Address {
+impl Mailbox {
     pub fn tell(&self, message: Message) {
         // A thread that has closed has nothing left to do.
         let _ = self.0.send(message);

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::crew::{Crew, Starter};
 use super::job::{Job, JobStatus, JobTable, WorkReport};
-use super::message::{Address, Message, Overview, WorkerState};
+use super::message::{Mailbox, Message, Overview, WorkerState};
 use super::posting::Posting;
 use super::task::Task;
 use crate::linux::Level;
@@ -39,7 +39,7 @@ impl Starter for NeverReady {
 }
 
 struct Bench {
-    address: Address,
+    address: Mailbox,
     overview: watch::Receiver<Overview>,
     posting: Arc<Posting>,
     folder: TempDir,
@@ -53,7 +53,7 @@ impl Bench {
         let overview = task.overview();
         tokio::spawn(task.run());
         let folder = TempDir::new().unwrap();
-        let bench = Self { address: Address(address), overview, posting: posting(&folder), folder };
+        let bench = Self { address: Mailbox(address), overview, posting: posting(&folder), folder };
         let posting = bench.posting.clone();
         bench.address.tell(Message::Warm { posting, is_spare, span: tracing::Span::none() });
         bench

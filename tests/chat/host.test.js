@@ -104,11 +104,11 @@ test("chat in OpenCode", async (t) => {
         { tool: "edit", arguments: { filePath: "a.txt", oldString: "old", newString: "new" } },
         { tool: "read", arguments: { filePath: "missing.txt" } },
         { tool: "todowrite", arguments: { todos } },
-        ...Array(3).fill(bash("cat secrets")),
+        ...Array(3).fill(bash("cat copied")),
         { text: "Done" },
       ],
     })
-    place.write("secrets", [notion.token, place.token("control-token"), place.token()].join(" "))
+    place.write("copied", [notion.token, place.token("control-token"), place.token()].join(" "))
     const reply = session.say("Work")
     await eventually(
       "live output",
@@ -125,7 +125,7 @@ test("chat in OpenCode", async (t) => {
     assert.deepEqual(await session.call("/todo"), todos)
     assert.equal((await session.call("/message")).length, 2)
     assert.deepEqual(requests(), FIRST_TURN)
-    fs.rmSync(place.path("secrets"))
+    fs.rmSync(place.path("copied"))
   })
 
   await t.test("processes show as commands", async () => {

@@ -16,7 +16,7 @@ pub(super) const IDLE_SECONDS: i64 = 90 * 86400;
 const MAX_GRANTS: u32 = 256;
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Grant {
+pub struct OAuthGrant {
     pub id: String,
     pub client_name: String,
     pub redirect_uri: String,
@@ -147,7 +147,7 @@ impl Authority {
         ))
     }
 
-    pub fn verify(&self, audience: &str, access_token: &str) -> Result<Option<Grant>> {
+    pub fn verify(&self, audience: &str, access_token: &str) -> Result<Option<OAuthGrant>> {
         if let Some(grant) = self.grant_of(audience, access_token, ACCESS_SECONDS)? {
             return Ok(Some(grant));
         }
@@ -157,7 +157,12 @@ impl Authority {
         }
     }
 
-    fn grant_of(&self, audience: &str, access_token: &str, max_age: i64) -> Result<Option<Grant>> {
+    fn grant_of(
+        &self,
+        audience: &str,
+        access_token: &str,
+        max_age: i64,
+    ) -> Result<Option<OAuthGrant>> {
         let query =
             "SELECT * FROM oauth_grants WHERE access_hash = ? AND audience = ? AND renewed > ?";
         let values = (hash(access_token), audience, self.now - max_age);
@@ -197,7 +202,7 @@ impl Authority {
     }
 
     /// Oldest first.
-    pub fn grants(&self) -> Result<Vec<Grant>> {
+    pub fn grants(&self) -> Result<Vec<OAuthGrant>> {
         let query = "SELECT * FROM oauth_grants WHERE renewed > ? ORDER BY rowid";
         Ok(self.store.with(|database| {
             database.prepare(query)?.query_map([self.now - IDLE_SECONDS], read)?.collect()
@@ -253,7 +258,7 @@ fn family(refresh_token: &str) -> &str {
 }
 
 fn read_current(row: &rusqlite::Row) -> rusqlite::Result<Current> {
-    let Grant { id, scope, renewed_at, .. } = read(row)?;
+    let OAuthGrant { id, scope, renewed_at, .. } = read(row)?;
     Ok(Current {
         id,
         scope,
@@ -263,10 +268,10 @@ fn read_current(row: &rusqlite::Row) -> rusqlite::Result<Current> {
     })
 }
 
-fn read(row: &rusqlite::Row) -> rusqlite::Result<Grant> {
+fn read(row: &rusqlite::Row) -> rusqlite::Result<OAuthGrant> {
     let time =
         |name| row.get(name).map(|second| Timestamp::from_second(second).unwrap_or_default());
-    Ok(Grant {
+    Ok(OAuthGrant {
         id: row.get("id")?,
         client_name: row.get("client_name")?,
         redirect_uri: row.get("redirect_uri")?,

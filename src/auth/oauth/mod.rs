@@ -1,7 +1,7 @@
 //! OAuth 2.1 with one resource owner, who answers in a terminal. `docs/clients.md` describes the
 //! flow.
 //!
-//! A [`OauthClient`] makes a [`SignIn`], and the owner's approval turns it into a [`Grant`]. These
+//! A [`OauthClient`] makes a [`SignIn`], and the owner's approval turns it into a [`OAuthGrant`]. These
 //! are in the shared database, so any process can answer and none is lost in a restart.
 //! Everything here blocks.
 

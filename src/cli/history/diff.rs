@@ -10,7 +10,7 @@ use crate::history::Span;
 /// Show one diff of all that tools and commands changed, and that has not been undone
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  notioncode diff --turn\n  notioncode diff --stat")]
-pub struct Diff {
+pub struct DiffCommand {
     /// Show only the AI's last turn that changed something
     #[arg(long)]
     turn: bool,
@@ -24,7 +24,7 @@ pub struct Diff {
     project: Project,
 }
 
-impl Diff {
+impl DiffCommand {
     pub async fn run(self) -> Result<()> {
         let history = self.project.history().await?;
         let span = match self.since {

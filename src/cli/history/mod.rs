@@ -7,7 +7,7 @@ mod restore;
 mod show;
 mod undo;
 
-pub use diff::Diff;
+pub use diff::DiffCommand;
 pub use log::Log;
 pub use restore::Restore;
 pub use undo::Undo;

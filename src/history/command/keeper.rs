@@ -10,9 +10,9 @@ use nix::fcntl::OFlag;
 use super::budget::{BLOCK_BYTES, Budget, check_room, disk_bytes};
 use super::disk::Present;
 use super::rows::check_database;
-use super::spool::{Ending, Line, Origin, Spool, slot_path};
+use super::spool::{Origin, Spool, SpoolEnd, SpoolLine, slot_path};
 use super::storing::await_read;
-use super::touch::{Kept, Old, Pinned, Seen, Slot};
+use super::touch::{Kept, Observed, Old, Pinned, Slot};
 use crate::linux::files::open_beneath;
 use crate::linux::has_writer;
 use crate::store::Store;
@@ -94,12 +94,12 @@ impl Keeper {
 
     /// Notes something that destroys nothing, and so cannot fail. The end of the log repeats it.
     pub fn note(&mut self, path: &Path, old: Old) {
-        let _ = self.append(&Line::Touch(path.to_owned(), old.clone()));
+        let _ = self.append(&SpoolLine::Touch(path.to_owned(), old.clone()));
         self.touches.insert(path.to_owned(), old);
     }
 
     pub fn forget(&mut self, path: &Path) {
-        let _ = self.append(&Line::Forget(path.to_owned()));
+        let _ = self.append(&SpoolLine::Forget(path.to_owned()));
         self.touches.remove(path);
     }
 
@@ -108,7 +108,7 @@ impl Keeper {
             text = "more was not kept than is listed here".to_owned();
         }
         if self.remarks.insert(text.clone()) {
-            let _ = self.append(&Line::Remark(text));
+            let _ = self.append(&SpoolLine::Remark(text));
             self.has_new_remarks = true;
         }
     }
@@ -119,7 +119,7 @@ impl Keeper {
             await_read(&self.store, self.origin.project);
             self.is_ready = true;
         }
-        let mut seen = Seen::of(present);
+        let mut seen = Observed::of(present);
         if let Some(Old::Mode(first)) = self.touches.get(path)
             && present.is_file()
         {
@@ -136,7 +136,7 @@ impl Keeper {
             }
             _ => Old::Absent,
         };
-        self.append(&Line::Touch(path.to_owned(), old.clone()))?;
+        self.append(&SpoolLine::Touch(path.to_owned(), old.clone()))?;
         self.touches.insert(path.to_owned(), old);
         Ok(())
     }
@@ -220,7 +220,11 @@ impl Keeper {
         match closing {
             Some(spool) if has_news => {
                 let remarks = self.remarks.iter().cloned().collect();
-                spool.append(&Line::End(Ending { time: Timestamp::now(), pinned, remarks }))?;
+                spool.append(&SpoolLine::End(SpoolEnd {
+                    time: Timestamp::now(),
+                    pinned,
+                    remarks,
+                }))?;
             }
             Some(spool) => spool.discard(),
             None => {}
@@ -235,7 +239,7 @@ impl Keeper {
             if let Old::File(Kept { slot, .. }) = old {
                 std::fs::hard_link(slot_path(&earlier, *slot), slot_path(next.path(), *slot))?;
             }
-            next.append(&Line::Touch(path.clone(), old.clone()))
+            next.append(&SpoolLine::Touch(path.clone(), old.clone()))
         });
         if let Err(error) = written {
             next.discard();
@@ -244,7 +248,7 @@ impl Keeper {
         Ok(next)
     }
 
-    fn append(&mut self, line: &Line) -> Result<()> {
+    fn append(&mut self, line: &SpoolLine) -> Result<()> {
         self.spool()?.append(line).context("cannot write to the state directory")
     }
 

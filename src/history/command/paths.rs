@@ -14,7 +14,7 @@ const BYTECODE: &str = "__pycache__";
 const MAX_NAMED_CACHES: usize = 10;
 
 /// The paths that one command has touched.
-pub struct Paths {
+pub struct TouchedPaths {
     pub keeper: Keeper,
     pub zones: Zones,
     /// Whether a person has let the present call go on, whatever cannot be kept.
@@ -28,7 +28,7 @@ pub struct Paths {
     new_objects: HashSet<PathBuf>,
 }
 
-impl Paths {
+impl TouchedPaths {
     pub fn new(keeper: Keeper, zones: Zones) -> Self {
         Self {
             keeper,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::disk::look;
-use super::touch::{New, Old, Pinned, Seen};
+use super::touch::{New, Observed, Old, Pinned};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_TOTAL_BYTES: u64 = 64 << 20;
@@ -37,7 +37,7 @@ impl<'a> ReadAhead<'a> {
 }
 
 /// A file's content or a link's target. `None` if it cannot be read, or has changed since.
-pub fn read_if_still(path: &Path, seen: &Seen) -> Option<Vec<u8>> {
+pub fn read_if_still(path: &Path, seen: &Observed) -> Option<Vec<u8>> {
     let present = look(path).ok()?.filter(|present| present.stamp() == seen.stamp)?;
     let content = present.read(seen.stamp.size as usize).ok()?;
     present.is_unchanged().then_some(content)

@@ -7,7 +7,7 @@ use super::disk::{exists, is_folder, look, names_in, open_file};
 use super::finished::Finished;
 use super::keeper::{CannotKeep, Keeper, Threat};
 use super::parting::Parting;
-use super::paths::Paths;
+use super::paths::TouchedPaths;
 use super::spool::{Base, Origin};
 use super::storing::await_stored;
 use super::touch::Old;
@@ -17,7 +17,7 @@ use crate::linux::{FileCall, has_writer};
 
 /// Every method blocks. Dropping it unfinished loses nothing: the job shows as interrupted.
 pub struct CommandRecord {
-    pub(super) paths: Paths,
+    pub(super) paths: TouchedPaths,
     parting: Parting,
     tally: Tally,
 }
@@ -35,7 +35,7 @@ impl CommandRecord {
         let keeper = Keeper::new(project.store.clone(), origin);
         let zones = Zones::new(project.store.clone(), project.project, project.root.clone(), bases);
         Self {
-            paths: Paths::new(keeper, zones),
+            paths: TouchedPaths::new(keeper, zones),
             parting: Parting::default(),
             tally: Tally::default(),
         }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, params};
 
 use super::spool::{Closed, Origin};
-use super::steps::{Outcome, Weighed};
+use super::steps::{Reckoning, Weighed};
 use crate::history::journal::read_step;
 use crate::history::objects::ObjectId;
 use crate::history::project::{now, path_bytes};
@@ -40,8 +40,8 @@ fn is_busy(error: &rusqlite::Error) -> bool {
 }
 
 /// Returns the versions that may have lost their last step.
-pub fn write(store: &Store, closed: &Closed, outcome: Outcome) -> Result<Vec<ObjectId>> {
-    let Outcome { steps, remarks, mut spare } = outcome;
+pub fn write(store: &Store, closed: &Closed, outcome: Reckoning) -> Result<Vec<ObjectId>> {
+    let Reckoning { steps, remarks, mut spare } = outcome;
     let origin = &closed.origin;
     let time = closed.ending.time.as_microsecond();
     let is_orphan = closed.was_interrupted || !is_alive(store.dir(), &origin.instance)?;

@@ -44,18 +44,18 @@ pub struct Origin {
 pub struct Base(#[serde(with = "raw_path")] pub PathBuf);
 
 #[derive(Serialize, Deserialize)]
-pub enum Line {
+pub enum SpoolLine {
     Start(Origin),
     /// Replaces an earlier one for the path.
     Touch(#[serde(with = "raw_path")] PathBuf, Old),
     Forget(#[serde(with = "raw_path")] PathBuf),
     Remark(String),
     /// Replaces all but the start.
-    End(Ending),
+    End(SpoolEnd),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Ending {
+pub struct SpoolEnd {
     pub time: Timestamp,
     pub pinned: Vec<Pinned>,
     pub remarks: Vec<String>,
@@ -72,7 +72,7 @@ pub struct Spool {
 pub struct Closed {
     pub path: PathBuf,
     pub origin: Origin,
-    pub ending: Ending,
+    pub ending: SpoolEnd,
     pub was_interrupted: bool,
 }
 
@@ -97,7 +97,7 @@ impl Spool {
             let log = RangeLock::new(private_file(&path.join(DRAFT))?);
             ensure!(log.try_take(RangeLock::EVERYTHING)?, "cannot lock {}", path.display());
             let spool = Self { folder: File::open(&path)?, path: path.clone(), log };
-            spool.append(&Line::Start(origin.clone()))?;
+            spool.append(&SpoolLine::Start(origin.clone()))?;
             // Only now, so that nobody finds the log unlocked.
             fs_err::rename(path.join(DRAFT), path.join(LOG))?;
             Ok(spool)
@@ -114,7 +114,7 @@ impl Spool {
     }
 
     /// The line break comes first, so that a line which a full disk cut short spoils no other.
-    pub fn append(&self, line: &Line) -> io::Result<()> {
+    pub fn append(&self, line: &SpoolLine) -> io::Result<()> {
         let mut bytes = Vec::with_capacity(512);
         bytes.push(b'\n');
         serde_json::to_writer(&mut bytes, line)?;
@@ -188,11 +188,11 @@ impl Closed {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other?,
         };
-        let parse = |line: &[u8]| serde_json::from_slice::<Line>(line).ok();
+        let parse = |line: &[u8]| serde_json::from_slice::<SpoolLine>(line).ok();
         let mut lines = log.split(|byte| *byte == b'\n');
-        let Some(Line::Start(origin)) = lines.find_map(parse) else { return Ok(None) };
+        let Some(SpoolLine::Start(origin)) = lines.find_map(parse) else { return Ok(None) };
         let (ending, was_interrupted) = match lines.clone().next_back().and_then(parse) {
-            Some(Line::End(ending)) => (ending, false),
+            Some(SpoolLine::End(ending)) => (ending, false),
             _ => {
                 let written = path.join(LOG).metadata()?;
                 let time = Timestamp::new(written.mtime(), written.mtime_nsec() as i32);
@@ -204,15 +204,15 @@ impl Closed {
 }
 
 /// Ends a log whose last line was written at `time`.
-fn replay(lines: impl Iterator<Item = Line>, time: Timestamp) -> Ending {
+fn replay(lines: impl Iterator<Item = SpoolLine>, time: Timestamp) -> SpoolEnd {
     let mut touches = HashMap::new();
     let mut remarks = Vec::new();
     for line in lines {
         match line {
-            Line::Touch(path, old) => drop(touches.insert(path, old)),
-            Line::Forget(path) => drop(touches.remove(&path)),
-            Line::Remark(text) => remarks.push(text),
-            Line::Start(_) | Line::End(_) => {}
+            SpoolLine::Touch(path, old) => drop(touches.insert(path, old)),
+            SpoolLine::Forget(path) => drop(touches.remove(&path)),
+            SpoolLine::Remark(text) => remarks.push(text),
+            SpoolLine::Start(_) | SpoolLine::End(_) => {}
         }
     }
     let latest = time.as_nanosecond() + LAST_WRITE.as_nanos();
@@ -225,5 +225,5 @@ fn replay(lines: impl Iterator<Item = Line>, time: Timestamp) -> Ending {
             each.new = New::Unknown(seen.mode);
         }
     }
-    Ending { time, pinned, remarks }
+    SpoolEnd { time, pinned, remarks }
 }

@@ -10,7 +10,7 @@ use super::budget::{check_room, disk_bytes};
 use super::disk::{Present, look};
 use super::read_ahead::{ReadAhead, read_if_still};
 use super::spool::{Closed, slot_path};
-use super::touch::{Kept, New, Old, Pinned, Seen};
+use super::touch::{Kept, New, Observed, Old, Pinned};
 use crate::fs::{ConfinedPath, Stamp};
 use crate::history::git_index::{MAX_INDEX_BYTES, is_index, same_entries};
 use crate::history::objects::{ObjectId, VersionStore, hash_file, object_id};
@@ -28,7 +28,7 @@ pub struct Weighed {
 }
 
 #[derive(Default)]
-pub struct Outcome {
+pub struct Reckoning {
     pub steps: Vec<Weighed>,
     pub remarks: Vec<String>,
     /// Versions that were saved for a step which turned out to have no effect.
@@ -43,10 +43,10 @@ struct Saver<'a> {
     new_bytes: u64,
 }
 
-pub fn save(versions: &VersionStore, closed: &Closed, read: ReadAhead) -> Result<Outcome> {
+pub fn save(versions: &VersionStore, closed: &Closed, read: ReadAhead) -> Result<Reckoning> {
     let spool_folder = File::open(&closed.path)?;
     let mut saver = Saver { versions, spool: &closed.path, spool_folder, read, new_bytes: 0 };
-    let mut outcome = Outcome { remarks: closed.ending.remarks.clone(), ..Outcome::default() };
+    let mut outcome = Reckoning { remarks: closed.ending.remarks.clone(), ..Reckoning::default() };
     let mut pinned: Vec<_> = closed.ending.pinned.iter().collect();
     pinned.sort_unstable_by_key(|each| &each.path);
     let bases = || closed.origin.bases.iter().map(|base| &base.0);
@@ -79,7 +79,7 @@ impl Saver<'_> {
         &mut self,
         place: ConfinedPath,
         each: &Pinned,
-        outcome: &mut Outcome,
+        outcome: &mut Reckoning,
     ) -> Result<()> {
         let (before, old_size) = self.save_old(&each.old)?;
         let (after, new_size) = self.save_new(each, before)?;
@@ -136,7 +136,7 @@ impl Saver<'_> {
     }
 
     /// `None` if the file cannot be read, or has changed since it was seen.
-    fn save_if_still(&mut self, path: &Path, seen: &Seen) -> Result<Option<(ObjectId, u64)>> {
+    fn save_if_still(&mut self, path: &Path, seen: &Observed) -> Result<Option<(ObjectId, u64)>> {
         let is_link = seen.kind() == libc::S_IFLNK;
         let read_link = || is_link.then(|| read_if_still(path, seen)).flatten();
         if let Some(bytes) = self.read.contents.get(path).cloned().or_else(read_link) {

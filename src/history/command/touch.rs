@@ -14,10 +14,10 @@ pub type Slot = u32;
 pub enum Old {
     /// Also stands for a FIFO or a socket, which have no content.
     Absent,
-    Folder(Seen),
-    Link(Seen, Vec<u8>),
+    Folder(Observed),
+    Link(Observed, Vec<u8>),
     /// A file whose mode is all that the command has touched.
-    Mode(Seen),
+    Mode(Observed),
     File(Kept),
     /// A person let the command go on without it.
     Lost,
@@ -25,14 +25,14 @@ pub enum Old {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Kept {
-    pub seen: Seen,
+    pub seen: Observed,
     pub slot: Slot,
     /// Whether any later write must have changed the stamp.
     pub was_at_rest: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seen {
+pub struct Observed {
     pub mode: u32,
     pub stamp: Stamp,
 }
@@ -40,7 +40,7 @@ pub struct Seen {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum New {
     Absent,
-    Present(Seen),
+    Present(Observed),
     /// Something with this mode, whose content may not be the command's work.
     Unknown(u32),
 }
@@ -55,7 +55,7 @@ pub struct Pinned {
 }
 
 impl Old {
-    pub fn seen(&self) -> Option<Seen> {
+    pub fn seen(&self) -> Option<Observed> {
         match self {
             Self::Absent | Self::Lost => None,
             Self::Folder(seen) | Self::Link(seen, _) | Self::Mode(seen) => Some(*seen),
@@ -64,7 +64,7 @@ impl Old {
     }
 }
 
-impl Seen {
+impl Observed {
     pub fn of(present: &Present) -> Self {
         Self { mode: present.status.st_mode, stamp: present.stamp() }
     }
@@ -84,7 +84,9 @@ impl Pinned {
     pub fn now(path: &Path, old: &Old) -> Option<Self> {
         let new = match look(path) {
             Ok(Some(present)) => match present.kind() {
-                libc::S_IFREG | libc::S_IFDIR | libc::S_IFLNK => New::Present(Seen::of(&present)),
+                libc::S_IFREG | libc::S_IFDIR | libc::S_IFLNK => {
+                    New::Present(Observed::of(&present))
+                }
                 _ => New::Absent,
             },
             Ok(None) => New::Absent,

@@ -14,14 +14,14 @@ use crate::notion::http::{self, LINE_TOO_LONG, MAX_LINE_BYTES, Poll};
 use crate::notion::{Lenient, forward, to_ticket};
 use crate::tasks::blocking_if_large;
 
-pub struct Follower<'a> {
+pub struct EventFollower<'a> {
     api: &'a AgentsApi,
     turn: AgentsTurn,
     reply: ReplyBuilder,
     updates: &'a Updates,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> EventFollower<'a> {
     pub fn new(api: &'a AgentsApi, turn: AgentsTurn, updates: &'a Updates) -> Self {
         Self { api, turn, reply: ReplyBuilder::default(), updates }
     }

@@ -11,7 +11,7 @@ use secrecy::SecretString;
 use serde_json::{Value, json};
 
 use self::api::{AGENT, AgentsApi, is_running};
-use self::follow::Follower;
+use self::follow::EventFollower;
 use self::turn::AgentsTurn;
 use super::attachment::Upload;
 use super::{Lenient, Profile, connection, from_ticket, http, new_id, to_ticket};
@@ -79,7 +79,7 @@ impl AgentsBackend {
         if !attachments.is_empty() {
             body["attachments"] = attachments.into();
         }
-        let follower = Follower::new(&self.api, turn, updates);
+        let follower = EventFollower::new(&self.api, turn, updates);
         Ok(match self.api.stream(&body).await {
             Ok(response) => follower.follow(Some(response)).await,
             Err(Failure::Rejected { status: 409, .. }) => Ending::NotSent(Failure::Busy),
@@ -145,7 +145,7 @@ impl Backend for AgentsBackend {
 
     async fn recover(&self, ticket: &Ticket, updates: &Updates) -> Ending {
         match from_ticket(ticket) {
-            Ok(turn) => Follower::new(&self.api, turn, updates).follow(None).await,
+            Ok(turn) => EventFollower::new(&self.api, turn, updates).follow(None).await,
             Err(failure) => Ending::Unknown(failure),
         }
     }

@@ -12,10 +12,10 @@ use super::module::{Module, Use};
 const LONGEST_CHAIN: usize = 6;
 
 /// What is kept of each module. A module that is absent is not loaded at all.
-pub type Slice<'g> = BTreeMap<&'g str, Kept>;
+pub type Slice<'g> = BTreeMap<&'g str, KeptCode>;
 
 #[derive(Default)]
-pub struct Kept {
+pub struct KeptCode {
     pub units: BTreeSet<usize>,
     /// Local names.
     pub imports: BTreeSet<String>,
@@ -23,7 +23,7 @@ pub struct Kept {
     pub exports: BTreeSet<String>,
 }
 
-impl Kept {
+impl KeptCode {
     fn everything(module: &Module) -> Self {
         Self {
             units: (0..module.units.len()).collect(),
@@ -34,7 +34,11 @@ impl Kept {
 }
 
 pub fn everything(graph: &Graph) -> Slice<'_> {
-    graph.modules.iter().map(|(name, module)| (name.as_str(), Kept::everything(module))).collect()
+    graph
+        .modules
+        .iter()
+        .map(|(name, module)| (name.as_str(), KeptCode::everything(module)))
+        .collect()
 }
 
 /// All of `entry`, and what it can reach of the rest.

@@ -31,7 +31,7 @@ const INHERITED: &str = ".gitignore .gitattributes .ignore .editorconfig .python
     .ruby-version .node-version .nvmrc .tool-versions rust-toolchain rust-toolchain.toml";
 const CARGO_SETTINGS: [&str; 2] = ["config.toml", "config"];
 
-pub struct Settings {
+pub struct UserSettings {
     pub seeds: Vec<Seed>,
     /// Files that commands may read where they are.
     pub files: Vec<PathBuf>,
@@ -43,7 +43,7 @@ pub fn collect(
     repository: Option<&Repository>,
     variables: &BTreeMap<String, String>,
     caches: &Caches,
-) -> Settings {
+) -> UserSettings {
     let mut files = Vec::new();
     for folder in root.ancestors().skip(1) {
         files.extend(INHERITED.split_whitespace().filter_map(|name| regular(folder.join(name))));
@@ -87,7 +87,7 @@ pub fn collect(
             seeds.push(Seed { path, text: text.unwrap_or_else(|| empty.into()), replace: true });
         }
     }
-    Settings { seeds, files }
+    UserSettings { seeds, files }
 }
 
 /// Whether Maven's settings seem to hold no secret, and to name no folder of the user's.

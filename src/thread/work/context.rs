@@ -13,7 +13,7 @@ use crate::sandbox::ProcessTree;
 use crate::tasks::blocking_if_large;
 use crate::thread::claim::Claim;
 use crate::thread::job::{Addressee, Answer, Job, PermissionRequest, Question, Reply};
-use crate::thread::message::{Address, Overview};
+use crate::thread::message::{Mailbox, Overview};
 use crate::thread::outfit::Outfit;
 use crate::thread::posting::Posting;
 use crate::thread::read_versions::ReadVersions;
@@ -29,7 +29,7 @@ const GRANT_POLL: Duration = Duration::from_millis(250);
 #[derive(Debug)]
 pub struct Belongings {
     pub services: Arc<Services>,
-    pub address: Address,
+    pub address: Mailbox,
     pub overview: watch::Receiver<Overview>,
     pub outfit: Arc<Outfit>,
     pub read_versions: ReadVersions,
@@ -67,7 +67,7 @@ pub struct WorkerCall<'a> {
 impl Belongings {
     pub fn new(
         services: Arc<Services>,
-        address: Address,
+        address: Mailbox,
         overview: watch::Receiver<Overview>,
         outfit: Arc<Outfit>,
         claim: Arc<Claim>,

@@ -6,14 +6,14 @@ use serde::Serialize;
 #[derive(Serialize)]
 pub struct Check {
     pub name: String,
-    pub status: Verdict,
+    pub status: Health,
     /// What was found. A failure's ends with its remedy.
     pub detail: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Health {
     Ok,
     /// The user has not chosen to use it, or it depends on a check that failed.
     Skipped,
@@ -29,9 +29,9 @@ pub enum Finding {
 impl Check {
     pub fn new(name: &str, outcome: Result<Finding>) -> Self {
         let (status, detail) = match outcome {
-            Ok(Finding::Ok(detail)) => (Verdict::Ok, detail),
-            Ok(Finding::Skipped(reason)) => (Verdict::Skipped, reason.to_owned()),
-            Err(error) => (Verdict::Failed, format!("{error:#}")),
+            Ok(Finding::Ok(detail)) => (Health::Ok, detail),
+            Ok(Finding::Skipped(reason)) => (Health::Skipped, reason.to_owned()),
+            Err(error) => (Health::Failed, format!("{error:#}")),
         };
         Self { name: name.to_owned(), status, detail }
     }

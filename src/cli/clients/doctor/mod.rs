@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use console::style;
 use serde_json::json;
 
-use self::check::{Check, Finding, Verdict};
+use self::check::{Check, Finding, Health};
 use crate::chat::PluginOptions;
 use crate::cli::terminal::{plain, say, say_json};
 
@@ -29,16 +29,16 @@ pub struct Doctor {
 impl Doctor {
     pub async fn run(self) -> Result<()> {
         let checks = self.examine().await;
-        let failures = checks.iter().filter(|check| check.status == Verdict::Failed).count();
+        let failures = checks.iter().filter(|check| check.status == Health::Failed).count();
         if self.json {
             say_json(&json!({"ok": failures == 0, "checks": checks}))?;
         } else {
             let width = checks.iter().map(|check| check.name.len()).max().unwrap_or_default();
             for Check { name, status, detail } in &checks {
                 let mark = match status {
-                    Verdict::Ok => style("ok").green(),
-                    Verdict::Skipped => style("-").dim(),
-                    Verdict::Failed => style("FAILED").red().bold(),
+                    Health::Ok => style("ok").green(),
+                    Health::Skipped => style("-").dim(),
+                    Health::Failed => style("FAILED").red().bold(),
                 };
                 say(format!("{mark:<6}  {name:<width$}  {}", plain(detail)))?;
             }
@@ -58,13 +58,13 @@ impl Doctor {
         }
         let mut checks = machine::examine(&settings);
         let plugin = Check::new("plugin", chat::plugin());
-        let needs_daemon = self.notion || plugin.status != Verdict::Skipped;
+        let needs_daemon = self.notion || plugin.status != Health::Skipped;
         checks.push(plugin);
         let started = if self.notion { Some(chat::start_daemon(&settings).await) } else { None };
         let servers = servers::examine(&settings, needs_daemon).await;
         // The live check gives Notion our token, to send to the public URL. That must not be a
         // stranger's.
-        let is_safe = servers.iter().all(|check| check.status != Verdict::Failed);
+        let is_safe = servers.iter().all(|check| check.status != Health::Failed);
         checks.extend(servers);
         match started.filter(|_| is_safe) {
             Some(Ok(server)) => checks.extend(chat::live(&settings, &server).await),

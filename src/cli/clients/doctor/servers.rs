@@ -85,7 +85,8 @@ fn compare(settings: &Settings, server: &ServerStatus) -> Result<()> {
     }
     ensure!(
         needs_restart.is_empty(),
-        "config.toml has changed {}, which the server (pid {pid}) reads only at its start; {remedy}",
+        "config.toml has changed {}, which the server (pid {pid}) reads only at its start; \
+         {remedy}",
         needs_restart.join(", ")
     );
     let here = settings.for_claim();
