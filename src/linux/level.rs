@@ -40,10 +40,7 @@ impl fmt::Display for Level {
             return formatter.write_str("off");
         };
         let mounts = if namespaces { "private mounts" } else { "no namespaces" };
-        write!(
-            formatter,
-            "Landlock ABI {abi}, {mounts}, network {}",
-            if network { "on" } else { "off" }
-        )
+        let isolation = if network { "" } else { ", network off" };
+        write!(formatter, "Landlock ABI {abi}, {mounts}{isolation}")
     }
 }

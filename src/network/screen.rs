@@ -40,14 +40,6 @@ impl Screen {
         }
     }
 
-    /// Has the package managers asked now, so that the first connection need not wait for them.
-    pub fn survey_in_background(self) {
-        if self.proxy.is_some() {
-            // Without an OS thread, whoever first needs the answer asks.
-            let _ = std::thread::Builder::new().spawn(move || self.egress.registries());
-        }
-    }
-
     fn serve(&self, socket: &Socket, address: Option<SocketAddr>) -> Verdict {
         let is_exposed = address.is_some_and(|address| !address.ip().to_canonical().is_loopback());
         if is_exposed && self.proxy.is_some() {

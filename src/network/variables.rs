@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::Path;
 
-use crate::linux::plan::{Occupant, Plan, Seed};
+use anyhow::Result;
+
+use crate::linux::plan::Occupant;
+use crate::sandbox::Launch;
 
 const PROXY_VARIABLES: [&str; 6] =
     ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
@@ -20,9 +22,8 @@ const TOOL_VARIABLES: [&str; 5] = [
 const EXCEPTION_VARIABLES: [&str; 3] = ["no_proxy", "NO_PROXY", "npm_config_noproxy"];
 /// The gate judges these by address, and they keep every protocol.
 const EXCEPTIONS: &str = "localhost,127.0.0.1,::1,0.0.0.0";
-const NODE_PRELOAD: &str = ".notioncode/proxy-fetch.cjs";
 
-pub fn direct_to_proxy(plan: &mut Plan, proxy: SocketAddr) {
+pub fn direct_to_proxy(Launch { plan, home }: &mut Launch, proxy: SocketAddr) -> Result<()> {
     let variables = &mut plan.variables;
     let pointers = || PROXY_VARIABLES.into_iter().chain(TOOL_VARIABLES);
     variables.retain(|name, _| {
@@ -42,14 +43,12 @@ pub fn direct_to_proxy(plan: &mut Plan, proxy: SocketAddr) {
         append(variables, "MAVEN_OPTS", &format!("-Daether.{transport}.useSystemProperties=true"));
     }
 
-    // A command could change the file, so no worker may load it.
-    if let (Occupant::Supervisor, Some(home)) = (&plan.occupant, variables.get("HOME")) {
-        let path = Path::new(home).join(NODE_PRELOAD);
+    if let Occupant::Supervisor = plan.occupant {
+        let path = home.install_program("proxy-fetch.cjs", include_str!("proxy-fetch.cjs"))?;
         let quoted = serde_json::Value::from(path.to_string_lossy());
         append(variables, "NODE_OPTIONS", &format!("--require {quoted}"));
-        let text = include_str!("proxy-fetch.cjs").to_owned();
-        plan.seeds.push(Seed { path, text, replace: true });
     }
+    Ok(())
 }
 
 fn append(variables: &mut BTreeMap<String, String>, name: &str, options: &str) {

@@ -1,6 +1,7 @@
 //! A thread's private folders.
 
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -52,6 +53,18 @@ impl Home {
             fs_err::create_dir(path)?;
         }
         Ok(Self { home, tmp, start, programs, shared_tmp, _removal: removal })
+    }
+
+    /// Puts it where commands can run it, but cannot change or remove it.
+    pub fn install_program(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let path = self.programs.join(name);
+        if !fs::read_to_string(&path).is_ok_and(|present| present == text) {
+            let mut staged = tempfile::NamedTempFile::new_in(&self.programs)?;
+            staged.write_all(text.as_bytes())?;
+            staged.as_file().set_permissions(Permissions::from_mode(0o700))?;
+            staged.into_temp_path().persist(&path)?;
+        }
+        Ok(path)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::linux::plan::{Grants, Occupant, Plan};
 /// Keep it until the last process that it started is gone.
 pub struct Launch {
     pub plan: Plan,
-    _home: Arc<Home>,
+    pub home: Arc<Home>,
 }
 
 impl Launch {
@@ -52,7 +52,7 @@ impl Launch {
             covers,
             foreign_owner: confinement.foreign_owner,
         };
-        Ok(Self { plan, _home: home })
+        Ok(Self { plan, home })
     }
 
     /// A supervisor whose commands can do all that the user can.
@@ -69,6 +69,6 @@ impl Launch {
             covers: Vec::new(),
             foreign_owner: false,
         };
-        Self { plan, _home: home }
+        Self { plan, home }
     }
 }

@@ -87,7 +87,6 @@ async fn prepare_shell(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<Lau
     let readable = outfit.services.runtime().await?.readable.clone();
     let home = outfit.home().await?;
     blocking(move || {
-        outfit.sponsor.screen(&posting.confinement, &home, has_gate, None)?.survey_in_background();
         let mut launch = Launch::new(Occupant::Supervisor, &readable, &posting.confinement, home)?;
         if has_gate {
             put_behind_gate(&mut launch, &outfit.services, &posting.confinement)?;
@@ -107,7 +106,7 @@ fn put_behind_gate(
         plan.screening = Screening::new(abi, is_restricted(confinement, true));
     }
     if plan.screening.hosts {
-        direct_to_proxy(plan, services.network.proxy_address()?);
+        direct_to_proxy(launch, services.network.proxy_address()?)?;
     }
     Ok(())
 }

@@ -132,9 +132,9 @@ test("on one server", async (t) => {
       await answer("type the code", "y")
       await answer("Not answered", mine.code)
       await eventually("the approval", mine.next)
-      const job = await server.asks("read", { filePath: ".env" }, "read")
+      const read = server.call("read", { filePath: ".env" })
       await answer("Allow once?", "n")
-      assert.equal((await server.settled(job)).status, "failed")
+      assert.equal((await server.settled(await read)).status, "failed")
       assert.equal(await theirs.next(), null)
       desk.stdin.write("\u0003")
       await desk.ended

@@ -3,9 +3,8 @@
 //! A cache shared with the user or another project would let commands poison their builds.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::io::Write;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -99,15 +98,10 @@ impl Caches {
             let _ = fs::create_dir(self.folder.join(folder));
             let _ = symlink(self.folder.join(folder), home.home.join(name));
         }
-        let Some(script) = &self.pnpm_script else { return Ok(()) };
-        let path = home.programs.join("pnpm");
-        if fs::read_to_string(&path).is_ok_and(|present| present == *script) {
-            return Ok(());
+        if let Some(script) = &self.pnpm_script {
+            home.install_program("pnpm", script)?;
         }
-        let mut staged = tempfile::NamedTempFile::new_in(&home.programs)?;
-        staged.write_all(script.as_bytes())?;
-        staged.as_file().set_permissions(Permissions::from_mode(0o700))?;
-        Ok(staged.into_temp_path().persist(path)?)
+        Ok(())
     }
 }
 

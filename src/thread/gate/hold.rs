@@ -98,7 +98,7 @@ impl Hold {
             Self::Network(_) => {
                 metadata["reason"] = format!(
                     "It is about to connect to {name}, which is not allowed. It could send there \
-                     whatever it can read. A yes covers that host and port for this command."
+                     whatever it can read. Once covers that host and port for this command."
                 )
                 .into();
             }

@@ -151,8 +151,8 @@ async fn report(context: &mut JobContext, process: &Process) -> ToolResult {
     context.notes.extend(process.take_notes().await);
     if let Some(job) = process.asking() {
         context.notes.push(format!(
-            "It is held until the user allows a change. Ask them to run `notioncode approve`, and \
-             wait with {}: job_id {}.",
+            "It is held until the user answers a request. Ask them to run `notioncode approve`, \
+             and wait with {}: job_id {}.",
             Control::JobResult.name(),
             job.id
         ));
