@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use aho_corasick::AhoCorasick;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::values::Secret;
@@ -15,6 +16,8 @@ const ANCHOR_BYTES: usize = 10;
 const SHORTEST_ANCHORED: usize = 20;
 /// What tools put where they have cut a text.
 const CUTS: [&str; 5] = ["\n", "\r", "…", "...", " [..."];
+const URL_COMPONENT: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// With no values, nothing here looks at the text.
 #[derive(Default)]
@@ -196,6 +199,10 @@ fn needles_for(Secret { name, lead, value, .. }: &Secret) -> Vec<Needle> {
     let json = Value::from(value.as_str()).to_string();
     if json.len() > value.len() + 2 {
         needles.push(needle(lead, &json[1..json.len() - 1], Part::Whole));
+    }
+    let in_url = utf8_percent_encode(value, URL_COMPONENT).to_string();
+    if in_url != *value {
+        needles.push(needle(lead, &in_url, Part::Whole));
     }
     if let Some(unquoted) = lead.strip_suffix(['"', '\'']) {
         needles.push(needle(unquoted, value, Part::Whole));

@@ -46,6 +46,8 @@ fn secrets_are_masked_and_settings_are_not() {
     let settings = "DEBUG=true\nPORT=3000\nNODE_ENV=development\nHOST=localhost\nAPI_KEY=\n\
                     AUTH_URL=http://localhost:3000/auth\nKEY_FILE=./a.pem\nTOKEN=${OTHER}";
     assert_eq!(of_file(".env", settings), []);
+    let spaced = mask_of(".env", "API_KEY='9f8a7b/6c5d 4e-3f2a'");
+    assert_eq!(spaced.text("?key=9f8a7b%2F6c5d%204e-3f2a&a"), "?key=[secret:API_KEY]&a");
     let weak = mask_of(".env", "DB_PASSWORD=postgres\nREGION=us-east-1");
     assert_eq!(weak.text("postgres in us-east-1"), "postgres in us-east-1");
     assert_eq!(weak.text("DB_PASSWORD=postgres"), "DB_PASSWORD=[secret:DB_PASSWORD]");

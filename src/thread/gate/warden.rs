@@ -83,6 +83,12 @@ impl Warden {
         if let Hold::Network(destination) = hold {
             self.waiting.retain(|other| other.matter() != matter);
             self.egress.settle(destination, is_allowed);
+            if is_allowed {
+                self.notes.push(format!(
+                    "{destination} waited for the user's yes. If the program gave up meanwhile, \
+                     run it again."
+                ));
+            }
             return command.wake_gate();
         }
         // A no about a file also answers those of its kind that wait behind it.
