@@ -1,5 +1,16 @@
 // The command line of `scripts/bench`.
-const USUAL = ["peers", "tools", "large", "limits", "daemon", "cli", "chat", "released", "gate"]
+const USUAL = [
+  "peers",
+  "tools",
+  "large",
+  "limits",
+  "daemon",
+  "cli",
+  "chat",
+  "released",
+  "gate",
+  "download",
+]
 const ALL = [...USUAL, "soak"]
 
 const words = process.argv.slice(2)
