@@ -1,15 +1,17 @@
 // Once, always and no; `notioncode allow`; and the client's own form.
 import assert from "node:assert/strict"
-import { execFileSync } from "node:child_process"
+import path from "node:path"
 import { describe, test } from "node:test"
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client"
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio"
 import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js"
+import { atLevel, ENDS } from "../sandbox/levels.js"
 import { binary, eventually, Place } from "../support/place.js"
 import { serve, TRANSPORTS } from "../support/servers.js"
 import { attachedTurn, startDaemon } from "./support.js"
 
 const OPERATOR = { OPENCODE_MCP_APPROVER: "operator" }
+const NODE = { node: path.resolve(process.execPath, "../..") }
 const ALLOWED = { OPENCODE_MCP_PERMISSIONS: '{"bash":"allow","edit":"allow"}' }
 
 async function must(place, args, options) {
@@ -25,10 +27,10 @@ async function refuses(place, args, words, options) {
 }
 
 describe("answers", { concurrency: 2 }, () => {
-  test("a task of 30 calls takes 5 prompts", async (t) => {
-    const place = new Place(t, {
-      env: OPERATOR,
-      files: {
+  for (const level of ENDS) {
+    test(`a task of 30 calls takes 5 prompts, with ${level.name}`, async (t) => {
+      const files = {
+        "../home/.gitconfig": "[user]\nname = A\nemail = a@example.com\n",
         ".gitignore": "node_modules\n",
         "package.json": '{"name":"cart","scripts":{"test":"node --test"}}\n',
         "vendor/round/package.json": '{"name":"round","version":"1.0.0"}\n',
@@ -36,71 +38,73 @@ describe("answers", { concurrency: 2 }, () => {
         "cart.js": "exports.total = (prices) => prices.reduce((a, b) => a - b, 0)\n",
         "cart.test.js": 'require("assert").equal(require("./cart").total([1, 2]), 3)\n',
         "README.md": "# Cart\n",
-      },
-    })
-    place.write(`${place.home}/.gitconfig`, "[user]\nname = A\nemail = a@example.com\n")
-    const git = (...args) => execFileSync("git", args, { cwd: place.root, env: place.env })
-    git("init", "-q")
-    git("add", ".")
-    git("commit", "-qm", "Start")
-    const server = await serve(t, { place })
-    const read = (filePath) => ["read", { filePath }]
-    const edit = (filePath, oldString, newString) => ["edit", { filePath, oldString, newString }]
-    const write = (filePath, content) => ["write", { filePath, content }]
-    const bash = (command, exit = 0) => ["bash", { command }, exit]
-    const task = [
-      ["glob", { pattern: "*.js" }],
-      read("package.json"),
-      bash("git status --short && git diff && git log --oneline -5"),
-      ["grep", { pattern: "total" }],
-      read("cart.js"),
-      read("cart.test.js"),
-      bash("npm test", 1),
-      edit("cart.js", "a - b", "a + b"),
-      bash("npm test 2>&1"),
-      bash("git diff cart.js"),
-      bash('git add -A && git commit -m "Add prices up"'),
-      write("cents.test.js", 'require("assert").equal(require("./cart").total([0.1, 0.2]), 0.3)\n'),
-      bash("npm test -- cents.test.js", 1),
-      read("vendor/round/index.js"),
-      bash("npm install --offline --no-audit ./vendor/round"),
-      read("package.json"),
-      edit("cart.js", "exports.total", 'const round = require("round")\nexports.total'),
-      edit(
-        "cart.js",
-        "prices.reduce((a, b) => a + b, 0)",
-        "round(prices.reduce((a, b) => a + b, 0))",
-      ),
-      bash("npm test"),
-      bash("git status"),
-      bash("git add ."),
-      bash('git commit -m "Round to cents"'),
-      read("README.md"),
-      edit("README.md", "# Cart", "# Cart\n\nTotals are rounded to cents."),
-      write("CHANGELOG.md", "- Totals are right.\n"),
-      bash("npm install --offline --no-audit"),
-      bash("npm test"),
-      bash("git diff --stat"),
-      bash("git add README.md CHANGELOG.md && git commit -qm 'Say so'"),
-      bash("git log --oneline"),
-    ]
-    assert.equal(task.length, 30)
-    let prompts = 0
-    for (const [tool, input, exit] of task) {
-      let job = await server.call(tool, input)
-      while (!job.isError && job.status !== "completed") {
-        if (job.permission) {
-          prompts++
-          await must(place, ["approve", job.permission.id, "--always"])
-        }
-        job = await server.call("opencode_job_result", { job_id: job.job_id })
       }
-      assert.equal(job.status, "completed", job.text)
-      assert.equal(job.result.metadata.exit, exit, job.text)
-    }
-    assert.equal(String(git("rev-list", "--count", "HEAD")), "4\n")
-    assert.ok(prompts <= 5, `${prompts} prompts`)
-  })
+      const { place, launch, user, views } = atLevel(t, level, { env: OPERATOR, files }, NODE)
+      place.env.PATH = `${views.node}/bin:/usr/bin:/bin`
+      user("git init -q && git add . && git commit -qm Start")
+      const server = await serve(t, { place, launch })
+      const read = (filePath) => ["read", { filePath }]
+      const edit = (filePath, oldString, newString) => ["edit", { filePath, oldString, newString }]
+      const write = (filePath, content) => ["write", { filePath, content }]
+      const bash = (command, exit = 0) => ["bash", { command }, exit]
+      const task = [
+        ["glob", { pattern: "*.js" }],
+        read("package.json"),
+        bash("git status --short && git diff && git log --oneline -5"),
+        ["grep", { pattern: "total" }],
+        read("cart.js"),
+        read("cart.test.js"),
+        bash("npm test", 1),
+        edit("cart.js", "a - b", "a + b"),
+        bash("npm test 2>&1"),
+        bash("git diff cart.js"),
+        bash('git add -A && git commit -m "Add prices up"'),
+        write(
+          "cents.test.js",
+          'require("assert").equal(require("./cart").total([0.1, 0.2]), 0.3)\n',
+        ),
+        bash("npm test -- cents.test.js", 1),
+        read("vendor/round/index.js"),
+        bash("npm install --offline --no-audit ./vendor/round"),
+        read("package.json"),
+        edit("cart.js", "exports.total", 'const round = require("round")\nexports.total'),
+        edit(
+          "cart.js",
+          "prices.reduce((a, b) => a + b, 0)",
+          "round(prices.reduce((a, b) => a + b, 0))",
+        ),
+        bash("npm test"),
+        bash("git status"),
+        bash("git add ."),
+        bash('git commit -m "Round to cents"'),
+        read("README.md"),
+        edit("README.md", "# Cart", "# Cart\n\nTotals are rounded to cents."),
+        write("CHANGELOG.md", "- Totals are right.\n"),
+        bash("npm install --offline --no-audit"),
+        bash("npm test"),
+        bash("git diff --stat"),
+        bash("git add README.md CHANGELOG.md && git commit -qm 'Say so'"),
+        bash("git log --oneline"),
+      ]
+      assert.equal(task.length, 30)
+      let prompts = 0
+      for (const [tool, input, exit] of task) {
+        let job = await server.call(tool, input)
+        while (!job.isError && job.status !== "completed") {
+          if (job.permission) {
+            prompts++
+            const [program, ...args] = launch([binary, "approve", job.permission.id, "--always"])
+            await must(place, args, { program })
+          }
+          job = await server.call("opencode_job_result", { job_id: job.job_id })
+        }
+        assert.equal(job.status, "completed", job.text)
+        assert.equal(job.result.metadata.exit, exit, job.text)
+      }
+      assert.equal(user("git rev-list --count HEAD"), "4\n")
+      assert.ok(prompts <= 5, `${prompts} prompts`)
+    })
+  }
 
   test("always covers a prefix in one project, and a model cannot say it", async (t) => {
     const server = await serve(t)

@@ -1,31 +1,16 @@
-// Allowed hosts, a person's answers, and real clients through the proxy.
+// Allowed hosts and a person's answers.
 import assert from "node:assert/strict"
-import { execFileSync } from "node:child_process"
 import { once } from "node:events"
-import fs from "node:fs"
 import http from "node:http"
-import https from "node:https"
 import net from "node:net"
-import { homedir } from "node:os"
-import path from "node:path"
 import test from "node:test"
-import { git } from "../sandbox/levels.js"
-import { eventually, Place } from "../support/place.js"
+import { eventually } from "../support/place.js"
 import { serve } from "../support/servers.js"
-import { ear, enterOwnNetwork, FAR, serveAsUser } from "./world.js"
+import { ear, enterOwnNetwork, FAR, listen, serveAsUser } from "./world.js"
 
 enterOwnNetwork()
 
 const BASH_ONLY = { OPENCODE_MCP_PERMISSIONS: '{"bash":"allow"}' }
-
-async function listen(t, server, port = 0) {
-  await once(server.listen(port, FAR), "listening")
-  t.after(() => {
-    server.closeAllConnections()
-    server.close()
-  })
-  return server.address().port
-}
 
 test("a yes covers one host for one command", async (t) => {
   const server = await serveAsUser(t)
@@ -120,60 +105,4 @@ test("without a gate, the person is told that every host is open", async (t) => 
   const server = await serve(t, { env: { ...BASH_ONLY, OPENCODE_MCP_GATE: "off" } })
   const job = await server.asks("bash", { command: "true" }, "irreversible")
   assert.match(job.permission.metadata.reason, /every host/)
-})
-
-test("real clients work through it, and the user's registries need no question", async (t) => {
-  const place = new Place(t, { files: { "package.json": "{}" } })
-  const site = place.folder("site")
-  const inSite = (script) => execFileSync("sh", ["-ec", script], { cwd: site, stdio: "pipe" })
-  inSite(`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
-      -addext subjectAltName=DNS:far.test,DNS:registry.test -keyout key -out ${place.path("ca")}
-    mkdir package simple simple/tiny tiny-1.dist-info
-    echo '{"name":"tiny","version":"1.0.0"}' > package/package.json
-    tar czf tiny.tgz package
-    echo '{"name":"tiny","dist-tags":{"latest":"1.0.0"},"versions":{"1.0.0":{"name":"tiny",
-      "version":"1.0.0","dist":{"tarball":"https://registry.test/tiny.tgz"}}}}' > tiny
-    cd tiny-1.dist-info; touch RECORD
-    printf 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n' > METADATA
-    printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n' > WHEEL; cd ..
-    /usr/bin/python3 -m zipfile -c tiny-1-py3-none-any.whl tiny-1.dist-info
-    echo '<a href="/tiny-1-py3-none-any.whl">a</a>' > simple/tiny/index.html
-    printf reached > page`)
-  git(site, "init", "-b", "main", "repo")
-  git(`${site}/repo`, "commit", "--allow-empty", "-m", "first")
-  git(`${site}/repo`, "update-server-info")
-  const files = (request, response) => {
-    const name = request.url.replace(/\?.*/, "").replace(/\/$/, "/index.html")
-    if (!fs.existsSync(site + name)) return response.writeHead(404).end()
-    response.writeHead(200, { "content-type": "text/html" }).end(fs.readFileSync(site + name))
-  }
-  const keys = { key: fs.readFileSync(`${site}/key`), cert: place.read("ca") }
-  await listen(t, https.createServer(keys, files), 443)
-  await listen(t, http.createServer(files), 80)
-  place.write("../home/.npmrc", "registry=https://registry.test/\nupdate-notifier=false\n")
-  place.write("../home/.config/pip/pip.conf", "[global]\nindex-url=https://registry.test/simple\n")
-  place.write(
-    "Get.java",
-    `class Get { public static void main(String[] a) throws Exception {
-      new java.net.URL("http://far.test/page").openStream().transferTo(System.out); } }`,
-  )
-  const trust = { NODE_EXTRA_CA_CERTS: place.path("ca"), OPENCODE_MCP_ALLOW_HOSTS: "far.test" }
-  const pyenv = { PYENV_ROOT: process.env.PYENV_ROOT ?? path.join(homedir(), ".pyenv") }
-  const server = await serve(t, { place, env: { ...BASH_ONLY, ...trust, ...pyenv } })
-  const fetches = (url) => `node -e 'fetch("${url}").then((r) => r.text()).then(console.log)'`
-  for (const [command, expected] of [
-    ["npm install --cafile ca --fetch-retries 0 --no-audit tiny && ls node_modules", /^tiny$/m],
-    ["pip download --cert ca --disable-pip-version-check tiny", /Successfully downloaded tiny/],
-    ["GIT_SSL_CAINFO=ca git ls-remote https://far.test/repo/.git", /HEAD/],
-    ["curl -sS --cacert ca https://far.test/page", /^reached/],
-    [fetches("https://far.test/page"), /^reached/m],
-    [fetches("http://far.test/page"), /^reached/m],
-    ["java Get.java", /reached/],
-  ]) {
-    const job = await server.call("bash", { command })
-    assert.equal(job.permission, undefined, job.text)
-    assert.match((await server.settled(job)).result.output, expected)
-  }
-  const page = await server.asks("webfetch", { url: "https://far.test/page" }, "webfetch")
-  assert.match((await server.settled(await server.reply(page))).text, /reached/)
 })

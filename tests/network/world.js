@@ -65,6 +65,16 @@ export async function serveAsUser(test, { abi, bare, env, files } = {}) {
   return server
 }
 
+/** Puts an HTTP server on the far host until the test ends, and gives its port. */
+export async function listen(t, server, port = 0) {
+  await once(server.listen(port, FAR), "listening")
+  t.after(() => {
+    server.closeAllConnections()
+    server.close()
+  })
+  return server.address().port
+}
+
 /** Listens for streams and datagrams on one port, and keeps in `heard` what comes. */
 export async function ear(test, host, port = 0) {
   const heard = []

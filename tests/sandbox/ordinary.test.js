@@ -3,12 +3,16 @@ import assert from "node:assert/strict"
 import fs from "node:fs"
 import path from "node:path"
 import test, { describe } from "node:test"
-import { ALLOW_ALL } from "../support/place.js"
+import { ALLOW_ALL, repository } from "../support/place.js"
 import { serve } from "../support/servers.js"
 import { atLevel, CORNERS, ENDS } from "./levels.js"
 
 const env = { ...ALLOW_ALL, PATH: "/usr/bin:/bin" }
 const GIT_USER = { "../home/.gitconfig": "[user]\n\tname = A\n\temail = a@example.com\n" }
+const NODE = {
+  node_modules: path.join(repository, "tests/node_modules"),
+  node: path.dirname(process.execPath),
+}
 const JAVA = `class Temp {
   public static void main(String[] words) throws Exception {
     java.io.File.createTempFile("one", null);
@@ -46,6 +50,15 @@ describe("ordinary work", { concurrency: 2 }, () => {
       assert.doesNotMatch(await second.sh(check), /Initializing/)
       assert.equal(await second.sh("cd ~/.m2; cat kept settings.xml"), `a\n${MAVEN_SETTINGS}`)
       assert.deepEqual(fs.readdirSync(path.join(place.home, ".m2")), ["settings.xml"])
+    })
+
+    test(`tsx, with ${level.name}`, async (t) => {
+      const files = { "main.ts": "enum Count { One = 1 }\nconsole.log(Count[1])\n" }
+      const { place, launch, views } = atLevel(t, level, { env, files }, NODE)
+      place.env.PATH = `${views.node_modules}/.bin:${views.node}:${env.PATH}`
+      place.env.OPENCODE_MCP_ALLOW_READ = views.node_modules
+      const server = await serve(t, { place, launch })
+      assert.equal(await server.sh("tsx main.ts"), "One\n")
     })
   }
 
