@@ -136,6 +136,9 @@ fn take_survey(variables: &Variables, writable: &[PathBuf]) -> Registries {
     if !is_within(&home.join(".m2"), writable) {
         reports.extend(maven_repositories(&home.join(".m2")));
     }
+    if !is_within(&home.join(".config/uv"), writable) {
+        reports.extend(uv_indexes(&home.join(".config/uv")));
+    }
     let hosts = reports.iter().flat_map(|line| urls(line)).filter_map(Destination::of_url);
     Registries { hosts: hosts.map(|host| host.merged()).collect(), proxy }
 }
@@ -184,6 +187,13 @@ fn cargo_registries(cargo_home: &Path) -> Vec<String> {
         }
     }
     reports
+}
+
+/// Its help gives only the default index.
+fn uv_indexes(folder: &Path) -> Vec<String> {
+    let settings = fs::read_to_string(folder.join("uv.toml")).unwrap_or_default();
+    let index = Regex::new(r"^\s*((extra-)?index-)?url\s*=").expect("it is valid");
+    settings.lines().filter(|line| index.is_match(line)).map(str::to_owned).collect()
 }
 
 fn maven_repositories(folder: &Path) -> Vec<String> {

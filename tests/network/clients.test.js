@@ -68,6 +68,7 @@ async function serveSite(t) {
 const FILES = {
   "../home/.npmrc": "registry=https://registry.test/\nupdate-notifier=false\nfetch-retries=0\n",
   "../home/.config/pip/pip.conf": "[global]\nindex-url=https://registry.test/simple\n",
+  "../home/.config/uv/uv.toml": 'index-url = "https://registry.test/simple"\n',
   "../home/.cargo/config.toml": '[registries.own]\nindex = "sparse+https://other.test/index/"\n',
   "npm/package.json": "{}",
   "pnpm/package.json": "{}",
@@ -82,6 +83,7 @@ const CLIENTS = [
   ["cd npm && npm install --cafile ../ca --no-audit tiny && ls node_modules", /^tiny$/m],
   ["cd pnpm && pnpm add --config.cafile=../ca tiny && ls node_modules", /downloaded 1.*^tiny$/ms],
   ["pip download --cert ca --disable-pip-version-check tiny", /Successfully downloaded tiny/],
+  ["cat ~/.config/uv/uv.toml", /registry.test/],
   ["CARGO_HTTP_CAINFO=ca cargo fetch", /Downloaded tiny v1.0.0/],
   ["GIT_SSL_CAINFO=ca git ls-remote https://far.test/repo/.git", /HEAD/],
   ["curl -sS --cacert ca https://far.test/page", /^reached/],

@@ -125,7 +125,7 @@ test("a process, or a child left in the background, is held in a job of its own"
   const { process_id } = (await server.ok("opencode_process_start", { command: "sh" })).result
   const type = (input) =>
     server.call("opencode_process_io", { process_id, input, wait_seconds: 30 })
-  assert.match((await type("echo a > .envrc; echo $?\n")).text, /held until the user allows/)
+  assert.match((await type("echo a > .envrc; echo $?\n")).text, /held until the user answers/)
   const first = await pending(server)
   await server.reply({ job_id: first.job_id, permission: first }, "reject")
   await readUntil(server, process_id, /Permission denied/)
@@ -157,11 +157,11 @@ test("while a person watches, the call waits for their answer", async (t) => {
 })
 
 test("only a rule that names the very path stands for the person", async (t) => {
-  const edit = { "*": "allow", ".vscode/*": "allow", ".envrc": "allow" }
+  const edit = { "*": "allow", ".vscode/*": "allow", ".exrc": "allow" }
   const env = { OPENCODE_MCP_PERMISSIONS: JSON.stringify({ bash: "allow", edit }) }
   const server = await open(t, { env })
-  await server.sh("echo a > .envrc")
-  await server.ok("edit", { filePath: ".envrc", oldString: "a", newString: "b" })
+  await server.sh("echo a > .exrc")
+  await server.ok("edit", { filePath: ".exrc", oldString: "a", newString: "b" })
   await server.asks("write", { filePath: ".vscode/tasks.json", content: "{}" }, "edit")
 })
 

@@ -31,7 +31,7 @@ const UNDER_SIGNALS = {
   Python: ["/usr/bin/python3 storm.py", "done\n"],
   "a wait for a pipe's reader": ["/usr/bin/python3 pipe.py", "EINTR\n"],
   Node: ["node storm.cjs", "done\n"],
-  Java: ["java -XX:-UsePerfData Storm", "done\n"],
+  Java: ["java -XX:-UsePerfData Storm 2>&1 | grep -v '^Picked up'", "done\n"],
   Go: ["./storm-go", "done\n"],
 }
 

@@ -29,6 +29,7 @@ const PIP_KEYS: &str = "index-url extra-index-url trusted-host proxy timeout req
 /// cannot read.
 const INHERITED: &str = ".gitignore .gitattributes .ignore .editorconfig .python-version \
     .ruby-version .node-version .nvmrc .tool-versions rust-toolchain rust-toolchain.toml";
+const UV_SETTINGS: &str = ".config/uv/uv.toml";
 const CARGO_SETTINGS: [&str; 2] = ["config.toml", "config"];
 
 pub struct UserSettings {
@@ -63,7 +64,9 @@ pub fn collect(
         .into_iter()
         .map(|name| user_home.join(name))
         .find(|path| path.is_file());
+    let uv = fs::read_to_string(user_home.join(UV_SETTINGS)).ok();
     let in_home = [
+        (UV_SETTINGS, uv.filter(|text| !may_hold_secret(text)).unwrap_or_default()),
         (".gitconfig", git),
         (".npmrc", keep_keys(&user_home.join(".npmrc"), NPM_KEYS)),
         (".config/pip/pip.conf", pip.map(|path| keep_keys(&path, PIP_KEYS)).unwrap_or_default()),
@@ -169,10 +172,13 @@ fn cargo_settings(folder: &Path) -> Option<(PathBuf, String)> {
     let path =
         CARGO_SETTINGS.into_iter().map(|name| folder.join(name)).find(|path| path.is_file())?;
     let text = fs::read_to_string(&path).ok()?;
-    let is_secret = |line: &str| {
+    (!may_hold_secret(&text)).then_some((path, text))
+}
+
+fn may_hold_secret(settings: &str) -> bool {
+    settings.lines().any(|line| {
         let line = line.to_ascii_lowercase().replace("cargo:token", "").replace("ssh://git@", "");
         ["token", "secret", "password", "_key"].iter().any(|word| line.contains(word))
             || has_credentials(&line)
-    };
-    (!text.lines().any(is_secret)).then_some((path, text))
+    })
 }
