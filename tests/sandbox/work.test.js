@@ -43,7 +43,8 @@ for (const user of ["the tests' own user", "an ordinary user"]) {
       "/usr/bin",
       "/bin",
     ].join(":")
-    const server = await serve(t, { place, launch, env: { PATH, RUSTUP_HOME: views.rustup } })
+    const env = { PATH, RUSTUP_HOME: views.rustup, OPENCODE_MCP_ALLOW_HOSTS: "127.0.0.1" }
+    const server = await serve(t, { place, launch, env })
     assert.equal(
       (await server.sh("id -u")) === "0\n",
       user !== "an ordinary user" && process.getuid() === 0,
