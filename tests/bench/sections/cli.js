@@ -26,7 +26,7 @@ export async function run(scope) {
   commitAll(place)
   const daemon = await Daemon.start(scope, place)
   const turn = await (await daemon.claim(place.root)).begin()
-  await jobs.shell(turn)
+  await jobs.shell(turn, "rm -r tree && echo hi")
   await repeat(JOBS, () => jobs.edit(turn, file))
   await quiet(daemon.child.pid)
 
@@ -43,7 +43,7 @@ export async function run(scope) {
     return sample
   }
   async function restore() {
-    fs.rmSync(lost.path)
+    await jobs.shell(turn, `rm ${lost.name} && echo hi`)
     const sample = await command(`restore ${lost.name}`, /lost\.js/)
     lost.checkOnDisk()
     return sample
@@ -79,7 +79,7 @@ export async function run(scope) {
 
   heading("Commands")
   paragraph(
-    `From spawn to exit, ${RUNS} times each, beside a daemon. The project has ${FILES} files and ${JOBS} past edits.`,
+    `From spawn to exit, ${RUNS} times each, beside a daemon. The record has a removal of ${FILES} files and ${JOBS} edits.`,
   )
   table(
     ["Command", "Milliseconds, p50 / p99"],

@@ -156,7 +156,7 @@ async function replyText(scope) {
     ...(await everyTool(scope, place)).filter(({ env }) => !env),
     command("bash, exit status 3", "exit 3", /status 3/),
     command("bash, truncated output", "seq 100000", /^100000$/m),
-    command("bash, denied by the sandbox", "echo a > ../outside", /ALLOW_READ/),
+    command("bash, denied by the sandbox", "echo a > ../outside", /allow write/),
     command("bash, many files changed", "touch file-{1..50}.txt", /Changed: .* more/),
     command("bash, a background child", "sleep 60 &", /process_id/),
   ]

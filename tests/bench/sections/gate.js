@@ -36,7 +36,8 @@ const BUILDS = [
   {
     name: "`cargo build`",
     folder: "cargo",
-    command: "cargo build --offline",
+    // Inside, a user with no Cargo home would build in the project's cache.
+    command: "CARGO_BUILD_BUILD_DIR=target cargo build --offline",
     says: "Compiling memchr",
     makes: "target",
   },
