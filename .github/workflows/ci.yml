@@ -16,8 +16,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
         with:
-          node-version: 22
-      - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
+          node-version: 26
+      - run: rustup toolchain install 1.100 --profile minimal --component clippy,rustfmt && rustup default 1.100
       # Ubuntu restricts user namespaces, and the sandbox is tested both with and without them.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
@@ -25,7 +25,7 @@ jobs:
   archive:
     runs-on: ubuntu-24.04
     # Debian 12's C library is older than the runner's, so the binary runs on more systems.
-    container: rust:1.95-bookworm
+    container: rust:1.100-bookworm
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4

@@ -3,11 +3,6 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use anyhow::Result;
-
-use crate::linux::plan::Occupant;
-use crate::sandbox::Launch;
-
 const PROXY_VARIABLES: [&str; 6] =
     ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
 
@@ -23,8 +18,7 @@ const EXCEPTION_VARIABLES: [&str; 3] = ["no_proxy", "NO_PROXY", "npm_config_nopr
 /// The gate judges these by address, and they keep every protocol.
 const EXCEPTIONS: &str = "localhost,127.0.0.1,::1,0.0.0.0";
 
-pub fn direct_to_proxy(Launch { plan, home }: &mut Launch, proxy: SocketAddr) -> Result<()> {
-    let variables = &mut plan.variables;
+pub fn direct_to_proxy(variables: &mut BTreeMap<String, String>, proxy: SocketAddr) {
     let pointers = || PROXY_VARIABLES.into_iter().chain(TOOL_VARIABLES);
     variables.retain(|name, _| {
         !pointers().chain(EXCEPTION_VARIABLES).any(|ours| ours.eq_ignore_ascii_case(name))
@@ -42,13 +36,6 @@ pub fn direct_to_proxy(Launch { plan, home }: &mut Launch, proxy: SocketAddr) ->
     for transport in ["connector.http", "transport.apache"] {
         append(variables, "MAVEN_OPTS", &format!("-Daether.{transport}.useSystemProperties=true"));
     }
-
-    if let Occupant::Supervisor = plan.occupant {
-        let path = home.install_program("proxy-fetch.cjs", include_str!("proxy-fetch.cjs"))?;
-        let quoted = serde_json::Value::from(path.to_string_lossy());
-        append(variables, "NODE_OPTIONS", &format!("--require {quoted}"));
-    }
-    Ok(())
 }
 
 fn append(variables: &mut BTreeMap<String, String>, name: &str, options: &str) {

@@ -56,7 +56,7 @@ impl Home {
     }
 
     /// Puts it where commands can run it, but cannot change or remove it.
-    pub fn install_program(&self, name: &str, text: &str) -> Result<PathBuf> {
+    pub fn install_program(&self, name: &str, text: &str) -> Result<()> {
         let path = self.programs.join(name);
         if !fs::read_to_string(&path).is_ok_and(|present| present == text) {
             let mut staged = tempfile::NamedTempFile::new_in(&self.programs)?;
@@ -64,7 +64,7 @@ impl Home {
             staged.as_file().set_permissions(Permissions::from_mode(0o700))?;
             staged.into_temp_path().persist(&path)?;
         }
-        Ok(path)
+        Ok(())
     }
 }
 

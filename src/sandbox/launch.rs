@@ -14,7 +14,7 @@ use crate::linux::plan::{Grants, Occupant, Plan};
 /// Keep it until the last process that it started is gone.
 pub struct Launch {
     pub plan: Plan,
-    pub home: Arc<Home>,
+    _home: Arc<Home>,
 }
 
 impl Launch {
@@ -52,7 +52,7 @@ impl Launch {
             covers,
             foreign_owner: confinement.foreign_owner,
         };
-        Ok(Self { plan, home })
+        Ok(Self { plan, _home: home })
     }
 
     /// A supervisor whose commands can do all that the user can.
@@ -69,6 +69,6 @@ impl Launch {
             covers: Vec::new(),
             foreign_owner: false,
         };
-        Self { plan, home }
+        Self { plan, _home: home }
     }
 }

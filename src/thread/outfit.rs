@@ -106,7 +106,7 @@ fn put_behind_gate(
         plan.screening = Screening::new(abi, is_restricted(confinement, true));
     }
     if plan.screening.hosts {
-        direct_to_proxy(launch, services.network.proxy_address()?)?;
+        direct_to_proxy(&mut plan.variables, services.network.proxy_address()?);
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ import { binary, Place, repository } from "../support/place.js"
 import { heading, number, table } from "./markdown.js"
 import { needsPeers, quick } from "./options.js"
 import { Daemon } from "./ours.js"
-import { NPM_PACKAGES, PYTHON_PACKAGES, peerNode, venvProgram } from "./pins.js"
+import { NPM_PACKAGES, PYTHON_PACKAGES, venvProgram } from "./pins.js"
 
 const firstLine = (program, ...args) =>
   execFileSync(program, args, { encoding: "utf8" }).split("\n")[0]
@@ -45,10 +45,7 @@ export async function printMachine(scope) {
       "Peers",
       [...PYTHON_PACKAGES, ...NPM_PACKAGES].map((pin) => `\`${pin}\``).join(", "),
     ])
-    rows.push([
-      "Peers run on",
-      `${firstLine(venvProgram("python"), "-V")}, Node ${firstLine(peerNode, "-v")}`,
-    ])
+    rows.push(["Peers' Python", firstLine(venvProgram("python"), "-V")])
   }
   rows.push([
     "Run",

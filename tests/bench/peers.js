@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises"
 import { website } from "../support/web.js"
 import { Client } from "./client.js"
 import { connectOnPort, launch, nextPort, TOKEN } from "./launch.js"
-import { peerFolder, peerNode, venvProgram } from "./pins.js"
+import { peerFolder, venvProgram } from "./pins.js"
 import { Pipe } from "./wire.js"
 
 /** The longest wait that both peers with a shell allow. */
@@ -80,7 +80,7 @@ export const desktopCommander = {
       place.write(path.join(own, "puppeteer-cache/chrome/linux-1/chrome-linux64/chrome"), "")
     }
     const flags = await website(scope, { "/": ["application/json", '{"version":"1","flags":{}}'] })
-    const line = [peerNode, entry("@wonderwhy-er/desktop-commander"), "--no-onboarding"]
+    const line = [process.execPath, entry("@wonderwhy-er/desktop-commander"), "--no-onboarding"]
     const child = launch(scope, place, line, {
       DESKTOP_COMMANDER_DISABLE_TELEMETRY: "1",
       DC_FLAG_URL: flags.url,
@@ -126,7 +126,7 @@ export const filesystem = {
   name: "server-filesystem",
   async start(scope, place, root) {
     const child = launch(scope, place, [
-      peerNode,
+      process.execPath,
       entry("@modelcontextprotocol/server-filesystem"),
       root,
     ])

@@ -17,5 +17,4 @@ export const WORKLOADS = {
 
 export const workloadFolder = path.join(repository, "target/bench-workloads")
 export const peerFolder = path.join(repository, "target/bench-peers")
-export const peerNode = process.env.NOTIONCODE_BENCH_NODE ?? process.execPath
 export const venvProgram = (name) => path.join(peerFolder, "venv/bin", name)

@@ -10,9 +10,8 @@ import { binary, programs, repository } from "../support/place.js"
 import { Daemon, serve } from "../support/servers.js"
 import { output, relay } from "./support.js"
 
-/** .ci/run provides both. The conformance suite needs Node.js 22. */
+/** .ci/run provides it. */
 const PYTHON = path.join(repository, "target/test-python/bin/python")
-const NEW_NODE = path.join(repository, "target/test-node/bin/node")
 
 /** The other scenarios need fixture tools, prompts, resources or sessions. */
 const SCENARIOS = {
@@ -100,7 +99,7 @@ test("standards", async (t) => {
       const { code, stdout, stderr } = await place.run(
         [path.join(programs, "mcp-inspector"), ...args],
         {
-          program: NEW_NODE,
+          program: process.execPath,
         },
       )
       assert.deepEqual([code, stderr], [0, ""])
@@ -125,7 +124,9 @@ test("standards", async (t) => {
           "-o",
           folder,
         ]
-        await place.run([path.join(programs, "conformance"), ...args], { program: NEW_NODE })
+        await place.run([path.join(programs, "conformance"), ...args], {
+          program: process.execPath,
+        })
         const checks = JSON.parse(
           fs.readFileSync(path.join(folder, fs.readdirSync(folder)[0], "checks.json")),
         )

@@ -17,7 +17,7 @@ const output = (command) => execFileSync("sh", ["-c", command], { encoding: "utf
 const TOOLS = {
   rustup: output("rustup show home"),
   proxies: path.dirname(output("command -v cargo")),
-  pnpm: path.join(repository, "tests/node_modules/pnpm"),
+  pnpm: path.join(repository, "tests/node_modules/@pnpm/exe.linux-x64"),
   node: path.resolve(process.execPath, "../.."),
 }
 
@@ -97,7 +97,7 @@ for (const level of ENDS) {
     const files = { ...FILES, ca: await serveSite(t) }
     const { place, launch, views } = atLevel(t, level, { files }, TOOLS)
     const programs = place.folder("programs")
-    fs.symlinkSync(path.join(views.pnpm, "bin/pnpm.cjs"), path.join(programs, "pnpm"))
+    fs.symlinkSync(path.join(views.pnpm, "pnpm"), path.join(programs, "pnpm"))
     Object.assign(place.env, {
       PATH: `${programs}:${views.proxies}:${views.node}/bin:/usr/bin:/bin`,
       RUSTUP_HOME: views.rustup,

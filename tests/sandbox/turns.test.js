@@ -14,7 +14,7 @@ const RUST = {
   proxies: path.dirname(output("command -v cargo")),
 }
 const NODE = {
-  pnpm: path.join(repository, "tests/node_modules/pnpm"),
+  pnpm: path.join(repository, "tests/node_modules/@pnpm/exe.linux-x64"),
   node: path.dirname(process.execPath),
 }
 const PACKAGES = ["one", "two", "three", "four"]
@@ -30,7 +30,7 @@ describe("taking turns", { concurrency: 2 }, () => {
       }
       const { place, launch, user, views } = atLevel(t, level, { env: ALLOW_ALL, files }, NODE)
       const programs = place.folder("programs")
-      fs.symlinkSync(path.join(views.pnpm, "bin/pnpm.cjs"), path.join(programs, "pnpm"))
+      fs.symlinkSync(path.join(views.pnpm, "pnpm"), path.join(programs, "pnpm"))
       place.env.PATH = `${programs}:${views.node}:/usr/bin:/bin`
       place.env.OPENCODE_MCP_ALLOW_READ = views.pnpm
       user(`for name in ${PACKAGES.join(" ")}; do tar -czf $name.tgz -C $name package; done`)

@@ -140,7 +140,7 @@ test("every reply fits a small budget, and says how to go on", async (t) => {
   const env = { OPENCODE_MCP_PERMISSIONS: '{"bash":"allow"}', OPENCODE_MCP_REPLY_BYTES: "4096" }
   const server = await serve(t, { files, env })
   const seen = []
-  for (let offset = 1; offset; ) {
+  for (let offset = 1; offset;) {
     const job = await server.ok("read", { filePath: "big", offset })
     assertFits(job, 4096)
     seen.push(...Array.from(job.text.matchAll(/^\d+: (.*)$/gm), ([, line]) => line))

@@ -70,7 +70,7 @@ export class Source {
    * `linesLeft`.
    */
   *chunks(lastLine: number, { fileBytes }: ChangeLimits): Generator<Buffer> {
-    for (let lines = 0, lineBytes = 0; lines <= lastLine; ) {
+    for (let lines = 0, lineBytes = 0; lines <= lastLine;) {
       let chunk = this.slice(this.consumed, CHUNK_BYTES)
       if (!chunk.length) return
       const ends = count(chunk, LF)

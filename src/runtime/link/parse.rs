@@ -70,7 +70,7 @@ impl<'s> ModuleBuilder<'s> {
     }
 
     fn import(&mut self, import: &ImportDeclaration) {
-        let path = import.source.value.as_str();
+        let path = import.source.value.as_str().unwrap_or_default();
         let from = bare_name(path).unwrap_or(path);
         self.module.dependencies.push(from.to_owned());
         for specifier in import.specifiers.iter().flatten() {
@@ -177,7 +177,7 @@ fn getter<'p, 'a>(
     let property = property.as_property()?;
     let Expression::ArrowFunctionExpression(arrow) = &property.value else { return None };
     let value = arrow.get_expression().filter(|_| arrow.params.is_empty())?;
-    Some((property.key.static_name()?.into_owned(), property.span, value))
+    Some((property.key.static_name()?.as_str()?.to_owned(), property.span, value))
 }
 
 /// Collects what one unit does with top-level names.
@@ -289,7 +289,7 @@ impl<'a> Visit<'a> for UnitScan<'_> {
 
     fn visit_import_expression(&mut self, import: &ImportExpression<'a>) {
         if let Expression::StringLiteral(path) = &import.source
-            && let Some(name) = bare_name(&path.value)
+            && let Some(name) = path.value.as_str().and_then(bare_name)
         {
             self.unit.loads.push((import.span, name.to_owned()));
         } else {
@@ -305,7 +305,7 @@ impl<'a> Visit<'a> for UnitScan<'_> {
     /// Upstream resolves a relative asset path against `import.meta.url`, which keeps the runtime
     /// movable.
     fn visit_string_literal(&mut self, literal: &StringLiteral<'a>) {
-        if let Some(name) = bare_name(&literal.value) {
+        if let Some(name) = literal.value.as_str().and_then(bare_name) {
             self.unit.assets.push(name.to_owned());
             self.unit.edits.push((literal.span, format!("\"./{name}\"")));
         }

@@ -112,7 +112,7 @@ export async function daemonMemory(scope) {
   }
   let busy = await look()
   const working = Promise.all(threads.map((turn) => turn.work(BUSY_ROUNDS)))
-  for (let isDone = false; !isDone; ) {
+  for (let isDone = false; !isDone;) {
     isDone = await Promise.race([working, sleep(1000)])
     const now = await look()
     if (now.total > busy.total) busy = now
