@@ -193,7 +193,6 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
@@ -212,11 +211,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Config::with_cases(16)
-        })]
+        #![proptest_config(crate::seeded(16))]
 
         /// A step is a turn in one of three sessions, which was sent or was not.
         #[test]

@@ -84,7 +84,6 @@ impl fmt::Display for HostPattern {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -107,7 +106,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn a_stored_pattern_reads_back_the_same(text in r"(\*\.)?[a-cA-C0-2.:\[\]*-]{1,8}") {

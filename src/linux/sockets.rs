@@ -106,7 +106,7 @@ pub fn serving_sockets() -> HashSet<SocketId> {
 /// The sockets that answer to an abstract name, in the network of `caller`.
 pub(super) fn abstract_listeners(caller: Pid, name: &[u8]) -> Vec<SocketId> {
     let shown = name.iter().map(|&byte| if byte == 0 { b'@' } else { byte });
-    let ending: Vec<u8> = [b' '].into_iter().chain(shown).collect();
+    let ending: Vec<u8> = std::iter::once(b' ').chain(shown).collect();
     let table = fs::read(format!("/proc/{caller}/net/unix")).unwrap_or_default();
     let lines = table.split(|&byte| byte == b'\n');
     lines.filter(|line| line.ends_with(&ending)).filter_map(unix_server).collect()

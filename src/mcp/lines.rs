@@ -91,18 +91,13 @@ fn find_id(start: &[u8], end: &[u8]) -> Value {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
     const AWKWARD: &[u8] = b"{}\"id:\\ 1\r\0\xff\xc3";
 
     proptest! {
-        #![proptest_config(Config {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Config::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn any_bytes_give_one_item_for_each_line(

@@ -82,7 +82,6 @@ impl fmt::Display for Destination {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -98,7 +97,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn what_is_shown_means_the_same(host in r"[a-cA0-2.*:@%é \[\]-]{0,9}", port: u16) {

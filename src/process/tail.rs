@@ -81,14 +81,11 @@ fn continues_character(byte: u8) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
     proptest! {
-        #![proptest_config(Config {
-            cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
-        })]
+        #![proptest_config(crate::seeded(64))]
 
         /// Through two tails, as through the runner's and the daemon's.
         #[test]

@@ -1,7 +1,6 @@
 use std::path::Path;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::names::{Secrecy, secrecy};
 use super::values::{Secret, of_file};
@@ -62,9 +61,7 @@ fn a_long_value_is_masked_where_a_tool_has_cut_it() {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 512, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
-    })]
+    #![proptest_config(crate::seeded(512))]
 
     #[test]
     fn any_file_can_be_read(text in "([aB1é=:\"'/@#$;? \n\\\\]|://|/:|KEY|password ){0,30}") {

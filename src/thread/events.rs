@@ -161,16 +161,13 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
     use crate::scope::Id;
     use crate::tools::TOOLS;
 
     proptest! {
-        #![proptest_config(Config {
-            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         /// A step is a poll, or one of three jobs' progress or update.
         #[test]

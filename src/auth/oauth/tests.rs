@@ -1,7 +1,6 @@
 //! What needs a clock that can be moved. tests/clients/oauth.test.js has the rest.
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::grant::{ACCESS_SECONDS, IDLE_SECONDS};
 use super::renewal::GRACE_SECONDS;
@@ -83,12 +82,7 @@ fn requests_and_codes_expire_and_free_their_places() {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 64,
-        ..Config::default()
-    })]
+    #![proptest_config(crate::seeded(64))]
 
     #[test]
     fn only_the_newest_tokens_work_and_for_a_grace_the_last(

@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
@@ -108,11 +107,7 @@ fn a_failure_closes_open_cards_and_keeps_its_wording_out_of_the_error() {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(crate::seeded(256))]
 
     /// Each step adds a block or picks an old one, may cut it, appends to it, and may be followed
     /// by a card.

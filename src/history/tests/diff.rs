@@ -49,7 +49,7 @@ fn git_applies_every_diff() {
     let project = Project::with(&[]);
     let repository = git2::Repository::init_bare(project.outside.join("check")).unwrap();
     let part = ("([ab]\r?\n){0,12}", "[ab\n]{0,5}", "[abc\n]{0,5}");
-    proptest!(seeded(300), |(parts in prop::collection::vec(part, 1..5))| {
+    proptest!(crate::seeded(300), |(parts in prop::collection::vec(part, 1..5))| {
         let old: String = parts.iter().map(|(same, old, _)| format!("{same}{old}")).collect();
         let new: String = parts.iter().map(|(same, _, new)| format!("{same}{new}")).collect();
         prop_assume!(old != new);

@@ -15,7 +15,6 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use proptest::test_runner::{Config, RngSeed};
 use sha2::{Digest, Sha256};
 
 use super::*;
@@ -157,10 +156,6 @@ fn handles_can_be_shared_between_os_threads() {
             assert_eq!(history.show_job(&job.job_id).unwrap().1.files[0].additions, 1);
         });
     });
-}
-
-fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 
 #[track_caller]

@@ -87,7 +87,7 @@ fn operation() -> impl Strategy<Value = String> {
 fn any_commands_undone_in_any_grouping_restore_the_tree() {
     let scripts = prop::collection::vec(prop::collection::vec(operation(), 1..4), 1..6);
     let files = [("a", "a\n"), ("b", "b\n"), ("d/a", "c\n"), ("d/e/a", "d\n")];
-    proptest!(seeded(80), |(scripts in scripts, grouping in 0..3)| {
+    proptest!(crate::seeded(80), |(scripts in scripts, grouping in 0..3)| {
         let project = Project::with(&files);
         let only_job = project.job("turn");
         let mut trees = vec![project.tree()];

@@ -15,7 +15,7 @@ fn any_commits_undone_in_reverse_restore_the_tree() {
         0o600..0o1000u32,
     );
     let calls = prop::collection::vec(prop::collection::vec(call, 1..3), 1..12);
-    proptest!(seeded(40), |(calls in calls, by_turn: bool)| {
+    proptest!(crate::seeded(40), |(calls in calls, by_turn: bool)| {
         let project = Project::with(&[("plain", "p"), ("script", "s"), ("kept/private", "k")]);
         project.chmod("script", 0o755);
         project.chmod("kept/private", 0o600);

@@ -252,7 +252,7 @@ fn mode_with_list(mut mode: u32, list: &[u8]) -> u32 {
     /// Comes after the group's entry, and takes its place in the mode.
     const MASK: u8 = 0x10;
     const OTHERS: u8 = 0x20;
-    for entry in list.get(4..).unwrap_or_default().chunks_exact(8) {
+    for entry in list.get(4..).unwrap_or_default().as_chunks::<8>().0 {
         let shift = match entry[0] {
             OWNER => 6,
             GROUP | MASK => 3,

@@ -231,12 +231,11 @@ fn udp_options(mut control: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn an_address_is_read_as_the_kernel_lays_it_out(ip: IpAddr, port: u16, cut in 0..8_usize) {

@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::protected::git_config::{Setting, parse};
 use crate::protected::git_settings::runs_nothing;
@@ -59,11 +58,7 @@ fn with_plain_blanks(settings: Option<Vec<Setting>>) -> Option<Vec<Setting>> {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(crate::seeded(256))]
 
     #[test]
     fn settings_are_read_as_git_reads_them(

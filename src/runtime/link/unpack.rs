@@ -34,7 +34,7 @@ fn read_section(section: &[u8]) -> Result<PackedFiles<'_>> {
     ensure!(table.len() % ROW_SIZE == 0, "the release's module table has an unknown layout");
 
     let mut files = PackedFiles::new();
-    for row in table.chunks_exact(ROW_SIZE) {
+    for row in table.as_chunks::<ROW_SIZE>().0 {
         // Anything in a subfolder or with an odd name is an asset of OpenCode's user interface.
         let Some(name) = str::from_utf8(pointed_at(payload, &row[..8])?).ok().and_then(bare_name)
         else {
@@ -70,7 +70,6 @@ mod tests {
 
     use proptest::collection::{btree_map, vec};
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -117,11 +116,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Default::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn returns_what_was_packed(

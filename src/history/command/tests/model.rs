@@ -2,7 +2,6 @@
 
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -95,12 +94,7 @@ fn take_back(project: &Project, mut tree: Tree, rows: &[Vec<Step>]) -> Tree {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 100,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(100))]
 
     #[test]
     fn the_steps_lead_back_to_the_tree_before_each_command(

@@ -6,7 +6,6 @@ use std::path::Path;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
 use super::*;
@@ -170,12 +169,7 @@ fn an_operation_that_misses_an_inference_calls_for_reading_back() {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 64,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(crate::seeded(64))]
 
     #[test]
     fn every_stream_passes_split_at_arbitrary_bytes(
