@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use include_dir::{Dir, include_dir};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstRootNode};
 use serde_json::{Value, json};
@@ -12,7 +13,9 @@ use serde_json::{Value, json};
 use crate::config::read_text;
 use crate::store::write_private;
 
-const SOURCE: &str = include_str!("../../adapter/plugin/notioncode.ts");
+static SOURCES: Dir = include_dir!("$CARGO_MANIFEST_DIR/adapter/plugin");
+/// Where the sources go, beside the entry.
+const SOURCES_FOLDER: &str = "notioncode-plugin";
 /// The line of the plugin that `install` rewrites, since a desktop launcher's `PATH` may lack our
 /// binary.
 const BINARY_LINE: &str = "const BINARY = \"notioncode\"";
@@ -40,23 +43,33 @@ pub fn folder() -> Result<PathBuf> {
 }
 
 pub fn state(folder: &Path, binary: &Path) -> Result<PluginState> {
-    Ok(match read_text(&folder.join(ENTRY))? {
-        _ if ConfigFile::in_force(folder)?.our_entries().is_empty() => PluginState::Missing,
-        None => PluginState::Missing,
-        Some(installed) if installed == source(binary)? => PluginState::Current,
-        Some(_) => PluginState::Stale,
-    })
+    if ConfigFile::in_force(folder)?.our_entries().is_empty() || !folder.join(ENTRY).exists() {
+        return Ok(PluginState::Missing);
+    }
+    for (path, text) in files(binary)? {
+        if read_text(&folder.join(path))? != Some(text) {
+            return Ok(PluginState::Stale);
+        }
+    }
+    Ok(PluginState::Current)
 }
 
-fn source(binary: &Path) -> Result<String> {
+/// Each file of the plugin, by its path in the config folder. The entry comes last.
+fn files(binary: &Path) -> Result<Vec<(PathBuf, String)>> {
     let binary =
         binary.to_str().context("the path of notioncode is not UTF-8; move it to one that is")?;
-    Ok(SOURCE.replacen(BINARY_LINE, &format!("const BINARY = {}", json!(binary)), 1))
+    let binary_line = format!("const BINARY = {}", json!(binary));
+    let sources = SOURCES.files().map(|file| {
+        let text = String::from_utf8_lossy(file.contents()).replacen(BINARY_LINE, &binary_line, 1);
+        (Path::new(SOURCES_FOLDER).join(file.path()), text)
+    });
+    let entry = format!("export {{ default }} from \"./{SOURCES_FOLDER}/main.ts\"\n");
+    Ok(sources.chain([(ENTRY.into(), entry)]).collect())
 }
 
 /// Installs or upgrades the plugin in OpenCode's config `folder`, and gives the file that lists it.
 pub fn install(folder: &Path, binary: &Path) -> Result<PathBuf> {
-    let source = source(binary)?;
+    let files = files(binary)?;
     let config = ConfigFile::in_force(folder)?;
     let list = config
         .root
@@ -65,8 +78,10 @@ pub fn install(folder: &Path, binary: &Path) -> Result<PathBuf> {
     let list = list.with_context(|| {
         format!("{} must be an object whose `plugin` is a list; correct it", config.path.display())
     })?;
-    fs_err::create_dir_all(folder)?;
-    replace(&folder.join(ENTRY), &source)?;
+    fs_err::create_dir_all(folder.join(SOURCES_FOLDER))?;
+    for (path, text) in files {
+        replace(&folder.join(path), &text)?;
+    }
     if config.our_entries().is_empty() {
         list.append(CstInputValue::String(ENTRY.into()));
         config.save()?;
@@ -96,11 +111,16 @@ pub fn uninstall(folder: &Path) -> Result<bool> {
             removed = true;
         }
     }
-    match fs_err::remove_file(folder.join(ENTRY)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(removed),
-        Err(error) => Err(error.into()),
-        Ok(()) => Ok(true),
+    let entry = fs_err::remove_file(folder.join(ENTRY));
+    let sources = fs_err::remove_dir_all(folder.join(SOURCES_FOLDER));
+    for outcome in [entry, sources] {
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error.into()),
+            Ok(()) => removed = true,
+        }
     }
+    Ok(removed)
 }
 
 /// The options in the user's own entry, `["./notioncode.ts", {...}]`.
@@ -207,7 +227,7 @@ mod tests {
             }
             assert_eq!(fs_err::read_to_string(&real).unwrap().matches(ENTRY).count(), 1);
             assert!(
-                fs_err::read_to_string(folder.join(ENTRY))
+                fs_err::read_to_string(folder.join(SOURCES_FOLDER).join("daemon.ts"))
                     .unwrap()
                     .contains(&json!(BINARY).to_string())
             );

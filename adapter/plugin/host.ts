@@ -1,0 +1,59 @@
+// What the plugin knows of the OpenCode host: its types, and the routes that it calls.
+
+export const PROVIDER = "notion-ai"
+export const AGENT = "notion"
+
+export type Fields = Record<string, unknown>
+export type Part = Fields & { type: string; id?: string; toolCallId?: string }
+type Request = { url: string; body?: unknown; headers?: Record<string, string> }
+export type Host = {
+  directory: string
+  client: {
+    _client: Record<
+      "get" | "post" | "patch" | "delete",
+      (request: Request) => Promise<{ data?: unknown }>
+    >
+  }
+}
+export type Call = {
+  prompt: { role: string; content: unknown }[]
+  headers?: Record<string, string>
+  providerOptions?: Record<string, { effort?: string }>
+  abortSignal?: AbortSignal
+}
+export type Stream = (model: string, call: Call) => AsyncGenerator<Part>
+export type HostPart = Fields & {
+  id: string
+  sessionID: string
+  messageID: string
+  callID?: string
+  state?: Fields
+}
+export type Info = {
+  id: string
+  role: string
+  agent: string
+  model?: { providerID: string }
+  parentID?: string
+  error?: Fields
+}
+export type Stored = { info: Info; parts: HostPart[] }
+
+export function partUrl({ sessionID, messageID, id }: HostPart): string {
+  return `/session/${sessionID}/message/${messageID}/part/${id}`
+}
+
+export function write(
+  host: Host,
+  method: "post" | "patch",
+  url: string,
+  body: unknown,
+): Promise<unknown> {
+  return host.client._client[method]({ url, body, headers: { "content-type": "application/json" } })
+}
+
+export function* say(text: string): Generator<Part> {
+  yield { type: "text-start", id: "plugin" }
+  yield { type: "text-delta", id: "plugin", delta: text }
+  yield { type: "text-end", id: "plugin" }
+}

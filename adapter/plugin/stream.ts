@@ -1,0 +1,59 @@
+// Forwards one call of our model to the daemon, and the daemon's stream parts to the host.
+import { type Daemon, lines } from "./daemon.ts"
+import { type Host, type Part, PROVIDER, type Stream, say } from "./host.ts"
+import { localReply, told } from "./request.ts"
+import { Turn } from "./turn.ts"
+
+/**
+ * The host sends a turn again if its error sounds passing, so the real message goes in a text part.
+ */
+const FAILED = "The turn did not complete. The reason is shown above."
+
+export function forwarder(host: Host, daemon: Daemon, turns: Map<string, Turn>): Stream {
+  return async function* (model, call) {
+    const {
+      "x-notion-session": session_id = "",
+      "x-notion-message": message_id = "",
+      "x-notion-agent": agent = "",
+    } = call.headers ?? {}
+    const asked = { session_id, message_id, agent, call }
+    const local = await localReply(host, asked)
+    if (local) return yield* local
+    const turn = new Turn(host)
+    turns.set(session_id, turn)
+    let openText: string | undefined
+    let reason =
+      "The notioncode daemon stopped during this turn. Send a message to pick the " +
+      "conversation up again."
+    try {
+      const fields = {
+        session_id,
+        message_id,
+        agent,
+        model,
+        effort: call.providerOptions?.[PROVIDER]?.effort,
+      }
+      const signal = call.abortSignal ?? new AbortController().signal
+      const response = await told(host, asked)
+        .then((input) => daemon.send("chat_turn", { ...fields, ...input }, signal))
+        .catch((error) => {
+          reason = `${error.message}\n\nFor a diagnosis, run \`notioncode doctor\`.`
+          throw error
+        })
+      for await (const line of lines(response)) {
+        const part: Part = JSON.parse(line)
+        if (part.type === "error") return yield { type: "error", error: new Error(FAILED) }
+        if (part.type === "text-start" || part.type === "text-end")
+          openText = part.type === "text-start" ? part.id : undefined
+        if (await turn.take(part)) yield part
+        if (part.type === "finish") return
+      }
+    } catch {
+      // An error that escaped would make the host send the turn again.
+    }
+    if (call.abortSignal?.aborted) return
+    if (openText) yield { type: "text-end", id: openText }
+    yield* say(reason)
+    yield { type: "error", error: new Error(FAILED) }
+  }
+}
