@@ -10,6 +10,7 @@ mod history;
 mod logging;
 mod login;
 mod models;
+mod pair;
 mod plugin;
 mod prompter;
 mod serve;
@@ -44,6 +45,7 @@ enum Command {
     Stop(status::StopDaemon),
     Approve(approve::Approve),
     Allow(allow::Allow),
+    Console(pair::Pair),
     Log(history::Log),
     Diff(history::DiffCommand),
     Undo(history::Undo),
@@ -91,6 +93,7 @@ impl Command {
             Self::Stop(command) => command.run().await,
             Self::Approve(command) => command.run().await,
             Self::Allow(command) => command.run().await,
+            Self::Console(command) => command.run().await,
             Self::Log(command) => command.run().await,
             Self::Diff(command) => command.run().await,
             Self::Undo(command) => command.run().await,

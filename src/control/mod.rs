@@ -9,6 +9,6 @@ mod starter;
 
 pub use client::{Client, Rejected};
 pub use daemon_lock::{ADDRESS_FILE, daemon_holds_place, take_place};
-pub use protocol::{Address, ControlRequest, DaemonIdentity, PROTOCOL, ServerStatus};
+pub use protocol::{Address, ConsoleLinks, ControlRequest, DaemonIdentity, PROTOCOL, ServerStatus};
 pub use server::router;
 pub use starter::{claim, ensure_no_standalone, join_or_start};

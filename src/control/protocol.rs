@@ -67,6 +67,10 @@ pub enum ControlRequest {
         reply: Verdict,
         reason: Option<String>,
     },
+    StopProcess {
+        process_id: String,
+    },
+    ConsoleLinks,
     ChatModels {
         #[serde(default)]
         preferences: Preferences,
@@ -83,6 +87,15 @@ pub struct Address {
     /// A stdio server has none.
     pub mcp_url: Option<Url>,
     pub control_url: Url,
+}
+
+/// Each pairs one browser. Its code is in the fragment, which no server or proxy is sent.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ConsoleLinks {
+    pub public: Option<Url>,
+    pub local: Url,
+    /// For how long they are good.
+    pub minutes: i64,
 }
 
 /// What starters must agree on to share a daemon.

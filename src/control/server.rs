@@ -14,9 +14,10 @@ use axum::{Json, Router};
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde_json::{Value, json};
+use url::Url;
 
-use super::{Address, ControlRequest, DaemonIdentity, PROTOCOL, ServerStatus};
-use crate::auth::Bearer;
+use super::{Address, ConsoleLinks, ControlRequest, DaemonIdentity, PROTOCOL, ServerStatus};
+use crate::auth::{Bearer, LINK_MINUTES, Pairing};
 use crate::chat::{Chat, MAX_ATTACHMENT_MIB, start_turn};
 use crate::config::{Approver, Drift, MAX_WAIT_SECONDS};
 use crate::engine::Engine;
@@ -186,8 +187,31 @@ impl ControlEndpoint {
                 engine.approve(&permission_id, reply, reason.as_deref()).await?;
                 json!({"ok": true})
             }
+            ControlRequest::StopProcess { process_id } => {
+                engine.stop_process(&process_id).await?;
+                json!({"ok": true})
+            }
+            ControlRequest::ConsoleLinks => json!(self.console_links().await?),
         };
         Ok(Json(answer).into_response())
+    }
+
+    async fn console_links(&self) -> Result<ConsoleLinks, Refusal> {
+        let services = &self.engine.services;
+        let advice = "a server on stdio has no console; use `notioncode approve`";
+        let local = services.local_console.get().cloned();
+        let local = local.ok_or_else(|| Refusal::Conflict(advice.to_owned()))?;
+        let public = services.console_url().filter(|url| *url != local);
+        let pairing = Pairing::new(&services.store);
+        let with_code = move |mut url: Url| {
+            url.set_fragment(Some(&format!("pair={}", pairing.mint()?)));
+            Ok::<_, Refusal>(url)
+        };
+        blocking(move || {
+            let public = public.map(&with_code).transpose()?;
+            Ok(ConsoleLinks { public, local: with_code(local)?, minutes: LINK_MINUTES })
+        })
+        .await
     }
 
     async fn drift(&self) -> Drift {

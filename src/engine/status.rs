@@ -162,6 +162,14 @@ impl Engine {
         is_taken.then_some(()).ok_or_else(gone)
     }
 
+    /// Ends any thread's process, as a person, and waits until it is gone.
+    pub async fn stop_process(&self, id: &str) -> Result<(), Refusal> {
+        let found = lock(&self.registry).all_threads().find_map(|thread| thread.stop_process(id));
+        let advice = "there is no such process; `notioncode status` lists those that run";
+        found.ok_or_else(|| Refusal::Unknown(advice.to_owned()))?.await;
+        Ok(())
+    }
+
     /// Whether this is true of any project's present settings. With no project, it is asked of the
     /// server's own.
     pub fn any_project(&self, holds: impl Fn(&Settings) -> bool) -> bool {

@@ -64,6 +64,9 @@ impl Server {
             .context("cannot listen on loopback")?;
         let ports = mcp.iter().chain([&control]).map(|listener| Ok(listener.local_addr()?.port()));
         let _ = engine.services.ports.set(ports.collect::<Result<_>>()?);
+        if let Some(listener) = &mcp {
+            let _ = engine.services.local_console.set(url(listener, "console")?);
+        }
         let address = Address {
             pid: std::process::id(),
             version: VERSION.to_owned(),

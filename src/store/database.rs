@@ -21,6 +21,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/003_oauth.sql"),
     include_str!("migrations/004_chat.sql"),
     include_str!("migrations/005_commands.sql"),
+    include_str!("migrations/006_console.sql"),
 ];
 
 const FILE_NAME: &str = "state.db";

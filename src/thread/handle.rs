@@ -124,6 +124,17 @@ impl Thread {
         self.overview().processes.iter().map(|process| process.summary()).collect()
     }
 
+    /// Stops one of its processes, and waits until it is gone. `None` if it has no such process.
+    pub fn stop_process(&self, id: &str) -> Option<impl Future<Output = ()> + use<>> {
+        let process = self.overview().processes.iter().find(|process| process.id == id)?.clone();
+        Some(async move {
+            if process.command.is_running() {
+                process.add_notes(["The user stopped this process.".to_owned()]);
+            }
+            process.command.stop().await;
+        })
+    }
+
     pub fn root(&self) -> PathBuf {
         self.claim().root().to_owned()
     }

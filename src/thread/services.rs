@@ -8,6 +8,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
+use url::Url;
 
 use super::grants::sandbox_settings;
 use super::recorder::Recorder;
@@ -40,6 +41,8 @@ pub struct Services {
     pub level: Level,
     /// The ports that this server listens on, which `webfetch` refuses. Set before the first claim.
     pub ports: OnceLock<Vec<u16>>,
+    /// The console on this machine. A server on stdio has none.
+    pub local_console: OnceLock<Url>,
     pub(super) network: crate::network::Hub,
     pub recorder: Recorder,
     pub(super) running_jobs: Slots,
@@ -69,6 +72,7 @@ impl Services {
             store,
             level,
             ports: OnceLock::new(),
+            local_console: OnceLock::new(),
             network: Default::default(),
             recorder: Recorder::new(secrets),
             running_jobs: Slots::new(
@@ -115,6 +119,12 @@ impl Services {
     pub async fn gate(&self) -> Result<Way, String> {
         let choice = self.settings.access.gate;
         self.gate.get_or_init(|| blocking(move || choice.probe())).await.clone()
+    }
+
+    /// Where the user finds the console: beside the public URL, if there is one.
+    pub fn console_url(&self) -> Option<Url> {
+        let local = self.local_console.get()?;
+        self.settings.public_url.as_ref().unwrap_or(local).join(local.path()).ok()
     }
 
     pub fn homes(&self) -> PathBuf {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::renewal::Renewals;
-use crate::auth::new_secret;
 use crate::store::Store;
 
 /// The OAuth tables at one moment.
@@ -24,10 +23,6 @@ impl Authority {
     pub fn at_present(&self) -> Self {
         Self { now: Timestamp::now().as_second(), ..self.clone() }
     }
-}
-
-pub fn new_id(prefix: &str) -> String {
-    format!("{prefix}_{}", &new_secret()[..12])
 }
 
 pub fn json_column<T: serde::de::DeserializeOwned>(

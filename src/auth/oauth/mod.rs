@@ -16,9 +16,11 @@ mod sign_in;
 mod tests;
 
 pub use authority::Authority;
-use authority::{json_column, new_id};
+use authority::json_column;
 pub use client::{OauthClient, Registration};
 pub use error::{OauthError, Result};
 pub use grant::Tokens;
 pub use scope::{GrantScope, SCOPES};
 pub use sign_in::{SignIn, SignInState, SignInTerms};
+
+use super::secret::new_id;
