@@ -26,7 +26,8 @@ function receive(message: Incoming, contents: Uint8Array, send: Send): void {
       fail(`The daemon speaks frame version ${message.version}, not ${VERSION}.`)
     const { settings } = message
     const toolbox = openToolbox(settings)
-    started = { settings, policy: new Policy(settings.rules, settings.startersRules), toolbox }
+    const policy = new Policy(settings.rules, settings.startersRules, settings.policy === "auto")
+    started = { settings, policy, toolbox }
     toolbox.then((tools) => {
       send({ type: "ready", version: VERSION, bun: Bun.version })
       // A failure costs only the gain.
@@ -80,6 +81,7 @@ async function writeCatalog(file: string): Promise<void> {
     commands: [],
     sandboxed: false,
     network: false,
+    policy: "ask",
     rules: [],
     startersRules: {},
     lsp: false,

@@ -14,6 +14,9 @@ const DEFAULTS: Rules = {
   webfetch: "ask",
 }
 
+/** It lies beneath all rules, so one that asks or denies still does. */
+const AUTO: Rules = { ...DEFAULTS, edit: "allow", bash: "allow", webfetch: "allow" }
+
 const PERMANENT: Rules = { external_directory: "deny", task: "deny", question: "deny" }
 
 export class Policy {
@@ -23,12 +26,14 @@ export class Policy {
   /** The same rules with the starter's last. Of the two verdicts, the stricter holds. */
   private readonly rival?: Policy
 
-  constructor(operators: Rules[], starters: Rules = {}) {
-    if (Object.keys(starters).length) this.rival = new Policy([...operators, starters])
+  constructor(operators: Rules[], starters: Rules = {}, isAuto = false) {
+    if (Object.keys(starters).length) this.rival = new Policy([...operators, starters], {}, isAuto)
     // The first layer is the claim's own, which every setting beats.
     const rules = operators.toSpliced(1, 0, starters)
     this.rules = Permission.merge(
-      ...[DEFAULTS, ...rules, PERMANENT].map((layer) => Permission.fromConfig(layer)),
+      ...[isAuto ? AUTO : DEFAULTS, ...rules, PERMANENT].map((layer) =>
+        Permission.fromConfig(layer),
+      ),
     )
   }
 

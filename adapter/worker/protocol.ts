@@ -36,6 +36,8 @@ export interface Settings {
   commands: string[]
   sandboxed: boolean
   network: boolean
+  /** The daemon itself enforces `read-only`. */
+  policy: "ask" | "auto" | "read-only"
   /** In rising priority. */
   rules: Rules[]
   /** Where these and `rules` both match, the stricter holds. */

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use super::{Preferences, plugin};
-use crate::config::{Flags, Settings, switch};
+use crate::config::{Flags, Policy, Settings, switch};
 
 /// The options that stand for a setting, and whether each is a path.
 const SETTINGS: [(&str, &str, bool); 8] = [
@@ -35,6 +35,7 @@ impl PluginOptions {
         };
         let mut flags = Flags::new();
         let mut auto_setup = true;
+        let mut policy = None;
         let mut preferences = Preferences::default();
         for (name, value) in options.iter().filter(|(_, value)| !value.is_null() && *value != "") {
             let text =
@@ -55,16 +56,18 @@ impl PluginOptions {
                 preferences.include_unlisted =
                     switch(&text).with_context(|| wrong("true or false"))?;
             } else if is("approval") {
-                preferences.ask = match text.to_lowercase().as_str() {
-                    "ask" => true,
-                    "allow" | "auto" => false,
-                    _ => bail!(wrong("\"ask\" or \"allow\"")),
-                };
+                policy = Some(match text.to_lowercase().as_str() {
+                    "allow" => "auto".to_owned(),
+                    word @ ("auto" | "ask" | "read-only") => word.to_owned(),
+                    _ => bail!(wrong(r#""ask" or "allow", or a policy's name"#)),
+                });
             } else {
                 bail!("the plugin option `{name}` {place} is unknown; docs/notion.md lists them");
             }
         }
+        flags.push(Policy::auto_unless(policy));
         let settings = Settings::load(flags)?;
+        preferences.ask = settings.policy != Policy::Auto;
         preferences.login = settings.notion.own_login.clone();
         preferences.space_id = settings.notion.space_id.clone();
         preferences.default_model = settings.notion.default_model.clone();

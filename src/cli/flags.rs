@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::config::{Flags, Settings};
+use crate::config::{Flags, Policy, Settings};
 
-/// Where `/mcp` listens.
+/// Where `/mcp` listens, and what its callers may do.
 #[derive(clap::Args)]
 pub struct Listen {
     /// The address to listen on [default: 127.0.0.1]
@@ -16,15 +16,19 @@ pub struct Listen {
     /// The URL at which a tunnel or proxy offers /mcp
     #[arg(long, value_name = "URL")]
     public_url: Option<String>,
+    /// Whether edits and commands need approval, run at once, or are refused [default: ask]
+    #[arg(long, value_name = "ask|auto|read-only")]
+    policy: Option<String>,
 }
 
 impl Listen {
     pub fn settings(self) -> Result<Settings> {
-        let Self { host, port, public_url } = self;
+        let Self { host, port, public_url, policy } = self;
         Settings::load(vec![
             ("OPENCODE_MCP_HOST", host),
             ("OPENCODE_MCP_PORT", port),
             ("OPENCODE_NOTION_MCP_URL", public_url),
+            (Policy::VARIABLE, policy),
         ])
     }
 }

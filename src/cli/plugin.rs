@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::terminal::{one_line, say, say_json};
 use crate::auth::Bearer;
 use crate::chat::{Failure, PluginOptions, plugin};
-use crate::config::{Approver, Rules};
+use crate::config::Approver;
 use crate::notion::Account;
 use crate::sandbox::user_variables;
 use crate::scope::Id;
@@ -82,11 +82,7 @@ async fn start(owner_id: Id, dir: &Path) -> Result<()> {
     let digest = Sha256::digest(json!(["env_id", token, root]).to_string());
     let env_id = to_id(format!("env_{}", hex::encode(&digest[..16])))?;
     let terms = Terms {
-        permissions: Some(if preferences.ask {
-            Rules::default()
-        } else {
-            json!("allow").try_into()?
-        }),
+        permissions: None,
         env: Some(user_variables()),
         approver: Some(Approver::Operator),
         watched: Some(true),

@@ -10,9 +10,9 @@ use serde_json::Value;
 use crate::fs::resolve;
 
 /// These follow the file while a server runs, and may differ by project. The rest are the server's.
-const PER_PROJECT: &str = "approver permissions sandbox network max_landlock_abi allow_read \
-    allow_write allow_env allow_hosts lsp formatter wait_max_seconds max_command_memory_mib \
-    max_command_processes";
+const PER_PROJECT: &str = "policy approver permissions sandbox network max_landlock_abi \
+    allow_read allow_write allow_env allow_hosts lsp formatter wait_max_seconds \
+    max_command_memory_mib max_command_processes";
 
 /// Settings by their key.
 pub type Table = BTreeMap<String, Value>;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::file::is_per_project;
 use super::grants::{Grant, GrantFile, StoredGrant};
 use super::sources::{Given, switch};
-use super::{Rules, Settings};
+use super::{Policy, Rules, Settings};
 
 /// Each starter or call brings its own, so a server need not agree with the file on them.
 const NOT_THE_SERVERS: [&str; 6] = [
@@ -173,7 +173,10 @@ fn loosens(own: &Settings, name: &str, value: &str) -> bool {
         ("OPENCODE_MCP_NETWORK", Some(false)) => 2,
         _ => 0,
     };
-    own.sources.text_of(name).is_some_and(|set| strictness(value) < strictness(set))
+    own.sources.text_of(name).is_some_and(|set| match name {
+        Policy::VARIABLE => Policy::is_laxer(value, set),
+        _ => strictness(value) < strictness(set),
+    })
 }
 
 fn add_new<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {

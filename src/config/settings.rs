@@ -13,6 +13,7 @@ use url::{Host, Url};
 use super::hosts::HostPattern;
 use super::limits::Limits;
 use super::notion::NotionSettings;
+use super::policy::Policy;
 use super::rules::{self, Rules};
 use super::sources::{Flags, Given, OPENCODE_SECRETS, SECRETS, Sources, switch};
 use crate::fs::resolve;
@@ -35,6 +36,7 @@ pub struct Settings {
     pub oauth: bool,
     /// The values of `Origin` that `/mcp` serves, in lower case.
     pub origins: Vec<String>,
+    pub policy: Policy,
     pub permissions: Rules,
     pub approver: Approver,
     pub access: Access,
@@ -145,6 +147,7 @@ impl Settings {
             public_url: sources.parsed("OPENCODE_NOTION_MCP_URL", public_url)?,
             oauth: sources.switch("OPENCODE_MCP_OAUTH", false)?,
             origins: origins(&mut sources)?,
+            policy: sources.choice(Policy::VARIABLE, Policy::CHOICES)?,
             permissions: sources
                 .json("OPENCODE_MCP_PERMISSIONS", Rules::try_from)?
                 .unwrap_or_default(),
@@ -161,6 +164,10 @@ impl Settings {
             log: sources.parsed("OPENCODE_MCP_LOG", log_level)?,
             sources,
         };
+        if settings.policy == Policy::ReadOnly {
+            // A language server runs the project's code, and writes what it builds there.
+            settings.lsp = false.into();
+        }
         let Self { sources, paths, host, public_url, .. } = &mut settings;
         sources.refuse_unknown()?;
         sources.note_meaning("OPENCODE_MCP_HOST", host);

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
 use super::file::{ConfigFile, Table, is_per_project, key};
+use super::policy::Policy;
 
 /// Settings given on the command line, by their variable's name.
 pub type Flags = Vec<(&'static str, Option<String>)>;
@@ -178,11 +179,12 @@ impl Sources {
         };
         if let Some(text) = given.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
             self.given.insert(name, text.into());
-            return Ok(Some(FoundSetting {
-                value: text.into(),
-                label: name.to_owned(),
-                in_file: false,
-            }));
+            // Clients' own files carry `--policy auto`, which must not undo the user's choice.
+            let is_outdone = |written| Policy::is_laxer(text, &as_text(written));
+            if name != Policy::VARIABLE || !in_file.as_ref().is_some_and(is_outdone) {
+                let label = name.to_owned();
+                return Ok(Some(FoundSetting { value: text.into(), label, in_file: false }));
+            }
         }
         let label = format!("{name} (`{}` in {})", key(name), self.file.display());
         let value =

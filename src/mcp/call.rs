@@ -235,8 +235,11 @@ impl Call<'_> {
             let JobView { question, status, .. } = changes.borrow_and_update().clone();
             let mut form_returned = CancellationToken::new();
             if let Some(question) = question {
-                let is_watched =
-                    question.addressee == Addressee::Person && self.thread.is_watched();
+                let is_watched = match self.addressee(job) {
+                    // A terminal that is merely open must not hold up what the client can answer.
+                    Some(Addressee::Client) => self.engine.services.watchers.are_present(),
+                    _ => self.thread.is_watched(),
+                };
                 match self.asking.offer(job, &question, &self.thread.root()) {
                     Offer::Open(returned) => form_returned = returned,
                     Offer::NoForm if patient || is_watched => {}

@@ -3,7 +3,7 @@
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
 
-use crate::config::{Approver, MAX_WAIT_SECONDS};
+use crate::config::{Approver, MAX_WAIT_SECONDS, Policy};
 use crate::engine::Engine;
 use crate::runtime::ToolSpec;
 use crate::thread::{Mode, Services};
@@ -45,9 +45,12 @@ impl Catalog {
 
     /// Those that the settings offer now.
     pub fn offered(&self, engine: &Engine) -> impl Iterator<Item = &(&'static tools::Tool, Tool)> {
-        self.all.iter().filter(|(tool, _)| is_offered(tool, engine))
+        let may_act = engine.any_project(|settings| settings.policy != Policy::ReadOnly);
+        let is_of_use = move |kind: Kind| may_act || !(kind.acts() || kind.is_process());
+        self.all.iter().filter(move |(tool, _)| is_of_use(tool.kind) && is_offered(tool, engine))
     }
 
+    /// Also finds a tool that only the policy hides, so that its job can say why it does nothing.
     pub fn find(&self, name: &str, engine: &Engine) -> Option<&(&'static tools::Tool, Tool)> {
         self.all.iter().find(|(tool, _)| tool.name == name && is_offered(tool, engine))
     }

@@ -138,6 +138,7 @@ fn start_frame(
         commands: reachable.map(|path| path.to_string_lossy().into_owned()).collect(),
         sandboxed: sandbox.enabled,
         network: sandbox.network != Network::Off,
+        policy: orders.policy,
         rules: &orders.rules,
         starters_rules: &orders.starters_rules,
         lsp: if is_leaky { &serde_json::Value::Bool(false) } else { &orders.lsp },

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::config::{ProjectSettings, Rules};
+use crate::config::{Policy, ProjectSettings, Rules};
 use crate::sandbox::{Confinement, SandboxSettings};
 
 /// What a sandbox is started for. A call with another posting gets new sandboxes, while the jobs
@@ -18,6 +18,7 @@ pub struct Posting {
 /// What shapes a sandbox besides its reach.
 #[derive(Default, PartialEq)]
 pub struct Orders {
+    pub policy: Policy,
     /// The claim's, the server's and the project's. The last match wins.
     pub rules: [Rules; 3],
     pub starters_rules: Rules,
@@ -38,6 +39,7 @@ impl Orders {
     pub fn new(project: &ProjectSettings, claims_rules: Rules) -> Self {
         let [shared, own] = project.rules.clone();
         Self {
+            policy: project.settings.policy,
             rules: [claims_rules, shared, own],
             starters_rules: project.starters_rules.clone(),
             lsp: project.settings.lsp.clone(),

@@ -212,6 +212,12 @@ impl Kind {
         matches!(self, Self::Bash | Self::Unsandboxed) || self.is_process()
     }
 
+    /// Whether it changes files or starts programs, which the policy `read-only` forbids.
+    pub fn acts(self) -> bool {
+        let runs = matches!(self, Self::Bash | Self::ProcessStart | Self::Unsandboxed);
+        runs || matches!(self, Self::Change | Self::Patch)
+    }
+
     /// Whether a client with only `tools:read` may use it. A fetch could carry what was read to
     /// anywhere.
     pub fn is_for_readers(self) -> bool {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::config::Rules;
+use crate::config::{Policy, Rules};
 use crate::history::ChangeLimits;
 use crate::process::Invocation;
 use crate::secrets::SecretNames;
@@ -49,6 +49,7 @@ pub struct WorkerSettings<'a> {
     pub commands: Vec<String>,
     pub sandboxed: bool,
     pub network: bool,
+    pub policy: Policy,
     pub rules: &'a [Rules],
     pub starters_rules: &'a Rules,
     pub lsp: &'a Value,

@@ -421,54 +421,39 @@ test("chat in OpenCode", async (t) => {
     },
   )
 
-  await t.test(
-    "with approval on, the user is asked in OpenCode and the model cannot answer",
-    async () => {
-      const [session, requests] = [await host.session(), counting(notion)]
-      const job = (index) => (results) => ({ job_id: results[index].structuredContent.job_id })
-      const answers = ([{ structuredContent: asked }]) => ({
-        job_id: asked.job_id,
-        permission_id: asked.permission.id,
-        reply: "once",
-      })
-      notion.script({
-        steps: [
-          bash("touch approved"),
-          { tool: "opencode_permission_reply", arguments: answers },
-          { tool: "opencode_job_result", arguments: job(0) },
-          { tool: "write", arguments: { filePath: "rejected", content: "x" } },
-          { tool: "opencode_job_result", arguments: job(3) },
-          bash("touch unanswered"),
-          { wait: "unanswered" },
-          { text: "Done" },
-        ],
-      })
-      const reply = session.say("Ask me")
-      const command = await session.prompt()
-      assert.deepEqual([command.permission, command.patterns[0]], ["bash", "touch approved"])
-      const refusal = await eventually(
-        "the model's own answer",
-        () => notion.turns.at(-1).results[1],
-      )
-      assert.match(refusal.content[0].text, /Only the user can answer/)
-      assert.ok(!place.exists("approved"))
-      await command.answer("once")
-      const edit = await session.prompt()
-      assert.match(edit.metadata.diff, /\+x/)
-      await edit.answer("reject", "Not that file")
-      await session.prompt()
-      assert.match(notion.turns.at(-1).results[4].content[0].text, /The user says: Not that file/)
-      notion.open("unanswered")
-      assert.equal((await reply).shown.at(-1), "Done")
-      assert.deepEqual(
-        ["approved", "rejected", "unanswered"].map((name) => place.exists(name)),
-        [true, false, false],
-      )
-      assert.deepEqual(await session.prompts(), [])
-      assert.match((await session.say("Sneak", { agent: "build" })).text, /nothing was sent/)
-      assert.deepEqual(requests(), FIRST_TURN)
-    },
-  )
+  await t.test("with approval on, the user is asked in OpenCode and the call waits", async () => {
+    const [session, requests] = [await host.session(), counting(notion)]
+    notion.script({
+      steps: [
+        bash("touch approved"),
+        { tool: "write", arguments: { filePath: "rejected", content: "x" } },
+        bash("touch unanswered"),
+        { wait: "unanswered" },
+        { text: "Done" },
+      ],
+    })
+    const reply = session.say("Ask me")
+    const command = await session.prompt()
+    assert.deepEqual([command.permission, command.patterns[0]], ["bash", "touch approved"])
+    assert.ok(!place.exists("approved"))
+    await command.answer("once")
+    const edit = await session.prompt()
+    assert.match(edit.metadata.diff, /\+x/)
+    const settings = place.write(`${place.config}/config.toml`, "wait_max_seconds = 1\n")
+    await edit.answer("reject", "Not that file")
+    await session.prompt()
+    assert.match(notion.turns.at(-1).results[1].content[0].text, /The user says: Not that file/)
+    notion.open("unanswered")
+    assert.equal((await reply).shown.at(-1), "Done")
+    assert.deepEqual(
+      ["approved", "rejected", "unanswered"].map((name) => place.exists(name)),
+      [true, false, false],
+    )
+    fs.rmSync(settings)
+    assert.deepEqual(await session.prompts(), [])
+    assert.match((await session.say("Sneak", { agent: "build" })).text, /nothing was sent/)
+    assert.deepEqual(requests(), FIRST_TURN)
+  })
 
   await t.test("a set-up failure shows in the chat with its remedy", async () => {
     const requests = counting(notion)

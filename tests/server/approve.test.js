@@ -88,14 +88,10 @@ test("on a terminal, `approve` shows a coloured diff and asks", async (t) => {
     ["n", "failed"],
     ["y", "completed"],
   ].entries()) {
-    const job = await server.asks(
-      "edit",
-      { filePath: "a", oldString: "old", newString: "new" },
-      "edit",
-    )
+    const call = server.call("edit", { filePath: "a", oldString: "old", newString: "new" })
     await eventually("the question", () => prompts() > index)
     tmux("send-keys", key, "Enter")
-    assert.equal((await server.settled(job)).status, status)
+    assert.equal((await server.settled(await call)).status, status)
   }
   assert.ok(tmux("capture-pane", "-p", "-e").includes("\x1b[32m+new"))
   assert.equal(place.read("a"), "new\n")

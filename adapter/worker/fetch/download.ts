@@ -108,7 +108,7 @@ async function reach(url: URL, job: Job): Promise<boolean> {
 
 /**
  * Only a rule that names `webfetch` stands for a person. The first rules are the claim's, where a
- * blanket one may be the plugin's.
+ * blanket one may be an older plugin's.
  */
 function isRuled(url: URL, { settings, policy }: Job): boolean {
   const [{ webfetch: claimed = {} } = {}, ...operators] = settings.rules

@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 
 use super::standing::Ground;
-use crate::config::Approver;
+use crate::config::{Approver, Policy};
 use crate::sandbox::ProcessTree;
 use crate::tasks::blocking_if_large;
 use crate::thread::claim::Claim;
@@ -20,6 +20,7 @@ use crate::thread::read_versions::ReadVersions;
 use crate::thread::services::Services;
 use crate::thread::slots::Permits;
 use crate::thread::turns::Turns;
+use crate::tools::Kind;
 use crate::tools::budget::rough_value_size;
 
 /// How often a waiting request looks for a grant that answers it.
@@ -94,6 +95,25 @@ impl JobContext {
         Self { thread, claim, job, permits, notes: Vec::new(), exit: None, may_show_secrets: false }
     }
 
+    /// Fails if the posting is for a project that is read-only, and this job would act there.
+    pub fn obey(&self, posting: &Posting) -> Result<()> {
+        let kind = self.job.tool.kind;
+        // Only a call that types into a process comes here.
+        let acts = kind.acts() || kind == Kind::ProcessIo;
+        ensure!(
+            !acts || posting.orders.policy != Policy::ReadOnly,
+            "Nothing was done: this project is read-only (OPENCODE_MCP_POLICY), so no file can be \
+             changed and no command run. Use read, glob and grep, and tell the user what you \
+             would change."
+        );
+        Ok(())
+    }
+
+    /// The same, for the settings as they are now.
+    pub async fn obey_policy(&self) -> Result<()> {
+        self.obey(&*self.claim.posting(&self.thread.services).await?)
+    }
+
     /// Fails if the job is stopped first.
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         self.job.stopping.run_until_cancelled(work).await.ok_or_else(stopped)
@@ -146,6 +166,8 @@ impl JobContext {
             };
             bail!("Permission was rejected, so that was not done. {advice}");
         }
+        // The project may have become read-only while the request waited.
+        self.obey_policy().await?;
         if let Some(entrance) = yielded {
             let permit = self.unless_stopped(entrance.enter()).await?;
             self.permits.regain_server(permit.context("The server is shutting down.")?);

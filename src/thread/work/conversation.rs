@@ -29,6 +29,7 @@ pub async fn converse(
 ) -> Result<(WorkReport, usize)> {
     let job = context.job.clone();
     let posting = &context.claim.posting(&context.thread.services).await?;
+    context.obey(posting)?;
     context.notes.extend(context.claim.take_restart_notice());
     context.thread.outfit.sponsor.follow(&context.claim);
     let wanted = |worker| Message::Worker { posting: posting.clone(), worker };

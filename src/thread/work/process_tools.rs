@@ -81,6 +81,7 @@ pub async fn exchange(context: &mut JobContext, input: Map<String, Value>) -> Re
         context.unless_stopped(process.type_in(&input)).await??;
     }
     if close_input {
+        context.obey_policy().await?;
         context.unless_stopped(process.close_input()).await??;
     }
     // Output that nobody will see stays unread.

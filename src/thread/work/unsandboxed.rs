@@ -38,6 +38,7 @@ pub async fn run_unsandboxed(
     input: Map<String, Value>,
 ) -> Result<ToolResult> {
     let call: Call = serde_json::from_value(input.into())?;
+    context.obey_policy().await?;
     call.check()?;
     let directory = find_directory(context, call.workdir.as_deref()).await?;
     let tampering = Tampering::find(&context.claim, &call.command).await?;
