@@ -26,6 +26,7 @@ mod store;
 mod tasks;
 mod thread;
 mod tools;
+mod tunnel;
 mod worker;
 
 use std::process::ExitCode;

@@ -23,8 +23,15 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// The public URL gave this machine no answer. Others may still reach it: many routers cannot loop
 /// back to their own address, and a new tunnel's name takes a while to resolve everywhere.
 #[derive(Debug, thiserror::Error)]
+#[error("{cause}; start the tunnel or proxy to {target}")]
+pub struct NoAnswer {
+    pub cause: String,
+    target: String,
+}
+
+#[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct NoAnswer(String);
+pub struct AnotherServer(String);
 
 /// Fails, with the remedy, unless `public` reaches the server at `local`.
 pub async fn check(public: &Url, local: &Url) -> Result<()> {
@@ -33,16 +40,14 @@ pub async fn check(public: &Url, local: &Url) -> Result<()> {
     let ours = ask(local, true, &challenge).await?;
     // The settings allow plain HTTP on loopback only.
     let theirs = ask(public, public.scheme() == "http", &challenge).await.map_err(|error| {
-        NoAnswer(format!(
-            "cannot reach {public}: {}; start the tunnel or proxy to {target}",
-            error.root_cause()
-        ))
+        let cause = format!("cannot reach {public}: {}", error.root_cause());
+        NoAnswer { cause, target: target.clone() }
     })?;
     match (theirs.headers().get(PROOF_HEADER), theirs.status()) {
         (Some(proof), _) if Some(proof) == ours.headers().get(PROOF_HEADER) => Ok(()),
-        (Some(_), _) => {
-            bail!("{public} reaches another notioncode; point the tunnel or proxy at {target}")
-        }
+        (Some(_), _) => bail!(AnotherServer(format!(
+            "{public} reaches another notioncode; point the tunnel or proxy at {target}"
+        ))),
         (None, StatusCode::FORBIDDEN) => {
             bail!(
                 "{public} answers 403; have the tunnel or proxy pass Host on, add no Origin, and \

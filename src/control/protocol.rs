@@ -1,5 +1,6 @@
 //! The bodies that `/control` takes and gives.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use crate::fs::resolve;
 use crate::linux::Level;
 use crate::scope::{Id, Scope};
 use crate::thread::{Mode, Terms};
+use crate::tunnel::{TunnelProgram, TunnelState};
 
 /// Raised whenever an owner of the old version would misunderstand a daemon of the new.
 pub const PROTOCOL: u32 = 1;
@@ -71,6 +73,13 @@ pub enum ControlRequest {
         process_id: String,
     },
     ConsoleLinks,
+    Tunnel {
+        program: Option<TunnelProgram>,
+        /// The user's variables, whose `PATH` has the programs.
+        env: BTreeMap<String, String>,
+        /// A project, in which no program is looked for.
+        root: Option<PathBuf>,
+    },
     ChatModels {
         #[serde(default)]
         preferences: Preferences,
@@ -112,6 +121,12 @@ pub struct ServerStatus {
     #[serde(flatten)]
     pub address: Address,
     pub identity: DaemonIdentity,
+    /// As it is now: that of the settings, or else the tunnel's.
+    pub public_url: Option<Url>,
+    #[serde(default)]
+    pub oauth: bool,
+    #[serde(default)]
+    pub tunnel: TunnelState,
     pub sandbox: Level,
     /// A server that does not read its settings again has none.
     pub settings: Option<Drift>,

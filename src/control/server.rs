@@ -14,6 +14,7 @@ use axum::{Json, Router};
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 use url::Url;
 
 use super::{Address, ConsoleLinks, ControlRequest, DaemonIdentity, PROTOCOL, ServerStatus};
@@ -26,6 +27,7 @@ use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::{blocking, blocking_if_large};
 use crate::tools::clip;
+use crate::tunnel::{Tunnel, TunnelRequest};
 
 struct ControlEndpoint {
     engine: Arc<Engine>,
@@ -34,12 +36,19 @@ struct ControlEndpoint {
     address: Address,
     identity: DaemonIdentity,
     chat: Arc<Chat>,
+    tunnel: Arc<Tunnel>,
 }
 
-pub fn router(engine: Arc<Engine>, bearer: Bearer, address: Address, chat: Arc<Chat>) -> Router {
+pub fn router(
+    engine: Arc<Engine>,
+    bearer: Bearer,
+    address: Address,
+    chat: Arc<Chat>,
+    tunnel: Arc<Tunnel>,
+) -> Router {
     let identity = DaemonIdentity::of(&engine.services.settings);
     let bodies = Bodies::new(engine.services.settings.limits.request_bytes);
-    let control = ControlEndpoint { engine, bearer, bodies, address, identity, chat };
+    let control = ControlEndpoint { engine, bearer, bodies, address, identity, chat, tunnel };
     Router::new().route("/control", post(serve)).with_state(Arc::new(control))
 }
 
@@ -123,6 +132,9 @@ impl ControlEndpoint {
                 protocol: PROTOCOL,
                 address: self.address.clone(),
                 identity: self.identity.clone(),
+                public_url: engine.services.exposure.public_url(),
+                oauth: engine.services.exposure.has_oauth(),
+                tunnel: self.tunnel.state(),
                 sandbox: engine.services.level,
                 settings: Some(self.drift().await),
                 report: engine.report(memory).await,
@@ -164,6 +176,14 @@ impl ControlEndpoint {
             ControlRequest::Shutdown { force } => {
                 engine.shut_down(force)?;
                 json!({"ok": true})
+            }
+            ControlRequest::Tunnel { program, env, root } => {
+                let request = TunnelRequest::new(program, env, root.as_deref());
+                let opening = self.tunnel.public_url(request);
+                let opened = timeout(Duration::from_secs(MAX_WAIT_SECONDS), opening).await;
+                let advice = "the tunnel is still starting; try again in a moment";
+                let url = opened.map_err(|_| Refusal::Conflict(advice.to_owned()))??;
+                json!({"public_url": url})
             }
             ControlRequest::ChatModels { preferences } => {
                 let models = self.chat.models(&preferences).await?;

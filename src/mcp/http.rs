@@ -83,7 +83,7 @@ pub fn router(toolbox: Toolbox, bearer: Bearer) -> Router {
         .route("/mcp", any(serve))
         .route("/healthz", get(async || health))
         .with_state(services.clone());
-    if services.settings.oauth { router.merge(oauth::router(services, authority)) } else { router }
+    router.merge(oauth::router(services, authority))
 }
 
 impl McpEndpoint {
@@ -162,7 +162,7 @@ impl McpEndpoint {
         if tokens.any(|token| self.bearer.accepts(token)) {
             return Ok(Admitted::Fully);
         }
-        let Some(token) = offered.filter(|_| self.services.settings.oauth) else {
+        let Some(token) = offered.filter(|_| self.services.exposure.has_oauth()) else {
             return Err(self.unauthorized(resource, headers));
         };
         let audience = resource.audience.clone();
@@ -180,7 +180,7 @@ impl McpEndpoint {
 
     fn unauthorized(&self, resource: &ProtectedResource, headers: &HeaderMap) -> Response {
         let had_token = headers.contains_key(header::AUTHORIZATION);
-        let scheme = if self.services.settings.oauth {
+        let scheme = if self.services.exposure.has_oauth() {
             oauth::challenge(resource, had_token)
         } else {
             "Bearer".to_owned()

@@ -36,7 +36,7 @@ impl FromRequestParts<Arc<Services>> for ProtectedResource {
         parts: &mut Parts,
         services: &Arc<Services>,
     ) -> Result<Self, Response> {
-        let public_url = services.settings.public_url.as_ref();
+        let public_url = services.exposure.public_url();
         let address = services.settings.host;
         let asked = parts.headers.get(header::HOST).and_then(|name| name.to_str().ok());
         let asked = asked.and_then(|name| {
@@ -46,7 +46,7 @@ impl FromRequestParts<Arc<Services>> for ProtectedResource {
         // cannot be rebound.
         let is_ours = |name: url::Host<&str>| {
             is_loopback(&name)
-                || public_url.and_then(Url::host).is_some_and(|public| public == name)
+                || public_url.as_ref().and_then(Url::host).is_some_and(|public| public == name)
                 || (!address.is_loopback() && !matches!(name, url::Host::Domain(_)))
         };
         let Some(asked) = asked.filter(|url| url.host().is_some_and(is_ours)) else {
@@ -57,8 +57,8 @@ impl FromRequestParts<Arc<Services>> for ProtectedResource {
             services.ports.get().and_then(|ports| ports.first()).copied().unwrap_or_default();
         let local = || format!("http://{}/mcp", std::net::SocketAddr::new(address, port));
         Ok(Self {
-            audience: public_url.map_or_else(local, Url::to_string),
-            url: public_url.cloned().unwrap_or(asked),
+            audience: public_url.as_ref().map_or_else(local, Url::to_string),
+            url: public_url.unwrap_or(asked),
         })
     }
 }

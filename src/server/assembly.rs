@@ -22,6 +22,7 @@ use crate::mcp::{self, Toolbox};
 use crate::notion::{Account, AccountLogins};
 use crate::scope::Scope;
 use crate::thread::{Mode, Services};
+use crate::tunnel::Tunnel;
 
 /// Time for the replies of cancelled jobs to leave, which a client that has stopped reading must
 /// not prolong.
@@ -30,6 +31,7 @@ const LAST_REPLIES: Duration = Duration::from_millis(500);
 pub struct Server {
     pub engine: Arc<Engine>,
     pub address: Address,
+    tunnel: Arc<Tunnel>,
     signals: Signals,
     mcp: Option<(TcpListener, Bearer)>,
     listeners: TaskTracker,
@@ -74,13 +76,16 @@ impl Server {
             mcp_url: mcp.as_ref().map(|listener| url(listener, "mcp")).transpose()?,
             control_url: url(&control, "control")?,
         };
+        let tunnel = Tunnel::new(engine.clone(), address.mcp_url.clone());
         let chat =
             Chat::new(engine.clone(), Arc::new(logins), public, address.mcp_url.clone(), bearers);
         let mcp = mcp.map(|listener| (listener, mcp_bearer));
-        let router = control::router(engine.clone(), control_bearer, address.clone(), chat);
+        let router =
+            control::router(engine.clone(), control_bearer, address.clone(), chat, tunnel.clone());
         let server = Self {
             engine,
             address,
+            tunnel,
             signals,
             mcp,
             listeners: TaskTracker::new(),
@@ -112,6 +117,7 @@ impl Server {
         // Starters must not join a server that is going away.
         let withdrawn = self.engine.services.instance.publish(&());
         self.engine.close().await;
+        self.tunnel.gone().await;
         self.closing.cancel();
         self.listeners.close();
         let _ = tokio::time::timeout(LAST_REPLIES, self.listeners.wait()).await;

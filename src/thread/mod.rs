@@ -6,6 +6,7 @@
 mod claim;
 mod crew;
 mod events;
+mod exposure;
 mod gate;
 mod grants;
 mod handle;

@@ -10,6 +10,7 @@ use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 use url::Url;
 
+use super::exposure::Exposure;
 use super::grants::sandbox_settings;
 use super::recorder::Recorder;
 use super::slots::Slots;
@@ -35,6 +36,7 @@ pub enum Mode {
 pub struct Services {
     /// As they were at the start. A claim has those that can change.
     pub settings: Settings,
+    pub exposure: Exposure,
     pub mode: Mode,
     pub store: Store,
     pub instance: Instance,
@@ -67,6 +69,7 @@ impl Services {
         let store = Store::open(&settings.paths.state)?;
         Self::recover(&store)?;
         Ok(Arc::new(Self {
+            exposure: Exposure::of(&settings),
             mode,
             instance: Instance::register(&store)?,
             store,
@@ -124,7 +127,7 @@ impl Services {
     /// Where the user finds the console: beside the public URL, if there is one.
     pub fn console_url(&self) -> Option<Url> {
         let local = self.local_console.get()?;
-        self.settings.public_url.as_ref().unwrap_or(local).join(local.path()).ok()
+        self.exposure.public_url().as_ref().unwrap_or(local).join(local.path()).ok()
     }
 
     pub fn homes(&self) -> PathBuf {

@@ -148,13 +148,9 @@ impl ServerUrls {
         if let Some(client) =
             running.iter().min_by_key(|client| (is_elsewhere(client), client.address.pid))
         {
-            let ServerStatus { address, identity, .. } =
+            let ServerStatus { address, public_url, .. } =
                 client.call(&ControlRequest::Status { memory: false }).await?;
-            return Ok(Self {
-                local_url: address.mcp_url,
-                public_url: identity.public_url,
-                mode: Some(address.mode),
-            });
+            return Ok(Self { local_url: address.mcp_url, public_url, mode: Some(address.mode) });
         }
         let host = if settings.host.is_unspecified() {
             std::net::Ipv4Addr::LOCALHOST.into()

@@ -11,6 +11,7 @@ use crate::cli::terminal::{one_line, say, say_json};
 use crate::control::{Client, ControlRequest, ServerStatus};
 use crate::engine::ThreadStatus;
 use crate::thread::Mode;
+use crate::tunnel::TunnelState;
 
 /// A server that is suspended must not hide the others.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -65,15 +66,21 @@ impl ShowStatus {
     }
 }
 
-fn describe(ServerStatus { address, identity, sandbox, report, .. }: &ServerStatus) -> Result<()> {
+fn describe(status: &ServerStatus) -> Result<()> {
+    let ServerStatus { address, public_url, tunnel, sandbox, report, .. } = status;
     let kind = if address.mode == Mode::Shared { "Daemon" } else { "Standalone server" };
     let url = address.mcp_url.as_ref().map_or("stdio", |url| url.as_str());
-    let public =
-        identity.public_url.as_ref().map(|url| format!(" (public: {url})")).unwrap_or_default();
+    let public = public_url.as_ref().map(|url| format!(" (public: {url})")).unwrap_or_default();
     say(format!(
         "{kind} {}, pid {}, on {url}{public}\n  Sandbox: {sandbox}",
         address.version, address.pid
     ))?;
+    match tunnel {
+        TunnelState::Closed => {}
+        TunnelState::Starting => say("  Tunnel: starting")?,
+        TunnelState::Open { program, .. } => say(format!("  Tunnel: {program}"))?,
+        TunnelState::Down { reason } => say(format!("  Tunnel: down; {}", one_line(reason)))?,
+    }
     if let Some(memory) = &report.memory {
         say(format!(
             "  Memory: {} with its workers, {} alone",

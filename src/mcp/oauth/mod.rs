@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Extension, Request};
+use axum::extract::{DefaultBodyLimit, Extension, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::{Next, from_fn};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -41,6 +41,12 @@ pub fn router(services: Arc<Services>, authority: Authority) -> Router {
         response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         response
     };
+    let only_while_on = async |State(services): State<Arc<Services>>, request, next: Next| {
+        if !services.exposure.has_oauth() {
+            return StatusCode::NOT_FOUND.into_response();
+        }
+        next.run(request).await
+    };
     Router::new()
         .route(RESOURCE_METADATA, get(resource_metadata))
         .route(&format!("{RESOURCE_METADATA}/{{*path}}"), get(resource_metadata))
@@ -52,6 +58,7 @@ pub fn router(services: Arc<Services>, authority: Authority) -> Router {
         .route("/revoke", post(token::revoke))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(from_fn(prompt_and_uncached))
+        .layer(from_fn_with_state(services.clone(), only_while_on))
         .layer(Extension(authority))
         .with_state(services)
 }

@@ -118,7 +118,7 @@ fn daemon(settings: &Settings, servers: &[ServerStatus]) -> Result<Finding> {
 
 async fn public_url(settings: &Settings, servers: &[ServerStatus]) -> Result<Finding> {
     let Some((server, url)) =
-        servers.iter().find_map(|status| Some((status, status.identity.public_url.as_ref()?)))
+        servers.iter().find_map(|status| Some((status, status.public_url.as_ref()?)))
     else {
         return match (&settings.public_url, servers.first()) {
             (None, _) => {
