@@ -7,6 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 const MAX_ID_BYTES: usize = 160;
+/// No two of them look alike.
+const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 
 /// Matches `[A-Za-z0-9_-]{1,160}`, so it is safe in a prompt, a log line or a file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,9 +23,14 @@ pub struct Scope {
 }
 
 impl Id {
-    /// An id that nobody can guess.
+    /// An id that nobody can guess, and that a model can copy: 65 random bits in 13 characters.
     pub fn mint(prefix: &str) -> Self {
-        Self(format!("{prefix}_{}", uuid::Uuid::new_v4().simple()).into())
+        let random = uuid::Uuid::new_v4().into_bytes();
+        // Only in byte 6, which holds the version, are the low five bits not all random.
+        let bytes = random[..6].iter().chain(&random[7..14]);
+        let letters: String =
+            bytes.map(|byte| char::from(ALPHABET[usize::from(byte % 32)])).collect();
+        Self(format!("{prefix}_{letters}").into())
     }
 
     pub fn fixed(id: &'static str) -> Self {

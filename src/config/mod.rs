@@ -21,7 +21,9 @@ pub use notion::NotionSettings;
 pub use policy::Policy;
 pub use project::{Drift, ProjectSettings, needs_restart, normal};
 pub use rules::Rules;
-pub use settings::{Approver, GateChoice, Paths, Settings, is_loopback, is_own_secret, token};
+pub use settings::{
+    Approver, GateChoice, Paths, Replies, Settings, is_loopback, is_own_secret, token,
+};
 pub use sources::{Flags, Given, SECRETS, forget_opencode_secrets, switch};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -39,6 +39,7 @@ pub struct Settings {
     pub policy: Policy,
     pub permissions: Rules,
     pub approver: Approver,
+    pub replies: Replies,
     pub access: Access,
     /// `true`, `false`, or OpenCode's own `lsp` and `formatter` objects.
     pub lsp: Value,
@@ -64,6 +65,15 @@ pub struct Paths {
 pub enum Approver {
     Client,
     Operator,
+}
+
+/// Who gets `structuredContent` beside a reply's text.
+#[derive(Clone, Copy, Debug)]
+pub enum Replies {
+    /// All but chat clients.
+    Auto,
+    Text,
+    Structured,
 }
 
 /// How commands' calls are stopped.
@@ -154,6 +164,14 @@ impl Settings {
             approver: sources.choice(
                 "OPENCODE_MCP_APPROVER",
                 [("client", Approver::Client), ("operator", Approver::Operator)],
+            )?,
+            replies: sources.choice(
+                "OPENCODE_MCP_REPLIES",
+                [
+                    ("auto", Replies::Auto),
+                    ("text", Replies::Text),
+                    ("structured", Replies::Structured),
+                ],
             )?,
             access: Access::read(&mut sources)?,
             lsp: sources.json("OPENCODE_MCP_LSP", rules::servers)?.unwrap_or(false.into()),

@@ -69,7 +69,7 @@ impl Engine {
             &mut registry,
             &owner_id,
             &claim,
-            Turn { scope: scope.clone(), events: None },
+            Turn { scope: scope.clone(), events: None, is_chat: false },
         );
         Ok(scope)
     }
@@ -108,8 +108,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Opens a turn. Its jobs' events go to `events`, or else to the owner's queue. Repeating an
-    /// open turn is harmless.
+    /// Opens a turn. A chat turn brings its own `events`; another's go to the owner's queue.
+    /// Repeating an open turn is harmless.
     pub fn begin(
         self: &Arc<Self>,
         owner_id: &Id,
@@ -120,6 +120,7 @@ impl Engine {
         let mut registry = lock(&self.registry);
         let owner = registry.renew(owner_id, Some(&scope.env_id))?;
         let claim = owner.claim.clone();
+        let is_chat = events.is_some();
         let events = events.unwrap_or_else(|| owner.events.clone());
         let key = (scope.env_id.clone(), scope.thread_id.clone());
         if let Some(owned) = registry.threads.get(&key)
@@ -136,7 +137,12 @@ impl Engine {
                 "this turn_id has been used, and cannot be reopened; use a new one",
             ));
         }
-        self.open_turn(&mut registry, owner_id, &claim, Turn { scope, events: Some(events) });
+        self.open_turn(
+            &mut registry,
+            owner_id,
+            &claim,
+            Turn { scope, events: Some(events), is_chat },
+        );
 
         let engine = self.clone();
         let owner_id = owner_id.clone();

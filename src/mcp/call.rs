@@ -13,8 +13,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::asking::{Asking, Offer};
+use super::chat_client::ChatClient;
 use super::http::JsonOnly;
 use super::reader::{Reader, ReaderJobs};
+use super::recipient::Recipient;
 use super::tools::IDS;
 use super::withdrawal::cancels_its_job;
 use super::{Toolbox, reply};
@@ -42,18 +44,21 @@ struct Call<'a> {
     /// It fits the tool's schema.
     input: JsonObject,
     limits: &'a Limits,
+    recipient: Recipient,
     reader: Option<&'a Reader>,
     reader_jobs: &'a ReaderJobs,
     context: &'a RequestContext<RoleServer>,
     asking: &'a Asking<'a>,
 }
 
+/// `recipient` is corrected by what the call's thread shows, for a refusal too.
 pub async fn call(
     toolbox: &Toolbox,
     name: &str,
     arguments: JsonObject,
     context: &RequestContext<RoleServer>,
     asking: &Asking<'_>,
+    recipient: &mut Recipient,
 ) -> Result<CallToolResult, Refusal> {
     let catalog = toolbox.catalog().await?;
     let Some(&(tool, ref shown)) = catalog.find(name, &toolbox.engine) else {
@@ -78,10 +83,25 @@ pub async fn call(
     let engine = &*toolbox.engine;
     let limits = &engine.services.settings.limits;
     let thread = engine.thread(&scope)?;
+    if thread.is_in_chat_turn() {
+        *recipient = Recipient::new(&engine.services.settings, Some(ChatClient::Notion));
+    }
+    recipient.root = Some(thread.root());
+    let recipient = recipient.clone();
     let reader_jobs = &*toolbox.reader_jobs;
     let input = take_in(shown, arguments).await?;
-    let mut call =
-        Call { engine, thread, scope, input, limits, reader, reader_jobs, context, asking };
+    let mut call = Call {
+        engine,
+        thread,
+        scope,
+        input,
+        limits,
+        recipient,
+        reader,
+        reader_jobs,
+        context,
+        asking,
+    };
     if let Some(job_id) = asking.resume(engine).await? {
         return call.resume(&job_id).await;
     }
@@ -94,11 +114,11 @@ pub async fn call(
                 "tools": native.collect::<Vec<_>>(),
                 "llm_delegation": false,
             });
-            Ok(reply::data(info, limits.reply_bytes))
+            Ok(reply::data(info, &call.recipient))
         }
         Kind::Control(Control::JobList) => Ok(call.job_list()),
         Kind::Control(Control::Pending) => {
-            Ok(reply::requests(&call.thread.jobs(&call.scope), limits.reply_bytes))
+            Ok(reply::requests(&call.thread.jobs(&call.scope), &call.recipient))
         }
         Kind::Control(Control::JobResult) => call.job_result().await,
         Kind::Control(Control::JobCancel) => call.job_cancel().await,
@@ -144,7 +164,7 @@ impl Call<'_> {
         let mut jobs = self.thread.jobs(&self.scope);
         jobs.retain(|job| self.may_see(job));
         let processes = if self.reader.is_some() { Vec::new() } else { self.thread.processes() };
-        reply::jobs(&jobs, &processes, self.limits.reply_bytes)
+        reply::jobs(&jobs, &processes, &self.recipient)
     }
 
     async fn job_result(&self) -> Result<CallToolResult, Refusal> {
@@ -162,7 +182,7 @@ impl Call<'_> {
         self.wait(&job, self.longest_wait(), false).await;
         Ok(match job.tool.kind {
             Kind::ProcessIo | Kind::ProcessStop => {
-                reply::process(&job, self.addressee(&job), self.limits.reply_bytes)
+                reply::process(&job, self.addressee(&job), &self.recipient)
             }
             _ => self.reply(&job),
         })
@@ -197,7 +217,7 @@ impl Call<'_> {
         let wait = self.wanted_wait().unwrap_or(DEFAULT_PROCESS_WAIT).min(longest);
         self.input.insert("wait_seconds".to_owned(), wait.as_secs_f64().into());
         let job = self.run(tool, wait + STOP_WAIT).await?;
-        Ok(reply::process(&job, self.addressee(&job), self.limits.reply_bytes))
+        Ok(reply::process(&job, self.addressee(&job), &self.recipient))
     }
 
     async fn run(&mut self, tool: &'static Tool, limit: Duration) -> Result<Arc<Job>, Refusal> {
@@ -309,6 +329,6 @@ impl Call<'_> {
     }
 
     fn reply(&self, job: &Job) -> CallToolResult {
-        reply::job(job, self.addressee(job), self.limits.reply_bytes)
+        reply::job(job, self.addressee(job), &self.recipient)
     }
 }

@@ -1,43 +1,11 @@
 //! Carries forms over HTTP to clients of the revisions before 2026-07-28.
-//!
-//! Such a client says only in `initialize` that it can show a form, and we keep no sessions. So it
-//! is given a session id that says so, which it sends back with every request.
 
 use axum::body::{Body, Bytes};
-use axum::http::{HeaderMap, HeaderValue, header};
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, StreamExt};
 use serde_json::Value;
 use tokio::sync::mpsc;
-
-use super::forms::SMALL_BYTES;
-use crate::auth::new_secret;
-
-const SESSION: &str = "mcp-session-id";
-const SHOWS_FORMS: &str = "forms-";
-
-/// Takes our session id out of the headers, and says whether it was there.
-pub fn take_session(headers: &mut HeaderMap) -> bool {
-    let is_ours = |id: &HeaderValue| id.as_bytes().starts_with(SHOWS_FORMS.as_bytes());
-    headers.get(SESSION).is_some_and(is_ours) && headers.remove(SESSION).is_some()
-}
-
-/// The headers to add to the answer to this body.
-pub fn session_for(body: &[u8]) -> HeaderMap {
-    let mut headers = HeaderMap::new();
-    let names_it = |text: &str| text.contains("\"elicitation\"");
-    if body.len() > SMALL_BYTES || !str::from_utf8(body).is_ok_and(names_it) {
-        return headers;
-    }
-    let message: Value = serde_json::from_slice(body).unwrap_or_default();
-    if message["method"] == "initialize"
-        && shows_forms(&message["params"]["capabilities"])
-        && let Ok(id) = HeaderValue::try_from(format!("{SHOWS_FORMS}{}", new_secret()))
-    {
-        headers.insert(SESSION, id);
-    }
-    headers
-}
 
 /// A client that names no mode has forms.
 pub fn shows_forms(capabilities: &Value) -> bool {

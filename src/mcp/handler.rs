@@ -8,7 +8,9 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use super::asking::Asking;
+use super::chat_client::ChatClient;
 use super::reader::Reader;
+use super::recipient::Recipient;
 use super::withdrawal::OnlyWatches;
 use super::{Toolbox, call, reply};
 use crate::config::VERSION;
@@ -69,11 +71,13 @@ impl ServerHandler for Toolbox {
         }
         let asking = Asking::new(&self.forms, self.outlet.as_ref(), &request, &context);
         let arguments = request.arguments.unwrap_or_default();
-        let outcome = call::call(self, &request.name, arguments, &context, &asking).await;
+        let mut recipient =
+            Recipient::new(&self.engine.services.settings, ChatClient::of(&context));
+        let outcome =
+            call::call(self, &request.name, arguments, &context, &asking, &mut recipient).await;
         if let Some(form) = asking.into_result() {
             return Ok(form.into());
         }
-        let budget = self.engine.services.settings.limits.reply_bytes;
-        Ok(outcome.unwrap_or_else(|refusal| reply::refusal(&refusal, budget)).into())
+        Ok(outcome.unwrap_or_else(|refusal| reply::refusal(&refusal, &recipient)).into())
     }
 }

@@ -19,10 +19,12 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::chat_client::ChatClient;
 use super::errors::{protocol_error, refuse};
 use super::forms::{Outlet, Returned};
 use super::reader::Reader;
 use super::resource::ProtectedResource;
+use super::session::{ClientTraits, session_for};
 use super::{Toolbox, batch, form_stream, oauth};
 use crate::auth::oauth::{Authority, GrantScope};
 use crate::auth::proof::{CHALLENGE_HEADER, PROOF_HEADER};
@@ -51,9 +53,11 @@ struct McpEndpoint {
     service: StreamableHttpService<Toolbox, NeverSessionManager>,
 }
 
-enum Admitted {
-    Fully,
-    ToRead(Reader),
+/// What a request's token says of its sender.
+#[derive(Default)]
+struct Admitted {
+    reader: Option<Reader>,
+    chat_client: Option<ChatClient>,
 }
 
 pub fn router(toolbox: Toolbox, bearer: Bearer) -> Router {
@@ -96,12 +100,12 @@ impl McpEndpoint {
             );
             return refuse(StatusCode::FORBIDDEN, &advice);
         }
-        match self.admit(&resource, &parts.headers).await {
-            Ok(Admitted::Fully) => {}
-            Ok(Admitted::ToRead(reader)) => {
-                parts.extensions.insert(reader);
-            }
+        let admitted = match self.admit(&resource, &parts.headers).await {
+            Ok(admitted) => admitted,
             Err(refusal) => return refusal,
+        };
+        if let Some(reader) = admitted.reader {
+            parts.extensions.insert(reader);
         }
         let received = match self.bodies.read(&parts, body).await {
             Ok(received) => received,
@@ -114,7 +118,10 @@ impl McpEndpoint {
             self.toolbox.take_back(form).await;
             return StatusCode::ACCEPTED.into_response();
         }
-        let shows_forms = form_stream::take_session(&mut parts.headers);
+        let ClientTraits { shows_forms, chat_client } = ClientTraits::take(&mut parts.headers);
+        if let Some(client) = chat_client.or(admitted.chat_client) {
+            parts.extensions.insert(client);
+        }
         let accept = parts.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
         let takes_stream = accept.is_some_and(|types| types.contains("text/event-stream"));
         // `rmcp` insists on both types, whichever it will send.
@@ -135,7 +142,7 @@ impl McpEndpoint {
                 form_stream::with_messages(answer, forms).await
             }
             None => {
-                let session = form_stream::session_for(&body);
+                let session = session_for(&body);
                 (session, self.forward(parts, body).await).into_response()
             }
             Some(Ok(messages)) => self.forward_batch(&parts, messages).await,
@@ -160,7 +167,7 @@ impl McpEndpoint {
         let offered = value("authorization").and_then(Bearer::offered);
         let mut tokens = [offered, value("x-mcp-token")].into_iter().flatten();
         if tokens.any(|token| self.bearer.accepts(token)) {
-            return Ok(Admitted::Fully);
+            return Ok(Admitted::default());
         }
         let Some(token) = offered.filter(|_| self.services.exposure.has_oauth()) else {
             return Err(self.unauthorized(resource, headers));
@@ -169,10 +176,10 @@ impl McpEndpoint {
         let token = String::from_utf8_lossy(token.trim_ascii()).into_owned();
         let verify = move |authority: Authority| authority.verify(&audience, &token);
         match oauth::with_authority(&self.authority, verify).await {
-            Ok(Some(grant)) if grant.scope == GrantScope::Read => {
-                Ok(Admitted::ToRead(Reader(grant.id)))
-            }
-            Ok(Some(_)) => Ok(Admitted::Fully),
+            Ok(Some(grant)) => Ok(Admitted {
+                chat_client: ChatClient::named(&grant.client_name),
+                reader: (grant.scope == GrantScope::Read).then_some(Reader(grant.id)),
+            }),
             Ok(None) => Err(self.unauthorized(resource, headers)),
             Err(error) => Err(error.into_response()),
         }

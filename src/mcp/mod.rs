@@ -3,6 +3,7 @@
 mod asking;
 mod batch;
 mod call;
+mod chat_client;
 mod errors;
 mod form_stream;
 mod forms;
@@ -11,8 +12,10 @@ mod http;
 mod lines;
 mod oauth;
 mod reader;
+mod recipient;
 mod reply;
 mod resource;
+mod session;
 mod stdio;
 mod toolbox;
 mod tools;

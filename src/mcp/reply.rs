@@ -6,37 +6,57 @@ use std::sync::Arc;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Map, Value, json};
 
+use super::recipient::Recipient;
 use crate::refusal::Refusal;
 use crate::thread::{Addressee, Job, JobStatus, JobView, ProcessSummary};
-use crate::tools::{Attachment, Control, Kind, ToolResult, clip, fit};
+use crate::tools::{Attachment, Control, ToolResult, budget, clip, fit};
 
 const PROGRESS_BYTES: usize = 200;
+const TITLE_BYTES: usize = 80;
 
-fn result(text: String, mut structured: Value, is_error: bool, budget: usize) -> CallToolResult {
-    fit(&mut structured, budget);
+/// `structured` is made only for a program.
+pub fn result(
+    text: String,
+    structured: impl FnOnce() -> Value,
+    is_error: bool,
+    recipient: &Recipient,
+) -> CallToolResult {
     let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
-    result.structured_content = Some(structured);
+    if recipient.is_program {
+        let mut structured = structured();
+        fit(&mut structured, recipient.page_bytes);
+        result.structured_content = Some(structured);
+    }
     result.is_error = Some(is_error);
     result
 }
 
-pub fn refusal(refusal: &Refusal, budget: usize) -> CallToolResult {
-    let message = clip(&refusal.to_string(), budget / 2);
-    result(message.clone(), json!({"error": message}), true, budget)
+pub fn refusal(refusal: &Refusal, recipient: &Recipient) -> CallToolResult {
+    let message = clip(&refusal.to_string(), recipient.page_bytes / 2);
+    result(message.clone(), || json!({"error": message}), true, recipient)
 }
 
-pub fn data(mut value: Value, budget: usize) -> CallToolResult {
+pub fn data(mut value: Value, recipient: &Recipient) -> CallToolResult {
     // As text, its quotes are escaped once more.
-    fit(&mut value, budget * 3 / 4);
-    result(value.to_string(), value, false, budget)
+    fit(&mut value, recipient.page_bytes * 3 / 4);
+    result(value.to_string(), || value, false, recipient)
 }
 
 /// `addressee` is who can answer its request, as far as this caller is concerned.
-pub fn job(job: &Job, addressee: Option<Addressee>, budget: usize) -> CallToolResult {
-    let view = job.view();
+pub fn job(job: &Job, addressee: Option<Addressee>, recipient: &Recipient) -> CallToolResult {
+    let whole = job.view();
+    let view = recipient.adapt(whole.clone());
     let is_error = matches!(view.status, JobStatus::Failed | JobStatus::Cancelled);
-    let mut reply = result(text(&view, addressee, budget), json!(view), is_error, budget);
-    let attachments = view.result.iter().flat_map(|result| &result.attachments).enumerate();
+    let structured = || {
+        let mut structured = json!(view);
+        if let Some(next) = next_step(&view, addressee) {
+            structured["next"] = next.into();
+        }
+        structured
+    };
+    let text = text(&view, addressee, recipient.page_bytes);
+    let mut reply = result(text, structured, is_error, recipient);
+    let attachments = whole.result.iter().flat_map(|result| &result.attachments).enumerate();
     reply.content.extend(
         attachments.filter_map(|(index, attachment)| content(attachment, &view.job_id, index)),
     );
@@ -44,19 +64,35 @@ pub fn job(job: &Job, addressee: Option<Addressee>, budget: usize) -> CallToolRe
 }
 
 /// A process's output and state; or the job, if that is not all there is to say.
-pub fn process(process_job: &Job, addressee: Option<Addressee>, budget: usize) -> CallToolResult {
-    let view = process_job.view();
+pub fn process(
+    process_job: &Job,
+    addressee: Option<Addressee>,
+    recipient: &Recipient,
+) -> CallToolResult {
+    let view = recipient.adapt(process_job.view());
     let Some(report) = view.result.as_ref().filter(|_| view.status == JobStatus::Completed) else {
-        return job(process_job, addressee, budget);
+        return job(process_job, addressee, recipient);
     };
-    let mut structured = report.metadata.as_object().cloned().unwrap_or_default();
-    structured.insert("output".to_owned(), report.output.clone().into());
-    structured.extend((!view.notes.is_empty()).then(|| ("notes".to_owned(), json!(view.notes))));
-    result(text(&view, None, budget), structured.into(), false, budget)
+    let structured = || {
+        let mut fields = report.metadata.as_object().cloned().unwrap_or_default();
+        fields.insert("output".to_owned(), report.output.clone().into());
+        fields.extend((!view.notes.is_empty()).then(|| ("notes".to_owned(), json!(view.notes))));
+        fields.into()
+    };
+    result(text(&view, None, recipient.page_bytes), structured, false, recipient)
 }
 
 /// Newest last. If they do not all fit, the oldest are left out.
-pub fn jobs(jobs: &[Arc<Job>], processes: &[ProcessSummary], budget: usize) -> CallToolResult {
+pub fn jobs(
+    jobs: &[Arc<Job>],
+    processes: &[ProcessSummary],
+    recipient: &Recipient,
+) -> CallToolResult {
+    if !recipient.is_program {
+        let lines = jobs.iter().map(|job| job_line(&job.view()));
+        let lines = lines.chain(processes.iter().map(process_line));
+        return listing(lines, "No jobs or processes.", recipient);
+    }
     let summary = |job: &Arc<Job>| {
         let view = job.view();
         let mut summary = json!(JobView {
@@ -75,12 +111,21 @@ pub fn jobs(jobs: &[Arc<Job>], processes: &[ProcessSummary], budget: usize) -> C
     };
     let mut list =
         json!({"jobs": jobs.iter().rev().map(summary).collect::<Vec<_>>(), "processes": processes});
-    fit(&mut list, budget * 3 / 4);
+    fit(&mut list, recipient.page_bytes * 3 / 4);
     list["jobs"].as_array_mut().into_iter().for_each(|jobs| jobs.reverse());
-    data(list, budget)
+    data(list, recipient)
 }
 
-pub fn requests(jobs: &[Arc<Job>], budget: usize) -> CallToolResult {
+pub fn requests(jobs: &[Arc<Job>], recipient: &Recipient) -> CallToolResult {
+    if !recipient.is_program {
+        let views = jobs.iter().map(|job| job.view());
+        let waiting: Vec<_> = views.filter(|view| view.question.is_some()).collect();
+        let share = recipient.page_bytes / waiting.len().max(1);
+        let entry = |view: &JobView| {
+            text(view, view.question.as_ref().map(|question| question.addressee), share)
+        };
+        return listing(waiting.iter().map(entry), "No request is waiting.", recipient);
+    }
     let request = |job: &Arc<Job>| {
         let view = job.view();
         let request = view.question?.brief;
@@ -92,7 +137,38 @@ pub fn requests(jobs: &[Arc<Job>], budget: usize) -> CallToolResult {
         fields.extend(json!(request).as_object()?.clone());
         Some(fields)
     };
-    data(json!({"requests": jobs.iter().filter_map(request).collect::<Vec<_>>()}), budget)
+    data(json!({"requests": jobs.iter().filter_map(request).collect::<Vec<_>>()}), recipient)
+}
+
+/// The last entries that fit, for a chat client.
+fn listing(
+    entries: impl DoubleEndedIterator<Item = String>,
+    if_empty: &str,
+    recipient: &Recipient,
+) -> CallToolResult {
+    let mut used = 0;
+    let fits = |entry: &String| {
+        used += budget::size(entry);
+        used <= recipient.page_bytes
+    };
+    let mut shown: Vec<_> = entries.rev().take_while(fits).collect();
+    shown.reverse();
+    let text = if shown.is_empty() { if_empty.to_owned() } else { shown.join("\n") };
+    result(text, Value::default, false, recipient)
+}
+
+fn job_line(view: &JobView) -> String {
+    let line = format!("{} {} {}", view.job_id, view.tool.name, view.status.name());
+    match view.result.as_ref().and_then(|result| result.title.lines().next()) {
+        Some(title) => format!("{line}: {}", clip(title, TITLE_BYTES)),
+        None => line,
+    }
+}
+
+fn process_line(process: &ProcessSummary) -> String {
+    let state = if process.running { "running" } else { "ended" };
+    let command = process.command.lines().next().unwrap_or_default();
+    format!("{} {state}: {}", process.process_id, clip(command, TITLE_BYTES))
 }
 
 /// One line for a progress notification.
@@ -104,47 +180,52 @@ pub fn progress(view: &JobView) -> String {
 }
 
 fn text(view: &JobView, addressee: Option<Addressee>, budget: usize) -> String {
-    let id = &view.job_id;
     let request = view.question.as_ref().map(|question| &question.brief);
-    let [answer, wait, cancel] =
-        [Control::Reply, Control::JobResult, Control::JobCancel].map(Control::name);
     let mut lines: Vec<String> = Vec::new();
     match (&view.result, request, &view.progress) {
-        (Some(result), ..) if matches!(view.tool.kind, Kind::ProcessIo | Kind::ProcessStop) => {
-            lines.extend(process_lines(result))
-        }
+        (Some(result), ..) if view.tool.kind.is_process() => lines.extend(process_lines(result)),
         (Some(result), ..) => lines.push(result.output.clone()),
         (_, Some(request), _) => lines.push(clip(&request.detail(), budget / 2)),
         (.., Some(progress)) => lines.push(progress.output.to_string()),
         _ => {}
     }
     lines.extend(view.error.iter().chain(&view.notes).cloned());
-    lines.extend(match (request, addressee) {
-        _ if view.status.is_final() => None,
-        (Some(request), Some(Addressee::Client)) => Some(format!(
-            "Needs {} permission. Answer with {answer}: job_id {id}, permission_id {}.",
-            request.permission, request.id
-        )),
-        (Some(request), Some(Addressee::Person)) => Some(format!(
-            "Only the user can give this {} permission. Ask them to run `notioncode approve {}`. \
-             Wait with {wait}: job_id {id}.",
-            request.permission, request.id
-        )),
-        (Some(request), _) => Some(format!(
-            "Needs {} permission from the user ({}). Wait with {wait}: job_id {id}.",
-            request.permission, request.id
-        )),
-        _ => Some(format!(
-            "Still {}. Wait with {wait}, or use {cancel}: job_id {id}.",
-            view.status.name()
-        )),
-    });
+    lines.extend(next_step(view, addressee));
     let mut lines = lines.into_iter();
     let first = lines.next().unwrap_or_default();
     lines.fold(
         first,
         |text, line| if text.ends_with('\n') { text + &line } else { format!("{text}\n{line}") },
     )
+}
+
+/// What the caller should do about a job that is not over.
+fn next_step(view: &JobView, addressee: Option<Addressee>) -> Option<String> {
+    if view.status.is_final() {
+        return None;
+    }
+    let id = &view.job_id;
+    let request = view.question.as_ref().map(|question| &question.brief);
+    let [answer, wait, cancel] =
+        [Control::Reply, Control::JobResult, Control::JobCancel].map(Control::name);
+    Some(match (request, addressee) {
+        (Some(request), Some(Addressee::Client)) => format!(
+            "Needs {} permission. Answer with {answer}: job_id {id}, permission_id {}.",
+            request.permission, request.id
+        ),
+        (Some(request), Some(Addressee::Person)) => format!(
+            "Only the user can give this {} permission. Ask them to run `notioncode approve {}`. \
+             Wait with {wait}: job_id {id}.",
+            request.permission, request.id
+        ),
+        (Some(request), _) => format!(
+            "Needs {} permission from the user ({}). Wait with {wait}: job_id {id}.",
+            request.permission, request.id
+        ),
+        _ => {
+            format!("Still {}. Wait with {wait}, or use {cancel}: job_id {id}.", view.status.name())
+        }
+    })
 }
 
 fn process_lines(report: &ToolResult) -> impl Iterator<Item = String> {
@@ -162,7 +243,7 @@ fn process_lines(report: &ToolResult) -> impl Iterator<Item = String> {
     };
     gap.into_iter()
         .chain(Some(report.output.clone()).filter(|output| !output.is_empty()))
-        .chain([state])
+        .chain(metadata.get("running").map(|_| state))
 }
 
 fn content(attachment: &Attachment, job_id: &str, index: usize) -> Option<ContentBlock> {

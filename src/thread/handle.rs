@@ -148,6 +148,10 @@ impl Thread {
         self.claim().terms.watched == Some(true) || self.belongings.services.watchers.are_present()
     }
 
+    pub fn is_in_chat_turn(&self) -> bool {
+        self.turns().open.as_ref().is_some_and(|turn| turn.is_chat)
+    }
+
     pub fn open_turn(&self) -> Option<Scope> {
         self.turns().open.as_ref().map(|turn| turn.scope.clone())
     }

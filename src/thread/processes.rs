@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 
 use super::job::Job;
 use crate::process::{Command, Streams};
+use crate::scope::Id;
 use crate::secrets::{Mask, MaskedStream};
 use crate::tasks::lock;
 
@@ -81,7 +82,7 @@ impl ProcessTable {
         streams: Streams,
     ) -> Result<Arc<Process>> {
         self.require_room()?;
-        let id = format!("proc_{}", hex::encode(&uuid::Uuid::new_v4().as_bytes()[..8]));
+        let id = Id::mint("proc").to_string();
         let title = title.chars().take(TITLE_CHARACTERS).collect();
         let process = Arc::new(Process {
             id,

@@ -21,6 +21,8 @@ pub struct Turns {
 pub struct Turn {
     pub scope: Scope,
     pub events: Option<Arc<Events>>,
+    /// Whether we drive it ourselves, as a chat with Notion.
+    pub is_chat: bool,
 }
 
 impl Turns {

@@ -15,6 +15,8 @@ const SHORTEST_CUT: usize = 256;
 /// The start of a command's output names the file that holds all of it.
 const COMMAND_HEAD_BYTES: usize = 400;
 const MARKER_BYTES: usize = 160;
+const FOOTER_LINES: usize = 3;
+const REMINDER: &str = "\n\n<system-reminder>";
 const ELLIPSIS: &str = "…";
 
 fn escaped_length(byte: u8) -> usize {
@@ -143,13 +145,23 @@ fn cut_output(tool: &Tool, output: &str, room: usize) -> String {
              that.]\n{end}"
         );
     }
+    // A thread is shown a folder's instructions only once, so they outlast the lines before them.
+    let reminder = output.find(REMINDER).filter(|_| tool.kind == Kind::Read);
+    let (output, reminder) = output.split_at(reminder.unwrap_or(output.len()));
+    let reminder = clip(reminder, room / 2);
+    cut_lines(tool, output, room - size(&reminder)) + &reminder
+}
+
+fn cut_lines(tool: &Tool, output: &str, room: usize) -> String {
     let start = head(output, room);
+    if start.len() == output.len() {
+        return output.to_owned();
+    }
     let whole_lines =
         start.rfind('\n').filter(|end| *end > room / 4).map_or(start, |end| &start[..end]);
-    let last_line = whole_lines
-        .rsplit('\n')
-        .next()
-        .and_then(|line| line.split_once(": ")?.0.parse::<u64>().ok());
+    // The cut may fall in the few lines of upstream's footer.
+    let mut last_lines = whole_lines.rsplit('\n').take(FOOTER_LINES + 1);
+    let last_line = last_lines.find_map(|line| line.split_once(": ")?.0.parse::<u64>().ok());
     match last_line.filter(|_| tool.kind == Kind::Read) {
         Some(line) => {
             format!("{whole_lines}\n[Cut to fit the reply. Use offset={} to continue.]", line + 1)

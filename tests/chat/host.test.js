@@ -133,7 +133,7 @@ test("chat in OpenCode", async (t) => {
     const process = (tool, more) => ({
       tool,
       arguments: ([started]) => ({
-        process_id: started.structuredContent.result.process_id,
+        process_id: /proc_\w+/.exec(started.content[0].text)[0],
         ...more,
       }),
     })
@@ -443,6 +443,7 @@ test("chat in OpenCode", async (t) => {
     await edit.answer("reject", "Not that file")
     await session.prompt()
     assert.match(notion.turns.at(-1).results[1].content[0].text, /The user says: Not that file/)
+    assert.ok(notion.turns.at(-1).results.every((result) => !result.structuredContent))
     notion.open("unanswered")
     assert.equal((await reply).shown.at(-1), "Done")
     assert.deepEqual(

@@ -78,8 +78,8 @@ export function patch(...lines) {
   return { patchText: ["*** Begin Patch", ...lines, "*** End Patch"].join("\n") }
 }
 
-async function connect(place, transport, capabilities = {}) {
-  const client = new Client({ name: "notioncode-tests", version: "0" }, { capabilities })
+async function connect(place, transport, capabilities = {}, name = "notioncode-tests") {
+  const client = new Client({ name, version: "0" }, { capabilities })
   await client.connect(transport)
   place.defer(() => client.close())
   return client
@@ -88,13 +88,14 @@ async function connect(place, transport, capabilities = {}) {
 export function connectHttp(
   place,
   url,
-  { token = place.env.OPENCODE_MCP_TOKEN ?? place.token(), capabilities } = {},
+  { token = place.env.OPENCODE_MCP_TOKEN ?? place.token(), capabilities, name } = {},
 ) {
   const requestInit = { headers: { authorization: `Bearer ${token}` } }
   return connect(
     place,
     new StreamableHTTPClientTransport(new URL(url), { requestInit }),
     capabilities,
+    name,
   )
 }
 

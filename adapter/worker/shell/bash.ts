@@ -17,6 +17,9 @@ const DEFAULT_TIMEOUT_MS = 120_000
 /** Upstream allows a command this much more than its `timeout`. */
 const TIMEOUT_SLACK_MS = 100
 
+/** Upstream says this of every stop. The job's own error gives the true reason. */
+const ABORTED = /\n\n<shell_metadata>\nUser aborted the command\n<\/shell_metadata>$/
+
 const realClock = Effect.runSync(Effect.clockWith(Effect.succeed))
 
 export function guardBash(bash: NativeTool): Handler {
@@ -29,6 +32,9 @@ export function guardBash(bash: NativeTool): Handler {
       references: { [CLOCK]: Object.create(realClock, { sleep: { value: () => run.timeout() } }) },
     })
     const { ran } = run
+    if (job.signal.aborted || ran?.ending === "stopped") {
+      result.output = result.output.replace(ABORTED, "")
+    }
     if (ran?.ending !== "exited") return result
     explain(result, ran, job)
     if (ran.saved?.state === "capped") job.notes.push("The saved file holds only the first 64 MiB.")

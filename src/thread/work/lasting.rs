@@ -83,8 +83,10 @@ impl Lasting {
     /// The job belongs to the open turn, so that its owner sees it, or else to the first job's.
     async fn ask_in_job(&self, mut gated: Gated, hold: Hold) -> Result<Gated> {
         let open = lock(&self.thread.turns).open.clone();
-        let Turn { scope, events } =
-            open.unwrap_or_else(|| Turn { scope: self.origin.scope.clone(), events: None });
+        let (scope, events) = match open {
+            Some(Turn { scope, events, .. }) => (scope, events),
+            None => (self.origin.scope.clone(), None),
+        };
         let tool = Kind::ProcessIo.tool();
         let input = Map::from_iter([("process_id".to_owned(), json!(self.process.id))]);
         let observer = observer(self.thread.services.clone(), &self.claim, events, tool, &input);
