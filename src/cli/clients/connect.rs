@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use secrecy::ExposeSecret;
+use serde_json::Map;
 use url::Url;
 
 use super::recipes::{ClientKind, ClientRoute, TOKEN_VARIABLE, note, notion_steps, oauth_steps};
 use crate::auth::Bearer;
 use crate::cli::terminal::say;
-use crate::config::{SECRETS, Settings};
+use crate::config::{Policy, SECRETS, Settings};
 use crate::control::{Client, ControlRequest, ServerStatus};
 use crate::thread::Mode;
 
@@ -53,7 +54,8 @@ impl Connect {
         }
         ensure!(
             self.root.is_none(),
-            "this client cannot start a server; give the project to `notioncode serve --http`"
+            "this client cannot start a server; give the project to `notioncode serve --http \
+             --policy auto`"
         );
         let server = ServerUrls::find(&settings).await?;
         let oauth = self.oauth || self.client == ClientKind::Chatgpt;
@@ -62,7 +64,8 @@ impl Connect {
         if server.mode.is_none() {
             let switch = if oauth { "OPENCODE_MCP_OAUTH=on " } else { "" };
             note(&format!(
-                "No server is running. Start one with `{switch}notioncode serve DIR --http`."
+                "No server is running. Start one with `{switch}notioncode serve DIR --http \
+                 --policy auto`."
             ))?;
         } else if oauth && !settings.oauth {
             note(
@@ -101,6 +104,9 @@ impl Connect {
         self.client.print(&ClientRoute::Bearer { url, token })?;
         note(&match (self.show_token, &settings.token) {
             (true, _) => "This holds the token, so keep it out of version control.".to_owned(),
+            (false, _) if self.client == ClientKind::Vscode => {
+                "VS Code asks for the token once, and keeps it. --show-token prints it.".to_owned()
+            }
             (false, Some(_)) => format!(
                 "Start the client with your token in {TOKEN_VARIABLE}, or use --show-token."
             ),
@@ -131,11 +137,14 @@ fn stdio(settings: &Settings, root: Option<PathBuf>) -> Result<ClientRoute> {
     let root = settings.check_root(&root)?;
     let given = settings.for_daemon().filter(|(name, _)| !SECRETS.contains(name));
     let variables = given.map(|(name, value)| Ok((name.to_owned(), text(value.clone())?.into())));
-    Ok(ClientRoute::Stdio {
-        program: text(std::env::current_exe()?.into())?,
-        arguments: ["serve".to_owned(), text(root.into())?],
-        variables: variables.collect::<Result<_>>()?,
-    })
+    let variables: Map<_, _> = variables.collect::<Result<_>>()?;
+    let mut arguments = vec!["serve".to_owned(), text(root.into())?];
+    // The flag would override a policy that the user has just chosen.
+    if !variables.contains_key(Policy::VARIABLE) {
+        arguments.extend(["--policy", "auto"].map(str::to_owned));
+    }
+    let program = text(std::env::current_exe()?.into())?;
+    Ok(ClientRoute::Stdio { program, arguments, variables })
 }
 
 impl ServerUrls {

@@ -10,6 +10,7 @@ use crate::cli::terminal::say;
 use crate::config::Settings;
 
 pub const TOKEN_VARIABLE: &str = "OPENCODE_MCP_TOKEN";
+const TOKEN_INPUT: &str = "notioncode-token";
 
 /// Longer than any call is held. OpenCode's default is not.
 const TIMEOUT_MS: u32 = 60_000;
@@ -21,49 +22,89 @@ pub enum ClientKind {
     Cursor,
     Vscode,
     Codex,
+    Gemini,
     Chatgpt,
     Notion,
 }
 
 /// How a client on the user's own machines reaches us.
 pub enum ClientRoute {
-    Stdio { program: String, arguments: [String; 2], variables: Map<String, Value> },
+    Stdio { program: String, arguments: Vec<String>, variables: Map<String, Value> },
     Bearer { url: Url, token: Option<String> },
     Oauth { url: Url },
 }
 
 impl ClientKind {
+    /// The configuration goes to stdout, and the words about it to stderr.
     pub fn print(self, route: &ClientRoute) -> Result<()> {
-        let (file, section) = match self {
+        let (file, _) = self.file_and_section();
+        note(&format!("Add this to {file}:"))?;
+        say(self.configuration(route)?)?;
+        if let ClientRoute::Stdio { program, arguments, .. } = route
+            && let Some(path) = [program].into_iter().chain(arguments).find(|it| self.expands(it))
+        {
+            note(&format!(
+                "This client may take part of {path} for a variable. If so, rename that folder."
+            ))?;
+        }
+        Ok(())
+    }
+
+    fn file_and_section(self) -> (&'static str, &'static str) {
+        match self {
             Self::Opencode => ("opencode.json, in the project or in ~/.config/opencode", "mcp"),
             Self::Cursor => (".cursor/mcp.json, in the project or in your home", "mcpServers"),
-            Self::Vscode => (".vscode/mcp.json in the project", "servers"),
+            Self::Vscode => (
+                ".vscode/mcp.json in the project, or under MCP: Open User Configuration",
+                "servers",
+            ),
             Self::Codex => ("~/.codex/config.toml", "mcp_servers"),
+            Self::Gemini => {
+                (".gemini/settings.json, in your home or in a project that it trusts", "mcpServers")
+            }
             _ => (".mcp.json in the project, for Claude Code", "mcpServers"),
-        };
-        note(&format!("Add this to {file}:"))?;
+        }
+    }
+
+    fn expands(self, text: &str) -> bool {
+        match self {
+            Self::Codex => false,
+            Self::Gemini => text.contains('$'),
+            Self::Opencode => text.contains("{env:") || text.contains("{file:"),
+            _ => text.contains("${"),
+        }
+    }
+
+    fn configuration(self, route: &ClientRoute) -> Result<String> {
         let mut entry = self.entry(route);
         if let Some(fields) = entry.as_object_mut() {
             fields.retain(|_, value| *value != json!({}));
         }
-        let config = json!({section: {"notioncode": entry}});
-        let text =
-            if self == Self::Codex { toml::to_string(&config)? } else { format!("{config:#}") };
-        Ok(say(text.trim_end())?)
+        let (_, section) = self.file_and_section();
+        let mut config = json!({section: {"notioncode": entry}});
+        // VS Code does not always expand a variable in a header, but asks for an input and keeps it.
+        if self == Self::Vscode && matches!(route, ClientRoute::Bearer { token: None, .. }) {
+            config["inputs"] = json!([{
+                "type": "promptString", "id": TOKEN_INPUT, "description": "notioncode's token",
+                "password": true,
+            }]);
+        }
+        Ok(match self {
+            Self::Codex => toml::to_string(&config)?.trim_end().to_owned(),
+            _ => format!("{config:#}"),
+        })
     }
 
     fn entry(self, route: &ClientRoute) -> Value {
         match (self, route) {
-            (
-                Self::Opencode,
-                ClientRoute::Stdio { program, arguments: [serve, root], variables },
-            ) => {
+            (Self::Opencode, ClientRoute::Stdio { program, arguments, variables }) => {
+                let command: Vec<_> = [program].into_iter().chain(arguments).collect();
                 json!({
-                    "type": "local", "command": [program, serve, root], "environment": variables,
+                    "type": "local", "command": command, "environment": variables,
                     "timeout": TIMEOUT_MS,
                 })
             }
-            (Self::Codex, ClientRoute::Stdio { program, arguments, variables }) => {
+            (Self::Codex | Self::Gemini, ClientRoute::Stdio { program, arguments, variables }) => {
                 json!({"command": program, "args": arguments, "env": variables})
             }
             (_, ClientRoute::Stdio { program, arguments, variables }) => {
@@ -75,7 +116,8 @@ impl ClientKind {
             (_, ClientRoute::Bearer { url, token }) => {
                 let token = token.clone().unwrap_or_else(|| match self {
                     Self::Opencode => format!("{{env:{TOKEN_VARIABLE}}}"),
-                    Self::Claude => format!("${{{TOKEN_VARIABLE}}}"),
+                    Self::Claude | Self::Gemini => format!("${{{TOKEN_VARIABLE}}}"),
+                    Self::Vscode => format!("${{input:{TOKEN_INPUT}}}"),
                     _ => format!("${{env:{TOKEN_VARIABLE}}}"),
                 });
                 let mut entry = self.entry(&ClientRoute::Oauth { url: url.clone() });
@@ -96,17 +138,21 @@ impl ClientKind {
 }
 
 pub fn oauth_steps(client: ClientKind, url: &Url) -> String {
-    let first = match client {
-        ClientKind::Notion => NOTION_FIRST_STEP,
-        _ => "In ChatGPT's settings, under Apps, turn on developer mode and create an app:",
+    let (first, last) = match client {
+        ClientKind::Notion => (NOTION_FIRST_STEP, "Turn notioncode on in a chat."),
+        _ => (CHATGPT_FIRST_STEP, CHATGPT_LAST_STEP),
     };
     format!(
         "1. {first}\n     Name: notioncode\n     URL: {url}\n     Authentication: OAuth, with no \
          client id or secret\n2. A page opens. Run the `notioncode approve` command that it \
-         shows, on this machine.\n3. Turn notioncode on in a chat."
+         shows, on this machine.\n3. {last}"
     )
 }
 
+const CHATGPT_FIRST_STEP: &str = "At chatgpt.com/plugins, select + and add a custom MCP server. \
+    If that is not offered,\n   turn on developer mode under Settings, Security and login.";
+const CHATGPT_LAST_STEP: &str = "Turn notioncode on in a chat.\nChatGPT keeps the list of tools: \
+    refresh it there after you upgrade notioncode.";
 const NOTION_FIRST_STEP: &str =
     "In Notion AI's settings, or a Custom Agent's Tools & Access, add a custom MCP server:";
 
