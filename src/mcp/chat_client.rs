@@ -95,8 +95,7 @@ impl ChatClient {
     /// The most bytes of a result that it shows the model whole, less room for what it adds.
     pub fn page_bytes(self) -> usize {
         match self {
-            Self::Codex => 47_000,
-            Self::Gemini => 39_000,
+            Self::Codex | Self::Gemini => 39_000,
             Self::OpenCode => 50_000,
             _ => usize::MAX,
         }
@@ -106,4 +105,12 @@ impl ChatClient {
     pub fn page_lines(self) -> Option<usize> {
         (self == Self::OpenCode).then_some(1750)
     }
+}
+
+/// Codex shows only 12,000 bytes to a model that is not in its catalog, which begins at GPT-5.5.
+pub fn page_bytes_for_model(context: &RequestContext<RoleServer>) -> usize {
+    let turn = context.meta.get("x-codex-turn-metadata");
+    let Some(model) = turn.and_then(|turn| turn["model"].as_str()) else { return usize::MAX };
+    let version = model.strip_prefix("gpt-").and_then(|rest| rest.split('-').next()?.parse().ok());
+    if version.is_some_and(|version: f64| version >= 5.5) { usize::MAX } else { 11_500 }
 }

@@ -8,7 +8,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use super::asking::Asking;
-use super::chat_client::ChatClient;
+use super::chat_client::{ChatClient, page_bytes_for_model};
 use super::reader::Reader;
 use super::recipient::Recipient;
 use super::withdrawal::OnlyWatches;
@@ -69,10 +69,12 @@ impl ServerHandler for Toolbox {
         if request.name == "opencode_job_result" {
             context.extensions.insert(OnlyWatches);
         }
+        let _listed = self.session_calls.enter(&mut context);
         let asking = Asking::new(&self.forms, self.outlet.as_ref(), &request, &context);
         let arguments = request.arguments.unwrap_or_default();
         let mut recipient =
             Recipient::new(&self.engine.services.settings, ChatClient::of(&context));
+        recipient.page_bytes = recipient.page_bytes.min(page_bytes_for_model(&context));
         let outcome =
             call::call(self, &request.name, arguments, &context, &asking, &mut recipient).await;
         if let Some(form) = asking.into_result() {

@@ -118,7 +118,12 @@ impl McpEndpoint {
             self.toolbox.take_back(form).await;
             return StatusCode::ACCEPTED.into_response();
         }
-        let ClientTraits { shows_forms, chat_client } = ClientTraits::take(&mut parts.headers);
+        let ClientTraits { shows_forms, chat_client, session } =
+            ClientTraits::take(&mut parts.headers);
+        if let Some(session) = session {
+            self.toolbox.session_calls.heed(&session, &body);
+            parts.extensions.insert(session);
+        }
         if let Some(client) = chat_client.or(admitted.chat_client) {
             parts.extensions.insert(client);
         }

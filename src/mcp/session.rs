@@ -15,10 +15,15 @@ use crate::auth::new_secret;
 const HEADER: &str = "mcp-session-id";
 const FORMS: &str = "forms";
 
+/// It ends in a secret, so one client cannot name another's calls.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SessionId(HeaderValue);
+
 #[derive(Debug, Default, PartialEq)]
 pub struct ClientTraits {
     pub shows_forms: bool,
     pub chat_client: Option<ChatClient>,
+    pub session: Option<SessionId>,
 }
 
 impl ClientTraits {
@@ -28,12 +33,13 @@ impl ClientTraits {
         let Some((words, _)) = id.and_then(|id| id.rsplit_once('-')) else {
             return Self::default();
         };
-        let traits = Self {
+        let mut traits = Self {
             shows_forms: words.split('-').any(|word| word == FORMS),
             chat_client: words.split('-').take(2).find_map(ChatClient::named),
+            session: None,
         };
         if traits != Self::default() {
-            headers.remove(HEADER);
+            traits.session = headers.remove(HEADER).map(SessionId);
         }
         traits
     }

@@ -7,6 +7,7 @@ use tokio::sync::OnceCell;
 use super::forms::{Forms, Outlet, Returned};
 use super::reader::ReaderJobs;
 use super::tools::Catalog;
+use super::withdrawal::SessionCalls;
 use crate::engine::Engine;
 use crate::scope::Scope;
 
@@ -17,6 +18,7 @@ pub struct Toolbox {
     pub(super) fixed: Option<Scope>,
     catalog: Arc<OnceCell<Catalog>>,
     pub(super) reader_jobs: Arc<ReaderJobs>,
+    pub(super) session_calls: Arc<SessionCalls>,
     pub(super) forms: Arc<Forms>,
     /// Set when it is served on standard output.
     pub(super) outlet: Option<Outlet>,
@@ -29,6 +31,7 @@ impl Toolbox {
             fixed,
             catalog: Arc::default(),
             reader_jobs: Arc::default(),
+            session_calls: Arc::default(),
             forms: Arc::default(),
             outlet: None,
         }

@@ -122,7 +122,7 @@ test("replies over HTTP", async (t) => {
   })
 
   for (const [name, filePath, bytes, lines] of [
-    ["codex-mcp-client", "long.txt", 48000, Infinity],
+    ["codex-mcp-client", "long.txt", 40000, Infinity],
     ["gemini-cli-mcp-client", "long.txt", 40000, Infinity],
     ["opencode", "short.txt", 51200, 2000],
     ["claude-code", "long.txt", 65536, Infinity],
