@@ -98,7 +98,7 @@ async function writeCatalog(file: string): Promise<void> {
     const spec = tool.describe()
     // Each thread has a temp folder of its own, so the description of `bash` cannot name one.
     const description = spec.description.replaceAll(`${tmpdir()}/`, () => "$TMPDIR/")
-    return { ...spec, description: corrected(spec.name, description) }
+    return corrected({ ...spec, description })
   })
   writeFileSync(file, JSON.stringify(catalog))
   process.exit(0)

@@ -20,7 +20,7 @@ use super::recipient::Recipient;
 use super::tools::IDS;
 use super::withdrawal::cancels_its_job;
 use super::{Toolbox, reply};
-use crate::config::{Approver, Limits};
+use crate::config::Approver;
 use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::runtime::pin;
@@ -35,7 +35,6 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// Time for a cancel, or a stop, to be confirmed or forced.
 const STOP_WAIT: Duration = Duration::from_secs(7);
-const DEFAULT_PROCESS_WAIT: Duration = Duration::from_secs(2);
 
 struct Call<'a> {
     engine: &'a Engine,
@@ -43,7 +42,6 @@ struct Call<'a> {
     scope: Scope,
     /// It fits the tool's schema.
     input: JsonObject,
-    limits: &'a Limits,
     recipient: Recipient,
     reader: Option<&'a Reader>,
     reader_jobs: &'a ReaderJobs,
@@ -81,7 +79,6 @@ pub async fn call(
         None => scope_of(&arguments)?,
     };
     let engine = &*toolbox.engine;
-    let limits = &engine.services.settings.limits;
     let thread = engine.thread(&scope)?;
     if thread.is_in_chat_turn() {
         *recipient = Recipient::new(&engine.services.settings, Some(ChatClient::Notion));
@@ -90,18 +87,8 @@ pub async fn call(
     let recipient = recipient.clone();
     let reader_jobs = &*toolbox.reader_jobs;
     let input = take_in(shown, arguments).await?;
-    let mut call = Call {
-        engine,
-        thread,
-        scope,
-        input,
-        limits,
-        recipient,
-        reader,
-        reader_jobs,
-        context,
-        asking,
-    };
+    let mut call =
+        Call { engine, thread, scope, input, recipient, reader, reader_jobs, context, asking };
     if let Some(job_id) = asking.resume(engine).await? {
         return call.resume(&job_id).await;
     }
@@ -212,10 +199,8 @@ impl Call<'_> {
     }
 
     async fn use_process(&mut self, tool: &'static Tool) -> Result<CallToolResult, Refusal> {
-        // The wait is part of the job, and must end before the job's deadline does.
-        let longest = self.limits.job_timeout - Duration::from_secs(1);
-        let wait = self.wanted_wait().unwrap_or(DEFAULT_PROCESS_WAIT).min(longest);
-        self.input.insert("wait_seconds".to_owned(), wait.as_secs_f64().into());
+        // The wait is part of the job, which ends it sooner if there is nothing to wait for.
+        let wait = self.wanted_wait().unwrap_or(self.longest_wait());
         let job = self.run(tool, wait + STOP_WAIT).await?;
         Ok(reply::process(&job, self.addressee(&job), &self.recipient))
     }

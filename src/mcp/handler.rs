@@ -32,9 +32,11 @@ impl ServerHandler for Toolbox {
         let mut info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build());
         info.server_info = Implementation::new("notioncode", VERSION);
         info.instructions = Some(format!(
-            "These tools work on the user's code. {place} A call that is still running, or needs \
-             permission, returns a job: follow the line that it gives, and never repeat the \
-             call."
+            "These tools work on the user's code. {place} Start with opencode_project_open, which \
+             gives the project's brief. Each call is slow, so join steps: opencode_batch_read for \
+             reads and searches, opencode_batch to edit, test and commit. A call that is still \
+             running, or needs permission, returns a job: follow the line that it gives, and \
+             never repeat the call."
         ));
         info
     }

@@ -1,6 +1,6 @@
 //! The tool list: upstream's tools as they describe themselves, and ours.
 
-use rmcp::model::{JsonObject, Tool, ToolAnnotations};
+use rmcp::model::{JsonObject, MetaObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
 
 use crate::config::{Approver, MAX_WAIT_SECONDS, Policy};
@@ -11,6 +11,9 @@ use crate::tools::input::WRAPPER;
 use crate::tools::{self, Control, Definition, Hints, Kind, TOOLS};
 
 pub const IDS: [&str; 3] = ["env_id", "thread_id", "turn_id"];
+const RESULT_SIZE: &str = "anthropic/maxResultSizeChars";
+/// The most that Claude Code takes for [`RESULT_SIZE`].
+const CLAUDE_CODE_CHARACTERS: usize = 500_000;
 
 #[derive(Debug)]
 pub struct Catalog {
@@ -37,7 +40,8 @@ impl Catalog {
         let mut all = Vec::new();
         for (tool, description, schema) in native.chain(own) {
             let schema = if is_shared { with_ids(schema) } else { schema };
-            let shown = Tool::new(tool.name, description, schema);
+            let mut shown = Tool::new(tool.name, description, schema);
+            shown.meta = may_fill_reply(tool.kind).then(|| result_size(services));
             all.push((tool, shown.with_annotations(annotations(tool.hints))));
         }
         Self { all }
@@ -70,11 +74,23 @@ fn is_offered(tool: &tools::Tool, engine: &Engine) -> bool {
     }
 }
 
+/// Changes and lists of jobs have short results.
+fn may_fill_reply(kind: Kind) -> bool {
+    let lists = [Control::Info, Control::JobList, Control::Pending].map(Kind::Control);
+    !matches!(kind, Kind::Change | Kind::Patch | Kind::Todo) && !lists.contains(&kind)
+}
+
+/// Without this, Claude Code shows the model only the first 2 KB of a long result.
+fn result_size(services: &Services) -> MetaObject {
+    let characters = services.settings.limits.reply_bytes.min(CLAUDE_CODE_CHARACTERS);
+    MetaObject(JsonObject::from_iter([(RESULT_SIZE.to_owned(), characters.into())]))
+}
+
 fn own_schema(definition: &Definition) -> JsonObject {
     let schema = |name: &str| match name {
         "wait_seconds" => json!({"type": "number", "minimum": 0, "maximum": MAX_WAIT_SECONDS}),
         "reply" => json!({"type": "string", "enum": ["once", "reject"]}),
-        "tty" | "close_input" => json!({"type": "boolean"}),
+        "tty" | "close_input" | "until_exit" => json!({"type": "boolean"}),
         _ => json!({"type": "string"}),
     };
     let names = definition.required.iter().chain(definition.optional);
@@ -90,7 +106,7 @@ fn object(properties: Value, required: &[&str]) -> JsonObject {
 }
 
 fn with_ids(schema: JsonObject) -> JsonObject {
-    let id = json!({"type": "string", "description": "From the user's latest message"});
+    let id = json!({"type": "string"});
     let own = schema["properties"].as_object().cloned().unwrap_or_default();
     let properties: JsonObject =
         IDS.iter().map(|name| (name.to_string(), id.clone())).chain(own).collect();
@@ -104,9 +120,10 @@ fn with_ids(schema: JsonObject) -> JsonObject {
 }
 
 fn annotations(hints: Hints) -> ToolAnnotations {
-    ToolAnnotations::new()
+    let annotations = ToolAnnotations::new()
         .read_only(hints.read_only)
         .destructive(hints.destructive)
-        .idempotent(hints.idempotent)
-        .open_world(hints.open_world)
+        .open_world(hints.open_world);
+    // False is its default, and for a read-only tool it has no meaning.
+    if hints.idempotent && !hints.read_only { annotations.idempotent(true) } else { annotations }
 }

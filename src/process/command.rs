@@ -109,6 +109,12 @@ impl Command {
             .await;
     }
 
+    /// Ends at the first change to its output or its state after this call.
+    pub fn changed(&self) -> impl Future<Output = ()> + use<> {
+        let mut changes = self.state.subscribe();
+        async move { changes.changed().await.unwrap_or_default() }
+    }
+
     /// The end of the unread output, which stays unread.
     pub fn peek(&self, limit: usize) -> String {
         self.state.borrow().unread.peek(limit)
@@ -265,9 +271,10 @@ async fn receive(
     loop {
         let frame = frames.next().await.context("the runner has gone")??;
         match frame.message()? {
-            FromRunner::Output { skipped } => {
-                state.send_modify(|state| state.unread.push(skipped, &frame.contents));
-            }
+            FromRunner::Output { retracted, skipped } => state.send_modify(|state| {
+                state.unread.retract(retracted);
+                state.unread.push(skipped, &frame.contents);
+            }),
             FromRunner::Typed => state.send_modify(|state| state.is_typing = false),
             FromRunner::Exited(exit) => {
                 if let Some(oversight) = oversight {

@@ -1,60 +1,197 @@
-//! Turns what a program writes to a terminal into plain text, even when an escape is split between
-//! reads.
+//! Turns what a command writes into plain text: escapes go, and of a line that is redrawn only the
+//! last version stays. An escape may be split between reads.
 
-use std::cell::RefCell;
-use std::io::{self, Write};
-use std::rc::Rc;
+use memchr::memchr3;
 
+use super::screen::{Revision, Screen};
+
+const BELL: u8 = 0x07;
+const BACKSPACE: u8 = 0x08;
+const ESCAPE: u8 = 0x1b;
+
+#[derive(Default)]
 pub struct PlainText {
-    stripper: strip_ansi_escapes::Writer<Collector>,
-    text: Rc<RefCell<Vec<u8>>>,
+    screen: Screen,
+    state: State,
+    /// A pipe's other control characters, and the CR of its CRLF, may be data, so they stay.
+    is_terminal: bool,
 }
 
-/// The stripper gives its writer back only when it is finished, so the two share the buffer.
-struct Collector(Rc<RefCell<Vec<u8>>>);
-
-impl Default for PlainText {
-    fn default() -> Self {
-        let text = Rc::<RefCell<Vec<u8>>>::default();
-        Self { stripper: strip_ansi_escapes::Writer::new(Collector(text.clone())), text }
-    }
+#[derive(Clone, Copy, Default)]
+enum State {
+    #[default]
+    Text,
+    AfterReturn,
+    AfterEscape,
+    /// An escape such as `ESC ( B`, before its last byte.
+    Short,
+    /// After `ESC [`. Only the first number matters to us.
+    Control {
+        number: usize,
+        is_read: bool,
+    },
+    /// A window's title or a link's address.
+    Hidden,
 }
 
 impl PlainText {
-    pub fn strip(&mut self, bytes: &[u8]) -> Vec<u8> {
-        // The stripper drops every control character but the line feed. That suits CR, but tabs are
-        // content.
-        for piece in bytes.split_inclusive(|&byte| byte == b'\t') {
-            // Collecting cannot fail.
-            let _ = self.stripper.write_all(piece).and_then(|()| self.stripper.flush());
-            self.text.borrow_mut().extend(piece.last().filter(|&&byte| byte == b'\t'));
+    pub fn new(is_terminal: bool) -> Self {
+        Self { is_terminal, ..Self::default() }
+    }
+
+    pub fn strip(&mut self, mut bytes: &[u8]) -> Revision<'_> {
+        self.screen.begin();
+        while let Some(&byte) = bytes.first() {
+            let length =
+                if matches!(self.state, State::Text) { self.text_length(bytes) } else { 0 };
+            if length > 0 {
+                self.screen.write(&bytes[..length]);
+            } else {
+                self.state = self.step(byte);
+            }
+            bytes = &bytes[length.max(1)..];
         }
-        self.text.take()
-    }
-}
-
-impl Write for Collector {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.borrow_mut().write(bytes)
+        self.screen.revision()
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+    /// How many of the first bytes are only text.
+    fn text_length(&self, bytes: &[u8]) -> usize {
+        let end = if self.is_terminal {
+            bytes.iter().position(|byte| byte.is_ascii_control() && !b"\t\n".contains(byte))
+        } else {
+            memchr3(ESCAPE, b'\r', BACKSPACE, bytes)
+        };
+        end.unwrap_or(bytes.len())
+    }
+
+    fn step(&mut self, byte: u8) -> State {
+        match (self.state, byte) {
+            (_, ESCAPE) => State::AfterEscape,
+            (State::AfterReturn, b'\n') if !self.is_terminal => {
+                self.screen.end_line_with_return();
+                State::Text
+            }
+            (State::AfterEscape, b'[') => State::Control { number: 0, is_read: false },
+            (State::AfterEscape, b']' | b'P' | b'X' | b'^' | b'_') => State::Hidden,
+            (State::AfterEscape | State::Short, 0x20..=0x2f) => State::Short,
+            (State::AfterEscape, b'c') => {
+                self.screen.start_afresh();
+                State::Text
+            }
+            (State::AfterEscape | State::Short, 0x30..=0x7e) | (State::Hidden, BELL) => State::Text,
+            (State::Control { number, is_read: false }, b'0'..=b'9') => {
+                let number = number.saturating_mul(10).saturating_add(usize::from(byte - b'0'));
+                State::Control { number, is_read: false }
+            }
+            (State::Control { number, .. }, 0x20..=0x3f) => {
+                State::Control { number, is_read: true }
+            }
+            (State::Control { number, .. }, 0x40..=0x7e) => {
+                self.obey(byte, number);
+                State::Text
+            }
+            // An escape that is never ended hides no more than its line.
+            (State::Hidden, _) if byte != b'\n' => State::Hidden,
+            (_, b'\r') => {
+                self.screen.go_to_column(0);
+                State::AfterReturn
+            }
+            (_, BACKSPACE) => {
+                self.screen.move_by(-1);
+                State::Text
+            }
+            _ => {
+                if self.text_length(&[byte]) > 0 {
+                    self.screen.write(&[byte]);
+                }
+                State::Text
+            }
+        }
+    }
+
+    fn obey(&mut self, command: u8, number: usize) {
+        let screen = &mut self.screen;
+        let count = number.clamp(1, u16::MAX.into());
+        match (command, number) {
+            (b'A' | b'F', _) => screen.move_up(count),
+            (b'B' | b'E', _) => screen.move_down(count),
+            (b'C', _) => screen.move_by(count.cast_signed()),
+            (b'D', _) => screen.move_by(-count.cast_signed()),
+            (b'G', _) => screen.go_to_column(count - 1),
+            (b'K', 0) => screen.erase_rest_of_line(),
+            (b'K', _) => screen.erase_line(),
+            (b'J', 0) => screen.erase_below(),
+            // What a watcher clears from a screen may be an error that nobody has read yet.
+            (b'J' | b'H' | b'f', _) => screen.start_afresh(),
+            _ => {}
+        }
+        if matches!(command, b'E' | b'F') {
+            screen.go_to_column(0);
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
-    #[test]
-    fn escapes_go_and_text_stays_wherever_a_read_ends() {
-        let written = "\x1b[1;31m語\x1b[0m\tb\r\n\x1b]0;title\x07>>> ".as_bytes();
-        for cut in 0..written.len() {
-            let mut plain_text = PlainText::default();
-            let text =
-                [plain_text.strip(&written[..cut]), plain_text.strip(&written[cut..])].concat();
-            assert_eq!(String::from_utf8_lossy(&text), "語\tb\n>>> ", "cut at {cut}");
+    const PIECES: [&str; 18] = [
+        "a",
+        "語",
+        "\n",
+        "\r",
+        "\r\n",
+        "\x08",
+        "\t",
+        "\x1b",
+        "\x1b[31m",
+        "\x1b[2K",
+        "\x1b[K",
+        "\x1b[2A",
+        "\x1b[B",
+        "\x1b[3G",
+        "\x1b[J",
+        "\x1b[H",
+        "\x1b]0;t\x07",
+        "\x1b[9C",
+    ];
+
+    fn shown(written: &[u8], step: usize, is_terminal: bool) -> Vec<u8> {
+        let mut plain_text = PlainText::new(is_terminal);
+        let mut text = Vec::new();
+        for piece in written.chunks(step) {
+            let Revision { retracted, bytes } = plain_text.strip(piece);
+            text.truncate(text.len() - retracted);
+            text.extend(bytes);
+        }
+        text
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn where_a_read_ends_changes_nothing(
+            pieces in prop::collection::vec(prop::sample::select(&PIECES[..]), 0..60),
+            step in 1..9_usize,
+            is_terminal: bool,
+        ) {
+            let written = pieces.concat().into_bytes();
+            let text = shown(&written, step, is_terminal);
+            prop_assert!(!text.contains(&ESCAPE) && str::from_utf8(&text).is_ok());
+            prop_assert_eq!(text, shown(&written, usize::MAX, is_terminal));
+        }
+
+        #[test]
+        fn a_pipe_without_redraws_is_unchanged(
+            text in "([a\\x00\\x07\té\n]|\r\n){0,40}",
+            copies in 1..900_usize,
+            step in 1..5000_usize,
+        ) {
+            let written = text.repeat(copies).into_bytes();
+            prop_assert_eq!(shown(&written, step, false), written);
         }
     }
 }

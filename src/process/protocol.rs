@@ -35,8 +35,9 @@ pub enum FromRunner {
         pid: u32,
     },
     Started,
-    /// The frame's bytes, and how many were left out before them.
+    /// The frame's bytes, how many earlier ones to take back, and how many were left out between.
     Output {
+        retracted: usize,
         skipped: usize,
     },
     /// All input so far has been taken.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::plain_text::PlainText;
 use super::protocol::{CommandRequest, Saved, Streams};
 use super::saved_output::SavedOutput;
+use super::screen::Revision;
 use super::tail::{Output, TAIL_BYTES, Tail};
 use crate::linux;
 
@@ -25,7 +26,7 @@ pub struct Relay {
     source: Option<File>,
     chunk: Vec<u8>,
     total: usize,
-    plain_text: Option<PlainText>,
+    plain_text: PlainText,
     saved: Option<SavedOutput>,
     unsent: Tail,
     last_sent: Instant,
@@ -37,7 +38,7 @@ impl Relay {
             source: Some(source),
             chunk: vec![0; CHUNK_BYTES],
             total: 0,
-            plain_text: (request.streams == Streams::Terminal).then(PlainText::default),
+            plain_text: PlainText::new(request.streams == Streams::Terminal),
             saved: request.save_to.map(SavedOutput::new),
             unsent: Tail::default(),
             last_sent: Instant::now(),
@@ -72,7 +73,7 @@ impl Relay {
     /// When to send what has been read, if there is anything.
     pub fn due(&self) -> Option<Instant> {
         let pause = if self.total > TAIL_BYTES { INTERVAL } else { Duration::ZERO };
-        (!self.unsent.is_empty()).then(|| self.last_sent + pause)
+        self.unsent.has_news().then(|| self.last_sent + pause)
     }
 
     pub fn take(&mut self) -> Output {
@@ -97,12 +98,11 @@ impl Relay {
             self.source = None;
         }
         self.total += length;
-        let raw = &self.chunk[..length];
-        let stripped = self.plain_text.as_mut().map(|plain_text| plain_text.strip(raw));
-        let bytes = stripped.as_deref().unwrap_or(raw);
+        let Revision { retracted, bytes } = self.plain_text.strip(&self.chunk[..length]);
         if let Some(saved) = &mut self.saved {
-            saved.add(bytes);
+            saved.revise(retracted, bytes);
         }
+        self.unsent.retract(retracted);
         self.unsent.push(0, bytes);
         length
     }

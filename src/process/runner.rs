@@ -17,6 +17,7 @@ use super::channel::{Channel, write_some};
 use super::protocol::{CommandRequest, Exit, FromRunner, ToRunner};
 use super::relay::Relay;
 use super::start::{Started, start};
+use super::tail::Output;
 use crate::linux::{self, Meter, Reaper, Terminal};
 
 /// The time between TERM and KILL.
@@ -68,7 +69,8 @@ pub fn serve(
             Err(error) => {
                 let message = format!("cannot run {}: {error:#}\n", request.invocation.program);
                 let exit = Exit { code: Some(CANNOT_RUN), ..Exit::default() };
-                runner.daemon.queue(&FromRunner::Output { skipped: 0 }, message.as_bytes())?;
+                let output = FromRunner::Output { retracted: 0, skipped: 0 };
+                runner.daemon.queue(&output, message.as_bytes())?;
                 runner.daemon.queue(&FromRunner::Gone(exit), &[])?;
             }
         }
@@ -228,11 +230,11 @@ impl Runner {
     }
 
     fn send_output(&mut self, relay: &mut Relay) -> Result<()> {
-        let output = relay.take();
-        if output.bytes.is_empty() && output.skipped == 0 {
+        let Output { retracted, skipped, bytes } = relay.take();
+        if bytes.is_empty() && skipped == 0 && retracted == 0 {
             return Ok(());
         }
-        self.daemon.queue(&FromRunner::Output { skipped: output.skipped }, &output.bytes)
+        self.daemon.queue(&FromRunner::Output { retracted, skipped }, &bytes)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Saves a long output whole, up to a quota, in a file that only the user can read.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
@@ -28,8 +28,9 @@ impl SavedOutput {
         Self::Short { path, bytes: Vec::new() }
     }
 
-    pub fn add(&mut self, bytes: &[u8]) {
-        if let Err(error) = self.try_add(bytes) {
+    /// Takes back the last `retracted` bytes, and adds these.
+    pub fn revise(&mut self, retracted: usize, bytes: &[u8]) {
+        if let Err(error) = self.retract(retracted).and_then(|()| self.add(bytes)) {
             *self = Self::Ended(Saved::Failed { cause: error.to_string() });
         }
     }
@@ -42,7 +43,20 @@ impl SavedOutput {
         }
     }
 
-    fn try_add(&mut self, more: &[u8]) -> io::Result<()> {
+    fn retract(&mut self, count: usize) -> io::Result<()> {
+        match self {
+            Self::Short { bytes, .. } => bytes.truncate(bytes.len() - count),
+            Self::Saving { file, room } if count > 0 => {
+                let length = file.seek(SeekFrom::Current(-(count as i64)))?;
+                file.set_len(length)?;
+                *room += count;
+            }
+            Self::Saving { .. } | Self::Ended(_) => {}
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, more: &[u8]) -> io::Result<()> {
         match self {
             Self::Short { path, bytes } => {
                 bytes.extend_from_slice(more);

@@ -10,10 +10,13 @@ const LONGEST_CHARACTER: usize = 4;
 pub struct Tail {
     newest: VecDeque<u8>,
     skipped: usize,
+    retracted: usize,
 }
 
 #[derive(Debug, Default)]
 pub struct Output {
+    /// How many of the bytes that were taken earlier have since been redrawn.
+    pub retracted: usize,
     /// How many bytes were left out just before these.
     pub skipped: usize,
     pub bytes: Vec<u8>,
@@ -28,6 +31,19 @@ impl Tail {
         }
         self.newest.extend(bytes);
         self.keep(TAIL_BYTES);
+    }
+
+    /// Takes back the last `count` bytes, some of which may have been skipped or taken already.
+    pub fn retract(&mut self, count: usize) {
+        let held = count.min(self.newest.len());
+        self.newest.truncate(self.newest.len() - held);
+        let skipped = (count - held).min(self.skipped);
+        self.skipped -= skipped;
+        self.retracted += count - held - skipped;
+    }
+
+    pub fn has_news(&self) -> bool {
+        !self.is_empty() || self.retracted > 0
     }
 
     pub fn is_empty(&self) -> bool {
@@ -49,8 +65,8 @@ impl Tail {
             let partial = first.take_while(|byte| continues_character(**byte)).count();
             self.keep(self.newest.len() - partial);
         }
-        let Self { newest, skipped } = std::mem::take(self);
-        Output { skipped, bytes: newest.into() }
+        let Self { newest, skipped, retracted } = std::mem::take(self);
+        Output { retracted, skipped, bytes: newest.into() }
     }
 
     /// As `take`, but a character whose end has not arrived stays for the next time.
@@ -111,7 +127,7 @@ mod tests {
                 }
                 prop_assert!(far.newest.len().max(near.newest.len()) <= TAIL_BYTES);
                 if reads {
-                    let Output { skipped, bytes } = near.take_whole_characters(limit);
+                    let Output { skipped, bytes, .. } = near.take_whole_characters(limit);
                     position += skipped;
                     prop_assert!(bytes.len() <= limit && text[position..].starts_with(&bytes));
                     prop_assert!(str::from_utf8(&bytes).is_ok());

@@ -6,7 +6,7 @@ use super::mask::{Mask, replace};
 /// is shown, if a piece happens to end there.
 const SHOWN_BYTES: usize = 3;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct MaskedStream {
     /// The end of the output so far, if it could be the start of a secret.
     carried: Vec<u8>,

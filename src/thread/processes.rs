@@ -155,6 +155,11 @@ impl Process {
         stream.pass(mask, piece, is_last)
     }
 
+    /// A copy of the state of masking, with which to look ahead.
+    pub fn masked_so_far(&self) -> MaskedStream {
+        lock(&self.shown).clone()
+    }
+
     pub fn summary(&self) -> ProcessSummary {
         ProcessSummary {
             process_id: self.id.clone(),

@@ -1,7 +1,7 @@
 //! The argument that a model most likely meant by a name that the tool lacks.
 
 /// Names that other agents' tools use for one thing, in lower case and without `_`.
-const SYNONYMS: [&[&str]; 10] = [
+const SYNONYMS: [&[&str]; 11] = [
     &["workdir", "path", "cwd", "dir", "directory", "folder", "workingdirectory"],
     &["filepath", "path", "file", "filename", "targetfile"],
     &["content", "input", "patchtext", "text", "data", "body", "stdin", "patch", "diff"],
@@ -11,6 +11,7 @@ const SYNONYMS: [&[&str]; 10] = [
     &["offset", "start", "startline", "line"],
     &["limit", "lines", "endline", "count"],
     &["waitseconds", "timeout", "wait"],
+    &["until", "waitfor", "pattern", "regex", "expect"],
     &["closeinput", "close", "eof", "end"],
 ];
 /// The share of their letters that two names must have in common.

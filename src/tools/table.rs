@@ -60,8 +60,7 @@ pub struct Definition {
 const LOOKS: Hints =
     Hints { read_only: true, destructive: false, idempotent: true, open_world: false };
 const FETCHES: Hints = Hints { open_world: true, ..LOOKS };
-const NOTES: Hints = Hints { read_only: false, ..LOOKS };
-const REPLACES: Hints = Hints { destructive: true, ..NOTES };
+const REPLACES: Hints = Hints { read_only: false, destructive: true, ..LOOKS };
 const ALTERS: Hints = Hints { idempotent: false, ..REPLACES };
 const RUNS: Hints = Hints { open_world: true, ..ALTERS };
 
@@ -74,7 +73,8 @@ pub static TOOLS: [Tool; 20] = [
     native("edit", Kind::Change, ALTERS),
     native("apply_patch", Kind::Patch, ALTERS),
     native("webfetch", Kind::Fetch, FETCHES),
-    native("todowrite", Kind::Todo, NOTES),
+    // Its list is the model's own, and nothing of the user's changes.
+    native("todowrite", Kind::Todo, LOOKS),
     native("bash", Kind::Bash, RUNS),
     own(
         "opencode_native_info",
@@ -123,16 +123,17 @@ pub static TOOLS: [Tool; 20] = [
         Kind::ProcessStart,
         RUNS,
         "Start a long-running command, such as a server or REPL, and get a process_id. tty gives \
-         it a terminal.",
-        [&["command"], &["workdir", "tty"]],
+         it a terminal. until, a regex, waits for output that matches.",
+        [&["command"], &["workdir", "tty", "until"]],
     ),
     own(
         "opencode_process_io",
         Kind::ProcessIo,
         RUNS,
         "Read a process's new output, after sending input if given. End a line of input with a \
-         newline. close_input then ends its input.",
-        [&["process_id"], &["input", "close_input", "wait_seconds"]],
+         newline. close_input then ends its input. Do not poll: wait with until, a regex, or \
+         until_exit.",
+        [&["process_id"], &["input", "close_input", "until", "until_exit", "wait_seconds"]],
     ),
     own(
         "opencode_process_stop",

@@ -146,7 +146,7 @@ test("routing", async (t) => {
       const working = await daemon.begin(owner)
       const { held, late } = await whileDatabaseIsBusy(place, async () => {
         const late = await daemon.begin(owner)
-        const held = late.ok("todowrite", { todos: [] })
+        const held = late.ok("bash", { command: "true" })
         await working.ok("read", { filePath: "a.txt" })
         assert.deepEqual((await late.call("opencode_job_list")).jobs, [])
         return { held, late }

@@ -40,12 +40,9 @@ for (const transport of TRANSPORTS) {
         assert.equal(tools.length, 19)
         for (const { name, inputSchema, annotations } of tools) {
           assert.equal(inputSchema.type, "object", name)
-          assert.deepEqual(Object.keys(annotations), [
-            "readOnlyHint",
-            "destructiveHint",
-            "idempotentHint",
-            "openWorldHint",
-          ])
+          for (const hint of ["readOnlyHint", "destructiveHint", "openWorldHint"]) {
+            assert.equal(typeof annotations[hint], "boolean", name)
+          }
         }
         const tool = (wanted) => tools.find(({ name }) => name === wanted)
         assert.deepEqual(tool("edit").inputSchema.required, ["filePath", "oldString", "newString"])

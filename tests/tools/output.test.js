@@ -2,7 +2,7 @@
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import test from "node:test"
-import { ALLOW_ALL, eventually } from "../support/place.js"
+import { ALLOW_ALL, eventually, UNTIL_GO } from "../support/place.js"
 import { serve } from "../support/servers.js"
 
 // The system's Python: a version manager's shim would look for its files in the throw-away home.
@@ -20,7 +20,6 @@ for (const budget of ["65536", "4096"]) {
       ["x", 1e6, "END\n"],
       ["😀", 20000, "END\n"],
       ['"', 60000, "END\n"],
-      ["\r9%", 30000, "END\n"],
       [Buffer.of(0xff), 20000, "END\n"],
     ]) {
       const line = Buffer.alloc(Buffer.byteLength(piece) * count, piece)
@@ -86,4 +85,68 @@ test("processes", async (t) => {
     await server.call("opencode_process_stop", { process_id })
     await readUntil(await start("cat"), ({ output }) => output === "a\n", { input: "a\n" })
   })
+})
+
+test("escapes and redraws are stripped, for commands and processes alike", async (t) => {
+  const server = await serve(t, { env: ALLOW_ALL })
+  const { place } = server
+  for (const [written, shown] of [
+    ["\x1b[1;32mok\x1b(B\x1b[m\t語\n", "ok\t語\n"],
+    ["get  1%\rget 50%\rget 100%\ndone\n", "get 100%\ndone\n"],
+    ["⠋ wait\x1b[2K\x1b[1G⠙ wait\x1b[2K\x1b[1Gadded 3\n", "added 3\n"],
+    ["kept\na 1\nb 1\n\x1b[2A\x1b[Ja 2\nb 2\n", "kept\na 2\nb 2\n"],
+    ["a 1\nb 1\n\x1b[2A\x1b[2K\ra 2\r\x1b[2Bend\n", "a 2\nb 1\nend\n"],
+    ["work |\b/\b-\bok\n", "work ok\n"],
+    ["\x1b]8;;http://x.test\x1b\\link\x1b]8;;\x1b\\ \x1b]0;title\x07\n", "link \n"],
+    ["error\n\x1b[2J\x1b[3J\x1b[Hagain\n", "error\nagain\n"],
+    ["\x1b]never ended\nnext\n", "\nnext\n"],
+    [`${"\r9% of it".repeat(40000)}\rall\n`, "all\n"],
+  ]) {
+    place.write("f", written)
+    assert.equal(await server.sh("cat f"), shown)
+    for (const tty of [false, true]) {
+      const { result } = await server.ok("opencode_process_start", { command: "cat f", tty })
+      const input = { process_id: result.process_id, until_exit: true }
+      assert.equal((await server.call("opencode_process_io", input)).output, shown, `tty ${tty}`)
+    }
+  }
+  assert.equal(await server.sh(String.raw`printf 'a\r\nb\0'`), "a\r\nb\0")
+
+  // The last redraw comes only once the first version has been sent on, and saved.
+  const lines = "line\n".repeat(40000)
+  place.write("f", lines)
+  const command = String.raw`cat f; printf '1%%'; ${UNTIL_GO}; printf '\rall\n'`
+  const onprogress = ({ message }) => message.endsWith("1%") && place.write("go", "")
+  const { result } = await server.call("bash", { command }, { onprogress })
+  assert.ok(result.output.endsWith("line\nall\n"))
+  assert.equal(fs.readFileSync(result.metadata.outputPath, "utf8"), `${lines}all\n`)
+})
+
+test("a call waits for a pattern or for the exit", async (t) => {
+  const secret = "sk-9fK2mQ7xW4pL8vN3tR6y"
+  const server = await serve(t, { env: ALLOW_ALL, files: { ".env": `API_KEY=${secret}\n` } })
+  const start = (command, more) => server.ok("opencode_process_start", { command, ...more })
+  const io = ({ result: { process_id } }, input) =>
+    server.call("opencode_process_io", { process_id, ...input })
+  const count = "for n in 1 2 3; do echo $n; sleep 0.03; done"
+
+  const started = await start(`${count}; echo port 80; read; ${count}; read; ${count}; exit 4`, {
+    until: String.raw`^port \d+$`,
+  })
+  assert.match(started.text, /^1\n2\n3\nport 80\n\[Still running.\]\nStarted, as process_id proc_/)
+  await server.fails(
+    "opencode_process_io",
+    { process_id: started.result.process_id, input: "\n", until: "(" },
+    /no valid regular expression/,
+  )
+  const missed = await io(started, { until: "never", wait_seconds: 0 })
+  assert.equal(missed.text, "[No new output. Still running.]\nNo output has matched the pattern.")
+  assert.equal((await io(started, { input: "\n", until: "3" })).text, "1\n2\n3\n[Still running.]")
+  const ended = await io(started, { input: "\n", until_exit: true })
+  assert.equal(ended.text, "1\n2\n3\n[Ended with exit status 4.]")
+
+  const failed = await start("echo broken; exit 1", { until: "ready" })
+  assert.match(failed.text, /^broken\n\[Ended with exit status 1.\]\n.*\nNo output has matched/)
+  const guessed = await start("cat .env", { until: secret.slice(0, 8) })
+  assert.match(guessed.text, /No output has matched/)
 })

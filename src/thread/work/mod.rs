@@ -1,6 +1,7 @@
 //! What a job does while it runs. Each job's work is a task of its own, which its thread owns.
 
 mod approval;
+mod awaiting;
 mod commit;
 mod context;
 mod conversation;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tokio::time::{sleep, timeout};
 
+use super::awaiting::Awaited;
 use super::context::JobContext;
 use super::conversation::converse;
 use super::gated::{self, require_gate_or_person};
@@ -22,10 +22,10 @@ use crate::tools::{Control, ToolResult};
 const JUDGE: &str = "judge";
 /// What is kept of output that nobody has read. It is the newest, and fits one reply.
 const UNREAD_BYTES: usize = 48 << 10;
-/// Output comes in bursts, so a read waits this long after the first of it.
-const PIPE_BURST: Duration = Duration::from_millis(2);
-/// On a terminal the echo comes first, and the answer only once the program has worked.
-const TERMINAL_BURST: Duration = Duration::from_millis(30);
+/// The usual wait for any output at all.
+const OUTPUT_WAIT: Duration = Duration::from_secs(2);
+/// A wait ends this long before its call or its job would, so that it has a result.
+const WAIT_MARGIN: Duration = Duration::from_secs(1);
 const NO_OUTPUT_YET: &str = "Some programs hold their output back unless they are started with \
                              tty, or until their input ends (close_input).";
 
@@ -35,6 +35,8 @@ struct Start {
     workdir: Option<String>,
     #[serde(default)]
     tty: bool,
+    #[serde(default)]
+    until: String,
 }
 
 #[derive(Deserialize)]
@@ -44,11 +46,16 @@ struct Exchange {
     input: String,
     #[serde(default)]
     close_input: bool,
-    wait_seconds: f64,
+    #[serde(default)]
+    until: String,
+    #[serde(default)]
+    until_exit: bool,
+    wait_seconds: Option<f64>,
 }
 
 pub async fn start(context: &mut JobContext, input: Map<String, Value>) -> Result<ToolResult> {
-    let Start { command: title, workdir, tty } = serde_json::from_value(input.into())?;
+    let Start { command: title, workdir, tty, until } = serde_json::from_value(input.into())?;
+    let awaited = Awaited::new(until, false).await?;
     let thread = context.thread.clone();
     thread.address.ask(Message::RequireRoom).await?;
     let subject = json!({"command": title, "workdir": workdir.as_deref().unwrap_or(".")});
@@ -60,14 +67,21 @@ pub async fn start(context: &mut JobContext, input: Map<String, Value>) -> Resul
     let gated = gated::start(context, request).await?;
     let process = adopt(context, gated, title, streams).await?;
     let id = &process.id;
-    let output = format!("Started, as process_id {id}");
-    let result = ToolResult::new(process.title.clone(), output, json!({"process_id": id}));
+    let started = format!("Started, as process_id {id}");
+    let result = if matches!(awaited, Awaited::Pattern(_)) {
+        context.notes.push(started);
+        wait(context, &process, &awaited, None).await?;
+        report(context, &process).await
+    } else {
+        ToolResult::new(process.title.clone(), started, json!({"process_id": id}))
+    };
     Ok(ToolResult { process_id: Some(id.clone()), ..result })
 }
 
 pub async fn exchange(context: &mut JobContext, input: Map<String, Value>) -> Result<ToolResult> {
-    let Exchange { process_id, input, close_input, wait_seconds } =
+    let Exchange { process_id, input, close_input, until, until_exit, wait_seconds } =
         serde_json::from_value(input.into())?;
+    let awaited = Awaited::new(until, until_exit).await?;
     let process = find(context, &process_id).await?;
     if !input.is_empty() {
         process.check_input(&input)?;
@@ -84,9 +98,8 @@ pub async fn exchange(context: &mut JobContext, input: Map<String, Value>) -> Re
         context.obey_policy().await?;
         context.unless_stopped(process.close_input()).await??;
     }
-    // Output that nobody will see stays unread.
-    context.unless_stopped(await_output(&process, Duration::from_secs_f64(wait_seconds))).await?;
-    if process.may_hold_output_back() && wait_seconds > 0.0 {
+    wait(context, &process, &awaited, wait_seconds).await?;
+    if process.may_hold_output_back() && wait_seconds != Some(0.0) {
         context.notes.push(NO_OUTPUT_YET.to_owned());
     }
     Ok(report(context, &process).await)
@@ -112,25 +125,34 @@ async fn judge(context: &mut JobContext, subject: Value) -> Result<Invocation> {
     Ok(serde_json::from_value(report.result.context("The worker gave no result.")?.metadata)?)
 }
 
-async fn await_output(process: &Process, limit: Duration) {
-    let command = &process.command;
-    if limit.is_zero() || command.has_unread() {
-        return;
+/// Output that nobody will see stays unread, so a cancel ends the call here.
+async fn wait(
+    context: &mut JobContext,
+    process: &Process,
+    awaited: &Awaited,
+    seconds: Option<f64>,
+) -> Result<()> {
+    let project = context.claim.settings(&context.thread.services);
+    let limits = &project.settings.limits;
+    let usual = match awaited {
+        Awaited::Output => OUTPUT_WAIT,
+        _ => limits.wait.saturating_sub(WAIT_MARGIN),
+    };
+    let limit = seconds.map_or(usual, Duration::from_secs_f64);
+    let limit = limit.min(limits.job_timeout - WAIT_MARGIN);
+    let secrets = context.claim.secrets.clone();
+    let has_come = context.unless_stopped(awaited.wait(process, &secrets, limit)).await?;
+    if !has_come && matches!(awaited, Awaited::Pattern(_)) {
+        context.notes.push("No output has matched the pattern.".to_owned());
     }
-    tokio::select! {
-        () = command.readable() => {}
-        () = process.held() => return,
-        () = sleep(limit) => return,
-    }
-    let burst = if process.streams == Streams::Terminal { TERMINAL_BURST } else { PIPE_BURST };
-    let _ = timeout(burst, command.gone()).await;
+    Ok(())
 }
 
 /// What has happened since the last report.
 async fn report(context: &mut JobContext, process: &Process) -> ToolResult {
     let mask = context.claim.secrets.current_mask().await;
     let running = process.command.is_running();
-    let Output { skipped, bytes } = process.command.read_text(UNREAD_BYTES);
+    let Output { skipped, bytes, .. } = process.command.read_text(UNREAD_BYTES);
     let output = process.mask_output(&mask, &bytes, skipped > 0, !running);
     let mut metadata = json!({"process_id": process.id, "running": running});
     // The exit of a `bash` call was in that call's result, and is not its children's.

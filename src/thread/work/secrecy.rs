@@ -7,7 +7,7 @@ use super::context::JobContext;
 use crate::secrets::Mask;
 use crate::tasks::blocking;
 use crate::thread::job::{PermissionRequest, WorkReport};
-use crate::tools::{Kind, Tool};
+use crate::tools::Tool;
 use crate::worker::protocol::{Show, ShownFile};
 
 /// Returns once the files may be shown. If one is secret, the job's result is then not masked.
@@ -36,7 +36,7 @@ pub async fn judge_showing(context: &mut JobContext, show: Show) -> Result<()> {
 
 /// A placeholder that was written or run would take the place of the real value.
 pub fn refuse_placeholders(mask: &Mask, tool: &Tool, input: &Map<String, Value>) -> Result<()> {
-    let only_looks = tool.hints.read_only || tool.kind == Kind::Todo;
+    let only_looks = tool.hints.read_only;
     let placeholder = || input.values().find_map(|value| mask.placeholder_in(value));
     if !only_looks && let Some(placeholder) = placeholder() {
         bail!(

@@ -125,7 +125,7 @@ async fn carry_out(
     let has_children = ending == WaitEnd::Exited && gated.command.is_running();
     gated.command.stop().await;
     let exit = gated.command.exited().await;
-    let Output { skipped, bytes } = gated.command.read_text(OUTPUT_BYTES);
+    let Output { skipped, bytes, .. } = gated.command.read_text(OUTPUT_BYTES);
     context.exit = exit.summary();
     context.notes.extend(exit.overrun.clone());
     context.notes.extend(match (ending, &exit.signal, exit.code) {
