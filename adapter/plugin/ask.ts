@@ -1,14 +1,10 @@
 // The tool that raises the host's own permission prompt.
-import type { Daemon } from "./daemon.ts"
 import type { Fields } from "./host.ts"
+import type { Prompts } from "./prompts.ts"
 import type { Turn } from "./turn.ts"
 
-/** These have no "always". */
-export const ONLY_ONCE = ["irreversible", "unsandboxed"]
-
-type Question = {
-  request: { id: string; permission: string; patterns: string[]; metadata: Fields }
-}
+/** `forms` are tried in order, until the user has seen one. */
+type Question = { request: { id: string; forms: Fields[]; metadata: Fields } }
 type ToolContext = {
   sessionID: string
   callID: string
@@ -16,26 +12,30 @@ type ToolContext = {
   ask(request: Fields): Promise<void>
 }
 
-export function askTool(daemon: Daemon, turns: Map<string, Turn>) {
+export function askTool(prompts: Prompts, turns: Map<string, Turn>) {
   return {
     description: "Used by notioncode to ask the user for a permission. Models must not call it.",
     args: {},
     async execute({ request }: Question, context: ToolContext): Promise<string> {
-      const turn = turns.get(context.sessionID)
-      if (!turn || turn.withdrawn.has(context.callID)) return "No longer needed."
-      context.abort.addEventListener("abort", () => turn.withdraw(context.callID).catch(() => {}))
-      const { id: permission_id, permission, patterns, metadata } = request
-      // The host would read a star in a command as a wildcard, and allow far more than the user
-      // saw.
-      const exact = patterns.filter((pattern) => !/[*?]/.test(pattern))
-      const always = ONLY_ONCE.includes(permission) ? [] : exact
-      const answer = await context.ask({ permission, patterns, always, metadata }).then(
-        () => ({ reply: "once" }),
-        (refusal) => ({ reply: "reject", reason: refusal?.feedback }),
-      )
-      if (turn.withdrawn.has(context.callID)) return "No longer needed."
-      await daemon.send("approve", { permission_id, ...answer })
-      return answer.reply === "once" ? "Allowed." : "Rejected."
+      const { sessionID, callID } = context
+      const turn = turns.get(sessionID)
+      if (!turn) return "No longer needed."
+      context.abort.addEventListener("abort", () => turn.withdraw(callID).catch(() => {}))
+      let answer: Fields = { type: "unseen" }
+      for (const form of request.forms) {
+        if (turn.withdrawn.has(callID)) break
+        let refusal: { feedback?: string } | undefined
+        const ask = () =>
+          context.ask({ ...form, metadata: request.metadata }).catch((error) => {
+            refusal = error ?? {}
+          })
+        if (!(await prompts.isSeen(callID, ask))) continue
+        answer = refusal ? { type: "rejected", reason: refusal.feedback } : { type: "allowed" }
+        break
+      }
+      if (turn.withdrawn.has(callID)) return "No longer needed."
+      await turn.report({ ...answer, permission_id: request.id })
+      return answer.type === "allowed" ? "Allowed." : "Rejected."
     },
   }
 }

@@ -1,64 +1,78 @@
 // Adds the provider, its models and our agent to the host's configuration.
-import { ONLY_ONCE } from "./ask.ts"
+import { homedir } from "node:os"
+import { join } from "node:path"
 import type { Daemon } from "./daemon.ts"
-import { AGENT, type Fields, PROVIDER, type Stream } from "./host.ts"
+import { AGENT, ASK_TOOL, type Config, type Fields, PROVIDER, type Stream } from "./host.ts"
 import { PROVIDER_URL } from "./provider.ts"
 
-/**
- * The daemon decides what needs a permission. These rules make the host put each such request to
- * the user.
- */
-const PERMISSIONS = {
-  "*": "deny",
-  ...Object.fromEntries(["doom_loop", "notion_ask", "todowrite"].map((name) => [name, "allow"])),
-  ...Object.fromEntries(
-    ["bash", "edit", "webfetch", "read", "glob", "grep", "lsp", "network", ...ONLY_ONCE].map(
-      (name) => [name, "ask"],
-    ),
-  ),
-}
-
-export type Config = Fields & {
-  provider?: Record<string, Fields>
-  agent?: Record<string, Fields>
-  permission?: Fields
-}
+/** Marks where an agent's stock rules end. */
+const CONFIGURED = "notioncode_configured"
+/** Every agent can ask the user. No tool's name has a colon, so other providers lose nothing. */
+const ASKING = { [ASK_TOOL]: "allow", "*: *": "ask" }
+/** With this pattern, a request gets the stock prompt even where the rules would allow it. */
+const INSISTING = "notioncode asks"
+/** The stock agents whose stock rules take neither edits nor commands away for good. */
+const WORKING_AGENTS = ["build", "plan", "general", AGENT]
 
 export async function configure(config: Config, daemon: Daemon, stream: Stream): Promise<void> {
-  const { enabled_providers = [PROVIDER], disabled_providers = [] } = config as Record<
-    string,
-    string[] | undefined
-  >
+  const { enabled_providers = [PROVIDER], disabled_providers = [] } = config
   // The host would put another provider's model under our agent.
   if (!enabled_providers.includes(PROVIDER) || disabled_providers.includes(PROVIDER)) return
-  config.model ??= `${PROVIDER}/chat`
-  const [provider, chosen = "chat"] = String(config.model).split("/")
+  const picked = await lastPick()
+  if (!picked) config.model ??= `${PROVIDER}/chat`
+  const [provider, chosen = "chat"] = String(config.model ?? picked).split("/")
   // If set-up fails, the user's model must still exist, so that its first turn can show why.
   const fallback = {
     chat: { name: "Notion AI" },
     ...(provider === PROVIDER && { [chosen]: { name: "Notion AI" } }),
   }
-  const listing = daemon
-    .send("chat_models", {})
-    .then((response) => response.json() as Promise<Fields>)
-  const { models } = await listing.catch(() => ({ models: fallback }))
+  daemon.useServers(config)
+  const models = (await daemon.models().catch(() => undefined)) ?? fallback
   config.provider = {
     ...config.provider,
     [PROVIDER]: { name: "Notion AI", npm: PROVIDER_URL, options: { stream }, models },
   }
   const description = "Notion AI, working on this project through notioncode"
   const model = provider === PROVIDER ? undefined : `${PROVIDER}/chat`
-  const agent = {
-    mode: "primary",
-    description,
-    model,
-    ...config.agent?.[AGENT],
-    permission: PERMISSIONS,
+  config.agent = { ...config.agent }
+  config.agent[AGENT] = { mode: "primary", description, model, ...config.agent[AGENT] }
+  letAgentsAsk(config, config.agent)
+}
+
+/** The model that the user last chose in the picker. A configured one would override it. */
+async function lastPick(): Promise<string | undefined> {
+  const state = process.env.XDG_STATE_HOME || join(homedir(), ".local/state")
+  const stored = await Bun.file(join(state, "opencode/model.json"))
+    .json()
+    .catch(() => undefined)
+  const last = stored?.recent?.[0]
+  return last && `${last.providerID}/${last.modelID}`
+}
+
+function letAgentsAsk(config: Config, agents: Record<string, Fields>): void {
+  const shared = config.permission ?? {}
+  const mark = { [CONFIGURED]: "deny" }
+  config.permission = endingWith({ ...mark, ...shared, ...mark }, ASKING)
+  for (const name of new Set([...WORKING_AGENTS, ...Object.keys(agents)])) {
+    const own = (agents[name]?.permission ?? {}) as Fields
+    // A later rule would bring back a tool that the host hides because it is denied.
+    const isHidden = (tool: string) =>
+      name === "explore" || [shared, own].some((rules) => denies(rules[tool]) || denies(rules["*"]))
+    // `?dit` names `edit`, without moving the user's rules for it.
+    const insisting = ["edit", "bash", "read", "webfetch"]
+      .filter((tool) => !isHidden(tool))
+      .map((tool) => [`?${tool.slice(1)}`, { [INSISTING]: "ask" }])
+    const permission = endingWith(own, { ...Object.fromEntries(insisting), ...ASKING })
+    agents[name] = { ...agents[name], permission }
   }
-  config.agent = { ...config.agent, [AGENT]: agent }
-  // Hides the tool from other agents' models. Our agent's own rules come later, and win.
-  config.permission = { ...config.permission, notion_ask: "deny" }
-  // This agent denies the host's tools, so it would cripple a default model from another
-  // provider.
-  if (provider === PROVIDER) config.default_agent ??= AGENT
+}
+
+function denies(rule: unknown): boolean {
+  return rule === "deny" || (rule as Fields | undefined)?.["*"] === "deny"
+}
+
+/** The last match wins, and a spread would leave a known key in its earlier place. */
+function endingWith(rules: Fields, last: Fields): Fields {
+  const earlier = Object.entries(rules).filter(([key]) => !(key in last))
+  return { ...Object.fromEntries(earlier), ...last }
 }

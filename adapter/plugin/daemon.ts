@@ -1,5 +1,5 @@
 // The way to the notioncode daemon.
-import type { Fields } from "./host.ts"
+import type { Config, Fields } from "./host.ts"
 
 const BINARY = "notioncode"
 /** Without it, a daemon that hangs would hang OpenCode's start or exit. */
@@ -14,16 +14,38 @@ type Attachment = {
   token: string
   claim: Fields
   common: Fields
-  renew_milliseconds: number
 }
+
+/** What that prints first, if it must install the runtime. */
+type Installing = { installing: true; models?: Fields }
 
 /** The claim on this project. After a failure, the next call starts or joins the daemon again. */
 export class Daemon {
+  /** Whether a turn would have to wait for the runtime's download. */
+  isInstalling = false
   readonly #owner_id = crypto.randomUUID()
-  #renewal?: ReturnType<typeof setInterval>
+  readonly #earlyModels = Promise.withResolvers<Fields | undefined>()
+  readonly #released = new AbortController()
+  #variables: Record<string, string> = {}
   #attachment?: Promise<Attachment>
 
   constructor(readonly directory: string) {}
+
+  /** The host's formatters and language servers are to run in the sandbox too. */
+  useServers({ formatter, lsp }: Config): void {
+    if (formatter) this.#variables.OPENCODE_MCP_FORMATTER = JSON.stringify(formatter)
+    if (lsp) this.#variables.OPENCODE_MCP_LSP = JSON.stringify(lsp)
+  }
+
+  /** The host shows nothing until it has these, so they wait for no download. */
+  models(): Promise<Fields | undefined> {
+    const listed = this.send("chat_models", {})
+      .then((response) => response.json() as Promise<{ models: Fields }>)
+      .then(({ models }) => models)
+    const late = Promise.withResolvers<undefined>()
+    setTimeout(late.resolve, CONTROL_TIMEOUT_MILLISECONDS).unref()
+    return Promise.race([listed, this.#earlyModels.promise, late.promise])
+  }
 
   async send(op: string, fields: Fields, signal?: AbortSignal): Promise<Response> {
     const wasAttached = this.#attachment !== undefined
@@ -36,7 +58,8 @@ export class Daemon {
   }
 
   async release(): Promise<void> {
-    clearInterval(this.#renewal)
+    this.#released.abort()
+    if (this.isInstalling) return
     await this.#attachment
       ?.then((attachment) => this.#post(attachment, { op: "release" }))
       .catch(() => {})
@@ -57,18 +80,26 @@ export class Daemon {
   async #start(): Promise<Attachment> {
     if (!Bun.which(BINARY))
       throw new Error(`${BINARY} is gone. Run \`notioncode plugin install\` again.`)
-    const command = [BINARY, "plugin", "start", this.#owner_id, this.directory]
-    const child = Bun.spawn(command, { stdin: "ignore", stderr: "pipe" })
-    const [output, errors, status] = await Promise.all([
-      child.stdout.text(),
-      child.stderr.text(),
-      child.exited,
-    ])
-    if (status !== 0) throw new Error(errors.trim())
-    const attachment: Attachment = JSON.parse(output)
-    const renew = () => this.#attachment && this.#claim().catch(() => {})
-    clearInterval(this.#renewal)
-    this.#renewal = setInterval(renew, attachment.renew_milliseconds).unref()
+    const command = [BINARY, "plugin", "start", "--early-models", this.#owner_id, this.directory]
+    const env = { ...this.#variables, ...process.env }
+    const child = Bun.spawn(command, { stdin: "ignore", stderr: "pipe", env })
+    const errors = child.stderr.text()
+    let attachment: Attachment | undefined
+    for await (const line of lines(new Response(child.stdout))) {
+      const printed: Attachment | Installing = JSON.parse(line)
+      this.isInstalling = "installing" in printed
+      if ("installing" in printed) this.#earlyModels.resolve(printed.models)
+      else attachment = printed
+    }
+    this.isInstalling = false
+    if ((await child.exited) !== 0 || !attachment) throw new Error((await errors).trim())
+    // A timer would stop with the host, at Ctrl-Z. An open connection lasts until it is gone.
+    const held = await this.#post(attachment, { op: "hold" }, this.#released.signal).catch(
+      (error) => {
+        throw new Error(`${error.message}. If the daemon is an older one, run \`notioncode stop\`.`)
+      },
+    )
+    held.text().catch(() => {})
     return attachment
   }
 

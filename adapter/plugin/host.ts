@@ -2,12 +2,14 @@
 
 export const PROVIDER = "notion-ai"
 export const AGENT = "notion"
+export const ASK_TOOL = "notion_ask"
 
 export type Fields = Record<string, unknown>
 export type Part = Fields & { type: string; id?: string; toolCallId?: string }
 type Request = { url: string; body?: unknown; headers?: Record<string, string> }
 export type Host = {
   directory: string
+  worktree: string
   client: {
     _client: Record<
       "get" | "post" | "patch" | "delete",
@@ -15,7 +17,17 @@ export type Host = {
     >
   }
 }
+export type Config = Fields & {
+  provider?: Record<string, Fields>
+  agent?: Record<string, Fields>
+  permission?: Fields
+  plugin?: (string | [string, unknown])[]
+  enabled_providers?: string[]
+  disabled_providers?: string[]
+  experimental?: Fields
+}
 export type Call = {
+  tools?: Fields[]
   prompt: { role: string; content: unknown }[]
   headers?: Record<string, string>
   providerOptions?: Record<string, { effort?: string }>
@@ -35,6 +47,7 @@ export type Info = {
   agent: string
   model?: { providerID: string }
   parentID?: string
+  tools?: Record<string, boolean>
   error?: Fields
 }
 export type Stored = { info: Info; parts: HostPart[] }

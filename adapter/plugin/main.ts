@@ -1,12 +1,26 @@
 // The OpenCode plugin. It forwards turns to the notioncode daemon. `notioncode plugin install`
 // overwrites its copy of this folder.
 import { askTool } from "./ask.ts"
-import { type Config, configure } from "./config.ts"
+import { configure } from "./config.ts"
 import { Daemon } from "./daemon.ts"
-import { type Host, type HostPart, type Info, PROVIDER } from "./host.ts"
+import {
+  ASK_TOOL,
+  type Config,
+  type Host,
+  type HostPart,
+  type Info,
+  PROVIDER,
+  partUrl,
+} from "./host.ts"
+import { type Asked, Prompts, type Replied } from "./prompts.ts"
 import { beforeOtherProvider } from "./request.ts"
-import { forwarder } from "./stream.ts"
+import { forwarder, type Project } from "./stream.ts"
 import type { Turn } from "./turn.ts"
+
+type HostEvent = {
+  type: string
+  properties: Asked & Replied & { part?: HostPart; sessionID?: string }
+}
 
 /**
  * Neither this nor `config` may throw: the host would carry on and offer the prompt to another
@@ -15,10 +29,15 @@ import type { Turn } from "./turn.ts"
 async function server(host: Host) {
   const daemon = new Daemon(host.directory)
   const turns = new Map<string, Turn>()
-  const stream = forwarder(host, daemon, turns)
+  const prompts = new Prompts()
+  const project: Project = { host, daemon, prompts, turns, config: {} }
+  const stream = forwarder(project)
 
   return {
-    config: (config: Config) => configure(config, daemon, stream),
+    config(config: Config) {
+      project.config = config
+      return configure(config, daemon, stream)
+    },
     async "chat.headers"(
       input: { sessionID: string; agent: string; message: Info; model: { providerID: string } },
       { headers }: { headers: Record<string, string> },
@@ -31,6 +50,9 @@ async function server(host: Host) {
           "x-notion-agent": agent,
         })
       } else {
+        // The host offers this call only the tools that its message has not turned off.
+        if (message.model?.providerID !== PROVIDER)
+          message.tools = { ...message.tools, [ASK_TOOL]: false }
         await beforeOtherProvider(host, input)
       }
     },
@@ -49,19 +71,25 @@ async function server(host: Host) {
         time: { start: Date.now(), end: Date.now() },
       }
     },
-    async event({
-      event,
-    }: {
-      event: { type: string; properties: { part?: HostPart; sessionID?: string } }
-    }) {
-      const { part, sessionID = "" } = event.properties
-      if (event.type === "session.idle") turns.delete(sessionID)
-      if (event.type !== "message.part.updated" || !part?.callID) return
-      const cards = turns.get(part.sessionID)?.runningCards
-      if (part.state?.status === "running") cards?.set(part.callID, part)
-      else cards?.delete(part.callID)
+    async event({ event: { type, properties } }: { event: HostEvent }) {
+      const { part, sessionID = "" } = properties
+      if (type === "session.idle") turns.delete(sessionID)
+      if (type === "permission.asked") prompts.asked(properties)
+      if (type === "permission.replied") {
+        prompts.replied(properties)
+        if (properties.reply === "always")
+          await Promise.allSettled([...turns.values()].map((turn) => turn.report()))
+      }
+      if (type !== "message.part.updated" || !part?.callID) return
+      // The card of a prompt says nothing that the job's own does not.
+      const isSpent = part.tool === ASK_TOOL && part.state?.status === "completed"
+      if (isSpent) await host.client._client.delete({ url: partUrl(part) }).catch(() => {})
+      await turns
+        .get(part.sessionID)
+        ?.noteCard(part)
+        .catch(() => {})
     },
-    tool: { notion_ask: askTool(daemon, turns) },
+    tool: { [ASK_TOOL]: askTool(prompts, turns) },
     dispose: () => daemon.release(),
   }
 }

@@ -1,7 +1,9 @@
 // Forwards one call of our model to the daemon, and the daemon's stream parts to the host.
 import { type Daemon, lines } from "./daemon.ts"
-import { type Host, type Part, PROVIDER, type Stream, say } from "./host.ts"
+import { type Config, type Host, type Part, PROVIDER, type Stream, say } from "./host.ts"
+import type { Prompts } from "./prompts.ts"
 import { localReply, told } from "./request.ts"
+import { hostSetup } from "./setup.ts"
 import { Turn } from "./turn.ts"
 
 /**
@@ -9,7 +11,21 @@ import { Turn } from "./turn.ts"
  */
 const FAILED = "The turn did not complete. The reason is shown above."
 
-export function forwarder(host: Host, daemon: Daemon, turns: Map<string, Turn>): Stream {
+const INSTALLING =
+  "notioncode is installing its runtime, which it does once. Your message goes next."
+
+/** What the plugin keeps for one project. */
+export type Project = {
+  host: Host
+  daemon: Daemon
+  prompts: Prompts
+  /** By session. */
+  turns: Map<string, Turn>
+  config: Config
+}
+
+export function forwarder(project: Project): Stream {
+  const { host, daemon, prompts, turns } = project
   return async function* (model, call) {
     const {
       "x-notion-session": session_id = "",
@@ -19,8 +35,12 @@ export function forwarder(host: Host, daemon: Daemon, turns: Map<string, Turn>):
     const asked = { session_id, message_id, agent, call }
     const local = await localReply(host, asked)
     if (local) return yield* local
-    const turn = new Turn(host)
+    const turn = new Turn(host, daemon, prompts, session_id)
     turns.set(session_id, turn)
+    if (daemon.isInstalling) {
+      turn.endedTexts.push({})
+      yield* say(INSTALLING)
+    }
     let openText: string | undefined
     let reason =
       "The notioncode daemon stopped during this turn. Send a message to pick the " +
@@ -34,8 +54,14 @@ export function forwarder(host: Host, daemon: Daemon, turns: Map<string, Turn>):
         effort: call.providerOptions?.[PROVIDER]?.effort,
       }
       const signal = call.abortSignal ?? new AbortController().signal
-      const response = await told(host, asked)
-        .then((input) => daemon.send("chat_turn", { ...fields, ...input }, signal))
+      const response = await Promise.all([
+        told(host, asked),
+        hostSetup(host, project.config, asked),
+      ])
+        .then(([input, setup]) => {
+          const host = { ...setup, approved: prompts.approved }
+          return daemon.send("chat_turn", { ...fields, ...input, host }, signal)
+        })
         .catch((error) => {
           reason = `${error.message}\n\nFor a diagnosis, run \`notioncode doctor\`.`
           throw error

@@ -1,4 +1,14 @@
-import { type Host, type HostPart, type Part, partUrl, write } from "./host.ts"
+import type { Daemon } from "./daemon.ts"
+import {
+  ASK_TOOL,
+  type Fields,
+  type Host,
+  type HostPart,
+  type Part,
+  partUrl,
+  write,
+} from "./host.ts"
+import type { Prompts } from "./prompts.ts"
 
 type Text = { final?: string; part?: HostPart }
 
@@ -10,7 +20,31 @@ export class Turn {
   readonly #texts = new Map<string | undefined, Text>()
   readonly withdrawn = new Set<string | undefined>()
 
-  constructor(readonly host: Host) {}
+  /** The calls that the host runs for the model, which waits for their results. */
+  readonly #relayed = new Set<string | undefined>()
+
+  constructor(
+    readonly host: Host,
+    readonly daemon: Daemon,
+    readonly prompts: Prompts,
+    readonly session_id: string,
+  ) {}
+
+  async report(news?: Fields): Promise<void> {
+    const { session_id, prompts } = this
+    await this.daemon.send("chat_report", { session_id, approved: prompts.approved, news })
+  }
+
+  /** Takes a card as the host has stored it. */
+  async noteCard(card: HostPart): Promise<void> {
+    const { callID: call_id, state: { status, output, attachments, error } = {} } = card
+    if (status === "running") this.runningCards.set(call_id, card)
+    else this.runningCards.delete(call_id)
+    if ((status !== "completed" && status !== "error") || !this.#relayed.delete(call_id)) return
+    await this.report({ type: status, call_id, output, attachments, error }).catch((failure) =>
+      this.report({ type: "error", call_id, error: `Its result was lost: ${failure.message}` }),
+    )
+  }
 
   /** Gives whether the host should get the part too. */
   async take(part: Part): Promise<boolean> {
@@ -38,12 +72,8 @@ export class Turn {
         await this.withdraw(part.toolCallId)
         return false
       case "tool-call":
-        // Any other call without this flag would really run on the host, outside the sandbox.
-        return (
-          part.providerExecuted === true ||
-          part.toolName === "notion_ask" ||
-          part.toolName === "todowrite"
-        )
+        if (!part.providerExecuted && part.toolName !== ASK_TOOL) this.#relayed.add(part.toolCallId)
+        return true
       default:
         return true
     }
@@ -52,11 +82,9 @@ export class Turn {
   /** The host waits for an open prompt even after an abort. */
   async withdraw(callID: string | undefined): Promise<void> {
     this.withdrawn.add(callID)
-    const { data } = await this.host.client._client.get({ url: "/permission" })
-    for (const { id, tool } of (data ?? []) as { id: string; tool?: { callID: string } }[]) {
-      if (tool?.callID === callID)
-        await write(this.host, "post", `/permission/${id}/reply`, { reply: "reject" })
-    }
+    // A no would also close the session's other prompts. This yes goes nowhere.
+    for (const id of this.prompts.openFor(callID))
+      await write(this.host, "post", `/permission/${id}/reply`, { reply: "once" })
   }
 
   /** A card that cannot be redrawn is no reason to stop the turn. */

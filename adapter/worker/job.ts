@@ -18,6 +18,8 @@ export class Job {
   readonly notes: string[] = []
   /** The file version that a read showed, so that the daemon can refuse a later stale write. */
   seen?: Seen
+  /** The handler that runs it. */
+  tool = ""
   private readonly controller = new AbortController()
   private waiting?: PromiseWithResolvers<Answer<unknown>>
 

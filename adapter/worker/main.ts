@@ -6,6 +6,7 @@ import { writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { connect, type Send } from "./channel.ts"
 import { corrected } from "./descriptions.ts"
+import { HostPolicy } from "./host-policy.ts"
 import { describe, FailedWithResult, Job } from "./job.ts"
 import { Policy } from "./policy.ts"
 import { type Incoming, type Input, type Settings, VERSION } from "./protocol.ts"
@@ -36,12 +37,11 @@ function receive(message: Incoming, contents: Uint8Array, send: Send): void {
   } else if (message.type === "call") {
     if (!started) fail("A call came before the settings.")
     isUnused = false
-    void run(
-      new Job(message.job, started.settings, started.policy, send, message.secretFiles),
-      message.tool,
-      message.input,
-      started.toolbox,
-    )
+    const { settings, toolbox } = started
+    const host = message.hostRules && new HostPolicy(message.hostRules, settings.root)
+    const policy = host ? started.policy.under(host) : started.policy
+    const job = new Job(message.job, settings, policy, send, message.secretFiles)
+    void run(job, message.tool, message.input, toolbox)
   } else if (message.type === "cancel") {
     jobs.get(message.job)?.cancel()
   } else {
@@ -51,6 +51,7 @@ function receive(message: Incoming, contents: Uint8Array, send: Send): void {
 
 async function run(job: Job, tool: string, input: Input, toolbox: Promise<Toolbox>): Promise<void> {
   jobs.set(job.id, job)
+  job.tool = tool
   try {
     const handler = (await toolbox).handlers[tool]
     if (!handler) throw new Error(`The worker has no tool named ${tool}.`)

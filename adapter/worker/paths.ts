@@ -123,6 +123,7 @@ export function requireRegular(path: string, stats: Pick<Stats, "isFile" | "isDi
 
 /** Applies the `read` rule, which covers every tool that could show a file's content. */
 export function judgeReading(job: Job, targets: Target[]): Promise<null> | undefined {
+  const isIncidental = job.tool !== "read"
   const patterns = targets.flatMap((target) => target.patterns)
   const files = targets
     .filter(({ real }) => mayBeSecret(real, job))
@@ -131,8 +132,9 @@ export function judgeReading(job: Job, targets: Target[]): Promise<null> | undef
       pattern: relative(job.settings.root, real),
       isAllowedByRule: isAllowedByRule(real, job),
     }))
-  if (!files.length) return job.judge({ permission: "read", patterns, metadata: {} })
-  const ask = job.policy.asks("read", { patterns })
+  if (!files.length)
+    return job.judge({ permission: "read", patterns, metadata: {} }, { isIncidental })
+  const ask = job.policy.asks("read", { patterns, isIncidental })
   return job.request("show", { files, targetCount: targets.length, patterns, ask })
 }
 

@@ -1,7 +1,9 @@
 /** Decides allow, ask or deny, with upstream's own matching. */
+import type { HostPolicy } from "./host-policy.ts"
 import type { Action, Rules } from "./protocol.ts"
+import { Ruleset } from "./ruleset.ts"
 import type { Judgement } from "./shell/syntax.ts"
-import { Permission, type Rule } from "./upstream.js"
+import { Permission } from "./upstream.js"
 
 const DEFAULTS: Rules = {
   read: "allow",
@@ -19,77 +21,50 @@ const AUTO: Rules = { ...DEFAULTS, edit: "allow", bash: "allow", webfetch: "allo
 
 const PERMANENT: Rules = { external_directory: "deny", task: "deny", question: "deny" }
 
-export class Policy {
-  private readonly rules: Rule[]
-  private readonly byPermission = new Map<string, Rule[]>()
+const REMEDY = "Only the operator can change it, in OPENCODE_MCP_PERMISSIONS."
 
-  /** The same rules with the starter's last. Of the two verdicts, the stricter holds. */
-  private readonly rival?: Policy
+export class Policy {
+  /** With the starter's rules first, and with them last. The stricter verdict holds. */
+  private rulesets: Ruleset[]
+  /** Set for a chat turn. */
+  host?: HostPolicy
 
   constructor(operators: Rules[], starters: Rules = {}, isAuto = false) {
-    if (Object.keys(starters).length) this.rival = new Policy([...operators, starters], {}, isAuto)
     // The first layer is the claim's own, which every setting beats.
-    const rules = operators.toSpliced(1, 0, starters)
-    this.rules = Permission.merge(
-      ...[isAuto ? AUTO : DEFAULTS, ...rules, PERMANENT].map((layer) =>
-        Permission.fromConfig(layer),
-      ),
-    )
+    const orders = [operators.toSpliced(1, 0, starters)]
+    if (Object.keys(starters).length) orders.push([...operators, starters])
+    this.rulesets = orders.map((order) => {
+      const layers = [isAuto ? AUTO : DEFAULTS, ...order, PERMANENT]
+      const rules = Permission.merge(...layers.map((layer) => Permission.fromConfig(layer)))
+      return new Ruleset(rules, REMEDY)
+    })
+  }
+
+  /** This policy, tightened by OpenCode's rules. */
+  under(host: HostPolicy): Policy {
+    return Object.assign(Object.create(Policy.prototype), { rulesets: this.rulesets, host })
   }
 
   /** Whether someone must be asked. Throws if any pattern is denied. */
-  asks(permission: string, { patterns, opaque, spellings = [] }: Judgement): boolean {
-    const rules = this.concerning(permission)
-    const verdicts = patterns.map((pattern) => Permission.evaluate(permission, pattern, rules))
-    const respelled = spellings.filter((text) => !patterns.includes(text))
-    verdicts.push(
-      ...respelled
-        .map((text) => Permission.evaluate(permission, text, rules))
-        .filter(({ pattern }) => pattern !== "*"),
-    )
-    if (opaque !== undefined) {
-      const strict = rules.filter(
-        ({ action, pattern }) => action !== "allow" || [opaque, "*"].includes(pattern),
-      )
-      verdicts.push(Permission.evaluate(permission, opaque, strict))
-    }
-    const denial = verdicts.find((rule) => rule.action === "deny")
-    if (denial) {
-      throw new Error(
-        `Permission denied by the rule ${denial.permission}: "${denial.pattern}". ` +
-          "Only the operator can change it, in OPENCODE_MCP_PERMISSIONS.",
-      )
-    }
-    const rivalAsks = this.rival?.asks(permission, { patterns, opaque, spellings }) ?? false
-    return rivalAsks || verdicts.some((rule) => rule.action === "ask")
+  asks(permission: string, judgement: Judgement): boolean {
+    const { host } = this
+    const asks = (rules: Ruleset) => rules.asking(permission, judgement).length > 0
+    const asking = this.rulesets.filter(asks)
+    if (!host) return asking.length > 0
+    if (host.asks(permission, judgement)) return true
+    if (host.hasApproved(permission, judgement)) return false
+    return asking.some((rules) => asks(rules.followedBy(host.approved)))
   }
 
+  /** What the operator's rules say. */
   action(permission: string, pattern: string): Action {
-    const { action } = Permission.evaluate(permission, pattern, this.concerning(permission))
-    const rivals = this.rival?.action(permission, pattern) ?? "allow"
-    return action === "deny" || rivals === "allow" ? action : rivals
+    const actions = this.rulesets.map((rules) => rules.action(permission, pattern))
+    return actions.includes("deny") ? "deny" : actions.includes("ask") ? "ask" : "allow"
   }
 
-  /** Whether a rule for this very permission allows it, and by more than wildcards. */
-  allowsByName(permission: string, pattern: string): boolean {
-    const isSpecific = (rule: Rule) =>
-      rule.permission === permission && /[^*?./]/.test(rule.pattern)
-    const rules = this.concerning(permission).filter(
-      (rule) => rule.action !== "allow" || isSpecific(rule),
-    )
-    return Permission.evaluate(permission, pattern, rules).action === "allow"
-  }
-
-  /**
-   * Upstream compiles a regular expression for each rule that it tries, so it is given only those
-   * that can match.
-   */
-  private concerning(permission: string): Rule[] {
-    const names = (rule: Rule) =>
-      Permission.evaluate(permission, "", [{ ...rule, pattern: "*", action: "deny" }]).action ===
-      "deny"
-    const rules = this.byPermission.get(permission) ?? this.rules.filter(names)
-    this.byPermission.set(permission, rules)
-    return rules
+  /** Whether a rule for `read` allows the file, and by more than wildcards. */
+  allowsFileByName(pattern: string): boolean {
+    const isOperators = this.rulesets[0]?.allowsByName("read", pattern) ?? false
+    return isOperators || (this.host?.allowsFileByName(pattern) ?? false)
   }
 }

@@ -52,6 +52,21 @@ export interface Settings {
   changeLimits: ChangeLimits
 }
 
+type HostRule = { permission: string; pattern: string; action: Action }
+
+/** The rules that a chat turn brings from OpenCode. */
+export interface HostRules {
+  agent: string
+  /** What OpenCode's patterns for paths are relative to. */
+  worktree: string
+  /** As OpenCode has merged them for this agent and session. */
+  inForce: HostRule[]
+  /** What the agent has before any configuration. */
+  stock: HostRule[]
+  usersOwn: HostRule[]
+  approved: HostRule[]
+}
+
 export interface ChangeLimits {
   files: number
   fileBytes: number
@@ -139,7 +154,14 @@ export interface Seen {
 
 export type Incoming =
   | { type: "start"; version: number; settings: Settings }
-  | { type: "call"; job: string; tool: string; input: Input; secretFiles: string[] }
+  | {
+      type: "call"
+      job: string
+      tool: string
+      input: Input
+      secretFiles: string[]
+      hostRules?: HostRules
+    }
   | { type: "cancel"; job: string }
   | { type: "answer"; job: string; value?: unknown; error?: string }
 

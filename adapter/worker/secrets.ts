@@ -32,13 +32,14 @@ function hasSecretName(path: string, settings: Settings): boolean {
 
 /** A rule for `*.txt` was not meant for a secret file that has been given such a name. */
 export function isAllowedByRule(path: string, { settings, policy }: Job): boolean {
-  return hasSecretName(path, settings) && policy.allowsByName("read", relative(settings.root, path))
+  return hasSecretName(path, settings) && policy.allowsFileByName(relative(settings.root, path))
 }
 
 /** Whether a file that the model did not name may be shown without a question. */
 export function mayShowUnasked(path: string, job: Job): boolean {
   const { settings, policy } = job
-  if (policy.action("read", relative(settings.root, path)) !== "allow") return false
+  const pattern = relative(settings.root, path)
+  if (policy.action("read", pattern) !== "allow" || policy.host?.hides(pattern)) return false
   const isSecret = hasName("certain", path, settings) || isKnown(path, job)
   return !isSecret || isAllowedByRule(path, job)
 }

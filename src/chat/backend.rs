@@ -75,8 +75,6 @@ pub struct Preferences {
     pub space_id: Option<String>,
     pub default_model: Option<String>,
     pub include_unlisted: bool,
-    /// Whether the user wants to approve edits and commands.
-    pub ask: bool,
 }
 
 /// A back end's ids for one turn and its conversation. It holds no secret and no message text.

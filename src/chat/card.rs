@@ -23,8 +23,10 @@ pub struct Card {
 pub enum CardState {
     /// `metadata` is the tool's progress, such as a command's `output` so far.
     Running { metadata: Option<Value> },
-    /// `request` is the job's `permission`: `{id, permission, patterns, metadata}`.
-    AwaitingPermission { request: Value },
+    /// `prompt` is the input of the plugin's tool, if the host can ask. `notice` goes above it.
+    AwaitingPermission { id: String, prompt: Option<Value>, notice: Option<String> },
+    /// The host runs the tool itself, and draws the card.
+    ForHost,
     /// `result` is the job's: `{title, output, metadata}`.
     Completed { result: Value },
     /// Failed or cancelled.

@@ -1,15 +1,27 @@
-//! Turns one turn's job events into cards.
+//! Binds one turn's jobs to the host, and turns their events into cards.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
-use super::{Card, CardState};
+use super::desk::Desk;
+use super::question::present;
+use super::{Card, CardState, Chat, TurnRequest};
+use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
-use crate::thread::{Events, JobStatus, JobView, Thread};
+use crate::thread::{Events, HostCall, HostTerms, JobStatus, JobView, Question, Thread};
 use crate::tools::Kind;
+
+/// After the user's no, the time for that job to fail with its own words.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+const CALL_BACKLOG: usize = 8;
+const CANNOT_ASK: &str = "This session's rules keep OpenCode from asking you for a permission. \
+                          Answer it with `notioncode approve`.";
 
 pub struct Jobs {
     thread: Arc<Thread>,
@@ -18,31 +30,104 @@ pub struct Jobs {
     cursor: u64,
     /// What the cards of open jobs show as their input.
     inputs: HashMap<Id, Value>,
+    /// The last card's input, and how often it has been repeated.
+    last_input: (Value, usize),
+    desk: Arc<Desk>,
+    calls: mpsc::Receiver<HostCall>,
+    can_ask: bool,
 }
 
 impl Jobs {
-    pub fn new(thread: Arc<Thread>, scope: Scope, events: Arc<Events>) -> Self {
-        Self { thread, scope, events, cursor: 0, inputs: HashMap::new() }
+    /// For a turn that has just begun. `halt` is cancelled if the user's no ends it.
+    pub fn bind(
+        chat: &Chat,
+        request: &TurnRequest,
+        scope: Scope,
+        events: Arc<Events>,
+        halt: CancellationToken,
+    ) -> Result<Self, Refusal> {
+        let setup = &request.host;
+        let rules = setup.rules(&request.agent, &chat.engine.services.settings.paths.home);
+        let tools = setup.relayed_tools().cloned().collect();
+        let (sender, calls) = mpsc::channel(CALL_BACKLOG);
+        let terms = Arc::new(HostTerms::new(rules, tools, sender, halt));
+        let thread = chat.engine.thread(&scope)?;
+        thread.bind_to_host(terms.clone());
+        let key = (request.owner_id.clone(), request.session_id.clone());
+        Ok(Self {
+            thread,
+            scope,
+            events,
+            cursor: 0,
+            inputs: HashMap::new(),
+            last_input: (Value::Null, 0),
+            desk: chat.desks.open(key, terms, setup.continues_on_deny),
+            calls,
+            can_ask: setup.can_ask(),
+        })
     }
 
     /// What has happened, waiting up to `limit` for the first. Dropping the wait loses nothing.
     pub async fn next(&mut self, limit: Duration) -> Vec<Card> {
-        let batch = self.events.after(self.cursor, limit).await;
+        let batch = tokio::select! {
+            biased;
+            batch = self.events.after(self.cursor, limit) => batch,
+            Some(call) = self.calls.recv() => return vec![self.relay(call)],
+        };
         self.cursor = batch.cursor;
+        let is_halted = self.desk.terms.halt.is_cancelled();
         let mut cards = Vec::new();
         for event in batch.events.iter().map(|entry| &entry.event) {
             let job = &event.job;
-            if let Some(input) = &event.input {
-                self.inputs.insert(job.job_id.clone(), self.shown_input(job.tool.kind, input));
+            if let Some(input) = event.input.as_ref().filter(|_| !is_halted) {
+                let input = self.shown_input(job.tool.kind, input);
+                let input = self.told_apart(input);
+                self.inputs.insert(job.job_id.clone(), input);
             }
-            cards.push(self.card(job));
+            if !is_halted || self.inputs.contains_key(&job.job_id) {
+                cards.extend(self.card(job));
+            }
         }
         // A reader that stalled has missed events, but the thread still knows how its latest jobs
         // stand.
         if batch.gap {
-            cards.extend(self.thread.jobs(&self.scope).iter().map(|job| self.card(&job.view())));
+            let jobs = self.thread.jobs(&self.scope);
+            cards.extend(jobs.iter().filter_map(|job| self.card(&job.view())));
         }
         cards
+    }
+
+    /// Lets a job that the user has rejected say so, before the turn's end would cancel it.
+    pub async fn wind_down(&self) {
+        join_all(self.thread.open_jobs().iter().map(|job| job.settled(LAST_WORDS))).await;
+    }
+
+    fn relay(&self, HostCall { job_id, tool, input, outcome }: HostCall) -> Card {
+        self.desk.expect(&job_id, outcome);
+        Card { job_id: job_id.to_string(), tool, input: input.into(), state: CardState::ForHost }
+    }
+
+    /// At three like cards in a row, such as polls, the host would hold the stream for a prompt
+    /// that cannot hold Notion.
+    fn told_apart(&mut self, mut input: Value) -> Value {
+        let (last, repeats) = &mut self.last_input;
+        if *last == input {
+            *repeats += 1;
+            input["repeat"] = json!(repeats);
+        } else {
+            self.last_input = (input.clone(), 0);
+        }
+        input
+    }
+
+    fn asking(&self, question: &Question, input: &Value) -> CardState {
+        let id = question.brief.id.to_string();
+        if !self.can_ask {
+            let notice = Some(CANNOT_ASK.to_owned());
+            return CardState::AwaitingPermission { id, prompt: None, notice };
+        }
+        let (prompt, notice) = present(question, input, &self.desk.terms.rules().approved);
+        CardState::AwaitingPermission { id, prompt: Some(prompt), notice }
     }
 
     /// Processes have no stock card, so each call shows as a command.
@@ -73,35 +158,18 @@ impl Jobs {
         }
     }
 
-    fn card(&mut self, job: &JobView) -> Card {
+    /// The host draws the card of a tool that it runs.
+    fn card(&mut self, job: &JobView) -> Option<Card> {
         let is_command = job.tool.kind.shows_command_output();
         let input = if job.status.is_final() {
             self.inputs.remove(&job.job_id)
         } else {
             self.inputs.get(&job.job_id).cloned()
         };
-        let mut input = input.unwrap_or(json!({}));
-        let state = match (
-            job.status,
-            job.question.as_ref().map(|question| &question.brief),
-            &job.result,
-        ) {
-            (JobStatus::AwaitingPermission, Some(request), _) => {
-                let mut shown = json!(request);
-                if request.permission == "bash" {
-                    input["command"] = json!(request.detail());
-                    // The host asks only about patterns that it has not allowed for good, and those
-                    // omit part of a command.
-                    shown["patterns"] =
-                        request.patterns.iter().cloned().chain([request.detail()]).collect();
-                }
-                // The host's prompt has no form for these, so the card shows what is asked.
-                let is_unknown = ["unsandboxed", "network"].contains(&&*request.permission);
-                if let Some(question) = job.question.as_ref().filter(|_| is_unknown && is_command) {
-                    input["command"] = json!(question.whole.detail());
-                }
-                CardState::AwaitingPermission { request: shown }
-            }
+        let input = input.unwrap_or(json!({}));
+        let state = match (job.status, &job.question, &job.result) {
+            _ if job.tool.kind == Kind::Host => return None,
+            (JobStatus::AwaitingPermission, Some(question), _) => self.asking(question, &input),
             (JobStatus::Completed, _, Some(result)) => {
                 let mut result = json!({
                     "title": result.title,
@@ -120,11 +188,11 @@ impl Jobs {
                 metadata: job.progress.as_ref().map(|progress| json!(progress)),
             },
         };
-        Card {
+        Some(Card {
             job_id: job.job_id.to_string(),
             tool: if is_command { Kind::Bash.tool().name } else { job.tool.name }.into(),
             input,
             state,
-        }
+        })
     }
 }

@@ -5,16 +5,20 @@
 
 mod backend;
 mod card;
+mod desk;
 mod failure;
 mod jobs;
 mod journal;
+mod notices;
 mod options;
 mod parts;
 mod picker;
 pub mod plugin;
 mod prompt;
+mod question;
 mod screen;
 mod service;
+mod setup;
 mod turn;
 
 pub use backend::{
@@ -23,9 +27,10 @@ pub use backend::{
 };
 use card::{Card, CardState};
 
+pub use desk::HostReport;
 pub use failure::Failure;
 pub use options::PluginOptions;
-pub use picker::DEFAULT_MODEL_KEY;
+pub use picker::{DEFAULT_MODEL_KEY, picker};
 pub use prompt::MAX_ATTACHMENT_MIB;
 pub use service::{Chat, TurnRequest};
 pub use turn::start_turn;

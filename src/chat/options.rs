@@ -67,7 +67,6 @@ impl PluginOptions {
         }
         flags.push(Policy::auto_unless(policy));
         let settings = Settings::load(flags)?;
-        preferences.ask = settings.policy != Policy::Auto;
         preferences.login = settings.notion.own_login.clone();
         preferences.space_id = settings.notion.space_id.clone();
         preferences.default_model = settings.notion.default_model.clone();

@@ -10,6 +10,7 @@ use secrecy::SecretString;
 use serde_json::{Value, json};
 
 use super::card::for_display;
+use super::setup::ASK_TOOL;
 use super::{Card, CardState, Counters, TextEdit, Usage};
 
 /// The host sends a turn again if its error sounds passing, so the real message goes in a text
@@ -26,6 +27,8 @@ pub struct Parts {
     text_count: usize,
     cards: HashMap<String, Shown>,
     ready: Vec<Value>,
+    /// Whether the user's no ended the turn, so that no reply is due.
+    pub is_halted: bool,
 }
 
 #[derive(Default)]
@@ -119,6 +122,7 @@ impl Parts {
         let asked = match self.cards.get(job_id) {
             Some(Shown::Closed) => return,
             Some(Shown::Open { question, .. }) => question.clone(),
+            None if matches!(state, CardState::ForHost) => return self.relay(card),
             None if tool == "todowrite" && !matches!(state, CardState::Failed { .. }) => {
                 return self.todos(card);
             }
@@ -129,9 +133,7 @@ impl Parts {
             }
         };
         let question = match state {
-            CardState::AwaitingPermission { request } => {
-                Some(format!("{job_id}-{}", request["id"].as_str().unwrap_or_default()))
-            }
+            CardState::AwaitingPermission { id, .. } => Some(format!("{job_id}-{id}")),
             _ => None,
         };
         if asked != question {
@@ -140,11 +142,14 @@ impl Parts {
         self.cards
             .insert(job_id.clone(), Shown::Open { tool: tool.clone(), question: question.clone() });
         match (state, question.filter(|question| asked.as_ref() != Some(question))) {
-            (CardState::AwaitingPermission { request }, Some(call_id)) => {
-                // The stock prompt for a command shows the `command` field of the call that raised
-                // it.
-                let input = json!({"command": card.input["command"], "request": request});
-                self.host_call(&call_id, "notion_ask", &input);
+            (CardState::AwaitingPermission { prompt, notice, .. }, Some(call_id)) => {
+                if let Some(notice) = notice {
+                    let shown = for_display(&json!(notice), &self.secrets);
+                    self.notice(shown.as_str().unwrap_or_default());
+                }
+                if let Some(prompt) = prompt {
+                    self.host_call(&call_id, ASK_TOOL, prompt);
+                }
             }
             (CardState::Running { metadata: Some(metadata) }, _) => {
                 let metadata = for_display(metadata, &self.secrets);
@@ -185,7 +190,7 @@ impl Parts {
         self.start_over();
         match failure {
             Some(failure) => self.notice(failure),
-            None if is_silent => self.notice("Notion AI gave no text in reply."),
+            None if is_silent && !self.is_halted => self.notice("Notion AI gave no text in reply."),
             None => {}
         }
         self.ready.push(match failure {
@@ -224,6 +229,14 @@ impl Parts {
         if let CardState::Completed { .. } = card.state {
             self.cards.insert(card.job_id.clone(), Shown::Closed);
             self.host_call(&card.job_id, "todowrite", &card.input);
+        }
+    }
+
+    /// Its input is what the host will run, so it is not cut for display.
+    fn relay(&mut self, card: &Card) {
+        self.host_call(&card.job_id, &card.tool, &Value::Null);
+        if let Some(call) = self.ready.last_mut() {
+            call["input"] = card.input.to_string().into();
         }
     }
 

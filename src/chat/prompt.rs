@@ -27,6 +27,8 @@ pub struct Prompt {
     pub connection: String,
     pub root: PathBuf,
     pub scope: Scope,
+    /// What this agent may not do, and which of the host's tools it has.
+    pub tools: String,
 }
 
 /// A message as the host stores it.
@@ -65,8 +67,9 @@ impl Prompt {
         let connection = json!(self.connection);
         let root = json!(self.root.to_string_lossy());
         let mut text = format!(
-            "MCP connection: {connection}\nProject root: {root}\n{scope}\n\n{INSTRUCTIONS}\n\n\
-             The user says:"
+            "MCP connection: {connection}\nProject root: {root}\n{scope}\n\n{INSTRUCTIONS} {}\n\n\
+             The user says:",
+            self.tools
         );
         let mut attachments = Vec::new();
         for part in messages.into_iter().flat_map(|message| &message.parts) {
@@ -115,7 +118,8 @@ mod tests {
         let scope =
             serde_json::from_value(json!({"env_id": "e", "thread_id": "t", "turn_id": "u"}))
                 .unwrap();
-        let prompt = Prompt { connection: "notioncode_1".into(), root, scope };
+        let prompt =
+            Prompt { connection: "notioncode_1".into(), root, scope, tools: String::new() };
         prompt.build(&serde_json::from_value::<Vec<UserMessage>>(messages).unwrap())
     }
 

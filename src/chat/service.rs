@@ -13,14 +13,17 @@ use serde_json::Value;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
 
+use super::desk::{Desks, HostReport};
 use super::journal::Journal;
 use super::picker::picker;
 use super::prompt::UserMessage;
+use super::setup::HostSetup;
 use super::{
     DEFAULT_MODEL_KEY, Failure, LoggedIn, Logins, McpConnection, McpServer, Model, Preferences,
 };
 use crate::auth::proof;
 use crate::engine::Engine;
+use crate::refusal::Refusal;
 use crate::tasks::{blocking, lock};
 
 use crate::scope::Id;
@@ -34,6 +37,7 @@ const CLOSE_DELAY: Duration = Duration::from_secs(1);
 pub struct Chat {
     pub(super) engine: Arc<Engine>,
     pub(super) journal: Journal,
+    pub(super) desks: Desks,
     logins: Arc<dyn Logins>,
     /// Kept out of cards, as is the login's own secret.
     pub(super) secrets: Vec<SecretString>,
@@ -57,6 +61,8 @@ pub struct TurnRequest {
     /// A key of the picker.
     pub model: String,
     pub effort: Option<String>,
+    #[serde(default)]
+    pub host: Box<HostSetup>,
     /// Those queued up to `message_id`. A repeat need not bring them.
     #[serde(default)]
     pub messages: Vec<UserMessage>,
@@ -98,6 +104,7 @@ impl Chat {
         Arc::new(Self {
             journal: Journal(engine.services.store.clone()),
             engine,
+            desks: Desks::default(),
             logins,
             secrets,
             server,
@@ -124,6 +131,10 @@ impl Chat {
         }
         lock(&self.models).clone_from(&models.models);
         Ok(picker(&models, |key| limits.get(key).copied()))
+    }
+
+    pub async fn report(&self, report: HostReport) -> Result<(), Refusal> {
+        self.desks.take(&self.engine, report).await
     }
 
     pub(super) async fn login(&self, preferences: &Preferences) -> Result<LoggedIn, Failure> {

@@ -13,22 +13,19 @@ use tokio_util::sync::CancellationToken;
 
 use super::jobs::Jobs;
 use super::journal::{Session, TurnRecord};
+use super::notices::{other_processes, unguarded};
 use super::parts::Parts;
 use super::prompt::Prompt;
 use super::screen::ChatView;
 use super::{
-    Card, CardState, Chat, DEFAULT_MODEL_KEY, Ending, Failure, LoggedIn, McpConnection, Message,
-    ModelChoice, TextEdit, Ticket, TurnRequest, Update, Usage,
+    Card, Chat, DEFAULT_MODEL_KEY, Ending, Failure, LoggedIn, McpConnection, Message, ModelChoice,
+    TextEdit, Ticket, TurnRequest, Update, Usage,
 };
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::blocking;
 use crate::thread::Events;
 
-/// The plugin's agent. Only its rules make the host really ask the user for a permission.
-const AGENT: &str = "notion";
-/// The stock agent that promises no restraint.
-const BUILD_AGENT: &str = "build";
 const STOPPED: &str = "This turn was stopped.";
 const SHUT_DOWN: &str =
     "The notioncode daemon was stopped. Send a message to pick the conversation up again.";
@@ -50,6 +47,8 @@ struct ChatTurn<'a> {
     /// Set while tools may run.
     scope: Option<Scope>,
     jobs: Option<Jobs>,
+    /// Cancelled when the user rejects a request without a reason.
+    halt: CancellationToken,
 }
 
 /// Starts a turn, and gives its stream parts as lines of JSON. Dropping the stream stops the turn.
@@ -91,22 +90,27 @@ async fn drive(
     screen: &mut ChatView,
     left: &CancellationToken,
 ) -> Result<()> {
-    ensure!(
-        request.agent == AGENT || (request.agent == BUILD_AGENT && !request.preferences.ask),
-        "Notion AI cannot keep to the rules of the `{}` agent, so nothing was sent. Press Tab to \
-         switch to `{AGENT}`.",
-        request.agent
-    );
     let login = chat.login(&request.preferences).await?;
     screen.parts = Parts::new(chat.secrets.iter().chain([&login.secret]).cloned().collect());
     let _hold = chat.hold(&request.session_id, left).await?;
     let session = chat.journal.session(&request.session_id).await?;
-    let mut turn = ChatTurn { chat, request, login, session, screen, scope: None, jobs: None };
+    let halt = CancellationToken::new();
+    let mut turn = ChatTurn {
+        chat,
+        request,
+        login,
+        session,
+        screen,
+        scope: None,
+        jobs: None,
+        halt: halt.clone(),
+    };
     let outcome = tokio::select! {
         biased;
         // The turn stays open in the journal, for the next daemon to read back.
         () = chat.engine.stopping.cancelled() => bail!(SHUT_DOWN),
         () = left.cancelled() => None,
+        () = halt.cancelled() => return turn.end_at_rejection().await,
         outcome = turn.converse() => Some(outcome),
     };
     turn.end_jobs().await;
@@ -181,9 +185,9 @@ impl ChatTurn<'_> {
         // First, so that the worker starts while Notion is being asked.
         chat.engine.begin(&request.owner_id, scope.clone(), Some(events.clone()))?;
         self.scope = Some(scope.clone());
-        let thread = chat.engine.thread(&scope)?;
-        let root = thread.root();
-        self.jobs = Some(Jobs::new(thread, scope.clone(), events));
+        self.jobs = Some(Jobs::bind(chat, request, scope.clone(), events, self.halt.clone())?);
+        let root = chat.engine.thread(&scope)?.root();
+        self.tell_of_setup(&scope).await?;
 
         let connection = chat.connection(&self.login).await?;
         if let McpConnection::Manual { instructions, .. } = &connection
@@ -195,7 +199,12 @@ impl ChatTurn<'_> {
             self.screen.parts.notice(NEW_CONVERSATION);
         }
         let (McpConnection::Ready { name, .. } | McpConnection::Manual { name, .. }) = &connection;
-        let prompt = Prompt { connection: name.clone(), root: root.to_path_buf(), scope };
+        let prompt = Prompt {
+            connection: name.clone(),
+            root: root.to_path_buf(),
+            scope,
+            tools: request.host.briefing(&request.agent),
+        };
         let shared = request.clone();
         let decode = move || prompt.build(unsent.iter().map(|&index| &shared.messages[index]));
         let message = blocking(decode).await?;
@@ -260,16 +269,35 @@ impl ChatTurn<'_> {
 
     fn show(&mut self, cards: Vec<Card>) {
         for card in cards {
-            if matches!(card.state, CardState::AwaitingPermission { .. })
-                && self.request.agent != AGENT
-            {
-                let advice = "This agent cannot ask you for a permission. Answer it with \
-                    `notioncode approve`.";
-                self.screen.parts.notice(advice);
-            } else {
-                self.screen.parts.card(&card);
-            }
+            self.screen.parts.card(&card);
         }
+    }
+
+    async fn tell_of_setup(&mut self, scope: &Scope) -> Result<()> {
+        let setup = &self.request.host;
+        if setup.is_subagent {
+            return Ok(());
+        }
+        let mut notices = vec![unguarded(&self.chat.journal, &scope.env_id, &setup.guards).await?];
+        if self.session.ticket.is_none() {
+            notices.push(other_processes(&self.chat.engine, scope).await);
+        }
+        for notice in notices.iter().flatten() {
+            self.screen.parts.notice(notice);
+        }
+        Ok(())
+    }
+
+    /// As in OpenCode, that is no error.
+    async fn end_at_rejection(&mut self) -> Result<()> {
+        if let Some(jobs) = &self.jobs {
+            jobs.wind_down().await;
+        }
+        self.end_jobs().await;
+        self.screen.parts.is_halted = true;
+        self.screen.flush().await;
+        self.stop_inference().await;
+        self.close(None).await
     }
 
     /// Journals how the open turn ended, and fails unless it completed.

@@ -9,13 +9,13 @@ use sha2::{Digest, Sha256};
 
 use super::terminal::{one_line, say, say_json};
 use crate::auth::Bearer;
-use crate::chat::{Failure, PluginOptions, plugin};
+use crate::chat::{Failure, PluginOptions, picker, plugin};
 use crate::config::Approver;
 use crate::notion::Account;
 use crate::sandbox::user_variables;
 use crate::scope::Id;
 use crate::thread::{Terms, runtime_location};
-use crate::{control, runtime};
+use crate::{control, notion, runtime};
 
 /// Add Notion AI to OpenCode, or take it out
 #[derive(clap::Args)]
@@ -35,7 +35,13 @@ enum PluginAction {
     Uninstall,
     /// Run by the plugin: claim a project on the daemon, and print how to reach it
     #[command(hide = true)]
-    Start { owner_id: String, dir: PathBuf },
+    Start {
+        owner_id: String,
+        dir: PathBuf,
+        /// If the runtime must first be installed, print the models on a line before that
+        #[arg(long)]
+        early_models: bool,
+    },
 }
 
 impl Plugin {
@@ -43,7 +49,9 @@ impl Plugin {
         match self.action {
             PluginAction::Install => install(),
             PluginAction::Uninstall => uninstall(),
-            PluginAction::Start { owner_id, dir } => start(to_id(owner_id)?, &dir).await,
+            PluginAction::Start { owner_id, dir, early_models } => {
+                start(to_id(owner_id)?, &dir, early_models).await
+            }
         }
     }
 }
@@ -66,15 +74,31 @@ fn uninstall() -> Result<()> {
     Ok(say(if removed { "The plugin is removed." } else { "The plugin was not installed." })?)
 }
 
-async fn start(owner_id: Id, dir: &Path) -> Result<()> {
+async fn start(owner_id: Id, dir: &Path, early_models: bool) -> Result<()> {
     let PluginOptions { settings, auto_setup, preferences } = PluginOptions::load()?;
+    // A plugin from before this flag sends no rules.
+    ensure!(
+        early_models
+            || plugin::state(&plugin::folder()?, &std::env::current_exe()?)?
+                != plugin::PluginState::Stale,
+        "The plugin is from another version. Run `notioncode plugin install`, and restart OpenCode."
+    );
     let root = settings.check_root(dir)?;
     // A daemon started without it would have to be stopped once it is set.
     ensure!(settings.public_url.is_some(), Failure::NoPublicUrl);
+    let is_installed = runtime::verify(&runtime_location(&settings))?.is_some();
     ensure!(
-        auto_setup || runtime::verify(&runtime_location(&settings))?.is_some(),
+        auto_setup || is_installed,
         "The runtime is not installed, and `autoSetup` is off. Run `notioncode setup`."
     );
+    if early_models && !is_installed {
+        // OpenCode shows nothing until it has the models.
+        let mut models = None;
+        if let Ok(backend) = notion::backend(&settings.notion) {
+            models = Some(picker(&backend.models(preferences.include_unlisted).await, |_| None));
+        }
+        say_json(&json!({"installing": true, "models": models}))?;
+    }
     let bearer = Bearer::control(&settings.paths.state)?;
     let token = bearer.0.expose_secret();
     // The same at every start, so that a session keeps its thread, and unguessable without the

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::chat::{Preferences, TurnRequest};
+use crate::chat::{HostReport, Preferences, TurnRequest};
 use crate::config::{Drift, Settings};
 use crate::engine::{Report, Verdict};
 use crate::fs::resolve;
@@ -53,6 +53,10 @@ pub enum ControlRequest {
         cursor: u64,
         wait_seconds: Option<f64>,
     },
+    /// The claim lasts for as long as this connection does.
+    Hold {
+        owner_id: Id,
+    },
     Release {
         owner_id: Id,
     },
@@ -85,6 +89,7 @@ pub enum ControlRequest {
         preferences: Preferences,
     },
     ChatTurn(TurnRequest),
+    ChatReport(HostReport),
 }
 
 /// Where a running server can be reached. The daemon's is also in `daemon.json`.

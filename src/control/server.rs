@@ -169,6 +169,16 @@ impl ControlEndpoint {
                 let events = lease.events.after(cursor, Duration::from_secs_f64(seconds)).await;
                 return Ok(large_answer(events).await);
             }
+            ControlRequest::Hold { owner_id } => {
+                let lease = engine.lease(&owner_id)?;
+                let held = futures_util::stream::once(async move {
+                    lease.events.closed().await;
+                    drop(lease);
+                    Ok::<_, Infallible>("\n")
+                });
+                let first = futures_util::stream::iter([Ok("\n")]);
+                return Ok(Body::from_stream(first.chain(held)).into_response());
+            }
             ControlRequest::Release { owner_id } => {
                 engine.release(&owner_id).await?;
                 json!({"ok": true})
@@ -195,6 +205,10 @@ impl ControlEndpoint {
                 return Ok(
                     ([(header::CONTENT_TYPE, "application/x-ndjson")], lines).into_response()
                 );
+            }
+            ControlRequest::ChatReport(report) => {
+                self.chat.report(report).await?;
+                json!({"ok": true})
             }
             ControlRequest::Approvals { watching } => {
                 if watching {

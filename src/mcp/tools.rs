@@ -66,6 +66,7 @@ impl Catalog {
 
 fn is_offered(tool: &tools::Tool, engine: &Engine) -> bool {
     match tool.kind {
+        Kind::Host => engine.services.has_host.load(std::sync::atomic::Ordering::Relaxed),
         Kind::Language => engine.any_project(|settings| settings.lsp != false),
         Kind::Control(Control::Reply) => {
             engine.any_project(|settings| settings.approver == Approver::Client)
@@ -91,6 +92,7 @@ fn own_schema(definition: &Definition) -> JsonObject {
         "wait_seconds" => json!({"type": "number", "minimum": 0, "maximum": MAX_WAIT_SECONDS}),
         "reply" => json!({"type": "string", "enum": ["once", "reject"]}),
         "tty" | "close_input" | "until_exit" => json!({"type": "boolean"}),
+        "parameters" => json!({"type": "object", "additionalProperties": true}),
         _ => json!({"type": "string"}),
     };
     let names = definition.required.iter().chain(definition.optional);

@@ -97,6 +97,16 @@ impl Events {
         self.changed.notify_waiters();
     }
 
+    pub async fn closed(&self) {
+        loop {
+            let changed = self.changed.notified();
+            if lock(&self.queue).closed {
+                return;
+            }
+            changed.await;
+        }
+    }
+
     /// The events after `cursor`, waiting up to `limit` for the first. Those up to `cursor` are
     /// forgotten.
     pub async fn after(&self, cursor: u64, limit: Duration) -> EventBatch {

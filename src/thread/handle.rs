@@ -12,6 +12,7 @@ use tracing::{Instrument, Span};
 
 use super::claim::Claim;
 use super::crew::Crew;
+use super::host::HostTerms;
 use super::job::{CANCEL_GRACE, Job, JobTable};
 use super::message::{Mailbox, Message, Overview, WorkerState};
 use super::observer::observer;
@@ -165,8 +166,15 @@ impl Thread {
         let mut turns = self.turns();
         turns.claim = claim.clone();
         turns.open = Some(turn);
+        turns.host = None;
         drop(turns);
         self.warm(false);
+    }
+
+    /// Binds the open turn's jobs to OpenCode's rules. Call it before any client knows the turn.
+    pub fn bind_to_host(&self, host: Arc<HostTerms>) {
+        self.belongings.services.has_host.store(true, std::sync::atomic::Ordering::Relaxed);
+        self.turns().host = Some(host);
     }
 
     /// Closes the open turn and cancels its jobs, at once. The result waits for them to stop.

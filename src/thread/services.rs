@@ -49,6 +49,8 @@ pub struct Services {
     pub recorder: Recorder,
     pub(super) running_jobs: Slots,
     pub watchers: Watchers,
+    /// Whether OpenCode has driven a chat turn here.
+    pub has_host: std::sync::atomic::AtomicBool,
     /// The threads' tasks, which a shutdown waits for.
     pub(super) tasks: TaskTracker,
     gate: OnceCell<Result<Way, String>>,
@@ -84,6 +86,7 @@ impl Services {
                 "running jobs (OPENCODE_MCP_MAX_RUNNING_JOBS)",
             ),
             watchers: Watchers::default(),
+            has_host: false.into(),
             gate: OnceCell::new(),
             tasks: TaskTracker::new(),
             runtime,

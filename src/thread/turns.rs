@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::claim::Claim;
 use super::events::Events;
+use super::host::HostTerms;
 use crate::scope::{Id, Scope};
 
 const REMEMBERED_TURNS: usize = 256;
@@ -14,6 +15,8 @@ pub struct Turns {
     /// That of the open turn, or else of the last.
     pub claim: Arc<Claim>,
     pub open: Option<Turn>,
+    /// Set if that turn is a chat's in OpenCode.
+    pub host: Option<Arc<HostTerms>>,
     ended: VecDeque<Id>,
 }
 
@@ -27,7 +30,7 @@ pub struct Turn {
 
 impl Turns {
     pub fn new(claim: Arc<Claim>) -> Self {
-        Self { claim, open: None, ended: VecDeque::new() }
+        Self { claim, open: None, host: None, ended: VecDeque::new() }
     }
 
     /// Whether the turn is open, or ended lately.

@@ -101,6 +101,9 @@ fn value(schema: &Object, given: Value, name: &str) -> Result<Value, String> {
         ("number" | "integer", Value::Number(given)) => {
             number(schema, given.as_f64().unwrap_or(f64::NAN)).map_err(invalid)
         }
+        ("object", Value::Object(fields)) if !schema.contains_key("properties") => {
+            Ok(fields.into())
+        }
         ("object", Value::Object(fields)) => {
             object(schema, fields, &format!("{name}.")).map(Value::Object)
         }

@@ -26,6 +26,8 @@ pub enum Kind {
     ProcessIo,
     ProcessStop,
     Unsandboxed,
+    /// OpenCode runs it, in a chat that it drives.
+    Host,
     /// Answered at once, with no job of its own.
     Control(Control),
 }
@@ -64,7 +66,7 @@ const REPLACES: Hints = Hints { read_only: false, destructive: true, ..LOOKS };
 const ALTERS: Hints = Hints { idempotent: false, ..REPLACES };
 const RUNS: Hints = Hints { open_world: true, ..ALTERS };
 
-pub static TOOLS: [Tool; 20] = [
+pub static TOOLS: [Tool; 21] = [
     native("read", Kind::Read, LOOKS),
     native("glob", Kind::Search, LOOKS),
     native("grep", Kind::Search, LOOKS),
@@ -150,6 +152,14 @@ pub static TOOLS: [Tool; 20] = [
          request, sign or use Docker. The user must allow it each time, and sees your reason.",
         [&["command", "reason"], &["workdir"]],
     ),
+    own(
+        "opencode_host_call",
+        Kind::Host,
+        RUNS,
+        "Call one of the OpenCode tools that the user's message lists. Without parameters, get \
+         its description and schema.",
+        [&["tool"], &["parameters"]],
+    ),
 ];
 
 const fn native(name: &'static str, kind: Kind, hints: Hints) -> Tool {
@@ -174,8 +184,17 @@ impl Tool {
     /// A call's arguments in brief, for the record.
     pub fn summarize(&self, input: &Map<String, Value>) -> String {
         const MOST_FILES: usize = 50;
-        const FIELDS: [&str; 8] =
-            ["command", "operation", "pattern", "filePath", "path", "url", "process_id", "input"];
+        const FIELDS: [&str; 9] = [
+            "command",
+            "operation",
+            "pattern",
+            "filePath",
+            "path",
+            "url",
+            "process_id",
+            "input",
+            "tool",
+        ];
         let text = |field| input.get(field).and_then(Value::as_str);
         match self.kind {
             Kind::Patch => {
@@ -216,7 +235,7 @@ impl Kind {
     /// Whether it changes files or starts programs, which the policy `read-only` forbids.
     pub fn acts(self) -> bool {
         let runs = matches!(self, Self::Bash | Self::ProcessStart | Self::Unsandboxed);
-        runs || matches!(self, Self::Change | Self::Patch)
+        runs || matches!(self, Self::Change | Self::Patch | Self::Host)
     }
 
     /// Whether a client with only `tools:read` may use it. A fetch could carry what was read to

@@ -26,6 +26,8 @@ pub enum ToWorker<'a> {
         input: &'a Map<String, Value>,
         #[serde(rename = "secretFiles")]
         secret_files: &'a [String],
+        #[serde(rename = "hostRules", skip_serializing_if = "Option::is_none")]
+        host_rules: Option<&'a HostRules>,
     },
     Cancel {
         job: &'a str,
@@ -60,6 +62,30 @@ pub struct WorkerSettings<'a> {
     pub reply_bytes: usize,
     pub attachment_bytes: usize,
     pub change_limits: ChangeLimits,
+}
+
+/// The rules that a chat turn brings from OpenCode. The worker matches them.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostRules {
+    pub agent: String,
+    /// What OpenCode's patterns for paths are relative to.
+    pub worktree: PathBuf,
+    /// As OpenCode has merged them for this agent and session.
+    pub in_force: Vec<HostRule>,
+    /// What the agent has before any configuration.
+    pub stock: Vec<HostRule>,
+    /// Those of the user's own configuration, which a project's may only tighten.
+    pub users_own: Vec<HostRule>,
+    /// What the user has answered with "always".
+    pub approved: Vec<HostRule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostRule {
+    pub permission: String,
+    pub pattern: String,
+    pub action: String,
 }
 
 #[derive(Debug, Serialize)]

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict"
 import { execFileSync } from "node:child_process"
 import path from "node:path"
+import { eventually } from "../support/place.js"
 import { Host, prepareHost } from "./host.js"
 import { FakeOrdinary, ORDINARY } from "./ordinary.js"
 import { setUp } from "./setting.js"
@@ -56,4 +57,34 @@ export async function startBoth(test, { config = {}, home = {}, ...options } = {
   }
 
   return { ...setting, ordinary, host, env, side, both }
+}
+
+export const bash = (command) => ({ tool: "bash", arguments: { command } })
+export const read = (filePath) => ({ tool: "read", arguments: { filePath } })
+export const write = (filePath, content) => ({ tool: "write", arguments: { filePath, content } })
+
+/** What the model was told by each call of its last turn. */
+export const told = ({ fake }) => fake.turns.at(-1).results.map(({ content }) => content[0].text)
+
+/**
+ * Has the side's model play `steps`, and gives each prompt the next of `answers`, such as `"once"`
+ * or `["reject", "A reason"]`. Returns `{asked, reply}`. One prompt too many fails the case.
+ */
+export async function play(side, steps, { answers = [], text = "Go", ...fields } = {}) {
+  side.fake.script({ when: text, steps: [...steps, { text: "Done" }] })
+  const asked = []
+  let isOver = false
+  const turn = side.say(text, fields).finally(() => {
+    isOver = true
+  })
+  const next = async () => isOver || (await side.session.prompts()).length
+  while ((await eventually("a prompt, or the turn's end", next, 180)) && !isOver) {
+    const prompt = await side.session.prompt()
+    const answer = answers[asked.length]
+    asked.push(prompt)
+    if (!answer) await side.session.call("/abort", {})
+    assert.ok(answer, `one prompt too many: ${prompt.permission} ${prompt.patterns}`)
+    await prompt.answer(...[answer].flat())
+  }
+  return { asked, reply: await turn }
 }

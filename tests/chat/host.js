@@ -1,4 +1,4 @@
-// The real pinned OpenCode, with the plugin installed and no way to the network.
+// The real OpenCode, pinned unless NOTIONCODE_TEST_HOST names another, with the plugin installed and no way to the network.
 import assert from "node:assert/strict"
 import { execFileSync } from "node:child_process"
 import { once } from "node:events"
@@ -15,6 +15,7 @@ const DISABLED =
 
 /** Unpacked once, and moved into place whole, since test files run side by side. */
 export function opencode() {
+  if (process.env.NOTIONCODE_TEST_HOST) return process.env.NOTIONCODE_TEST_HOST
   const version = /^version = "(.*)"/m.exec(
     fs.readFileSync(path.join(repository, "runtime-lock.toml"), "utf8"),
   )[1]

@@ -46,7 +46,7 @@ test("chat in OpenCode", async (t) => {
     const config = await host.call("/config")
     assert.deepEqual(
       [config.model, config.default_agent, config.compaction],
-      ["notion-ai/chat", "notion", undefined],
+      ["notion-ai/chat", undefined, undefined],
     )
     assert.ok((await providers()).length > 1)
     assert.ok((await host.call("/agent")).some(({ name }) => name === "build"))
@@ -236,26 +236,16 @@ test("chat in OpenCode", async (t) => {
       notion.script({ steps: [{ text: "Going on" }] })
       assert.equal((await session.say("More")).text, "Going on")
       assert.match(
-        (await misled.say("Private", { model: other })).info.error.data.message,
+        (await misled.say("Private", { agent: "notion", model: other })).info.error.data.message,
         /Notion AI only/,
       )
       assert.equal(rival.requests.length, 0)
     },
   )
 
-  await t.test(
-    "another provider still works under another agent, which is denied our tool",
-    async () => {
-      const directory = place.folder("own")
-      assert.equal((await (await host.session(directory)).say("Hello")).text, "Other")
-      const { permission } = (await host.call("/agent", undefined, directory)).find(
-        ({ name }) => name === "build",
-      )
-      const rule = (tool) =>
-        permission.findLast((rule) => ["*", tool].includes(rule.permission)).action
-      assert.deepEqual([rule("notion_ask"), rule("doom_loop")], ["deny", "allow"])
-    },
-  )
+  await t.test("another provider still works", async () => {
+    assert.equal((await (await host.session(place.folder("own"))).say("Hello")).text, "Other")
+  })
 
   await t.test(
     "/review ends with an answer, in a conversation that has seen the review",
@@ -338,23 +328,16 @@ test("chat in OpenCode", async (t) => {
     },
   )
 
-  await t.test(
-    "a failure that sounds passing is shown once and not retried; plan is refused",
-    async () => {
-      const [session, requests] = [await host.session(), counting(notion)]
-      notion.script({
-        steps: [{ emit: { type: "error", message: "503 overloaded, try again later" } }],
-      })
-      const { text, info } = await session.say("Fail")
-      assert.match(text, /503 overloaded/)
-      assert.ok(info.error)
-      assert.match(
-        (await session.say("Plan", { agent: "plan" })).text,
-        /cannot keep to the rules of the `plan` agent/,
-      )
-      assert.deepEqual(requests(), FIRST_TURN)
-    },
-  )
+  await t.test("a failure that sounds passing is shown once and not retried", async () => {
+    const [session, requests] = [await host.session(), counting(notion)]
+    notion.script({
+      steps: [{ emit: { type: "error", message: "503 overloaded, try again later" } }],
+    })
+    const { text, info } = await session.say("Fail")
+    assert.match(text, /503 overloaded/)
+    assert.ok(info.error)
+    assert.deepEqual(requests(), FIRST_TURN)
+  })
 
   await t.test("after the daemon is killed, the turn is read back and not sent again", async () => {
     const [session, requests] = [await host.session(), counting(notion)]
@@ -452,7 +435,6 @@ test("chat in OpenCode", async (t) => {
     )
     fs.rmSync(settings)
     assert.deepEqual(await session.prompts(), [])
-    assert.match((await session.say("Sneak", { agent: "build" })).text, /nothing was sent/)
     assert.deepEqual(requests(), FIRST_TURN)
   })
 

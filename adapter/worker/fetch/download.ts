@@ -81,7 +81,8 @@ async function judgeHop(from: URL, to: URL, job: Job): Promise<URL> {
     throw new Error(`${from} redirects to ${to}, which is not http or https.`)
   const asks = job.policy.asks("webfetch", { patterns: [to.href] })
   // An approval covers the origin that it named; a rule covers only what it matches.
-  const approved = from.origin === to.origin && job.policy.action("webfetch", from.href) === "ask"
+  const approved =
+    from.origin === to.origin && job.policy.asks("webfetch", { patterns: [from.href] })
   if (asks && !approved) {
     await job.judge({
       permission: "webfetch",
@@ -116,7 +117,8 @@ function isRuled(url: URL, { settings, policy }: Job): boolean {
   const narrow = Object.fromEntries(patterns.filter(([pattern]) => pattern !== "*"))
   const named = [settings.startersRules, ...operators].map(({ webfetch = {} }) => ({ webfetch }))
   const explicit = new Policy([{ webfetch: narrow }, ...named])
-  return [policy, explicit].every((rules) => rules.action("webfetch", url.href) === "allow")
+  const allows = (rules: Policy) => rules.action("webfetch", url.href) === "allow"
+  return allows(policy) && (allows(explicit) || (policy.host?.allowsFetchByName(url.href) ?? false))
 }
 
 function hostOf(url: URL): string {

@@ -45,10 +45,11 @@ export function guardBash(bash: NativeTool): Handler {
 
 /** Judges a process's command, or its input, as `bash` would. The result is what would have run. */
 export function guardProcess(bash: NativeTool): Handler {
-  return async ({ command, workdir, partial, metadata }, job) => {
+  return async ({ command, workdir, partial, metadata, isUnsandboxed }, job) => {
     let judged: Input = {}
     const result = await runJudged(bash, { command, ...(workdir ? { workdir } : {}) }, job, {
       partial: partial as boolean | undefined,
+      isUnsandboxed: isUnsandboxed === true,
       metadata: metadata as Input | undefined,
       async spawn(spawn) {
         judged = { ...invocationOf(spawn) }

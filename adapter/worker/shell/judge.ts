@@ -33,6 +33,8 @@ export interface Judged {
   metadata?: Input
   /** The text may be only the start of a command, so its words vouch for nothing. */
   partial?: boolean
+  /** A person is asked about it in any case, and it may reach any folder. Only denials count. */
+  isUnsandboxed?: boolean
   services?: Services
   references?: Services
 }
@@ -70,7 +72,7 @@ export async function runJudged(
     if (permission === "bash") {
       found = patterns
       prefixes = always
-    } else if (!leftToSandbox) {
+    } else if (!leftToSandbox && !judged.isUnsandboxed) {
       for (const folder of metadata.directories as string[]) requireGranted(realPath(folder), job)
     }
     return undefined
@@ -81,6 +83,7 @@ export async function runJudged(
       command,
       ...(cwd === job.settings.root ? {} : { workdir: cwd }),
       ...judged.metadata,
+      ...(job.policy.host && { always: prefixes }),
     }
     const commands = () => {
       if (judged.partial) return undefined
@@ -88,11 +91,13 @@ export async function runJudged(
       const asks = (one: string) => job.policy.asks("bash", judgement(one, []))
       return { asked: patterns.filter(asks), prefixes }
     }
-    await job.judge(
-      { permission: "bash", patterns, metadata },
-      { opaque: judged.partial ? command : opaque, spellings },
-      commands,
-    )
+    const finer = {
+      opaque: judged.partial ? command : opaque,
+      spellings,
+      found: judged.partial ? [] : found,
+    }
+    if (judged.isUnsandboxed) job.policy.asks("bash", { patterns, ...finer })
+    else await job.judge({ permission: "bash", patterns, metadata }, finer, commands)
     job.signal.throwIfAborted()
     return judged.spawn(wanted)
   }

@@ -64,6 +64,10 @@ export interface Judgement {
   opaque?: string
   /** Other spellings of the commands, which only a rule that names them can restrict. */
   spellings?: string[]
+  /** The commands that upstream found, by which OpenCode itself would judge the line. */
+  found?: string[]
+  /** Set for a file that a tool quotes in passing. OpenCode's `ask` for every read spares it. */
+  isIncidental?: boolean
 }
 
 /** `found` holds the commands that upstream found in the line. */

@@ -54,7 +54,9 @@ fn shown_texts(parts: &[Value]) -> Vec<String> {
 fn cards_fall_between_texts_and_are_bounded_and_redacted() {
     let mut parts = Parts::new(vec!["hunter2".into()]);
     parts.text(&grow(0, 0, "I will run it."));
-    let asking = card("a", "bash", CardState::AwaitingPermission { request: json!({"id": "p"}) });
+    let prompt = Some(json!({}));
+    let asking =
+        card("a", "bash", CardState::AwaitingPermission { id: "p".into(), prompt, notice: None });
     parts.card(&asking);
     parts.card(&asking);
     parts.card(&card(

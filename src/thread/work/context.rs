@@ -10,8 +10,9 @@ use tokio::sync::watch;
 use super::standing::Ground;
 use crate::config::{Approver, Policy};
 use crate::sandbox::ProcessTree;
-use crate::tasks::blocking_if_large;
+use crate::tasks::{blocking_if_large, lock};
 use crate::thread::claim::Claim;
+use crate::thread::host::HostTerms;
 use crate::thread::job::{Addressee, Answer, Job, PermissionRequest, Question, Reply};
 use crate::thread::message::{Mailbox, Overview};
 use crate::thread::outfit::Outfit;
@@ -56,6 +57,7 @@ pub struct JobContext {
     pub exit: Option<String>,
     /// Whether a person has let it show a secret file.
     pub may_show_secrets: bool,
+    pub host: Option<Arc<HostTerms>>,
 }
 
 /// A job's work while a worker takes part in it.
@@ -92,7 +94,17 @@ impl JobContext {
         job: Arc<Job>,
         permits: Permits,
     ) -> Self {
-        Self { thread, claim, job, permits, notes: Vec::new(), exit: None, may_show_secrets: false }
+        let host = lock(&thread.turns).host.clone();
+        Self {
+            thread,
+            claim,
+            job,
+            permits,
+            notes: Vec::new(),
+            exit: None,
+            may_show_secrets: false,
+            host,
+        }
     }
 
     /// Fails if the posting is for a project that is read-only, and this job would act there.

@@ -39,9 +39,15 @@ pub async fn converse(
     }
     let id = job.id.clone();
     let secret_files = context.claim.secrets.identities();
+    let host_rules = context.host.as_ref().map(|host| host.rules());
     let call = blocking_if_large(rough_size(&input), move || {
-        let call =
-            ToWorker::Call { job: &id, tool: handler, input: &input, secret_files: &secret_files };
+        let call = ToWorker::Call {
+            job: &id,
+            tool: handler,
+            input: &input,
+            secret_files: &secret_files,
+            host_rules: host_rules.as_deref(),
+        };
         frames::encode(&call, &[])
     });
     let call = context.unless_stopped(call).await??;

@@ -6,6 +6,7 @@ mod commit;
 mod context;
 mod conversation;
 mod gated;
+mod host_call;
 mod lacks;
 mod lasting;
 mod perform;

@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Map, Value};
 
 use super::context::{Assignment, JobContext};
 use super::conversation::converse;
+use super::host_call::call_host;
 use super::process_tools;
 use super::secrecy::{mask_report, refuse_placeholders};
 use super::unsandboxed::run_unsandboxed;
@@ -49,10 +50,13 @@ async fn carry_out(
     input: Map<String, Value>,
 ) -> Result<(WorkReport, usize)> {
     let tool = context.job.tool;
+    let is_halted = context.host.as_ref().is_some_and(|host| host.halt.is_cancelled());
+    ensure!(!is_halted, "Nothing was done: the user rejected a request, which ends this turn.");
     let mask = context.unless_stopped(context.claim.secrets.current_mask()).await?;
     refuse_placeholders(&mask, tool, &input)?;
     let result = match tool.kind {
         Kind::Unsandboxed => run_unsandboxed(context, input).await?,
+        Kind::Host => call_host(context, input).await?,
         Kind::ProcessStart => process_tools::start(context, input).await?,
         Kind::ProcessIo => process_tools::exchange(context, input).await?,
         Kind::ProcessStop => process_tools::stop(context, input).await?,

@@ -117,7 +117,7 @@ async fn find(context: &JobContext, id: &str) -> Result<Arc<Process>> {
 }
 
 /// Returns once the text may run, with what upstream's `bash` would have started.
-async fn judge(context: &mut JobContext, subject: Value) -> Result<Invocation> {
+pub(super) async fn judge(context: &mut JobContext, subject: Value) -> Result<Invocation> {
     let (report, _) = converse(context, JUDGE, serde_json::from_value(subject)?).await?;
     if let Some(error) = report.error {
         bail!(error);

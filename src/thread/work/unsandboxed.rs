@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::context::JobContext;
 use super::gated::start_outside;
+use super::process_tools::judge;
 use super::run::{WaitEnd, wait};
 use super::tampering::Tampering;
 use crate::process::{CommandRequest, Invocation, Output, Streams};
@@ -41,6 +42,10 @@ pub async fn run_unsandboxed(
     context.obey_policy().await?;
     call.check()?;
     let directory = find_directory(context, call.workdir.as_deref()).await?;
+    if context.host.is_some() {
+        // What the user's rules deny inside the sandbox, they deny outside it.
+        judge(context, json!({"command": call.command, "isUnsandboxed": true})).await?;
+    }
     let tampering = Tampering::find(&context.claim, &call.command).await?;
     context.ask_person(call.request(context, &directory, &tampering)).await?;
     let is_unchanged = tampering == Tampering::find(&context.claim, &call.command).await?

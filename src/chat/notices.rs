@@ -1,0 +1,50 @@
+//! What the user is told at the start of a turn about their own set-up.
+
+use anyhow::Result;
+
+use super::journal::Journal;
+use crate::engine::Engine;
+use crate::scope::{Id, Scope};
+use crate::tools::clip;
+
+const COMMAND_BYTES: usize = 120;
+
+/// Names each plugin once for a project.
+pub async fn unguarded(
+    journal: &Journal,
+    env_id: &Id,
+    guards: &[String],
+) -> Result<Option<String>> {
+    let mut untold = Vec::new();
+    for guard in guards {
+        let name = format!("guard {env_id} {guard}");
+        if journal.fact(name.clone()).await?.is_none() {
+            journal.learn(name, String::new()).await?;
+            untold.push(format!("`{guard}`"));
+        }
+    }
+    Ok((!untold.is_empty()).then(|| {
+        format!(
+            "Another plugin may guard tool calls: {}. It cannot guard Notion AI's file tools and \
+             commands, which run outside OpenCode. Your `permission` rules do bind them.",
+            untold.join(", ")
+        )
+    }))
+}
+
+/// The processes of the project's other sessions, which this one can neither see nor stop.
+pub async fn other_processes(engine: &Engine, scope: &Scope) -> Option<String> {
+    let projects = engine.report(false).await.projects;
+    let project = projects.into_iter().find(|project| project.env_id == scope.env_id)?;
+    let others = project.threads.into_iter().filter(|thread| thread.thread_id != scope.thread_id);
+    let running = others.flat_map(|thread| thread.processes).filter(|process| process.running);
+    let lines: Vec<_> = running
+        .map(|process| {
+            let words: Vec<_> = process.command.split_whitespace().collect();
+            let command = clip(&words.join(" ").replace('`', "'"), COMMAND_BYTES);
+            format!("- `{command}`: `notioncode stop --process {}` ends it", process.process_id)
+        })
+        .collect();
+    (!lines.is_empty())
+        .then(|| format!("Still running from another session:\n{}", lines.join("\n")))
+}
