@@ -1,5 +1,7 @@
 //! The error that every way in reports to its caller.
 
+use hyper::StatusCode;
+
 /// Why a request was not carried out. Each message names the next step, and none reveals a valid
 /// id.
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +14,17 @@ pub enum Refusal {
     Conflict(String),
     #[error("{0}")]
     Limit(String),
+}
+
+impl Refusal {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::Unknown(_) => StatusCode::NOT_FOUND,
+            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::Limit(_) => StatusCode::TOO_MANY_REQUESTS,
+        }
+    }
 }
 
 impl From<anyhow::Error> for Refusal {

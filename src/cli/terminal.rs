@@ -7,6 +7,8 @@ use std::io::{self, Write};
 use console::style;
 use serde::Serialize;
 
+pub use crate::legible::plain;
+
 /// Unlike `println!`, it reports a closed pipe instead of panicking.
 pub fn say(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
@@ -20,29 +22,6 @@ pub fn prompt(text: &str) -> io::Result<()> {
 
 pub fn say_json(value: &impl Serialize) -> io::Result<()> {
     say(serde_json::to_string(value)?)
-}
-
-/// Spells out whatever could move the cursor, hide text or reorder it.
-pub fn plain(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_deceptive(character) {
-            shown.extend(character.escape_default())
-        } else {
-            shown.push(character)
-        }
-    }
-    shown
-}
-
-fn is_deceptive(character: char) -> bool {
-    match character {
-        '\n' | '\t' => false,
-        '\u{61c}' | '\u{feff}' => true,
-        '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' => true,
-        '\u{e0000}'..='\u{e007f}' => true,
-        _ => character.is_control(),
-    }
 }
 
 pub fn one_line(text: impl Display) -> String {

@@ -86,15 +86,7 @@ async fn serve(
         Ok(request) => control.carry_out(request).await,
         Err(refusal) => Err(refusal),
     };
-    outcome.unwrap_or_else(|refusal| {
-        let status = match refusal {
-            Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
-            Refusal::Unknown(_) => StatusCode::NOT_FOUND,
-            Refusal::Conflict(_) => StatusCode::CONFLICT,
-            Refusal::Limit(_) => StatusCode::TOO_MANY_REQUESTS,
-        };
-        refuse(status, &refusal.to_string())
-    })
+    outcome.unwrap_or_else(|refusal| refuse(refusal.status(), &refusal.to_string()))
 }
 
 fn parse(body: &[u8]) -> Result<ControlRequest, Refusal> {

@@ -12,7 +12,9 @@ use crate::linux::{own_memory, tree_memory};
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::{blocking, lock};
-use crate::thread::{Answer, Job, JobStatus, PermissionRequest, ProcessSummary, Reply, Thread};
+use crate::thread::{
+    Addressee, Answer, Job, JobStatus, PermissionRequest, ProcessSummary, Reply, Thread,
+};
 use crate::tools::clip;
 
 const REASON_BYTES: usize = 2000;
@@ -91,6 +93,9 @@ pub struct Pending {
     /// What the answer "always" grants. Empty if there is no such answer.
     #[serde(default)]
     pub always: Vec<Grant>,
+    /// Whether the client cannot allow it. Only the server knows.
+    #[serde(skip)]
+    pub needs_person: bool,
 }
 
 /// A person's answer.
@@ -126,6 +131,7 @@ impl Engine {
                 scope: job.scope.clone(),
                 request: question.whole,
                 always: question.always,
+                needs_person: question.addressee != Addressee::Client,
             };
             waiting.push((view.updated_at, pending));
         }

@@ -89,7 +89,11 @@ impl History {
                 None => Vec::new(),
             },
         };
-        let mut diff = self.add_up(&changes, &contents)?;
+        self.project_diff(&changes, &contents)
+    }
+
+    pub(super) fn project_diff(&self, changes: &[Made], contents: &Contents) -> Result<Diff> {
+        let mut diff = self.add_up(changes, contents)?;
         // A thread's temporary files are no part of the project.
         let state = crate::fs::resolve(self.workspace.store.dir());
         diff.files.retain(|file| !file.path.starts_with(&state));
@@ -97,7 +101,7 @@ impl History {
         Ok(diff)
     }
 
-    fn describe(&self, entry: Entry, contents: &Contents) -> Result<LogEntry> {
+    pub(super) fn describe(&self, entry: Entry, contents: &Contents) -> Result<LogEntry> {
         let changes = self.changes("job = ?", [&entry.job.job_id])?;
         let net = Net::of(self.steps(&changes)?, contents);
         let overview = self.overview(&net, &changes, contents);
@@ -121,7 +125,7 @@ impl History {
     }
 }
 
-fn read_entry(row: &Row) -> rusqlite::Result<Entry> {
+pub(super) fn read_entry(row: &Row) -> rusqlite::Result<Entry> {
     Ok(Entry {
         job: JobRef::from_row(row)?,
         time: time_from_row(row)?,

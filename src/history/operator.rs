@@ -11,13 +11,14 @@ use crate::fs::resolve;
 use crate::store::{Instance, Store};
 
 /// The environment, thread and approver of an undo or a restore in the record.
-pub(super) const OPERATOR: &str = "operator";
+pub const OPERATOR: &str = "operator";
 
 /// Opening one registers an instance, and settles what dead ones left half done.
 #[derive(Debug)]
 pub struct History {
     pub(super) workspace: Workspace,
-    _instance: Instance,
+    /// A server has its own.
+    _instance: Option<Instance>,
 }
 
 impl History {
@@ -36,7 +37,13 @@ impl History {
         }
         let instance = Instance::register(store)?;
         recover_abandoned(store)?;
-        Ok(Self { workspace: Workspace::open(store, instance.id(), root)?, _instance: instance })
+        let history = Self::within(store, &instance, root)?;
+        Ok(Self { _instance: Some(instance), ..history })
+    }
+
+    /// For an instance that is registered already, and outlives this.
+    pub fn within(store: &Store, instance: &Instance, root: &Path) -> Result<Self> {
+        Ok(Self { workspace: Workspace::open(store, instance.id(), root)?, _instance: None })
     }
 
     /// The nearest project with a history at or above `directory`, or else `directory` itself.

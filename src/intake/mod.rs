@@ -1,9 +1,11 @@
-//! The bounds on what clients send: connections, bodies and the values parsed from them.
+//! The bounds on what clients send: host names, connections, bodies and the values parsed from them.
 
 mod body;
+mod host;
 mod room;
 mod weight;
 
 pub use body::{Bodies, Unread};
+pub use host::own_origin;
 pub use room::{Room, Share};
 pub use weight::{BUDGET_BYTES, weigh};

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::recipient::Recipient;
 use crate::refusal::Refusal;
-use crate::thread::{Addressee, Job, JobStatus, JobView, ProcessSummary};
+use crate::thread::{Addressee, Job, JobStatus, JobView, ProcessSummary, Question};
 use crate::tools::{Attachment, Control, ToolResult, budget, clip, fit};
 
 const PROGRESS_BYTES: usize = 200;
@@ -206,6 +206,7 @@ fn next_step(view: &JobView, addressee: Option<Addressee>) -> Option<String> {
     }
     let id = &view.job_id;
     let request = view.question.as_ref().map(|question| &question.brief);
+    let how = view.question.as_ref().map(Question::how_to_answer).unwrap_or_default();
     let [answer, wait, cancel] =
         [Control::Reply, Control::JobResult, Control::JobCancel].map(Control::name);
     Some(match (request, addressee) {
@@ -214,13 +215,13 @@ fn next_step(view: &JobView, addressee: Option<Addressee>) -> Option<String> {
             request.permission, request.id
         ),
         (Some(request), Some(Addressee::Person)) => format!(
-            "Only the user can give this {} permission. Ask them to run `notioncode approve {}`. \
-             Wait with {wait}: job_id {id}.",
-            request.permission, request.id
+            "Only the user can give this {} permission. Ask them to {how}. Wait with {wait}: \
+             job_id {id}.",
+            request.permission
         ),
         (Some(request), _) => format!(
-            "Needs {} permission from the user ({}). Wait with {wait}: job_id {id}.",
-            request.permission, request.id
+            "Needs {} permission from the user, who can {how}. Wait with {wait}: job_id {id}.",
+            request.permission
         ),
         _ => {
             format!("Still {}. Wait with {wait}, or use {cancel}: job_id {id}.", view.status.name())

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
 use axum::response::Response;
 use url::Url;
 
 use super::errors::refuse;
-use crate::config::is_loopback;
+use crate::intake::own_origin;
 use crate::thread::Services;
 
 /// Only a request for one of our own names has one.
@@ -38,18 +38,8 @@ impl FromRequestParts<Arc<Services>> for ProtectedResource {
     ) -> Result<Self, Response> {
         let public_url = services.exposure.public_url();
         let address = services.settings.host;
-        let asked = parts.headers.get(header::HOST).and_then(|name| name.to_str().ok());
-        let asked = asked.and_then(|name| {
-            Url::parse(&format!("http://{name}")).and_then(|url| url.join("/mcp")).ok()
-        });
-        // A foreign name that resolves to this machine is how a web page would reach it. An address
-        // cannot be rebound.
-        let is_ours = |name: url::Host<&str>| {
-            is_loopback(&name)
-                || public_url.as_ref().and_then(Url::host).is_some_and(|public| public == name)
-                || (!address.is_loopback() && !matches!(name, url::Host::Domain(_)))
-        };
-        let Some(asked) = asked.filter(|url| url.host().is_some_and(is_ours)) else {
+        let asked = own_origin(&parts.headers, public_url.as_ref(), address);
+        let Some(asked) = asked.and_then(|origin| origin.join("/mcp").ok()) else {
             let advice = "This Host is not served. Set OPENCODE_NOTION_MCP_URL to the public URL.";
             return Err(refuse(StatusCode::FORBIDDEN, advice));
         };

@@ -37,6 +37,10 @@ pub struct Command {
 #[derive(Debug, Default)]
 struct State {
     unread: Tail,
+    /// What `read_text` has given out, which a person may still want to see.
+    read: Tail,
+    /// How many pieces of output have come.
+    pieces: u64,
     phase: Phase,
     /// Whether input has been sent that the command has not taken yet.
     is_typing: bool,
@@ -121,16 +125,33 @@ impl Command {
     }
 
     pub fn read_all(&self) -> Output {
-        self.with_unread(|unread| unread.take(TAIL_BYTES))
+        let mut output = Output::default();
+        self.state.send_modify(|state| output = state.unread.take(TAIL_BYTES));
+        output
     }
 
     /// The newest `limit` bytes of the unread output. The rest counts as skipped.
     pub fn read_text(&self, limit: usize) -> Output {
-        if self.is_running() {
-            self.with_unread(|unread| unread.take_whole_characters(limit))
-        } else {
-            self.with_unread(|unread| unread.take(limit))
-        }
+        let take = if self.is_running() { Tail::take_whole_characters } else { Tail::take };
+        let mut output = Output::default();
+        self.state.send_modify(|state| {
+            output = take(&mut state.unread, limit);
+            state.read.follow(&output);
+        });
+        output
+    }
+
+    /// A copy of the newest `limit` bytes, whether or not they have been read.
+    pub fn recent(&self, limit: usize) -> Output {
+        let state = self.state.borrow();
+        let mut recent = state.read.clone();
+        recent.follow(&state.unread.clone().take(limit));
+        recent.take(limit)
+    }
+
+    /// It rises whenever there is new output.
+    pub fn output_count(&self) -> u64 {
+        self.state.borrow().pieces
     }
 
     /// Returns once the command has taken the text. One that does not read is sent no more.
@@ -168,12 +189,6 @@ impl Command {
     async fn wait_for(&self, condition: impl FnMut(&State) -> bool) {
         // This handle holds a sender, so the channel cannot close.
         let _ = self.state.subscribe().wait_for(condition).await;
-    }
-
-    fn with_unread(&self, take: impl FnOnce(&mut Tail) -> Output) -> Output {
-        let mut output = Output::default();
-        self.state.send_modify(|state| output = take(&mut state.unread));
-        output
     }
 }
 
@@ -274,6 +289,7 @@ async fn receive(
             FromRunner::Output { retracted, skipped } => state.send_modify(|state| {
                 state.unread.retract(retracted);
                 state.unread.push(skipped, &frame.contents);
+                state.pieces += 1;
             }),
             FromRunner::Typed => state.send_modify(|state| state.is_typing = false),
             FromRunner::Exited(exit) => {

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 pub const TAIL_BYTES: usize = 128 << 10;
 const LONGEST_CHARACTER: usize = 4;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Tail {
     newest: VecDeque<u8>,
     skipped: usize,
@@ -44,6 +44,12 @@ impl Tail {
 
     pub fn has_news(&self) -> bool {
         !self.is_empty() || self.retracted > 0
+    }
+
+    /// Adds what was taken from another.
+    pub fn follow(&mut self, output: &Output) {
+        self.retract(output.retracted);
+        self.push(output.skipped, &output.bytes);
     }
 
     pub fn is_empty(&self) -> bool {

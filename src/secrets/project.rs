@@ -76,6 +76,14 @@ impl Secrets {
         self.last_mask()
     }
 
+    /// The same, for one who may block.
+    pub fn fresh_mask(self: &Arc<Self>) -> Arc<Mask> {
+        if !self.is_current() {
+            self.refresh();
+        }
+        self.last_mask()
+    }
+
     pub fn last_mask(&self) -> Arc<Mask> {
         lock(&self.published).mask.clone()
     }

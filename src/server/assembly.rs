@@ -95,11 +95,13 @@ impl Server {
         Ok(server)
     }
 
-    /// Serves `/mcp` if there is a port for it, and lets the operator's commands find this server.
+    /// Serves `/mcp` and `/console` if there is a port for them, and lets the operator's commands
+    /// find this server.
     pub fn announce(&mut self, fixed: Option<Scope>) -> Result<Toolbox> {
         let toolbox = Toolbox::new(self.engine.clone(), fixed);
         if let Some((listener, bearer)) = self.mcp.take() {
-            self.listen(listener, mcp::router(toolbox.clone(), bearer));
+            let console = crate::console::router(self.engine.clone());
+            self.listen(listener, mcp::router(toolbox.clone(), bearer).merge(console));
         }
         self.engine.services.instance.publish(&self.address)?;
         Ok(toolbox)

@@ -17,7 +17,7 @@ use super::job::{CANCEL_GRACE, Job, JobTable};
 use super::message::{Mailbox, Message, Overview, WorkerState};
 use super::observer::observer;
 use super::outfit::Outfit;
-use super::processes::ProcessSummary;
+use super::processes::{Process, ProcessSummary};
 use super::services::{Mode, Services};
 use super::slots::{Permits, Reserve, Slots};
 use super::task::Task;
@@ -117,6 +117,15 @@ impl Thread {
         })
     }
 
+    /// Of any turn, for the operator.
+    pub fn kept_job(&self, id: &str) -> Option<Arc<Job>> {
+        self.overview().jobs.iter().rfind(|job| *job.id == *id).cloned()
+    }
+
+    pub fn listed_processes(&self) -> Vec<Arc<Process>> {
+        self.overview().processes.clone()
+    }
+
     pub fn open_jobs(&self) -> Vec<Arc<Job>> {
         self.overview().jobs.iter().filter(|job| !job.status().is_final()).cloned().collect()
     }
@@ -146,7 +155,8 @@ impl Thread {
 
     /// Whether a person would see a request of this thread's at once.
     pub fn is_watched(&self) -> bool {
-        self.claim().terms.watched == Some(true) || self.belongings.services.watchers.are_present()
+        self.claim().terms.watched == Some(true)
+            || self.belongings.services.watchers.would_see_a_request()
     }
 
     pub fn is_in_chat_turn(&self) -> bool {

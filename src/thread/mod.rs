@@ -35,6 +35,6 @@ pub use grants::sandbox_settings;
 pub use handle::Thread;
 pub use host::{HostCall, HostTerms, HostTool};
 pub use job::{Addressee, Answer, Job, JobStatus, JobView, PermissionRequest, Question, Reply};
-pub use processes::ProcessSummary;
+pub use processes::{Process, ProcessSummary};
 pub use services::{Mode, Services, runtime_location};
 pub use turns::Turn;

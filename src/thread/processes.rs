@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::job::Job;
-use crate::process::{Command, Streams};
+use crate::process::{Command, Output, Streams};
 use crate::scope::Id;
 use crate::secrets::{Mask, MaskedStream};
 use crate::tasks::lock;
@@ -18,6 +18,8 @@ const MAX_RUNNING: usize = 16;
 const MAX_NOTES: usize = 4;
 const MAX_ENDED: usize = 16;
 const TITLE_CHARACTERS: usize = 200;
+/// How much of its output a person is shown.
+const RECENT_BYTES: usize = 16 << 10;
 /// The kernel drops the rest of a longer line that is typed into a terminal.
 const TERMINAL_LINE_BYTES: usize = 4095;
 /// Line feed, carriage return, Ctrl-C, Ctrl-D and Ctrl-U each send or discard the line.
@@ -158,6 +160,17 @@ impl Process {
     /// A copy of the state of masking, with which to look ahead.
     pub fn masked_so_far(&self) -> MaskedStream {
         lock(&self.shown).clone()
+    }
+
+    /// The end of its output, for a person. The model still gets what it has not read.
+    pub fn recent_output(&self, mask: &Mask) -> String {
+        let is_last = !self.command.is_running();
+        let Output { skipped, bytes, .. } = self.command.recent(2 * RECENT_BYTES);
+        // The rest of a value that a gap has cut could not be recognised.
+        let line_end = bytes.iter().position(|byte| *byte == b'\n').filter(|_| skipped > 0);
+        let whole_lines = &bytes[line_end.map_or(0, |end| end + 1)..];
+        let mut text = MaskedStream::default().pass(mask, whole_lines, is_last);
+        text.split_off(text.floor_char_boundary(text.len().saturating_sub(RECENT_BYTES)))
     }
 
     pub fn summary(&self) -> ProcessSummary {

@@ -11,6 +11,7 @@ const GLANCE: Duration = Duration::from_secs(2);
 #[derive(Debug, Default)]
 pub struct Watchers {
     last_look: Mutex<Option<Instant>>,
+    last_poll: Mutex<Option<Instant>>,
 }
 
 impl Watchers {
@@ -18,7 +19,21 @@ impl Watchers {
         *lock(&self.last_look) = Some(Instant::now());
     }
 
-    pub fn are_present(&self) -> bool {
-        lock(&self.last_look).is_some_and(|time| time.elapsed() < GLANCE)
+    /// A console stays open for days, so it must not hold up what a client can answer.
+    pub fn note_open_console(&self) {
+        *lock(&self.last_poll) = Some(Instant::now());
     }
+
+    /// Whether someone wants to answer every request.
+    pub fn are_present(&self) -> bool {
+        is_recent(&self.last_look)
+    }
+
+    pub fn would_see_a_request(&self) -> bool {
+        self.are_present() || is_recent(&self.last_poll)
+    }
+}
+
+fn is_recent(time: &Mutex<Option<Instant>>) -> bool {
+    lock(time).is_some_and(|time| time.elapsed() < GLANCE)
 }

@@ -10,6 +10,7 @@ const USUAL = [
   "released",
   "gate",
   "download",
+  "console",
 ]
 const ALL = [...USUAL, "soak"]
 

@@ -29,6 +29,7 @@ const TARGETS = {
   files: ["Unpacking and removing 5,000 files", "Within 2.5x of their time outside"],
   tree: ["The first command in a tree of 200,000 files", "As in an empty one: within 1.25x"],
   download: ["A download through the proxy", "Within 10% of its time outside"],
+  console: ["An event to the console's page", "Within 200 ms"],
   soak: ["100,000 calls", "Flat memory, descriptors, processes and disk"],
 }
 

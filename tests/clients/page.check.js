@@ -1,9 +1,8 @@
 // The sign-in page in a real browser. Leaves a picture of it in target/sign-in.png.
 import assert from "node:assert/strict"
-import { execSync } from "node:child_process"
 import path from "node:path"
 import { test } from "node:test"
-import { chromium } from "playwright-core"
+import { launchBrowser } from "../support/browser.js"
 import { eventually, repository } from "../support/place.js"
 import { serve } from "../support/servers.js"
 import { website } from "../support/web.js"
@@ -11,16 +10,7 @@ import { App, OAUTH, output } from "./support.js"
 
 test("the sign-in page", async (t) => {
   const server = await serve(t, { transport: "http", env: OAUTH })
-  const browser = await chromium.launch({
-    executablePath: execSync("command -v chromium", { encoding: "utf8" }).trim(),
-    args: [
-      "--disable-gpu",
-      "--disable-quic",
-      "--no-proxy-server",
-      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ],
-  })
-  t.after(() => browser.close())
+  const browser = await launchBrowser(t)
   const routes = {}
   const site = await website(t, routes)
   const open = async (client_name, options, redirect_uri = `${site.url}/back`) => {

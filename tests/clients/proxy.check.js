@@ -2,38 +2,17 @@
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import https from "node:https"
-import path from "node:path"
 import { test } from "node:test"
-import { ALLOW_ALL, eventually, repository } from "../support/place.js"
+import { ALLOW_ALL, eventually } from "../support/place.js"
 import { serve } from "../support/servers.js"
+import { startNginx } from "./nginx.js"
 import { freePort, OAUTH, output } from "./support.js"
 
 test("behind nginx", async (t) => {
   const origin = `https://127.0.0.1:${await freePort()}`
   const env = { ...ALLOW_ALL, ...OAUTH, OPENCODE_NOTION_MCP_URL: origin }
   const { place, url } = await serve(t, { transport: "http", env })
-  const folder = place.folder("nginx")
-  const certificate = path.join(folder, "fullchain.pem")
-  const request =
-    "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout privkey.pem -out fullchain.pem"
-  const extensions =
-    "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
-  await output(place, `${request} ${extensions}`.split(" "), { program: "openssl", cwd: folder })
-
-  const recipe = /```nginx\n([^`]+)/.exec(
-    fs.readFileSync(path.join(repository, "docs/remote.md"), "utf8"),
-  )[1]
-  const site = recipe
-    .replace("443", new URL(origin).host)
-    .replace("127.0.0.1:8787", new URL(url).host)
-    .replaceAll("/etc/letsencrypt/live/code.example.com", folder)
-  const buffers = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(
-    (name) => `${name}_temp_path ${name};`,
-  )
-  const config = `daemon off; master_process off; pid pid; events {} http { access_log off; ${buffers.join(" ")} ${site} }`
-  place.start(["-p", folder, "-e", "stderr", "-c", place.write(`${folder}/nginx.conf`, config)], {
-    program: "nginx",
-  })
+  const certificate = await startNginx(place, origin, url)
 
   /** `onText` gets the body so far, as it arrives. */
   const send = (route, { body, token = place.token(), onText } = {}) =>

@@ -3,9 +3,10 @@
 use anyhow::Result;
 
 use super::project::Project;
-use super::show::{redact, show_counts, show_diffs};
+use super::show::{show_counts, show_diffs};
 use crate::cli::terminal::say_json;
 use crate::history::Span;
+use crate::redaction::redact;
 
 /// Show one diff of all that tools and commands changed, and that has not been undone
 #[derive(clap::Args)]
@@ -32,7 +33,7 @@ impl DiffCommand {
             None => self.turn.then_some(Span::Turn),
         };
         let mut diff = history.diff(self.since.as_deref(), span)?;
-        redact(history.root(), &mut diff.files)?;
+        redact(&crate::cli::settings()?, history.root(), &mut diff.files)?;
         if self.project.json {
             Ok(say_json(&diff.files)?)
         } else if self.stat {

@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::project::Project;
-use super::show::{redact, show_counts, show_diffs, show_files, show_remarks};
+use super::show::{show_counts, show_diffs, show_files, show_remarks};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
 use crate::history::{Cursor, History, LogEntry};
+use crate::redaction::redact;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -67,7 +68,7 @@ impl Log {
 
     fn show_job(&self, history: &History, job_id: &str) -> Result<()> {
         let (entry, mut diff) = history.show_job(job_id)?;
-        redact(history.root(), &mut diff.files)?;
+        redact(&crate::cli::settings()?, history.root(), &mut diff.files)?;
         if self.project.json {
             return Ok(say_json(&diff.files)?);
         }

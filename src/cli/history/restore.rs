@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::project::{Project, run};
-use super::show::{count_of_files, redact, report};
+use super::show::{count_of_files, report};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
 use crate::history::History;
+use crate::redaction::redact;
 
 /// Bring back what commands removed or changed, or list the checkpoints before them
 #[derive(clap::Args)]
@@ -52,7 +53,7 @@ impl Restore {
 
     fn restore(&self, history: &History) -> Result<()> {
         let mut restored = history.restore(self.checkpoint, &self.paths, run(self.dry_run))?;
-        redact(history.root(), &mut restored.reverted.diffs)?;
+        redact(&crate::cli::settings()?, history.root(), &mut restored.reverted.diffs)?;
         if self.project.json {
             return Ok(say_json(&restored)?);
         }

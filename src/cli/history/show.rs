@@ -3,15 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use secrecy::ExposeSecret;
 
-use crate::auth::Bearer;
 use crate::cli::terminal::{diff, one_line, say};
-use crate::config::{Given, ProjectSettings};
 use crate::history::{ChangeKind, ChangedFile, FileDiff, Reverted};
-use crate::notion::Account;
-use crate::sandbox::user_variables;
-use crate::secrets::Secrets;
 
 /// Of a longer list of files, only the start is printed.
 const MAX_LISTED_FILES: usize = 20;
@@ -29,34 +23,6 @@ pub fn report(root: &Path, verb: &str, reverted: &Reverted) -> Result<()> {
     show_files(root, job_id, &reverted.files)?;
     show_remarks(&reverted.remarks)?;
     Ok(say(format!("To take this back: notioncode undo {job_id}"))?)
-}
-
-/// Hides the project's secrets, and our tokens, which a tool may have written into a file.
-pub fn redact(root: &Path, diffs: &mut [FileDiff]) -> Result<()> {
-    if diffs.is_empty() {
-        return Ok(());
-    }
-    let settings = crate::cli::settings()?;
-    let account = Account::load(&settings.notion);
-    let credential = account.map(|account| account.credential.secret().clone());
-    for secret in Bearer::existing(&settings)?.into_iter().chain(credential) {
-        let secret: &str = secret.expose_secret();
-        for file in diffs.iter_mut().filter(|_| !secret.is_empty()) {
-            file.patch = file.patch.replace(secret, "[secret]");
-        }
-    }
-    let secrets = Secrets::survey(root);
-    let project = ProjectSettings::load(&settings, root, &Given::new())?;
-    let mut passed = user_variables();
-    passed.retain(|name, _| project.settings.access.variables.contains(name));
-    passed.extend(project.variables);
-    secrets.learn_variables(&passed);
-    for file in diffs.iter() {
-        secrets.learn_patch(file.moved_from.as_ref().unwrap_or(&file.path), &file.patch);
-    }
-    let mask = secrets.last_mask();
-    diffs.iter_mut().for_each(|file| mask.apply(&mut file.patch));
-    Ok(())
 }
 
 pub fn show_files(root: &Path, job_id: &str, files: &[ChangedFile]) -> Result<()> {

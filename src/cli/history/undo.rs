@@ -3,9 +3,10 @@
 use anyhow::Result;
 
 use super::project::{Project, run};
-use super::show::{redact, report};
+use super::show::report;
 use crate::cli::terminal::say_json;
 use crate::history::Span;
+use crate::redaction::redact;
 
 /// Take back the last change by a tool or a command, one job, a whole turn, or all since a job
 #[derive(clap::Args)]
@@ -37,7 +38,7 @@ impl Undo {
         };
         let job_id = self.since.or(self.job_id);
         let mut reverted = history.undo(job_id.as_deref(), span, run(self.dry_run))?;
-        redact(history.root(), &mut reverted.diffs)?;
+        redact(&crate::cli::settings()?, history.root(), &mut reverted.diffs)?;
         if self.project.json {
             Ok(say_json(&reverted)?)
         } else {

@@ -98,7 +98,8 @@ fn waiting(terms: &SignInTerms, code: &str) -> Response {
 <dt>It wants to</dt><dd>{meaning}</dd>
 <dt>Access goes to</dt><dd id=redirect>{redirect}</dd>
 </dl>
-<p>To allow it, run this on the machine where notioncode runs:</p>
+<p>To allow it, type the code into <a href=/console target=_blank>your console</a>, or run this on
+the machine where notioncode runs:</p>
 <pre>notioncode approve <b id=code>{code}</b></pre>
 <p class=warning>Go on only if you have just started this yourself. If someone \
             sent you this link, close the page.</p>

@@ -82,6 +82,8 @@ pub struct Question {
     pub addressee: Addressee,
     /// What the answer "always" grants. Empty if there is no such answer.
     pub always: Vec<Grant>,
+    /// Its page in the console. It holds no secret, and opens only in a paired browser.
+    pub link: Option<String>,
 }
 
 /// Who a request is for. The operator can answer any.
@@ -160,7 +162,16 @@ impl Question {
     pub fn new(request: PermissionRequest, addressee: Addressee, brief_bytes: usize) -> Self {
         let whole = Arc::new(request);
         let brief = whole.clipped(brief_bytes).map_or_else(|| whole.clone(), Arc::new);
-        Self { whole, brief, addressee, always: Vec::new() }
+        Self { whole, brief, addressee, always: Vec::new(), link: None }
+    }
+
+    /// What a model is to tell the user, after "ask them to".
+    pub fn how_to_answer(&self) -> String {
+        let command = format!("run `notioncode approve {}`", self.whole.id);
+        match &self.link {
+            Some(link) => format!("open {link} or {command}"),
+            None => command,
+        }
     }
 
     /// What only a person can allow stays exact for them: a mask could hide what they agree to.

@@ -159,8 +159,10 @@ impl JobContext {
         let brief_bytes = services.settings.limits.event_bytes / 8;
         let bytes = rough_value_size(&request.metadata);
         let mask = self.claim.secrets.last_mask();
+        let link = services.console_url().map(|url| format!("{url}#/request/{}", request.id));
         let question = move || {
-            Question { always, ..Question::new(request, addressee, brief_bytes) }.masked(&mask)
+            Question { always, link, ..Question::new(request, addressee, brief_bytes) }
+                .masked(&mask)
         };
         let question = blocking_if_large(bytes, question).await;
         // Requests that nobody answers must not keep other threads from working.

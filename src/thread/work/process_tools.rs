@@ -173,9 +173,11 @@ async fn report(context: &mut JobContext, process: &Process) -> ToolResult {
     }
     context.notes.extend(process.take_notes().await);
     if let Some(job) = process.asking() {
+        let how = job.view().question.map(|question| question.how_to_answer());
         context.notes.push(format!(
-            "It is held until the user answers a request. Ask them to run `notioncode approve`, \
-             and wait with {}: job_id {}.",
+            "It is held until the user answers a request. Ask them to {}, and wait with {}: \
+             job_id {}.",
+            how.as_deref().unwrap_or("run `notioncode approve`"),
             Control::JobResult.name(),
             job.id
         ));
