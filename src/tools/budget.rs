@@ -125,7 +125,11 @@ pub fn fit_result(tool: &Tool, result: &mut ToolResult, budget: usize) {
     let room = budget - ENVELOPE_BYTES;
     let output_cut = size(&result.output) > room;
     if output_cut {
-        result.output = cut_output(tool, &result.output, room - MARKER_BYTES);
+        result.output = if tool.kind.shows_command_output() {
+            cut_middle(&result.output, result.metadata["outputPath"].as_str(), room - MARKER_BYTES)
+        } else {
+            cut_end(tool, &result.output, room - MARKER_BYTES)
+        };
     }
     let metadata_cut =
         fit(&mut result.metadata, budget - ENVELOPE_BYTES / 2 - size(&result.output));
@@ -135,16 +139,19 @@ pub fn fit_result(tool: &Tool, result: &mut ToolResult, budget: usize) {
     }
 }
 
-fn cut_output(tool: &Tool, output: &str, room: usize) -> String {
-    if tool.kind.shows_command_output() {
-        let (start, end) =
-            (head(output, COMMAND_HEAD_BYTES), tail(output, room - COMMAND_HEAD_BYTES));
-        let left_out = output.len() - start.len() - end.len();
-        return format!(
-            "{start}\n[{left_out} bytes cut to fit the reply. Send the output to a file and read \
-             that.]\n{end}"
-        );
-    }
+/// `saved` is the file that holds all of the output.
+fn cut_middle(output: &str, saved: Option<&str>, room: usize) -> String {
+    let advice = match saved.filter(|path| path.len() < room / 4) {
+        Some(path) => format!("All of it is in {path}"),
+        None => "Send the output to a file and read that.".to_owned(),
+    };
+    let start = head(output, COMMAND_HEAD_BYTES);
+    let end = tail(output, room.saturating_sub(COMMAND_HEAD_BYTES + size(&advice)));
+    let left_out = output.len() - start.len() - end.len();
+    format!("{start}\n[{left_out} bytes cut to fit the reply. {advice}]\n{end}")
+}
+
+fn cut_end(tool: &Tool, output: &str, room: usize) -> String {
     // A thread is shown a folder's instructions only once, so they outlast the lines before them.
     let reminder = output.find(REMINDER).filter(|_| tool.kind == Kind::Read);
     let (output, reminder) = output.split_at(reminder.unwrap_or(output.len()));

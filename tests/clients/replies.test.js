@@ -144,6 +144,14 @@ test("replies over HTTP", async (t) => {
     })
   }
 
+  await t.test("what is cut from a command's output for a client can be read", async () => {
+    const gemini = await as("gemini-cli")
+    const { text } = await gemini.call("bash", { command: "head -n 1000 long.txt" })
+    const [, filePath] = /cut to fit the reply\. All of it is in (.*)\]/.exec(text)
+    assert.equal(place.read(filePath), long.slice(0, 1000).join(""))
+    assert.match((await gemini.call("read", { filePath, offset: 20 })).text, /^20: "20"/)
+  })
+
   await t.test("a page that is cut keeps its folder's instructions", async () => {
     const { text } = await (await as("codex")).call("read", { filePath: "deep/long.txt" })
     assert.match(text, /Cut to fit the reply\. Use offset=\d+.*Indent with tabs/s)

@@ -17,6 +17,8 @@ const DEFAULT_TIMEOUT_MS = 120_000
 /** Upstream allows a command this much more than its `timeout`. */
 const TIMEOUT_SLACK_MS = 100
 
+/** A longer output may be cut to fit a client, which is then told where all of it is. */
+const SMALLEST_PAGE_BYTES = 8000
 /** Upstream says this of every stop. The job's own error gives the true reason. */
 const ABORTED = /\n\n<shell_metadata>\nUser aborted the command\n<\/shell_metadata>$/
 
@@ -39,6 +41,10 @@ export function guardBash(bash: NativeTool): Handler {
     explain(result, ran, job)
     if (ran.saved?.state === "capped") job.notes.push("The saved file holds only the first 64 MiB.")
     if (run.failure !== undefined) throw new FailedWithResult(cannotSave(run.failure), result)
+    if (!result.metadata.outputPath && ran.output.length > SMALLEST_PAGE_BYTES) {
+      const path = run.save()
+      if (run.failure === undefined) result.metadata.outputPath = path
+    }
     return result
   }
 }
