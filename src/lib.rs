@@ -1,6 +1,7 @@
 //! OpenCode's real tools as an MCP toolbox. `docs/architecture.md` has the code map.
 
 mod auth;
+mod brief;
 mod chat;
 mod cli;
 mod config;

@@ -8,6 +8,7 @@ mod limits;
 mod notion;
 mod policy;
 mod project;
+mod read_rules;
 mod root;
 mod rules;
 mod settings;
@@ -20,6 +21,7 @@ pub use limits::{Limits, MAX_WAIT_SECONDS};
 pub use notion::NotionSettings;
 pub use policy::Policy;
 pub use project::{Drift, ProjectSettings, needs_restart, normal};
+pub use read_rules::ReadRules;
 pub use rules::Rules;
 pub use settings::{
     Approver, GateChoice, Paths, Replies, Settings, is_loopback, is_own_secret, token,

@@ -23,7 +23,7 @@ const PERMISSIONS: [&str; 12] = [
 /// Permission rules. The last match wins, so their order is kept.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(try_from = "Value")]
-pub struct Rules(Map<String, Value>);
+pub struct Rules(pub(super) Map<String, Value>);
 
 impl Rules {
     /// What the rule that names this very pattern says. A wildcard does not count.

@@ -88,6 +88,10 @@ impl<'a> Asking<'a> {
         Offer::InResult
     }
 
+    pub fn ends_in_form(&self) -> bool {
+        self.result.get().is_some()
+    }
+
     /// The form that takes the place of the call's result.
     pub fn into_result(self) -> Option<InputRequiredResult> {
         self.result.into_inner()

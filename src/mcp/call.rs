@@ -15,9 +15,10 @@ use tokio_util::sync::CancellationToken;
 use super::asking::{Asking, Offer};
 use super::chat_client::ChatClient;
 use super::http::JsonOnly;
+use super::instructions::OwedInstructions;
 use super::reader::{Reader, ReaderJobs};
 use super::recipient::Recipient;
-use super::tools::IDS;
+use super::tools::{Catalog, IDS};
 use super::withdrawal::cancels_its_job;
 use super::{Toolbox, reply};
 use crate::config::Approver;
@@ -26,7 +27,7 @@ use crate::refusal::Refusal;
 use crate::runtime::pin;
 use crate::scope::{Id, Scope};
 use crate::tasks::blocking_if_large;
-use crate::thread::{Addressee, Answer, Job, JobView, Reply, Thread};
+use crate::thread::{Addressee, Answer, BriefFor, Job, JobView, Reply, Thread};
 use crate::tools::{Control, Kind, Tool, budget, clip, input};
 
 /// Some clients restart their timeout on each progress notification, so one is sent even when
@@ -89,33 +90,18 @@ pub async fn call(
     let input = take_in(shown, arguments).await?;
     let mut call =
         Call { engine, thread, scope, input, recipient, reader, reader_jobs, context, asking };
-    if let Some(job_id) = asking.resume(engine).await? {
-        return call.resume(&job_id).await;
+    let owed = match tool.kind {
+        Kind::Control(_) => None,
+        // OpenCode gives a chat its instructions.
+        _ if call.thread.is_in_chat_turn() => None,
+        _ => OwedInstructions::find(&call.thread, &mut call.recipient).await,
+    };
+    let mut reply = call.carry_out(tool, catalog).await?;
+    let will_arrive = |_: &_| !asking.ends_in_form() && !context.ct.is_cancelled();
+    if let Some(owed) = owed.filter(will_arrive) {
+        owed.add_to(&mut reply, &call.thread, &call.scope);
     }
-    match tool.kind {
-        Kind::Control(Control::Info) => {
-            let native = catalog.tools(&toolbox.engine).filter(|tool| tool.definition.is_none());
-            let info = json!({
-                "upstream": pin(),
-                "directory": call.thread.root(),
-                "tools": native.collect::<Vec<_>>(),
-                "llm_delegation": false,
-            });
-            Ok(reply::data(info, &call.recipient))
-        }
-        Kind::Control(Control::JobList) => Ok(call.job_list()),
-        Kind::Control(Control::Pending) => {
-            Ok(reply::requests(&call.thread.jobs(&call.scope), &call.recipient))
-        }
-        Kind::Control(Control::JobResult) => call.job_result().await,
-        Kind::Control(Control::JobCancel) => call.job_cancel().await,
-        Kind::Control(Control::Reply) => call.permission_reply().await,
-        Kind::ProcessIo | Kind::ProcessStop => call.use_process(tool).await,
-        _ => {
-            let job = call.run(tool, call.longest_wait()).await?;
-            Ok(call.reply(&job))
-        }
-    }
+    Ok(reply)
 }
 
 fn scope_of(arguments: &JsonObject) -> Result<Scope, Refusal> {
@@ -147,6 +133,53 @@ async fn take_in(shown: &rmcp::model::Tool, arguments: JsonObject) -> Result<Jso
 }
 
 impl Call<'_> {
+    async fn carry_out(
+        &mut self,
+        tool: &'static Tool,
+        catalog: &Catalog,
+    ) -> Result<CallToolResult, Refusal> {
+        if let Some(job_id) = self.asking.resume(self.engine).await? {
+            return self.resume(&job_id).await;
+        }
+        match tool.kind {
+            Kind::Control(Control::ProjectOpen) => self.project_open().await,
+            Kind::Control(Control::Info) => {
+                let native = catalog.tools(self.engine).filter(|tool| tool.definition.is_none());
+                let info = json!({
+                    "upstream": pin(),
+                    "directory": self.thread.root(),
+                    "tools": native.collect::<Vec<_>>(),
+                    "llm_delegation": false,
+                });
+                Ok(reply::data(info, &self.recipient))
+            }
+            Kind::Control(Control::JobList) => Ok(self.job_list()),
+            Kind::Control(Control::Pending) => {
+                Ok(reply::requests(&self.thread.jobs(&self.scope), &self.recipient))
+            }
+            Kind::Control(Control::JobResult) => self.job_result().await,
+            Kind::Control(Control::JobCancel) => self.job_cancel().await,
+            Kind::Control(Control::Reply) => self.permission_reply().await,
+            Kind::ProcessIo | Kind::ProcessStop => self.use_process(tool).await,
+            _ => {
+                let job = self.run(tool, self.longest_wait()).await?;
+                Ok(self.reply(&job))
+            }
+        }
+    }
+
+    async fn project_open(&self) -> Result<CallToolResult, Refusal> {
+        self.thread.require_open(&self.scope)?;
+        let audience = match self.reader {
+            Some(_) => BriefFor::Reader,
+            None if self.thread.is_in_chat_turn() => BriefFor::Chat,
+            None => BriefFor::Client,
+        };
+        let brief = self.thread.brief(audience).await;
+        let structured = || json!({"directory": self.thread.root(), "brief": brief});
+        Ok(reply::result(brief.clone(), structured, false, &self.recipient))
+    }
+
     fn job_list(&self) -> CallToolResult {
         let mut jobs = self.thread.jobs(&self.scope);
         jobs.retain(|job| self.may_see(job));

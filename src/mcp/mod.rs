@@ -9,6 +9,7 @@ mod form_stream;
 mod forms;
 mod handler;
 mod http;
+mod instructions;
 mod lines;
 mod oauth;
 mod reader;

@@ -38,6 +38,13 @@ impl Recipient {
         }
     }
 
+    /// Leaves room for a text that will be added to the reply.
+    pub fn set_aside(&mut self, text: &str) {
+        self.page_bytes = self.page_bytes.saturating_sub(size(&text));
+        let taken = text.lines().count();
+        self.page_lines = self.page_lines.map(|lines| lines.saturating_sub(taken).max(1));
+    }
+
     /// The job with its result as this caller is shown it: lean, and cut by us, who can say how to
     /// go on, before the client cuts it.
     pub fn adapt(&self, mut view: JobView) -> JobView {

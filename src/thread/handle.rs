@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use tokio::sync::{mpsc, watch};
 use tracing::{Instrument, Span};
 
+use super::briefing::{self, BriefFor, Instructed};
 use super::claim::Claim;
 use super::crew::Crew;
 use super::host::HostTerms;
@@ -23,6 +24,7 @@ use super::slots::{Permits, Reserve, Slots};
 use super::task::Task;
 use super::turns::{Turn, Turns};
 use super::work::{self, Assignment, Belongings};
+use crate::brief::RootInstructions;
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::{blocking_if_large, lock};
@@ -38,6 +40,7 @@ const DAEMON_WORKER_IDLE: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub struct Thread {
     pub(super) belongings: Arc<Belongings>,
+    pub instructed: Instructed,
     slots: Slots,
     process_reads: Slots,
     process_stops: Slots,
@@ -70,7 +73,7 @@ impl Thread {
         let slots = |limit, kind| Slots::new("This thread", limit, kind);
         Arc::new(Self {
             belongings: Arc::new(belongings),
-
+            instructed: Instructed::default(),
             slots: slots(limits.jobs_per_thread, "running jobs (OPENCODE_MCP_MAX_CONCURRENT)"),
             process_reads: slots(PROCESS_CALLS, "waits for a process's output"),
             process_stops: slots(PROCESS_CALLS, "stops in progress"),
@@ -143,6 +146,17 @@ impl Thread {
             }
             process.command.stop().await;
         })
+    }
+
+    /// The project's brief. After it, no result carries the root's instructions.
+    pub async fn brief(&self, audience: BriefFor) -> String {
+        self.instructed.mark();
+        briefing::compose(&self.claim(), &self.belongings.services, self.processes(), audience)
+            .await
+    }
+
+    pub async fn owed_instructions(&self) -> Option<RootInstructions> {
+        self.instructed.owed(&self.claim(), &self.belongings.services).await
     }
 
     pub fn root(&self) -> PathBuf {
@@ -265,7 +279,7 @@ impl Thread {
         lock(&self.belongings.turns)
     }
 
-    fn require_open(&self, scope: &Scope) -> Result<(Arc<Claim>, Turn), Refusal> {
+    pub fn require_open(&self, scope: &Scope) -> Result<(Arc<Claim>, Turn), Refusal> {
         let turns = self.turns();
         let Some(turn) = turns.open.as_ref().filter(|turn| turn.scope == *scope) else {
             let advice = "This turn has ended, so it can start no more work. Use the ids in the \

@@ -3,6 +3,7 @@
 //! [`Thread`] is the handle on that task, and `task` is its loop. `job` has the states that a job
 //! goes through, and `work` is what a job does meanwhile. Nothing here knows a transport.
 
+mod briefing;
 mod claim;
 mod crew;
 mod events;
@@ -29,6 +30,7 @@ mod turns;
 mod watchers;
 mod work;
 
+pub use briefing::BriefFor;
 pub use claim::{Claim, Terms, prune_caches};
 pub use events::Events;
 pub use grants::sandbox_settings;

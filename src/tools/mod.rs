@@ -4,8 +4,10 @@ pub mod budget;
 pub mod input;
 mod nearest;
 mod result;
+mod shares;
 mod table;
 
 pub use budget::{clip, fit};
 pub use result::{Attachment, ToolResult};
+pub use shares::fair_shares;
 pub use table::{Control, Definition, Hints, Kind, TOOLS, Tool};

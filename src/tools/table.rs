@@ -34,6 +34,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
+    ProjectOpen,
     Info,
     JobList,
     JobResult,
@@ -66,7 +67,7 @@ const REPLACES: Hints = Hints { read_only: false, destructive: true, ..LOOKS };
 const ALTERS: Hints = Hints { idempotent: false, ..REPLACES };
 const RUNS: Hints = Hints { open_world: true, ..ALTERS };
 
-pub static TOOLS: [Tool; 21] = [
+pub static TOOLS: [Tool; 22] = [
     native("read", Kind::Read, LOOKS),
     native("glob", Kind::Search, LOOKS),
     native("grep", Kind::Search, LOOKS),
@@ -78,6 +79,14 @@ pub static TOOLS: [Tool; 21] = [
     // Its list is the model's own, and nothing of the user's changes.
     native("todowrite", Kind::Todo, LOOKS),
     native("bash", Kind::Bash, RUNS),
+    own(
+        "opencode_project_open",
+        Kind::Control(Control::ProjectOpen),
+        LOOKS,
+        "Call this first. Gives the project's instructions, git status, files, and how to build \
+         and test it.",
+        [&[], &[]],
+    ),
     own(
         "opencode_native_info",
         Kind::Control(Control::Info),
@@ -241,8 +250,9 @@ impl Kind {
     /// Whether a client with only `tools:read` may use it. A fetch could carry what was read to
     /// anywhere.
     pub fn is_for_readers(self) -> bool {
-        let follows_jobs = [Control::Info, Control::JobList, Control::JobResult].map(Self::Control);
-        matches!(self, Self::Read | Self::Search | Self::Language) || follows_jobs.contains(&self)
+        let looks = [Control::ProjectOpen, Control::Info, Control::JobList, Control::JobResult];
+        matches!(self, Self::Read | Self::Search | Self::Language)
+            || looks.map(Self::Control).contains(&self)
     }
 }
 

@@ -331,7 +331,7 @@ test("on one server", async (t) => {
     const names = async ({ client }) =>
       (await client.listTools()).tools.map(({ name }) => name).sort()
     const own = ["opencode_job_list", "opencode_job_result", "opencode_native_info"]
-    assert.deepEqual(await names(reader), ["glob", "grep", ...own, "read"])
+    assert.deepEqual(await names(reader), ["glob", "grep", ...own, "opencode_project_open", "read"])
     for (const name of await names(server)) {
       if (!(await names(reader)).includes(name))
         await reader.fails(name, {}, /needs the scope tools:execute/)
