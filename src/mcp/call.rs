@@ -3,37 +3,30 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::request::Parts;
 use rmcp::RoleServer;
-use rmcp::model::{CallToolResult, JsonObject, ProgressNotificationParam};
+use rmcp::model::{CallToolResult, JsonObject};
 use rmcp::service::RequestContext;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::sync::CancellationToken;
 
-use super::asking::{Asking, Offer};
+use super::arguments::{BatchSetting, take_in};
+use super::asking::Asking;
+use super::batch_reply::BatchReply;
 use super::chat_client::ChatClient;
-use super::http::JsonOnly;
 use super::instructions::OwedInstructions;
 use super::reader::{Reader, ReaderJobs};
 use super::recipient::Recipient;
 use super::tools::{Catalog, IDS};
-use super::withdrawal::cancels_its_job;
+use super::waiting::{Waiter, addressee};
 use super::{Toolbox, reply};
 use crate::config::Approver;
 use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::runtime::pin;
 use crate::scope::{Id, Scope};
-use crate::tasks::blocking_if_large;
-use crate::thread::{Addressee, Answer, BriefFor, Job, JobView, Reply, Thread};
-use crate::tools::{Control, Kind, Tool, budget, clip, input};
+use crate::thread::{Addressee, Answer, BriefFor, Job, Reply, Thread, start_batch};
+use crate::tools::{Control, Kind, Tool, clip};
 
-/// Some clients restart their timeout on each progress notification, so one is sent even when
-/// nothing has happened.
-const HEARTBEAT: Duration = Duration::from_secs(5);
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// Time for a cancel, or a stop, to be confirmed or forced.
 const STOP_WAIT: Duration = Duration::from_secs(7);
 
@@ -117,21 +110,6 @@ fn scope_of(arguments: &JsonObject) -> Result<Scope, Refusal> {
     Ok(Scope { env_id: env_id?, thread_id: thread_id?, turn_id: turn_id? })
 }
 
-/// Returns the tool's own input, without the envelope.
-async fn take_in(shown: &rmcp::model::Tool, arguments: JsonObject) -> Result<JsonObject, Refusal> {
-    let bytes = budget::rough_size(&arguments);
-    let schema = shown.input_schema.clone();
-    let taken = blocking_if_large(bytes, move || input::take_in(&schema, arguments)).await;
-    let mut input = taken.map_err(|flaw| {
-        Refusal::Invalid(format!("{} got invalid arguments, and did nothing. {flaw}", shown.name))
-    })?;
-    input.retain(|name, _| !IDS.contains(&name.as_str()));
-    Ok(match input.shift_remove(input::WRAPPER) {
-        Some(Value::Object(own)) => own,
-        _ => input,
-    })
-}
-
 impl Call<'_> {
     async fn carry_out(
         &mut self,
@@ -160,6 +138,7 @@ impl Call<'_> {
             Kind::Control(Control::JobResult) => self.job_result().await,
             Kind::Control(Control::JobCancel) => self.job_cancel().await,
             Kind::Control(Control::Reply) => self.permission_reply().await,
+            Kind::Batch | Kind::BatchRead => self.run_batch(tool, catalog).await,
             Kind::ProcessIo | Kind::ProcessStop => self.use_process(tool).await,
             _ => {
                 let job = self.run(tool, self.longest_wait()).await?;
@@ -190,19 +169,19 @@ impl Call<'_> {
     async fn job_result(&self) -> Result<CallToolResult, Refusal> {
         let job = self.named_job()?;
         let limit = self.wanted_wait().unwrap_or(self.longest_wait());
-        let is_for_user =
-            self.addressee(&job).is_some_and(|addressee| addressee != Addressee::Client);
+        let asked = addressee(&self.in_hand(&job), self.context);
+        let is_for_user = asked.is_some_and(|addressee| addressee != Addressee::Client);
         self.wait(&job, limit, is_for_user).await;
         Ok(self.reply(&job))
     }
 
     /// Goes on with the job of a call that ended in a form.
     async fn resume(&self, job_id: &str) -> Result<CallToolResult, Refusal> {
-        let job = self.thread.job(&self.scope, job_id)?;
+        let job = self.whole(self.thread.job(&self.scope, job_id)?);
         self.wait(&job, self.longest_wait(), false).await;
         Ok(match job.tool.kind {
             Kind::ProcessIo | Kind::ProcessStop => {
-                reply::process(&job, self.addressee(&job), &self.recipient)
+                reply::process(&job, addressee(&job, self.context), &self.recipient)
             }
             _ => self.reply(&job),
         })
@@ -216,8 +195,13 @@ impl Call<'_> {
     }
 
     async fn permission_reply(&self) -> Result<CallToolResult, Refusal> {
-        let job = self.named_job()?;
-        let permission_id = self.required("permission_id")?;
+        let named = self.named_job()?;
+        let permission_id: String = self.required("permission_id")?;
+        let steps = self.thread.batches.of(&named).map(|batch| batch.steps()).unwrap_or_default();
+        let has_asked =
+            |job: &Arc<Job>| job.view().question.is_some_and(|it| *it.whole.id == permission_id);
+        let position = steps.iter().position(has_asked);
+        let job = position.map_or(&named, |position| &steps[position]);
         let reply = self.required("reply")?;
         // The approver may have been tightened since the request was made.
         let approver = self.thread.claim().approver(&self.engine.services);
@@ -227,6 +211,29 @@ impl Call<'_> {
             return Err(Refusal::Conflict(advice.to_owned()));
         }
         job.answer(Answer { permission_id, reply, by: Approver::Client, reason: None }).await?;
+        let whole = self.whole(job.clone());
+        self.wait(&whole, self.longest_wait(), false).await;
+        // A caller that knows the batch's id and this request has had the results before it.
+        let seen = position.filter(|_| named.tool.kind == Kind::Batch);
+        Ok(self.reply_from(&whole, seen.unwrap_or_default()))
+    }
+
+    async fn run_batch(
+        &mut self,
+        tool: &'static Tool,
+        catalog: &Catalog,
+    ) -> Result<CallToolResult, Refusal> {
+        let input = std::mem::take(&mut self.input);
+        let is_reader = self.reader.is_some();
+        let setting = BatchSetting { catalog, engine: self.engine, scope: &self.scope, is_reader };
+        let order = setting.take_in(tool, input).await?;
+        if !tool.hints.read_only {
+            self.engine.turn_recorded(&self.scope).await?;
+        }
+        let job = start_batch(&self.thread, &self.scope, order).await?;
+        if let Some(reader) = self.reader {
+            self.reader_jobs.add(reader, &job);
+        }
         self.wait(&job, self.longest_wait(), false).await;
         Ok(self.reply(&job))
     }
@@ -235,7 +242,7 @@ impl Call<'_> {
         // The wait is part of the job, which ends it sooner if there is nothing to wait for.
         let wait = self.wanted_wait().unwrap_or(self.longest_wait());
         let job = self.run(tool, wait + STOP_WAIT).await?;
-        Ok(reply::process(&job, self.addressee(&job), &self.recipient))
+        Ok(reply::process(&job, addressee(&job, self.context), &self.recipient))
     }
 
     async fn run(&mut self, tool: &'static Tool, limit: Duration) -> Result<Arc<Job>, Refusal> {
@@ -251,67 +258,20 @@ impl Call<'_> {
         Ok(job)
     }
 
-    /// Waits until the caller has something to do, or for `limit`. With `patient`, a request for
-    /// the user is not that. A call that is withdrawn meanwhile takes its job with it.
-    async fn wait(&self, job: &Job, limit: Duration, patient: bool) {
-        let ready = self.until_caller_is_needed(job, patient);
-        tokio::select! {
-            biased;
-            _ = ready => {}
-            () = self.context.ct.cancelled() => {}
-            () = sleep(limit) => {}
-            () = self.report_progress(job) => {}
-        }
-        if cancels_its_job(self.context) {
-            job.cancel("the client withdrew the call");
-        }
+    async fn wait(&self, job: &Job, limit: Duration, is_patient: bool) {
+        let Self { engine, thread, context, asking, .. } = self;
+        let waiter = Waiter { services: &engine.services, thread, context, asking, is_patient };
+        waiter.wait(job, limit).await;
     }
 
-    async fn until_caller_is_needed(&self, job: &Job, patient: bool) {
-        let mut changes = job.watch();
-        loop {
-            let JobView { question, status, .. } = changes.borrow_and_update().clone();
-            let mut form_returned = CancellationToken::new();
-            if let Some(question) = question {
-                let is_watched = match self.addressee(job) {
-                    // A terminal that is merely open must not hold up what the client can answer.
-                    Some(Addressee::Client) => self.engine.services.watchers.are_present(),
-                    _ => self.thread.is_watched(),
-                };
-                match self.asking.offer(job, &question, &self.thread.root()) {
-                    Offer::Open(returned) => form_returned = returned,
-                    Offer::NoForm if patient || is_watched => {}
-                    Offer::NoForm | Offer::InResult => return,
-                }
-            }
-            if status.is_final() {
-                return;
-            }
-            if let Some(Err(_)) = form_returned.run_until_cancelled(changes.changed()).await {
-                return;
-            }
-        }
+    /// For a call of a batch, the batch's job.
+    fn whole(&self, job: Arc<Job>) -> Arc<Job> {
+        self.thread.batches.of(&job).map_or(job, |batch| batch.job.clone())
     }
 
-    /// Never returns.
-    async fn report_progress(&self, job: &Job) {
-        let json_only = self
-            .context
-            .extensions
-            .get::<Parts>()
-            .is_some_and(|parts| parts.extensions.get::<JsonOnly>().is_some());
-        let Some(token) = self.context.meta.get_progress_token().filter(|_| !json_only) else {
-            return std::future::pending().await;
-        };
-        let mut changes = job.watch();
-        for count in 1_u32.. {
-            let heartbeat = Instant::now() + HEARTBEAT;
-            sleep(PROGRESS_INTERVAL).await;
-            tokio::select! { _ = changes.changed() => {}, () = sleep_until(heartbeat) => {} }
-            let mut progress = ProgressNotificationParam::new(token.clone(), count.into());
-            progress.message = Some(reply::progress(&changes.borrow_and_update()));
-            let _ = self.context.peer.notify_progress(progress).await;
-        }
+    /// For a batch's job, that of its first call that is not over.
+    fn in_hand(&self, job: &Arc<Job>) -> Arc<Job> {
+        self.thread.batch(job).and_then(|batch| batch.open_step()).unwrap_or_else(|| job.clone())
     }
 
     fn longest_wait(&self) -> Duration {
@@ -334,19 +294,21 @@ impl Call<'_> {
     }
 
     fn may_see(&self, job: &Arc<Job>) -> bool {
-        self.reader.is_none_or(|reader| self.reader_jobs.has(reader, job))
-    }
-
-    /// A reader cannot answer, so its requests are always for the user.
-    fn addressee(&self, job: &Job) -> Option<Addressee> {
-        let question = job.view().question?;
-        Some(match question.addressee {
-            Addressee::Client if self.reader.is_some() => Addressee::Operator,
-            addressee => addressee,
-        })
+        self.reader.is_none_or(|reader| self.reader_jobs.has(reader, &self.whole(job.clone())))
     }
 
     fn reply(&self, job: &Job) -> CallToolResult {
-        reply::job(job, self.addressee(job), &self.recipient)
+        self.reply_from(job, 0)
+    }
+
+    /// `seen` is how many of a batch's results the caller has had.
+    fn reply_from(&self, job: &Job, seen: usize) -> CallToolResult {
+        let Self { context, recipient, .. } = self;
+        let Some(batch) = self.thread.batch(job) else {
+            return reply::job(job, addressee(job, context), recipient);
+        };
+        let attachment_bytes = self.engine.services.settings.limits.attachment_bytes;
+        let addressee = &|job: &Job| addressee(job, context);
+        BatchReply { batch: &batch, addressee, recipient, seen, attachment_bytes }.render()
     }
 }

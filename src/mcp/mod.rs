@@ -1,7 +1,9 @@
 //! Serves the tools as MCP, with no session state. `rmcp`'s types stop here.
 
+mod arguments;
 mod asking;
 mod batch;
+mod batch_reply;
 mod call;
 mod chat_client;
 mod errors;
@@ -20,6 +22,7 @@ mod session;
 mod stdio;
 mod toolbox;
 mod tools;
+mod waiting;
 mod withdrawal;
 
 pub use http::router;

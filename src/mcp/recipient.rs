@@ -15,7 +15,7 @@ pub struct Recipient {
     pub is_program: bool,
     /// The reply budget, or less if the client would cut a reply of that size.
     pub page_bytes: usize,
-    page_lines: Option<usize>,
+    pub page_lines: Option<usize>,
     /// What a job's result has been cut to already.
     reply_bytes: usize,
     /// The project's, once the call's thread is known.

@@ -180,6 +180,11 @@ pub fn progress(view: &JobView) -> String {
 }
 
 fn text(view: &JobView, addressee: Option<Addressee>, budget: usize) -> String {
+    joined([report(view, budget)].into_iter().chain(next_step(view, addressee)))
+}
+
+/// All that there is to say of a job, but the next step.
+pub fn report(view: &JobView, budget: usize) -> String {
     let request = view.question.as_ref().map(|question| &question.brief);
     let mut lines: Vec<String> = Vec::new();
     match (&view.result, request, &view.progress) {
@@ -190,8 +195,11 @@ fn text(view: &JobView, addressee: Option<Addressee>, budget: usize) -> String {
         _ => {}
     }
     lines.extend(view.error.iter().chain(&view.notes).cloned());
-    lines.extend(next_step(view, addressee));
-    let mut lines = lines.into_iter();
+    joined(lines.into_iter())
+}
+
+fn joined(lines: impl Iterator<Item = String>) -> String {
+    let mut lines = lines.skip_while(String::is_empty);
     let first = lines.next().unwrap_or_default();
     lines.fold(
         first,
@@ -200,7 +208,7 @@ fn text(view: &JobView, addressee: Option<Addressee>, budget: usize) -> String {
 }
 
 /// What the caller should do about a job that is not over.
-fn next_step(view: &JobView, addressee: Option<Addressee>) -> Option<String> {
+pub fn next_step(view: &JobView, addressee: Option<Addressee>) -> Option<String> {
     if view.status.is_final() {
         return None;
     }
@@ -247,7 +255,7 @@ fn process_lines(report: &ToolResult) -> impl Iterator<Item = String> {
         .chain(metadata.get("running").map(|_| state))
 }
 
-fn content(attachment: &Attachment, job_id: &str, index: usize) -> Option<ContentBlock> {
+pub fn content(attachment: &Attachment, job_id: &str, index: usize) -> Option<ContentBlock> {
     let (Attachment { mime, .. }, (_, base64)) =
         (attachment, attachment.url.split_once(";base64,")?);
     Some(if mime.starts_with("image/") {

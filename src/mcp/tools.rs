@@ -8,7 +8,7 @@ use crate::engine::Engine;
 use crate::runtime::ToolSpec;
 use crate::thread::{Mode, Services};
 use crate::tools::input::WRAPPER;
-use crate::tools::{self, Control, Definition, Hints, Kind, TOOLS};
+use crate::tools::{self, Control, Definition, Hints, Kind, MOST_BATCH_CALLS, TOOLS};
 
 pub const IDS: [&str; 3] = ["env_id", "thread_id", "turn_id"];
 const RESULT_SIZE: &str = "anthropic/maxResultSizeChars";
@@ -50,7 +50,8 @@ impl Catalog {
     /// Those that the settings offer now.
     pub fn offered(&self, engine: &Engine) -> impl Iterator<Item = &(&'static tools::Tool, Tool)> {
         let may_act = engine.any_project(|settings| settings.policy != Policy::ReadOnly);
-        let is_of_use = move |kind: Kind| may_act || !(kind.acts() || kind.is_process());
+        let is_of_use =
+            move |kind: Kind| may_act || !(kind.acts() || kind.is_process() || kind == Kind::Batch);
         self.all.iter().filter(move |(tool, _)| is_of_use(tool.kind) && is_offered(tool, engine))
     }
 
@@ -90,6 +91,11 @@ fn result_size(services: &Services) -> MetaObject {
 fn own_schema(definition: &Definition) -> JsonObject {
     let schema = |name: &str| match name {
         "wait_seconds" => json!({"type": "number", "minimum": 0, "maximum": MAX_WAIT_SECONDS}),
+        "calls" => {
+            let own = json!({"type": "object", "additionalProperties": true});
+            let call = object(json!({"tool": {"type": "string"}, WRAPPER: own}), &["tool"]);
+            json!({"type": "array", "items": call, "maxItems": MOST_BATCH_CALLS})
+        }
         "reply" => json!({"type": "string", "enum": ["once", "reject"]}),
         "tty" | "close_input" | "until_exit" => json!({"type": "boolean"}),
         "parameters" => json!({"type": "object", "additionalProperties": true}),

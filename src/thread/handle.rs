@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use tokio::sync::{mpsc, watch};
 use tracing::{Instrument, Span};
 
+use super::batches::{Batch, Batches};
 use super::briefing::{self, BriefFor, Instructed};
 use super::claim::Claim;
 use super::crew::Crew;
@@ -41,6 +42,7 @@ const DAEMON_WORKER_IDLE: Duration = Duration::from_secs(30);
 pub struct Thread {
     pub(super) belongings: Arc<Belongings>,
     pub instructed: Instructed,
+    pub batches: Batches,
     slots: Slots,
     process_reads: Slots,
     process_stops: Slots,
@@ -74,6 +76,7 @@ impl Thread {
         Arc::new(Self {
             belongings: Arc::new(belongings),
             instructed: Instructed::default(),
+            batches: Batches::default(),
             slots: slots(limits.jobs_per_thread, "running jobs (OPENCODE_MCP_MAX_CONCURRENT)"),
             process_reads: slots(PROCESS_CALLS, "waits for a process's output"),
             process_stops: slots(PROCESS_CALLS, "stops in progress"),
@@ -113,7 +116,9 @@ impl Thread {
 
     pub fn job(&self, scope: &Scope, id: &str) -> Result<Arc<Job>, Refusal> {
         let is_named = |job: &&Arc<Job>| *job.id == *id && job.scope == *scope;
-        self.overview().jobs.iter().rfind(is_named).cloned().ok_or_else(|| {
+        let listed = self.overview().jobs.iter().rfind(is_named).cloned();
+        let of_batch = || self.batches.find(id).map(|(_, job)| job).filter(|job| is_named(&job));
+        listed.or_else(of_batch).ok_or_else(|| {
             let advice = "There is no such job_id here, or it is too old to be kept. \
                           opencode_job_list shows those that are.";
             Refusal::Unknown(advice.to_owned())
@@ -127,6 +132,11 @@ impl Thread {
 
     pub fn listed_processes(&self) -> Vec<Arc<Process>> {
         self.overview().processes.clone()
+    }
+
+    /// The batch that this job stands for.
+    pub fn batch(&self, job: &Job) -> Option<Arc<Batch>> {
+        job.tool.kind.is_batch().then(|| self.batches.of(job)).flatten()
     }
 
     pub fn open_jobs(&self) -> Vec<Arc<Job>> {

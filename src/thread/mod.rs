@@ -3,6 +3,8 @@
 //! [`Thread`] is the handle on that task, and `task` is its loop. `job` has the states that a job
 //! goes through, and `work` is what a job does meanwhile. Nothing here knows a transport.
 
+mod batches;
+mod batching;
 mod briefing;
 mod claim;
 mod crew;
@@ -30,13 +32,17 @@ mod turns;
 mod watchers;
 mod work;
 
+pub use batches::Batch;
+pub use batching::{BatchCall, BatchOrder, start_batch};
 pub use briefing::BriefFor;
 pub use claim::{Claim, Terms, prune_caches};
 pub use events::Events;
 pub use grants::sandbox_settings;
 pub use handle::Thread;
 pub use host::{HostCall, HostTerms, HostTool};
-pub use job::{Addressee, Answer, Job, JobStatus, JobView, PermissionRequest, Question, Reply};
+pub use job::{
+    Addressee, Answer, Job, JobStatus, JobView, PermissionRequest, Progress, Question, Reply,
+};
 pub use processes::{Process, ProcessSummary};
 pub use services::{Mode, Services, runtime_location};
 pub use turns::Turn;

@@ -10,4 +10,4 @@ mod table;
 pub use budget::{clip, fit};
 pub use result::{Attachment, ToolResult};
 pub use shares::fair_shares;
-pub use table::{Control, Definition, Hints, Kind, TOOLS, Tool};
+pub use table::{Control, Definition, Hints, Kind, MOST_BATCH_CALLS, TOOLS, Tool};

@@ -26,6 +26,10 @@ pub enum Kind {
     ProcessIo,
     ProcessStop,
     Unsandboxed,
+    /// Its job only starts and follows those of its calls, one after another.
+    Batch,
+    /// The same, for calls that only read, all at once.
+    BatchRead,
     /// OpenCode runs it, in a chat that it drives.
     Host,
     /// Answered at once, with no job of its own.
@@ -67,7 +71,9 @@ const REPLACES: Hints = Hints { read_only: false, destructive: true, ..LOOKS };
 const ALTERS: Hints = Hints { idempotent: false, ..REPLACES };
 const RUNS: Hints = Hints { open_world: true, ..ALTERS };
 
-pub static TOOLS: [Tool; 22] = [
+pub const MOST_BATCH_CALLS: usize = 32;
+
+pub static TOOLS: [Tool; 24] = [
     native("read", Kind::Read, LOOKS),
     native("glob", Kind::Search, LOOKS),
     native("grep", Kind::Search, LOOKS),
@@ -86,6 +92,22 @@ pub static TOOLS: [Tool; 22] = [
         "Call this first. Gives the project's instructions, git status, files, and how to build \
          and test it.",
         [&[], &[]],
+    ),
+    own(
+        "opencode_batch",
+        Kind::Batch,
+        RUNS,
+        "Run several tools in order in one call, such as edit, test and commit. Stops at the \
+         first failure or non-zero exit. A repeated request_id runs nothing and gives the same \
+         results.",
+        [&["calls"], &["request_id"]],
+    ),
+    own(
+        "opencode_batch_read",
+        Kind::BatchRead,
+        FETCHES,
+        "Run several read-only tools, such as read, glob and grep, at once in one call.",
+        [&["calls"], &[]],
     ),
     own(
         "opencode_native_info",
@@ -237,6 +259,10 @@ impl Kind {
         matches!(self, Self::ProcessStart | Self::ProcessIo | Self::ProcessStop)
     }
 
+    pub fn is_batch(self) -> bool {
+        matches!(self, Self::Batch | Self::BatchRead)
+    }
+
     pub fn shows_command_output(self) -> bool {
         matches!(self, Self::Bash | Self::Unsandboxed) || self.is_process()
     }
@@ -251,7 +277,7 @@ impl Kind {
     /// anywhere.
     pub fn is_for_readers(self) -> bool {
         let looks = [Control::ProjectOpen, Control::Info, Control::JobList, Control::JobResult];
-        matches!(self, Self::Read | Self::Search | Self::Language)
+        matches!(self, Self::Read | Self::Search | Self::Language | Self::BatchRead)
             || looks.map(Self::Control).contains(&self)
     }
 }

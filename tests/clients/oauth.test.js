@@ -330,7 +330,12 @@ test("on one server", async (t) => {
     const reader = await caller(server, await app.refresh(asked))
     const names = async ({ client }) =>
       (await client.listTools()).tools.map(({ name }) => name).sort()
-    const own = ["opencode_job_list", "opencode_job_result", "opencode_native_info"]
+    const own = [
+      "opencode_batch_read",
+      "opencode_job_list",
+      "opencode_job_result",
+      "opencode_native_info",
+    ]
     assert.deepEqual(await names(reader), ["glob", "grep", ...own, "opencode_project_open", "read"])
     for (const name of await names(server)) {
       if (!(await names(reader)).includes(name))
@@ -347,6 +352,14 @@ test("on one server", async (t) => {
     await server.ok("opencode_process_start", { command: "cat" })
     const { jobs, processes } = await reader.call("opencode_job_list")
     assert.deepEqual([jobs.map(({ job_id }) => job_id), processes], [[read.job_id], []])
+    const calls = [{ tool: "read", arguments: { filePath: "a.txt" } }]
+    const [mine] = (await reader.ok("opencode_batch_read", { calls })).results
+    await reader.ok("opencode_job_result", { job_id: mine.job_id })
+    const [theirs] = (await server.ok("opencode_batch_read", { calls })).results
+    await reader.fails("opencode_job_result", { job_id: theirs.job_id }, /its own/)
+    calls.push({ tool: "webfetch", arguments: { url: server.url } })
+    await reader.fails("opencode_batch_read", { calls }, /needs the scope tools:execute/)
+    assert.doesNotMatch((await reader.call("opencode_project_open")).text, /Running processes/)
     await (await caller(server, narrowed)).fails(
       "opencode_job_result",
       { job_id: read.job_id },

@@ -120,7 +120,7 @@ test("config.toml works as it is saved, keeps the order of rules, and yields to 
     await server.fails("bash", { command: "tee" }, /denied/)
   }
   const client = await serve(t, { place, env: { OPENCODE_MCP_APPROVER: " CLIENT" } })
-  assert.equal((await client.client.listTools()).tools.length, 20)
+  assert.equal((await client.client.listTools()).tools.length, 22)
 
   const env = { OPENCODE_MCP_PORT: "1", OPENCODE_MCP_DEFAULT_DIRECTORY: place.home }
   const child = place.start(["serve", "--http", "--port", "0", "."], { env })

@@ -237,7 +237,7 @@ test("a client of revision 2026-07-28 is served on both transports", async (t) =
     await client.connect(transport)
     place.defer(() => client.close())
     assert.equal(client.getNegotiatedProtocolVersion(), "2026-07-28")
-    assert.equal((await client.listTools()).tools.length, 20)
+    assert.equal((await client.listTools()).tools.length, 22)
     assert.match(
       (await client.callTool({ name: "read", arguments: { filePath: "a" } })).content[0].text,
       /1: hello/,

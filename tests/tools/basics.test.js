@@ -37,7 +37,7 @@ for (const transport of TRANSPORTS) {
           tools.slice(0, 9).map(({ name }) => name),
           NATIVE,
         )
-        assert.equal(tools.length, 20)
+        assert.equal(tools.length, 22)
         for (const { name, inputSchema, annotations } of tools) {
           assert.equal(inputSchema.type, "object", name)
           for (const hint of ["readOnlyHint", "destructiveHint", "openWorldHint"]) {

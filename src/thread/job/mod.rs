@@ -11,6 +11,6 @@ pub use handle::Job;
 pub use state::{CANCEL_GRACE, WorkReport};
 pub use table::{JobChange, JobTable, Observer};
 pub use view::{
-    Addressee, Answer, Decision, JobStatus, JobView, PermissionRequest, Question, Reply,
+    Addressee, Answer, Decision, JobStatus, JobView, PermissionRequest, Progress, Question, Reply,
     UNSANDBOXED,
 };

@@ -19,6 +19,8 @@ use crate::tools::Tool;
 
 /// Older jobs are forgotten early when their images and PDFs take more than this.
 const RETAINED_ATTACHMENT_BYTES: usize = 48 << 20;
+/// Only a backstop: each of its calls has a deadline of its own.
+const BATCH_TIME_LIMIT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Told of each change to one job.
 pub type Observer = Box<dyn FnMut(JobChange, &Job, &JobView) + Send>;
@@ -75,9 +77,10 @@ impl JobTable {
         let owner = self.address.clone();
         let job = Arc::new(Job { id, scope, tool, stopping, view: watched, owner });
         observer(JobChange::Start, &job, &view.borrow());
+        let time_limit = if tool.kind.is_batch() { BATCH_TIME_LIMIT } else { self.time_limit };
         self.entries.push_back(Entry {
             job: job.clone(),
-            state: JobState::start(self.time_limit),
+            state: JobState::start(time_limit),
             view,
             work: self.work.spawn(work(job.clone())).id(),
             observer: Some(observer),
