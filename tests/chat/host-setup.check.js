@@ -43,14 +43,14 @@ test("a user's set-up", async (t) => {
   })
 
   await t.test("@explore runs as a subagent, under its own rules", async () => {
-    await both({ "a.txt": "needle" }, [true, undefined, "Done"], async (one) => {
+    await both({ "a.txt": "needle" }, ["It is in a.txt", undefined, "Done"], async (one) => {
       const steps = [read("a.txt"), write("b.txt", "x"), { text: "It is in a.txt" }]
       one.fake.script({ when: "Search the files", steps })
       const task = { description: "Find", prompt: "Search the files", subagent_type: "explore" }
       const files = [{ type: "agent", name: "explore" }]
       const { reply } = await play(one, [hosts(one, "task", task)], { files, text: "Find it" })
       const answer = one.fake.turns.at(-2).results[0].content[0].text
-      return [answer.includes("It is in a.txt"), one.read("b.txt"), reply.shown.at(-1)]
+      return [/It is in a.txt/.exec(answer)?.[0] ?? answer, one.read("b.txt"), reply.shown.at(-1)]
     })
   })
 
@@ -142,6 +142,7 @@ test("the first start waits for no download", async (t) => {
   assert.match((await waiting).text, /notioncode doctor/)
   assert.equal(notion.turns.length, 0)
 
+  fs.rmSync(place.folder("runtime"), { recursive: true })
   fs.cpSync(runtime, place.folder("runtime"), { recursive: true, verbatimSymlinks: true })
   notion.script({ steps: [{ text: "Ready" }] })
   assert.equal((await other.say("Again", { model: NOTION })).shown.at(-1), "Ready")
