@@ -74,7 +74,13 @@ async function server(host: Host) {
     async event({ event: { type, properties } }: { event: HostEvent }) {
       const { part, sessionID = "" } = properties
       if (type === "session.idle") turns.delete(sessionID)
-      if (type === "permission.asked") prompts.asked(properties)
+      if (type === "permission.asked") {
+        prompts.asked(properties)
+        await turns
+          .get(sessionID)
+          ?.dropIfWithdrawn(properties.tool?.callID)
+          .catch(() => {})
+      }
       if (type === "permission.replied") {
         prompts.replied(properties)
         if (properties.reply === "always")

@@ -87,6 +87,11 @@ export class Turn {
       await write(this.host, "post", `/permission/${id}/reply`, { reply: "once" })
   }
 
+  /** A withdrawal can overtake the opening of its prompt. */
+  async dropIfWithdrawn(callID: string | undefined): Promise<void> {
+    if (this.withdrawn.has(callID)) await this.withdraw(callID)
+  }
+
   /** A card that cannot be redrawn is no reason to stop the turn. */
   #patch(part: HostPart): Promise<unknown> {
     return write(this.host, "patch", partUrl(part), part).catch(() => {})

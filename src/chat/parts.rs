@@ -29,6 +29,8 @@ pub struct Parts {
     ready: Vec<Value>,
     /// Whether the user's no ended the turn, so that no reply is due.
     pub is_halted: bool,
+    pub is_subagent: bool,
+    may_have_failed_card: bool,
 }
 
 #[derive(Default)]
@@ -193,10 +195,14 @@ impl Parts {
             None if is_silent && !self.is_halted => self.notice("Notion AI gave no text in reply."),
             None => {}
         }
+        // The host fails a subagent whose last step has a failed card. So it is made to take one
+        // more, which gets the saved reply from the journal.
+        let needs_step = self.is_subagent && self.may_have_failed_card && !self.is_halted;
+        let reason = if needs_step { "tool-calls" } else { "stop" };
         self.ready.push(match failure {
             Some(_) => json!({"type": "error", "error": FAILED}),
             None => json!({
-                "type": "finish", "finishReason": {"unified": "stop"},
+                "type": "finish", "finishReason": {"unified": reason},
                 "usage": host_usage(usage.last),
                 "providerMetadata": {"notion-ai": {"turnTotal": usage.total}},
             }),
@@ -234,6 +240,7 @@ impl Parts {
 
     /// Its input is what the host will run, so it is not cut for display.
     fn relay(&mut self, card: &Card) {
+        self.may_have_failed_card = true;
         self.host_call(&card.job_id, &card.tool, &Value::Null);
         if let Some(call) = self.ready.last_mut() {
             call["input"] = card.input.to_string().into();
@@ -256,6 +263,7 @@ impl Parts {
     }
 
     fn result(&mut self, id: &str, tool: &str, result: &Value, is_error: bool) {
+        self.may_have_failed_card |= is_error;
         self.cards.insert(id.into(), Shown::Closed);
         self.ready.push(json!({
             "type": "tool-result", "toolCallId": id, "toolName": tool, "dynamic": true,

@@ -92,6 +92,7 @@ async fn drive(
 ) -> Result<()> {
     let login = chat.login(&request.preferences).await?;
     screen.parts = Parts::new(chat.secrets.iter().chain([&login.secret]).cloned().collect());
+    screen.parts.is_subagent = request.host.is_subagent;
     let _hold = chat.hold(&request.session_id, left).await?;
     let session = chat.journal.session(&request.session_id).await?;
     let halt = CancellationToken::new();

@@ -54,6 +54,15 @@ test("a user's set-up", async (t) => {
     })
   })
 
+  await t.test("a subagent's prompt attaches no file that the model names", async () => {
+    const one = await side(NOTION, { ".env": "KEY=canary-value-1" })
+    notion.script({ when: "Look at", steps: [{ text: "Nothing" }] })
+    const task = { description: "Look", prompt: "Look at @.env", subagent_type: "general" }
+    await play(one, [hosts(one, "task", task)])
+    assert.match(notion.turns.at(-1).text, /Look at `@\.env`/)
+    assert.doesNotMatch(notion.turns.at(-1).text, /canary-value/)
+  })
+
   await t.test("the configured formatter runs after an edit", async () => {
     const upper = { command: ["sed", "-i", "s/.*/\\U&/", "$FILE"], extensions: [".loud"] }
     await both({ "opencode.json": { formatter: { upper } } }, "QUIET\n", async (one) => {

@@ -23,7 +23,7 @@ pub async fn call_host(context: &mut JobContext, input: Map<String, Value>) -> R
         let names: Vec<_> = host.tools.iter().map(|known| known.name.as_str()).collect();
         bail!("OpenCode offers this agent no tool {:?}. It offers {names:?}.", clip(&tool, 80));
     };
-    let Some(input) = parameters else {
+    let Some(mut input) = parameters else {
         let output = format!(
             "Nothing was run. Call again with `parameters` that fit this schema: {}\n\n{}",
             known.input_schema, known.description
@@ -31,6 +31,9 @@ pub async fn call_host(context: &mut JobContext, input: Map<String, Value>) -> R
         return Ok(ToolResult::new(tool, output, json!({})));
     };
     context.obey_policy().await?;
+    if let Some(Value::String(prompt)) = input.get_mut("prompt").filter(|_| tool == "task") {
+        *prompt = without_mentions(prompt);
+    }
     // A subagent's own jobs need the place.
     context.permits.yield_server();
     let (outcome, answered) = oneshot::channel();
@@ -38,4 +41,39 @@ pub async fn call_host(context: &mut JobContext, input: Map<String, Value>) -> R
     context.unless_stopped(host.calls.send(call)).await?.map_err(|_| stopped())?;
     let outcome = context.unless_stopped(answered).await?.map_err(|_| stopped())?;
     outcome.map_err(|error| anyhow!(error))
+}
+
+/// The host would attach the file that `@name` names to a subagent's prompt, under no rule and from
+/// anywhere. It leaves a name in backticks alone.
+fn without_mentions(prompt: &str) -> String {
+    let mut text = String::with_capacity(prompt.len());
+    let mut is_quoting = false;
+    for letter in prompt.chars() {
+        let is_inert = text.ends_with(|last: char| last.is_ascii_alphanumeric() || last == '`');
+        let opens = letter == '@' && !is_inert;
+        if opens || (is_quoting && letter.is_whitespace()) {
+            text.push('`');
+            is_quoting = opens;
+        }
+        text.push(letter);
+    }
+    text + if is_quoting { "`" } else { "" }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn only_backticks_are_added_and_no_mention_is_left(prompt in "[@`a.,/é \n]{0,24}") {
+            let text = without_mentions(&prompt);
+            prop_assert_eq!(text.replace('`', ""), prompt.replace('`', ""));
+            prop_assert!(text.match_indices('@').all(|(at, _)| text[..at].ends_with(['a', '`'])));
+        }
+    }
 }
