@@ -6,7 +6,7 @@ import path from "node:path"
 import { test } from "node:test"
 import { Place } from "../support/place.js"
 
-const USES_HOST = /from "\.\/host(-both)?\.js"/
+const USES_HOST = /from "[./a-z]*\/host(-both)?\.js"/
 
 test("the newest OpenCode", (t) => {
   const folder = new Place(t).folder("newest")
@@ -22,7 +22,7 @@ test("the newest OpenCode", (t) => {
   t.diagnostic(tarball)
 
   const files = fs
-    .globSync(path.join(import.meta.dirname, "*.{test,check}.js"))
+    .globSync(path.join(import.meta.dirname, "../{chat,clients}/*.{test,check}.js"))
     .filter((file) => USES_HOST.test(fs.readFileSync(file, "utf8")))
   assert.ok(files.length >= 3)
   // With NODE_TEST_CONTEXT, the inner runner would run nothing.
