@@ -1,4 +1,4 @@
-//! The bounds on what clients send: host names, connections, bodies and the values parsed from them.
+//! The bounds on what clients send: host names, connections, bodies and the values in them.
 
 mod body;
 mod host;

@@ -55,6 +55,16 @@ async function tour(t, device) {
     (line) =>
       /Content.Security|otification|worker/.test(line.text()) && complaints.push(line.text()),
   )
+  // Asking Chromium for its notifications while it shows one can make it forget that one.
+  const notified = []
+  await page.exposeFunction("noteShown", (title) => notified.push(title))
+  await page.addInitScript(() => {
+    const { prototype } = ServiceWorkerRegistration
+    const show = prototype.showNotification
+    prototype.showNotification = function (title, options) {
+      return show.call(this, title, options).then(() => globalThis.noteShown(title))
+    }
+  })
   const hosts = new Set()
   page.on("request", (request) => hosts.add(new URL(request.url()).origin))
 
@@ -96,6 +106,16 @@ async function tour(t, device) {
     assert.deepEqual([page.url(), await context.cookies()], [`${home}#/`, []])
     await press("Pair this browser", stranger)
     await see("has been used", stranger)
+    await stranger.goto(await newLink())
+    await press("Pair this browser", stranger)
+    await see("Notify me", stranger)
+    await stranger.context().grantPermissions(["notifications"])
+    await press("Notify me", stranger)
+    await stranger.getByText("Notify me").waitFor({ state: "hidden" })
+    await follow("Access")
+    await press("Revoke", page.locator("#browsers .row").nth(1))
+    await see("has been revoked", stranger)
+    await follow("Activity")
     await stranger.close()
   })
 
@@ -129,17 +149,14 @@ async function tour(t, device) {
     await see("Math.max", request.locator("ins"))
     await see("return sum - discount", request.locator("del"))
     assert.equal(await page.title(), "(1) notioncode")
-    const notifications = () =>
-      page.evaluate(async () => {
-        const worker = await navigator.serviceWorker.getRegistration("/console/")
-        return (await worker?.getNotifications())?.map(({ title }) => title).join()
-      })
-    await eventually("a notification", async () => (await notifications()) === "Make this change?")
+    await eventually("a notification", () => notified.includes("Make this change?"))
     await picture("request")
     await press("Allow once")
     await editing
     assert.match(place.read("src/cart.js"), /Math.max/)
-    await eventually("it to close", async () => (await notifications()) === "")
+    const countOpen = async () =>
+      (await (await navigator.serviceWorker.getRegistration("/console/")).getNotifications()).length
+    await eventually("it to close", async () => (await page.evaluate(countOpen)) === 0)
   })
 
   await t.test("a reply's link opens its command, as text, and Enter means no", async () => {
@@ -267,6 +284,26 @@ async function tour(t, device) {
     await press("Revoke", page.locator("#grants"))
     await see("Nothing is granted")
     assert.match(await output(place, ["allow"]), /Nothing is granted/)
+  })
+
+  await t.test("tabs in the background share one poll", async () => {
+    const tabs = []
+    while (tabs.length < 3) {
+      const tab = await context.newPage()
+      // Headless Chromium hides no tab by itself.
+      await tab.addInitScript(() => Object.defineProperty(document, "hidden", { value: true }))
+      await tab.goto(home)
+      tabs.push(tab)
+    }
+    await see("Nothing is waiting", tabs[0])
+    await eventually("two to queue", async () => {
+      const { held, pending } = await page.evaluate(() => navigator.locks.query())
+      return held.length === 1 && pending.length === 2
+    })
+    for (const tab of tabs) {
+      await see("Nothing is waiting", tab)
+      await tab.close()
+    }
   })
 
   await t.test("another page on this host can neither frame it nor call it", async () => {

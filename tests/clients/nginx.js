@@ -24,7 +24,8 @@ export async function startNginx(place, origin, url) {
   const buffers = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(
     (name) => `${name}_temp_path ${name};`,
   )
-  const config = `daemon off; master_process off; pid pid; events {} http { access_log off; ${buffers.join(" ")} ${site} }`
+  const config = `daemon off; master_process off; pid pid; events {}
+    http { access_log off; ${buffers.join(" ")} ${site} }`
   place.start(["-p", folder, "-e", "stderr", "-c", place.write(`${folder}/nginx.conf`, config)], {
     program: "nginx",
   })

@@ -79,6 +79,17 @@ async function follow(isNewPage = false) {
     return element("#pair").focus()
   }
   if (!localStorage.getItem(KEY)) return shutOut("")
+  // A browser makes only six connections to a host, and each link to a request opens a tab. So of
+  // the tabs that nobody sees, only one polls.
+  if (!document.hidden || !navigator.locks) return poll(signal, isNewPage)
+  await navigator.locks.request(KEY, { signal }, () => poll(signal, isNewPage)).catch(() => {})
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @param {boolean} isNewPage
+ */
+async function poll(signal, isNewPage) {
   let hold = false
   let isShown = !isNewPage
   while (!signal.aborted) {
@@ -88,8 +99,10 @@ async function follow(isNewPage = false) {
       const update = /** @type {Update} */ (await call("view", { body, signal: limit }))
       if (signal.aborted) return
       show(update)
-      if (!isShown) main.focus({ preventScroll: true })
-      if (!isShown) scrollTo(0, 0)
+      if (!isShown) {
+        main.focus({ preventScroll: true })
+        scrollTo(0, 0)
+      }
       isShown = true
       hold = true
       await sleep(BREATH_MS)
@@ -181,5 +194,5 @@ addEventListener("hashchange", () => {
 addEventListener("online", () => follow())
 // Another tab has been paired, or shut out.
 addEventListener("storage", () => follow())
-document.addEventListener("visibilitychange", () => document.hidden || follow())
+document.addEventListener("visibilitychange", () => follow())
 follow()

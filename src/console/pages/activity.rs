@@ -32,7 +32,8 @@ pub fn show(sheet: &mut Sheet) -> Result<()> {
         sheet.add(html! { p .calm { "Nothing is waiting for you." } });
     }
     if scene.roots.is_empty() {
-        sheet.add(empty("No project is shared", "Run “notioncode share” in a project’s folder."));
+        let advice = "Run “notioncode share” in a project’s folder.";
+        sheet.add(empty("No project is shared", advice));
     }
     for root in &scene.roots {
         let home = &sheet.services.settings.paths.home;
