@@ -1,28 +1,15 @@
 // The pinned OpenCode as an MCP client, in a network namespace that has only loopback.
 import assert from "node:assert/strict"
-import { execFileSync, spawnSync } from "node:child_process"
+import { execFileSync } from "node:child_process"
 import fs from "node:fs"
 import path from "node:path"
 import { test } from "node:test"
 import { stripVTControlCharacters } from "node:util"
 import { eventually, packages } from "../support/place.js"
 import { serve } from "../support/servers.js"
-import { OAUTH, output, visit } from "./support.js"
+import { enterLoopbackOnly, OAUTH, output, visit } from "./support.js"
 
-if (process.argv[2] !== "isolated") {
-  const inside = [
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "-",
-    process.execPath,
-    process.argv[1],
-    "isolated",
-  ]
-  process.exit(
-    spawnSync("unshare", ["--map-root-user", "--net", ...inside], { stdio: "inherit" }).status ?? 1,
-  )
-}
+enterLoopbackOnly()
 
 test("OpenCode", async (t) => {
   const { place } = await serve(t, { transport: "http", env: OAUTH })

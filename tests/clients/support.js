@@ -1,5 +1,6 @@
 // An OAuth client in plain HTTP, and other things that the tests of this folder share.
 import assert from "node:assert/strict"
+import { spawnSync } from "node:child_process"
 import { createHash, randomBytes } from "node:crypto"
 import { once } from "node:events"
 import http from "node:http"
@@ -8,6 +9,17 @@ import { binary } from "../support/place.js"
 
 export const OAUTH = { OPENCODE_MCP_OAUTH: "on" }
 export const REDIRECT = "https://client.example/back"
+
+/** Runs the calling test file again in a network that has only loopback, and returns only there. */
+export function enterLoopbackOnly() {
+  if (process.argv[2] === "isolated") return
+  const again = [process.execPath, ...process.execArgv, process.argv[1], "isolated"]
+  const inside = ["sh", "-c", 'ip link set lo up && exec "$@"', "-", ...again]
+  const { status } = spawnSync("unshare", ["--map-root-user", "--net", ...inside], {
+    stdio: "inherit",
+  })
+  process.exit(status ?? 1)
+}
 
 export async function freePort() {
   const server = net.createServer()
