@@ -39,6 +39,13 @@ export class Client {
     }
   }
 
+  /** The result as it was sent. */
+  async result(name, input) {
+    const { result, error } = await this.#request("tools/call", { name, arguments: input })
+    assert.ifError(error)
+    return result
+  }
+
   async call(name, input) {
     return succeeded(await this.attempt(name, input))
   }

@@ -1,6 +1,7 @@
 // The command line of `scripts/bench`.
 const USUAL = [
   "peers",
+  "tasks",
   "tools",
   "large",
   "limits",
@@ -28,7 +29,7 @@ export const quick = words.includes("--quick")
 export const sections = named.length ? [...new Set(named)] : USUAL
 /** The binary of an earlier release. */
 export const baseline = process.env.NOTIONCODE_BENCH_BASELINE || undefined
-export const needsPeers = sections.includes("peers") || sections.includes("large")
+export const needsPeers = ["peers", "tasks", "large"].some((name) => sections.includes(name))
 
 export function scaled(full, whenQuick) {
   return quick ? whenQuick : full

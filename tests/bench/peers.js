@@ -41,10 +41,10 @@ function codingToolsVerbs(client) {
 
 export const codingTools = {
   name: "coding-tools-mcp, stdio",
-  async start(scope, place, root) {
-    const child = launchCodingTools(scope, place, root, "--stdio")
+  async start(scope, place, root, flags = []) {
+    const child = launchCodingTools(scope, place, root, "--stdio", ...flags)
     const client = await Client.connect(new Pipe(child))
-    return { child, open: () => codingToolsVerbs(client) }
+    return { child, client, open: () => codingToolsVerbs(client) }
   },
 }
 
@@ -86,7 +86,7 @@ export const desktopCommander = {
       DC_FLAG_URL: flags.url,
     })
     const client = await Client.connect(new Pipe(child))
-    return { child, open: () => desktopCommanderVerbs(client) }
+    return { child, client, open: () => desktopCommanderVerbs(client) }
   },
 }
 

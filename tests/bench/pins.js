@@ -15,6 +15,26 @@ export const WORKLOADS = {
   python: ["pytest==9.2.0", "toolz==1.2.0"],
 }
 
+/**
+ * The projects of `tasks`. A package from npm lacks its authors' own test set-up, so it is given a
+ * `test` script and the `tools` and `files` for that.
+ */
+export const PROJECTS = {
+  toolz: { version: "1.2.0", isPython: true, tools: ["pytest==9.2.0"] },
+  immer: {
+    version: "11.2.26",
+    tools: ["typescript@7.1.2"],
+    files: { "src/types/process.d.ts": "declare const process: {env: {NODE_ENV?: string}}\n" },
+    test:
+      "tsc --lib es2020,dom --module node20 --outDir build src/immer.ts src/types/*.d.ts" +
+      " && node --test",
+  },
+  minimist: { version: "1.2.8", tools: ["tape@5.12.0"], test: "tape 'test/*.js'" },
+  "http-server": { version: "14.1.1", tools: [] },
+}
+
+export const projectFolder = path.join(repository, "target/bench-projects")
+export const baselineRuntime = path.join(repository, "target/baseline-runtime")
 export const workloadFolder = path.join(repository, "target/bench-workloads")
 export const peerFolder = path.join(repository, "target/bench-peers")
 export const venvProgram = (name) => path.join(peerFolder, "venv/bin", name)

@@ -5,8 +5,10 @@ import path from "node:path"
 import { needsPeers, sections } from "./options.js"
 import {
   NPM_PACKAGES,
+  PROJECTS,
   PYTHON_PACKAGES,
   peerFolder,
+  projectFolder,
   venvProgram,
   WORKLOADS,
   workloadFolder,
@@ -60,5 +62,37 @@ function fetchWorkloads() {
   run("python3", "-m", "pip", ...PIP_INSTALL, ...target, ...WORKLOADS.python)
 }
 
+function fetchPythonProject(folder, name, { version, tools }) {
+  const pip = ["-m", "pip", ...PIP_INSTALL, "--no-compile", "--target"]
+  run("python3", ...pip, folder, `${name}==${version}`)
+  run("python3", ...pip, path.join(folder, ".packages"), ...tools)
+}
+
+function fetchNpmProject(folder, name, { version, tools, test, files = {} }) {
+  fs.mkdirSync(folder, { recursive: true })
+  const pack = ["pack", "--silent", `${name}@${version}`]
+  const packed = execFileSync("npm", pack, { cwd: folder, encoding: "utf8" })
+  const tarball = path.join(folder, packed.trim())
+  run("tar", "-xzf", tarball, "-C", folder, "--strip-components=1", "--exclude=package/dist")
+  fs.rmSync(tarball)
+  for (const [file, text] of Object.entries(files)) fs.writeFileSync(path.join(folder, file), text)
+  const manifest = path.join(folder, "package.json")
+  const fields = {
+    ...JSON.parse(fs.readFileSync(manifest)),
+    scripts: { test },
+    devDependencies: {},
+  }
+  fs.writeFileSync(manifest, JSON.stringify(fields, null, 2))
+  run("npm", ...NPM_INSTALL, "--no-package-lock", "--save-dev", "--prefix", folder, ...tools)
+}
+
+function fetchProjects() {
+  for (const [name, project] of Object.entries(PROJECTS)) {
+    const fetch = project.isPython ? fetchPythonProject : fetchNpmProject
+    fetch(path.join(projectFolder, name), name, project)
+  }
+}
+
+if (sections.includes("tasks")) provide(projectFolder, PROJECTS, fetchProjects)
 if (needsPeers) provide(peerFolder, [PYTHON_PACKAGES, NPM_PACKAGES], installPeers)
 if (sections.includes("gate")) provide(workloadFolder, WORKLOADS, fetchWorkloads)

@@ -2,6 +2,10 @@
 import { heading, table } from "./markdown.js"
 
 const TARGETS = {
+  peerCalls: ["Calls for five tasks", "Half of the best peer's"],
+  earlierCalls: ["Calls for five tasks", "Half of the earlier release's"],
+  peerBytes: ["Reply bytes for five tasks", "Fewer than each peer's"],
+  earlierBytes: ["Reply bytes for five tasks", "A third of the earlier release's"],
   mean: [
     "Geometric mean of read, edit, search and shell",
     "2x faster than coding-tools-mcp and Desktop Commander",

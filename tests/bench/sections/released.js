@@ -1,13 +1,13 @@
 // Everyday calls beside an earlier release, and what a thread adds to the memory of its process.
 import assert from "node:assert/strict"
-import path from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
-import { binary, descendants, eventually, Place, repository, runtime } from "../../support/place.js"
+import { binary, descendants, eventually, Place, runtime } from "../../support/place.js"
 import { KIB, TextFile } from "../inputs.js"
 import { edit, read, shell } from "../jobs.js"
 import { heading, number, paragraph, spread, table, times } from "../markdown.js"
 import { baseline, scaled } from "../options.js"
 import { Daemon, shared, stdio } from "../ours.js"
+import { baselineRuntime } from "../pins.js"
 import { family, memory, quiet } from "../processes.js"
 import { interleaved, Samples } from "../samples.js"
 import { within } from "../scope.js"
@@ -15,7 +15,7 @@ import { judge } from "../targets.js"
 
 const INTERFACES = [stdio, shared]
 const BUILDS = [
-  { name: "earlier", program: baseline, runtime: path.join(repository, "target/baseline-runtime") },
+  { name: "earlier", program: baseline, runtime: baselineRuntime },
   { name: "current", program: binary, runtime },
 ]
 const ROUNDS = scaled(6, 1)
