@@ -26,6 +26,7 @@ mod sandbox;
 mod scope;
 mod secrets;
 mod server;
+mod share;
 mod store;
 mod tasks;
 mod thread;

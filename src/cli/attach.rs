@@ -1,25 +1,24 @@
 //! `notioncode attach`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::Deserialize;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Listen;
 use super::prompter::{self, Prompter};
 use super::terminal::{one_line, say};
 use crate::config::Settings;
-use crate::control::{self, ADDRESS_FILE, Client, ControlRequest};
+use crate::control::{self, Client, ControlRequest};
 use crate::sandbox::user_variables;
 use crate::scope::{Id, Scope};
 use crate::server::Signals;
 use crate::thread::{JobStatus, Terms};
 
 const POLL_SECONDS: f64 = 25.0;
-const RETRY: Duration = Duration::from_millis(250);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Offer a project through the shared daemon until interrupted, and print the ids to paste into any
@@ -104,7 +103,7 @@ impl AttachedProject {
             say(
                 "\nThe daemon or the claim has gone. Attaching again as soon as that is possible.",
             )?;
-            self.wait_if_stopped(&self.settings.paths.state).await;
+            control::wait_if_stopped(&self.settings.paths.state).await;
             (client, scope) = self.attach().await?;
         }
     }
@@ -161,19 +160,6 @@ impl AttachedProject {
             let mut statuses = batch.events.iter().map(|entry| entry.event.job.status);
             if batch.gap || statuses.any(|status| status == JobStatus::AwaitingPermission) {
                 let _ = asked.try_send(());
-            }
-        }
-    }
-
-    /// A daemon that crashed is replaced. One that was told to stop removes its address, and stays
-    /// stopped.
-    async fn wait_if_stopped(&self, state: &Path) {
-        loop {
-            sleep(RETRY).await;
-            let leaving = control::daemon_holds_place(state);
-            let running = Client::daemon(state).is_ok_and(|daemon| daemon.is_some());
-            if running || (!leaving && state.join(ADDRESS_FILE).exists()) {
-                return;
             }
         }
     }

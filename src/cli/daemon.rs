@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
+use futures_util::future::join;
 use sd_notify::NotifyState;
 use tracing::Level;
 
@@ -48,6 +49,9 @@ impl Daemon {
         let mut server = Server::open(settings, Mode::Shared, true).await?;
         let engine = server.engine.clone();
         engine.services.runtime().await?;
+        let shares = server.shares.clone();
+        shares.restore().await?;
+        shares.tidy().await;
         server.announce(None)?;
         let address_file = state.join(ADDRESS_FILE);
         write_private(&address_file, serde_json::to_vec(&server.address)?)?;
@@ -55,7 +59,8 @@ impl Daemon {
         if let Some(url) = &server.address.mcp_url {
             tracing::info!("serving {url}; sandbox: {}", engine.services.level);
         }
-        let outcome = server.run(engine.keep_house(self.idle_exit.0).map(Ok)).await;
+        let keep_house = join(engine.keep_house(self.idle_exit.0), shares.keep_house());
+        let outcome = server.run(keep_house.map(|_| Ok(()))).await;
         let _ = fs_err::remove_file(address_file);
         tracing::info!("stopped");
         outcome

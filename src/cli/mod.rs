@@ -16,6 +16,7 @@ mod prompter;
 mod serve;
 mod service;
 mod setup;
+mod share;
 mod status;
 mod terminal;
 
@@ -40,6 +41,8 @@ enum Command {
     Setup(setup::Setup),
     Serve(serve::Serve),
     Daemon(daemon::Daemon),
+    Share(share::Share),
+    Unshare(share::Unshare),
     Attach(attach::Attach),
     Status(status::ShowStatus),
     Stop(status::StopDaemon),
@@ -88,6 +91,8 @@ impl Command {
             Self::Setup(command) => command.run(),
             Self::Serve(command) => command.run().await,
             Self::Daemon(command) => command.run().await,
+            Self::Share(command) => command.run().await,
+            Self::Unshare(command) => command.run().await,
             Self::Attach(command) => command.run().await,
             Self::Status(command) => command.run().await,
             Self::Stop(command) => command.run().await,

@@ -106,11 +106,11 @@ async fn start(owner_id: Id, dir: &Path, early_models: bool) -> Result<()> {
     let digest = Sha256::digest(json!(["env_id", token, root]).to_string());
     let env_id = to_id(format!("env_{}", hex::encode(&digest[..16])))?;
     let terms = Terms {
-        permissions: None,
         env: Some(user_variables()),
         approver: Some(Approver::Operator),
         watched: Some(true),
         settings: Some(settings.for_claim()),
+        ..Terms::default()
     };
     let client = control::claim(&settings, &owner_id, &env_id, &root, terms.clone()).await?;
     let mut claim = json!(terms);

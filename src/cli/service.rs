@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
@@ -42,7 +42,7 @@ impl Service {
             ServiceAction::Install(listen) => (true, listen.settings()?),
             ServiceAction::Uninstall => (false, super::settings()?),
         };
-        let folder = settings.paths.config.with_file_name("systemd/user");
+        let folder = folder(&settings);
         let path = folder.join(UNIT);
         let existing = config::read_text(&path)?;
         ensure!(
@@ -56,6 +56,14 @@ impl Service {
             uninstall(&folder, &path, existing.is_some())
         }
     }
+}
+
+pub fn is_installed(settings: &Settings) -> bool {
+    folder(settings).join(UNIT).exists()
+}
+
+fn folder(settings: &Settings) -> PathBuf {
+    settings.paths.config.with_file_name("systemd/user")
 }
 
 fn install(settings: &Settings, folder: &Path, path: &Path) -> Result<()> {

@@ -49,6 +49,16 @@ pub struct Drift {
 impl ProjectSettings {
     /// As the files have them now. `server` is what the server started with. Blocks.
     pub fn load(server: &Settings, root: &Path, starter: &Given) -> Result<Self> {
+        Self::load_for(server, root, root, starter)
+    }
+
+    /// For work in `folder`, which is the project's `root` or a worktree of it.
+    pub fn load_for(
+        server: &Settings,
+        root: &Path,
+        folder: &Path,
+        starter: &Given,
+    ) -> Result<Self> {
         let shared = server.reload(None, Given::new())?;
         let own = server.reload(Some(root), Given::new())?;
         let mut starter = starter.clone();
@@ -72,11 +82,11 @@ impl ProjectSettings {
             variables: BTreeMap::new(),
         };
         let mut stored = GrantFile::in_state(&server.paths.state).read()?;
-        stored.retain(|stored| stored.holds_in(root));
+        stored.retain(|stored| stored.holds_in(root) || stored.holds_in(folder));
         // A project's own value of a variable comes last, and wins.
         stored.sort_by_key(|stored| stored.project.is_some());
         for grant in stored {
-            project.add(grant, root)?;
+            project.add(grant, [root, folder])?;
         }
         Ok(project)
     }
@@ -98,9 +108,14 @@ impl ProjectSettings {
         is_listed || (!actions.is_empty() && actions.iter().all(|action| *action == "allow"))
     }
 
-    fn add(&mut self, StoredGrant { grant, content, .. }: StoredGrant, root: &Path) -> Result<()> {
+    fn add(
+        &mut self,
+        StoredGrant { grant, content, .. }: StoredGrant,
+        roots: [&Path; 2],
+    ) -> Result<()> {
         let access = &mut self.settings.access;
-        let outside = |path: &PathBuf| Some(path.clone()).filter(|path| !path.starts_with(root));
+        let is_outside = |path: &PathBuf| !roots.iter().any(|root| path.starts_with(root));
+        let outside = |path: &PathBuf| Some(path.clone()).filter(is_outside);
         match &grant {
             Grant::Read(path) => add_new(&mut access.read, outside(path)),
             Grant::Write(path) => add_new(&mut access.write, outside(path)),

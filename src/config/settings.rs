@@ -57,6 +57,8 @@ pub struct Paths {
     pub config: PathBuf,
     pub state: PathBuf,
     pub runtime: PathBuf,
+    /// Those of shared projects' chats.
+    pub worktrees: PathBuf,
 }
 
 /// Who may answer a permission request.
@@ -136,6 +138,7 @@ impl Settings {
         let paths = Paths {
             home: base.home_dir().to_owned(),
             config,
+            worktrees: base.data_dir().join("notioncode/worktrees"),
             state: sources.path("OPENCODE_MCP_STATE_DIR")?.unwrap_or(state_default),
             runtime: sources
                 .path("OPENCODE_MCP_RUNTIME_DIR")?

@@ -1,6 +1,6 @@
 //! The bodies that `/control` takes and gives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use crate::engine::{Report, Verdict};
 use crate::fs::resolve;
 use crate::linux::Level;
 use crate::scope::{Id, Scope};
+use crate::share::{ShareOffer, ShareStatus, Worktree};
 use crate::thread::{Mode, Terms};
 use crate::tunnel::{TunnelProgram, TunnelState};
 
@@ -84,6 +85,15 @@ pub enum ControlRequest {
         /// A project, in which no program is looked for.
         root: Option<PathBuf>,
     },
+    Share(ShareOffer),
+    Sharing {
+        root: PathBuf,
+    },
+    Unshare {
+        root: PathBuf,
+        #[serde(default)]
+        only_if_left: bool,
+    },
     ChatModels {
         #[serde(default)]
         preferences: Preferences,
@@ -112,6 +122,23 @@ pub struct ConsoleLinks {
     pub minutes: i64,
 }
 
+/// What the terminal of one shared project follows.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sharing {
+    pub name: String,
+    pub root: PathBuf,
+    pub keep: bool,
+    /// The project's, and those of its worktrees.
+    pub env_ids: BTreeSet<Id>,
+    pub tunnel: TunnelState,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unshared {
+    /// Those that stay, because they hold work.
+    pub worktrees: Vec<Worktree>,
+}
+
 /// What starters must agree on to share a daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DaemonIdentity {
@@ -132,6 +159,8 @@ pub struct ServerStatus {
     pub oauth: bool,
     #[serde(default)]
     pub tunnel: TunnelState,
+    #[serde(default)]
+    pub shares: Vec<ShareStatus>,
     pub sandbox: Level,
     /// A server that does not read its settings again has none.
     pub settings: Option<Drift>,

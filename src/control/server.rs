@@ -17,7 +17,10 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use url::Url;
 
-use super::{Address, ConsoleLinks, ControlRequest, DaemonIdentity, PROTOCOL, ServerStatus};
+use super::{
+    Address, ConsoleLinks, ControlRequest, DaemonIdentity, PROTOCOL, ServerStatus, Sharing,
+    Unshared,
+};
 use crate::auth::{Bearer, LINK_MINUTES, Pairing};
 use crate::chat::{Chat, MAX_ATTACHMENT_MIB, start_turn};
 use crate::config::{Approver, Drift, MAX_WAIT_SECONDS};
@@ -25,6 +28,7 @@ use crate::engine::Engine;
 use crate::intake::{Bodies, Unread};
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
+use crate::share::{ShareStatus, Shares};
 use crate::tasks::{blocking, blocking_if_large};
 use crate::tools::clip;
 use crate::tunnel::{Tunnel, TunnelRequest};
@@ -37,6 +41,7 @@ struct ControlEndpoint {
     identity: DaemonIdentity,
     chat: Arc<Chat>,
     tunnel: Arc<Tunnel>,
+    shares: Arc<Shares>,
 }
 
 pub fn router(
@@ -45,10 +50,12 @@ pub fn router(
     address: Address,
     chat: Arc<Chat>,
     tunnel: Arc<Tunnel>,
+    shares: Arc<Shares>,
 ) -> Router {
     let identity = DaemonIdentity::of(&engine.services.settings);
     let bodies = Bodies::new(engine.services.settings.limits.request_bytes);
-    let control = ControlEndpoint { engine, bearer, bodies, address, identity, chat, tunnel };
+    let control =
+        ControlEndpoint { engine, bearer, bodies, address, identity, chat, tunnel, shares };
     Router::new().route("/control", post(serve)).with_state(Arc::new(control))
 }
 
@@ -127,6 +134,7 @@ impl ControlEndpoint {
                 public_url: engine.services.exposure.public_url(),
                 oauth: engine.services.exposure.has_oauth(),
                 tunnel: self.tunnel.state(),
+                shares: self.shares.list(),
                 sandbox: engine.services.level,
                 settings: Some(self.drift().await),
                 report: engine.report(memory).await,
@@ -187,6 +195,15 @@ impl ControlEndpoint {
                 let url = opened.map_err(|_| Refusal::Conflict(advice.to_owned()))??;
                 json!({"public_url": url})
             }
+            ControlRequest::Share(offer) => json!(self.sharing(self.shares.offer(offer).await?)),
+            ControlRequest::Sharing { root } => {
+                let advice = "this project is not shared";
+                let status = self.shares.status(&root);
+                json!(self.sharing(status.ok_or_else(|| Refusal::Unknown(advice.to_owned()))?))
+            }
+            ControlRequest::Unshare { root, only_if_left } => {
+                json!(Unshared { worktrees: self.shares.withdraw(&root, only_if_left).await? })
+            }
             ControlRequest::ChatModels { preferences } => {
                 let models = self.chat.models(&preferences).await?;
                 json!({"models": models})
@@ -238,6 +255,11 @@ impl ControlEndpoint {
             Ok(ConsoleLinks { public, local: with_code(local)?, minutes: LINK_MINUTES })
         })
         .await
+    }
+
+    fn sharing(&self, ShareStatus { name, root, env_id, keep, chats }: ShareStatus) -> Sharing {
+        let env_ids = chats.into_iter().map(|chat| chat.env_id).chain([env_id]).collect();
+        Sharing { name, root, keep, env_ids, tunnel: self.tunnel.state() }
     }
 
     async fn drift(&self) -> Drift {

@@ -10,6 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
+use super::daemon_lock::{ADDRESS_FILE, daemon_holds_place};
 use super::{Address, Client, ControlRequest, DaemonIdentity, Rejected, ServerStatus};
 use crate::config::{Settings, is_per_project};
 use crate::runtime;
@@ -21,6 +22,7 @@ use crate::thread::{Mode, Terms, runtime_location, sandbox_settings};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(10);
+const RETRY: Duration = Duration::from_millis(250);
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Besides the settings that are not a project's, all that a daemon keeps of its starter: whose it
@@ -147,7 +149,7 @@ fn daemon_command(settings: &Settings) -> Result<Command> {
     Ok(command)
 }
 
-/// Claims a project on the daemon, starting one if need be, and again if that one was just leaving.
+/// Claims a project on the daemon, starting one if need be.
 pub async fn claim(
     settings: &Settings,
     owner_id: &Id,
@@ -161,13 +163,31 @@ pub async fn claim(
         root: root.to_owned(),
         terms,
     };
+    send_to_daemon(settings, &request).await
+}
+
+/// Starts a daemon if need be, and again if the one that it found was just leaving.
+pub async fn send_to_daemon(settings: &Settings, request: &ControlRequest) -> Result<Client> {
     let client = join_or_start(settings).await?;
-    let Err(error) = client.send(&request).await else { return Ok(client) };
+    let Err(error) = client.send(request).await else { return Ok(client) };
     sleep(POLL).await;
     let running = Client::daemon(&settings.paths.state)?;
     if running.is_some_and(|daemon| daemon.address.pid == client.address.pid) {
         return Err(error);
     }
     let client = join_or_start(settings).await?;
-    client.send(&request).await.map(|()| client)
+    client.send(request).await.map(|()| client)
+}
+
+/// A daemon that crashed is replaced. One that was told to stop removes its address, and stays
+/// stopped: then this waits for the next.
+pub async fn wait_if_stopped(state: &Path) {
+    loop {
+        sleep(RETRY).await;
+        let leaving = daemon_holds_place(state);
+        let running = Client::daemon(state).is_ok_and(|daemon| daemon.is_some());
+        if running || (!leaving && state.join(ADDRESS_FILE).exists()) {
+            return;
+        }
+    }
 }

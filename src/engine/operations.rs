@@ -69,7 +69,7 @@ impl Engine {
             &mut registry,
             &owner_id,
             &claim,
-            Turn { scope: scope.clone(), events: None, is_chat: false },
+            Turn { scope: scope.clone(), events: None, is_chat: false, calls: None },
         );
         Ok(scope)
     }
@@ -141,15 +141,9 @@ impl Engine {
             &mut registry,
             owner_id,
             &claim,
-            Turn { scope, events: Some(events), is_chat },
+            Turn { scope, events: Some(events), is_chat, calls: None },
         );
-
-        let engine = self.clone();
-        let owner_id = owner_id.clone();
-        tokio::spawn(async move {
-            tokio::time::sleep(SPARE_DELAY).await;
-            engine.add_spare(&mut lock(&engine.registry), &owner_id);
-        });
+        self.add_spare_soon(owner_id);
         Ok(())
     }
 
@@ -222,8 +216,8 @@ impl Engine {
             Some(owned) if owned.thread.knows(&scope.turn_id) => Ok(owned.thread.clone()),
             _ => Err(Refusal::Unknown(
                 "No turn has this env_id, thread_id and turn_id. Copy all three exactly from the \
-                 user's latest message. If that fails, ask the user to send a new message or to \
-                 run `notioncode attach` again."
+                 user's latest message. If that fails, get new ones from opencode_project_open, or \
+                 ask the user to send a new message or to run `notioncode attach` again."
                     .to_owned(),
             )),
         }
@@ -244,7 +238,7 @@ impl Engine {
         let claims = registry.owners.len();
         if !force && claims > 0 {
             return Err(Refusal::Conflict(format!(
-                "{claims} claim(s) are still held; release them, or stop with --force"
+                "{claims} claim(s) are still held; release or unshare them, or stop with --force"
             )));
         }
         registry.closed = true;
@@ -301,7 +295,13 @@ impl Engine {
         Owner { env_id, claim, events, renewed: Instant::now(), calls: Arc::default() }
     }
 
-    fn open_turn(&self, registry: &mut Registry, owner_id: &Id, claim: &Arc<Claim>, turn: Turn) {
+    pub(super) fn open_turn(
+        &self,
+        registry: &mut Registry,
+        owner_id: &Id,
+        claim: &Arc<Claim>,
+        turn: Turn,
+    ) {
         let _span = turn.scope.span().entered();
         let key = (turn.scope.env_id.clone(), turn.scope.thread_id.clone());
         let thread = match registry.threads.get(&key) {
@@ -314,6 +314,15 @@ impl Engine {
         registry.threads.insert(key, OwnedThread { owner_id: owner_id.clone(), thread });
         registry.make_room(&self.services.settings.limits);
         tracing::info!("turn began");
+    }
+
+    pub(super) fn add_spare_soon(self: &Arc<Self>, owner_id: &Id) {
+        let engine = self.clone();
+        let owner_id = owner_id.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(SPARE_DELAY).await;
+            engine.add_spare(&mut lock(&engine.registry), &owner_id);
+        });
     }
 
     fn add_spare(&self, registry: &mut Registry, owner_id: &Id) {

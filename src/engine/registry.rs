@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,8 @@ pub type ThreadKey = (Id, Id);
 pub struct Registry {
     pub owners: HashMap<Id, Owner>,
     pub threads: HashMap<ThreadKey, OwnedThread>,
+    /// Roots that are served, though nothing claims them while their chats are idle.
+    pub resting_roots: Vec<PathBuf>,
     /// Oldest first.
     pub spares: Vec<Arc<Thread>>,
     /// When the last claim went.
@@ -53,6 +56,7 @@ impl Registry {
         Self {
             owners: HashMap::new(),
             threads: HashMap::new(),
+            resting_roots: Vec::new(),
             spares: Vec::new(),
             unclaimed_since: Instant::now(),
             closed: false,

@@ -34,7 +34,8 @@ impl Engine {
     pub fn scene(&self) -> Scene {
         let pending = self.pending();
         let registry = lock(&self.registry);
-        let roots = registry.owners.values().map(|owner| owner.claim.root().to_owned()).collect();
+        let claimed = registry.owners.values().map(|owner| owner.claim.root().to_owned());
+        let roots = claimed.chain(registry.resting_roots.iter().cloned()).collect();
         let mut threads = Vec::new();
         for ((_, thread_id), owned) in &registry.threads {
             let thread = &owned.thread;

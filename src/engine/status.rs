@@ -13,7 +13,7 @@ use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::{blocking, lock};
 use crate::thread::{
-    Addressee, Answer, Job, JobStatus, PermissionRequest, ProcessSummary, Reply, Thread,
+    Addressee, Answer, Claim, Job, JobStatus, PermissionRequest, ProcessSummary, Reply, Thread,
 };
 use crate::tools::clip;
 
@@ -149,12 +149,12 @@ impl Engine {
         let gone = || Refusal::Unknown("that request is no longer waiting".to_owned());
         let asking = |(thread, job): (Arc<Thread>, Arc<Job>)| {
             let question = job.view().question?;
-            (*question.whole.id == *permission_id).then(|| (thread.root(), job, question))
+            (*question.whole.id == *permission_id).then(|| (thread.claim(), job, question))
         };
-        let (root, job, question) =
+        let (claim, job, question) =
             self.open_jobs().into_iter().find_map(asking).ok_or_else(gone)?;
         if verdict == Verdict::Always {
-            self.remember(root, question.always).await?;
+            self.remember(&claim, question.always).await?;
         }
         let reason = reason.map(str::trim).filter(|reason| !reason.is_empty());
         let answer = Answer {
@@ -187,12 +187,21 @@ impl Engine {
         claims.iter().any(|claim| holds(&claim.settings(&self.services).settings))
     }
 
-    async fn remember(&self, root: PathBuf, grants: Vec<Grant>) -> Result<(), Refusal> {
+    async fn remember(&self, claim: &Claim, grants: Vec<Grant>) -> Result<(), Refusal> {
         if grants.is_empty() {
             let advice = "this request has no \"always\"; allow it once, or reject it";
             return Err(Refusal::Invalid(advice.to_owned()));
         }
-        let stored = |grant| StoredGrant { project: Some(root.clone()), grant, content: None };
+        let stored = |grant| {
+            // A path in a worktree is no part of the project.
+            let project = match (&grant, &claim.terms.worktree_of) {
+                (Grant::Read(path) | Grant::Write(path), _) if path.starts_with(claim.root()) => {
+                    claim.root()
+                }
+                (_, project) => project.as_deref().unwrap_or(claim.root()),
+            };
+            StoredGrant { project: Some(project.to_owned()), grant, content: None }
+        };
         let grants = grants.into_iter().map(stored).collect();
         let file = GrantFile::in_state(&self.services.settings.paths.state);
         Ok(blocking(move || file.add(grants)).await?)

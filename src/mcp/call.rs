@@ -18,7 +18,7 @@ use super::reader::{Reader, ReaderJobs};
 use super::recipient::Recipient;
 use super::tools::{Catalog, IDS};
 use super::waiting::{Waiter, addressee};
-use super::{Toolbox, reply};
+use super::{Toolbox, opening, reply};
 use crate::config::Approver;
 use crate::engine::Engine;
 use crate::refusal::Refusal;
@@ -68,10 +68,17 @@ pub async fn call(
              user to connect it again."
         )));
     }
+    let opens = tool.kind == Kind::Control(Control::ProjectOpen) && toolbox.fixed.is_none();
+    if opens && opening::wants_ids(&arguments) {
+        let audience = if reader.is_some() { BriefFor::Reader } else { BriefFor::Client };
+        let input = take_in(shown, arguments).await?;
+        return opening::open(toolbox, &input, audience, recipient).await;
+    }
     let scope = match &toolbox.fixed {
         Some(scope) => scope.clone(),
         None => scope_of(&arguments)?,
     };
+    let _awake = toolbox.shares.wake(&scope).await?;
     let engine = &*toolbox.engine;
     let thread = engine.thread(&scope)?;
     if thread.is_in_chat_turn() {
@@ -103,7 +110,8 @@ fn scope_of(arguments: &JsonObject) -> Result<Scope, Refusal> {
         Id::try_from(text.to_owned()).map_err(|rule| {
             Refusal::Invalid(format!(
                 "The argument {name} is missing or invalid: {rule}. Copy env_id, thread_id and \
-                 turn_id exactly from the user's latest message into every call."
+                 turn_id exactly from the user's latest message into every call. If it has none, \
+                 get them from opencode_project_open."
             ))
         })
     });

@@ -25,7 +25,8 @@ impl ServerHandler for Toolbox {
                 format!("The project is {}; relative paths start there.", thread.root().display())
             }
             None => {
-                "Give every call the env_id, thread_id and turn_id from the user's latest message."
+                "Give every call the env_id, thread_id and turn_id from the user's latest message, \
+                 or else from opencode_project_open."
                     .to_owned()
             }
         };

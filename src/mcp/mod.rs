@@ -14,6 +14,7 @@ mod http;
 mod instructions;
 mod lines;
 mod oauth;
+mod opening;
 mod reader;
 mod recipient;
 mod reply;

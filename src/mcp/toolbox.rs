@@ -10,10 +10,12 @@ use super::tools::Catalog;
 use super::withdrawal::SessionCalls;
 use crate::engine::Engine;
 use crate::scope::Scope;
+use crate::share::Shares;
 
 #[derive(Clone, Debug)]
 pub struct Toolbox {
     pub(super) engine: Arc<Engine>,
+    pub(super) shares: Arc<Shares>,
     /// In standalone mode, the scope of every call.
     pub(super) fixed: Option<Scope>,
     catalog: Arc<OnceCell<Catalog>>,
@@ -25,9 +27,10 @@ pub struct Toolbox {
 }
 
 impl Toolbox {
-    pub fn new(engine: Arc<Engine>, fixed: Option<Scope>) -> Self {
+    pub fn new(engine: Arc<Engine>, shares: Arc<Shares>, fixed: Option<Scope>) -> Self {
         Self {
             engine,
+            shares,
             fixed,
             catalog: Arc::default(),
             reader_jobs: Arc::default(),

@@ -39,7 +39,11 @@ impl Catalog {
         });
         let mut all = Vec::new();
         for (tool, description, schema) in native.chain(own) {
-            let schema = if is_shared { with_ids(schema) } else { schema };
+            let (description, schema) = match tool.kind {
+                _ if !is_shared => (description, schema),
+                Kind::Control(Control::ProjectOpen) => opening_on_daemon(&description),
+                _ => (description, with_ids(schema)),
+            };
             let mut shown = Tool::new(tool.name, description, schema);
             shown.meta = may_fill_reply(tool.kind).then(|| result_size(services));
             all.push((tool, shown.with_annotations(annotations(tool.hints))));
@@ -111,6 +115,22 @@ fn object(properties: Value, required: &[&str]) -> JsonObject {
         .into_iter()
         .chain(required)
         .collect()
+}
+
+/// It is how a chat gets ids, so it needs none.
+fn opening_on_daemon(description: &str) -> (String, JsonObject) {
+    let description = format!(
+        "{description} Also gives the three ids that other tools need, unless you pass ids that \
+         the user gave you."
+    );
+    let mut properties = json!({
+        "project": {"type": "string", "description": "Its name. Leave out to see the names"},
+        "worktree": {"type": "boolean", "description": "Work on a new branch, in a new folder"},
+    });
+    for name in IDS {
+        properties[name] = json!({"type": "string"});
+    }
+    (description, object(properties, &[]))
 }
 
 fn with_ids(schema: JsonObject) -> JsonObject {

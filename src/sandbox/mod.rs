@@ -6,7 +6,7 @@ mod launch;
 mod process_tree;
 mod settings;
 
-pub use confinement::{Confinement, unsandboxed_variables, user_variables};
+pub use confinement::{Confinement, ordinary_variables, unsandboxed_variables, user_variables};
 pub use home::{Home, clean_up, remove_tree};
 pub use launch::Launch;
 pub use process_tree::{Lifespan, ProcessTree};

@@ -21,6 +21,7 @@ use crate::linux::forbid_inspection;
 use crate::mcp::{self, Toolbox};
 use crate::notion::{Account, AccountLogins};
 use crate::scope::Scope;
+use crate::share::Shares;
 use crate::thread::{Mode, Services};
 use crate::tunnel::Tunnel;
 
@@ -31,6 +32,7 @@ const LAST_REPLIES: Duration = Duration::from_millis(500);
 pub struct Server {
     pub engine: Arc<Engine>,
     pub address: Address,
+    pub shares: Arc<Shares>,
     tunnel: Arc<Tunnel>,
     signals: Signals,
     mcp: Option<(TcpListener, Bearer)>,
@@ -77,14 +79,22 @@ impl Server {
             control_url: url(&control, "control")?,
         };
         let tunnel = Tunnel::new(engine.clone(), address.mcp_url.clone());
+        let shares = Shares::new(engine.clone(), tunnel.clone());
         let chat =
             Chat::new(engine.clone(), Arc::new(logins), public, address.mcp_url.clone(), bearers);
         let mcp = mcp.map(|listener| (listener, mcp_bearer));
-        let router =
-            control::router(engine.clone(), control_bearer, address.clone(), chat, tunnel.clone());
+        let router = control::router(
+            engine.clone(),
+            control_bearer,
+            address.clone(),
+            chat,
+            tunnel.clone(),
+            shares.clone(),
+        );
         let server = Self {
             engine,
             address,
+            shares,
             tunnel,
             signals,
             mcp,
@@ -98,7 +108,7 @@ impl Server {
     /// Serves `/mcp` and `/console` if there is a port for them, and lets the operator's commands
     /// find this server.
     pub fn announce(&mut self, fixed: Option<Scope>) -> Result<Toolbox> {
-        let toolbox = Toolbox::new(self.engine.clone(), fixed);
+        let toolbox = Toolbox::new(self.engine.clone(), self.shares.clone(), fixed);
         if let Some((listener, bearer)) = self.mcp.take() {
             let console = crate::console::router(self.engine.clone());
             self.listen(listener, mcp::router(toolbox.clone(), bearer).merge(console));

@@ -22,6 +22,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/004_chat.sql"),
     include_str!("migrations/005_commands.sql"),
     include_str!("migrations/006_console.sql"),
+    include_str!("migrations/007_shares.sql"),
 ];
 
 const FILE_NAME: &str = "state.db";

@@ -36,6 +36,9 @@ pub struct Terms {
     pub watched: Option<bool>,
     /// What its starter's flags and environment set. They hold for this claim alone.
     pub settings: Option<Given>,
+    /// The project whose settings and grants hold, if the root is a chat's worktree of it.
+    #[serde(skip)]
+    pub worktree_of: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -62,6 +65,7 @@ impl Terms {
             approver: self.approver.or(earlier.approver),
             watched: self.watched.or(earlier.watched),
             settings: self.settings.or_else(|| earlier.settings.clone()),
+            worktree_of: self.worktree_of,
         }
     }
 
@@ -96,7 +100,8 @@ impl Claim {
 
         let cache = folder.join("cache");
         let starter = terms.settings.clone().unwrap_or_default();
-        let live = LiveSettings::load(&services.settings, root, starter)?;
+        let project = terms.worktree_of.as_deref().unwrap_or(root);
+        let live = LiveSettings::load(&services.settings, project, root, starter)?;
         let posting = terms.posting(root, &live.last(), &cache)?;
         crate::history::recover_abandoned(&services.store)?;
         let workspace = Arc::new(Workspace::open(&services.store, services.instance.id(), root)?);

@@ -29,6 +29,10 @@ impl Exposure {
         *lock(&self.public_url) = url;
     }
 
+    pub fn set_oauth(&self, is_on: bool) {
+        self.oauth.store(is_on, Ordering::Relaxed);
+    }
+
     pub fn has_oauth(&self) -> bool {
         self.oauth.load(Ordering::Relaxed)
     }

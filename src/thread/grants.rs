@@ -14,6 +14,8 @@ use crate::tasks::lock;
 #[derive(Debug)]
 pub struct LiveSettings {
     root: PathBuf,
+    /// The root, or a worktree of it.
+    folder: PathBuf,
     starter: Given,
     files: [PathBuf; 2],
     loaded: Mutex<Loaded>,
@@ -35,10 +37,16 @@ enum FileState {
 
 impl LiveSettings {
     /// Blocks.
-    pub fn load(server: &Settings, root: &Path, starter: Given) -> Result<Self> {
+    pub fn load(server: &Settings, root: &Path, folder: &Path, starter: Given) -> Result<Self> {
         let files = [server.paths.config_file(), GrantFile::in_state(&server.paths.state).path];
-        let loaded = Loaded::read(&files, server, root, &starter)?;
-        Ok(Self { root: root.to_owned(), starter, files, loaded: Mutex::new(loaded) })
+        let loaded = Loaded::read(&files, server, root, folder, &starter)?;
+        Ok(Self {
+            root: root.to_owned(),
+            folder: folder.to_owned(),
+            starter,
+            files,
+            loaded: Mutex::new(loaded),
+        })
     }
 
     /// As they were when they were last read.
@@ -57,7 +65,7 @@ impl LiveSettings {
         if self.are_current() {
             return Ok(self.last());
         }
-        let loaded = Loaded::read(&self.files, server, &self.root, &self.starter)?;
+        let loaded = Loaded::read(&self.files, server, &self.root, &self.folder, &self.starter)?;
         let settings = loaded.settings.clone();
         *lock(&self.loaded) = loaded;
         Ok(settings)
@@ -65,9 +73,18 @@ impl LiveSettings {
 }
 
 impl Loaded {
-    fn read(files: &[PathBuf; 2], server: &Settings, root: &Path, starter: &Given) -> Result<Self> {
+    fn read(
+        files: &[PathBuf; 2],
+        server: &Settings,
+        root: &Path,
+        folder: &Path,
+        starter: &Given,
+    ) -> Result<Self> {
         let files = files.each_ref().map(|path| FileState::of(path));
-        Ok(Self { settings: Arc::new(ProjectSettings::load(server, root, starter)?), files })
+        Ok(Self {
+            settings: Arc::new(ProjectSettings::load_for(server, root, folder, starter)?),
+            files,
+        })
     }
 }
 

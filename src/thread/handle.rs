@@ -120,7 +120,8 @@ impl Thread {
         let of_batch = || self.batches.find(id).map(|(_, job)| job).filter(|job| is_named(&job));
         listed.or_else(of_batch).ok_or_else(|| {
             let advice = "There is no such job_id here, or it is too old to be kept. \
-                          opencode_job_list shows those that are.";
+                          opencode_job_list shows those that are. It is never run again, so see \
+                          what it did before you repeat it.";
             Refusal::Unknown(advice.to_owned())
         })
     }
@@ -197,12 +198,21 @@ impl Thread {
     }
 
     pub fn begin(&self, claim: &Arc<Claim>, turn: Turn) {
+        self.resume(claim, turn);
+        self.warm(false);
+    }
+
+    /// As `begin`, for a thread that is warm.
+    pub fn resume(&self, claim: &Arc<Claim>, turn: Turn) {
         let mut turns = self.turns();
         turns.claim = claim.clone();
         turns.open = Some(turn);
         turns.host = None;
-        drop(turns);
-        self.warm(false);
+    }
+
+    /// What the calls of its lasting turn hold, if one is in progress.
+    pub fn lasting_call(&self) -> Option<Arc<()>> {
+        self.turns().open.as_ref()?.calls.as_ref()?.upgrade()
     }
 
     /// Binds the open turn's jobs to OpenCode's rules. Call it before any client knows the turn.
@@ -269,7 +279,8 @@ impl Thread {
 
     /// Whether it needs its place among the workers.
     pub fn is_busy(&self) -> bool {
-        self.turns().open.is_some() || self.idle_for().is_none()
+        let needs_place = |turn: &Turn| turn.calls.as_ref().is_none_or(|it| it.strong_count() > 0);
+        self.turns().open.as_ref().is_some_and(needs_place) || self.idle_for().is_none()
     }
 
     fn warm(&self, is_spare: bool) {

@@ -98,6 +98,8 @@ impl Task {
                 _ = self.crew.shell(&posting, Streams::OutputOnly);
                 self.touch();
             }
+            // A lasting turn may have started a job since this was asked for.
+            Message::ReleaseWorker if !self.jobs.is_idle() => {}
             Message::ReleaseWorker => self.crew.release_worker(),
             Message::Close { reason } => {
                 self.is_closing = true;

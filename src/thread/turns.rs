@@ -1,7 +1,7 @@
 //! A thread's open turn, and those that have ended lately.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::claim::Claim;
 use super::events::Events;
@@ -26,6 +26,8 @@ pub struct Turn {
     pub events: Option<Arc<Events>>,
     /// Whether we drive it ourselves, as a chat with Notion.
     pub is_chat: bool,
+    /// A lasting turn's calls in progress. Without one, it needs no place.
+    pub calls: Option<Weak<()>>,
 }
 
 impl Turns {

@@ -13,4 +13,4 @@ mod supervisor;
 pub use program::TunnelProgram;
 pub use request::TunnelRequest;
 pub use state::TunnelState;
-pub use supervisor::Tunnel;
+pub use supervisor::{Tunnel, TunnelHold};

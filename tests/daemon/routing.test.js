@@ -15,6 +15,7 @@ test("routing", async (t) => {
   await t.test("tools are listed with no claim and no worker, each with the envelope", async () => {
     const { tools } = await (await daemon.client()).listTools()
     for (const { name, inputSchema } of tools) {
+      if (name === "opencode_project_open") continue
       const wanted = [
         "env_id",
         "thread_id",

@@ -41,6 +41,7 @@ pub struct Connect {
 struct ServerUrls {
     local_url: Option<Url>,
     public_url: Option<Url>,
+    oauth: bool,
     /// `None` if it is not running.
     mode: Option<Mode>,
 }
@@ -67,7 +68,7 @@ impl Connect {
                 "No server is running. Start one with `{switch}notioncode serve DIR --http \
                  --policy auto`."
             ))?;
-        } else if oauth && !settings.oauth {
+        } else if oauth && !server.oauth {
             note(
                 "The server must run with OPENCODE_MCP_OAUTH=on, or with `oauth = true` in \
                  config.toml.",
@@ -75,14 +76,14 @@ impl Connect {
         }
         if server.mode == Some(Mode::Shared) {
             note(
-                "This is the shared daemon: run `notioncode attach` in a project, and paste its \
-                 lines into the chat.",
+                "This is the shared daemon: chats can open what you `notioncode share`. Or run \
+                 `notioncode attach` in a project, and paste its lines into the chat.",
             )?;
         }
         if is_hosted {
             let url = server.public_url.context(
-                "this client needs a public URL; start a tunnel (docs/remote.md), and set \
-                 OPENCODE_NOTION_MCP_URL to it",
+                "this client needs a public URL; run `notioncode share`, or start a tunnel \
+                 (docs/remote.md) and set OPENCODE_NOTION_MCP_URL to it",
             )?;
             return Ok(say(if oauth {
                 oauth_steps(self.client, &url)
@@ -157,9 +158,14 @@ impl ServerUrls {
         if let Some(client) =
             running.iter().min_by_key(|client| (is_elsewhere(client), client.address.pid))
         {
-            let ServerStatus { address, public_url, .. } =
+            let ServerStatus { address, public_url, oauth, .. } =
                 client.call(&ControlRequest::Status { memory: false }).await?;
-            return Ok(Self { local_url: address.mcp_url, public_url, mode: Some(address.mode) });
+            return Ok(Self {
+                local_url: address.mcp_url,
+                public_url,
+                oauth,
+                mode: Some(address.mode),
+            });
         }
         let host = if settings.host.is_unspecified() {
             std::net::Ipv4Addr::LOCALHOST.into()
@@ -171,6 +177,7 @@ impl ServerUrls {
         Ok(Self {
             local_url: (settings.port != 0).then_some(url),
             public_url: settings.public_url.clone(),
+            oauth: settings.oauth,
             mode: None,
         })
     }

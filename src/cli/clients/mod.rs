@@ -4,7 +4,7 @@ mod completions;
 mod connect;
 mod doctor;
 mod oauth;
-mod recipes;
+pub mod recipes;
 pub mod sign_ins;
 
 pub use completions::Completions;

@@ -172,6 +172,24 @@ pub fn notion_steps(url: &Url, token: Option<String>, settings: &Settings) -> St
     )
 }
 
+/// For every client at once, since `share` does not know which one the user has.
+pub fn share_steps(name: &str, is_local: bool, has_terminal: bool) -> String {
+    let places = if is_local {
+        "`notioncode connect CLIENT --oauth` prints what a client on this machine needs."
+    } else {
+        "ChatGPT: Settings, Security and login, developer mode; then create an app\n     \
+         Claude:  Settings, Connectors, Add custom connector\n     \
+         Notion:  AI settings, or an agent's Tools & Access; add a custom MCP server\n     \
+         Others:  `notioncode connect CLIENT --oauth`"
+    };
+    let answer = if has_terminal { "Type it here" } else { "Run `notioncode approve CODE`" };
+    format!(
+        "\n1. Give your client that URL, with OAuth and no client id or secret.\n     {places}\n2. \
+         A page shows a code. {answer}, or enter it in the console.\n3. Say in a chat: Open \
+         {name} with notioncode.\n"
+    )
+}
+
 pub fn note(text: &str) -> Result<()> {
     Ok(writeln!(io::stderr(), "{text}")?)
 }

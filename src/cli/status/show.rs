@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::cli::terminal::{one_line, say, say_json};
 use crate::control::{Client, ControlRequest, ServerStatus};
 use crate::engine::ThreadStatus;
+use crate::share::ShareStatus;
 use crate::thread::Mode;
 use crate::tunnel::TunnelState;
 
@@ -98,6 +99,12 @@ fn describe(status: &ServerStatus) -> Result<()> {
         counts.spares,
         counts.jobs
     ))?;
+    for share in &status.shares {
+        let until = if share.keep { "until it is unshared" } else { "while `share` runs" };
+        let ShareStatus { name, root, chats, .. } = share;
+        let count = chats.len();
+        say(one_line(format!("  Shared as {name}, {until}: {}; chats: {count}", root.display())))?;
+    }
     for project in &report.projects {
         let owners: Vec<_> = project.owners.iter().map(|owner| &*owner.owner_id).collect();
         say(format!("  {}, claimed by {}", one_line(project.root.display()), owners.join(", ")))?;

@@ -10,4 +10,4 @@ mod toolchains;
 mod variables;
 
 pub use reach::Confinement;
-pub use variables::{unsandboxed_variables, user_variables};
+pub use variables::{ordinary_variables, unsandboxed_variables, user_variables};

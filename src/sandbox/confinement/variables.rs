@@ -71,6 +71,18 @@ pub fn user_variables() -> BTreeMap<String, String> {
     all.filter(|(name, _)| !OUR_SECRETS.contains(&name.as_str())).collect()
 }
 
+/// Those that hold no credentials, and the `extra` ones that the user has allowed.
+pub fn ordinary_variables(
+    mut variables: BTreeMap<String, String>,
+    extra: &[String],
+) -> BTreeMap<String, String> {
+    variables.retain(|name, value| {
+        let passes = extra.contains(name) || (is_allowed(name) && !has_credentials(value));
+        passes && !OUR_SECRETS.contains(&name.as_str()) && !value.contains('\0')
+    });
+    variables
+}
+
 /// All of the user's, for a command that a person has allowed outside the sandbox. No program is
 /// looked for in `writable`, where the AI could have left its own `git`.
 pub fn unsandboxed_variables(
@@ -98,10 +110,7 @@ pub fn complete(
     extra: &[String],
     user_home: &Path,
 ) -> BTreeMap<String, String> {
-    variables.retain(|name, value| {
-        let passes = extra.contains(name) || (is_allowed(name) && !has_credentials(value));
-        passes && !OUR_SECRETS.contains(&name.as_str()) && !value.contains('\0')
-    });
+    variables = ordinary_variables(variables, extra);
     for home in HOMES {
         if let Some(folder) =
             home.default.map(|default| user_home.join(default)).filter(|folder| folder.is_dir())
