@@ -24,6 +24,7 @@ use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::runtime::pin;
 use crate::scope::{Id, Scope};
+use crate::share::Shares;
 use crate::thread::{Addressee, Answer, BriefFor, Job, Reply, Thread, start_batch};
 use crate::tools::{Control, Kind, Tool, clip};
 
@@ -32,6 +33,7 @@ const STOP_WAIT: Duration = Duration::from_secs(7);
 
 struct Call<'a> {
     engine: &'a Engine,
+    shares: &'a Shares,
     thread: Arc<Thread>,
     scope: Scope,
     /// It fits the tool's schema.
@@ -88,8 +90,18 @@ pub async fn call(
     let recipient = recipient.clone();
     let reader_jobs = &*toolbox.reader_jobs;
     let input = take_in(shown, arguments).await?;
-    let mut call =
-        Call { engine, thread, scope, input, recipient, reader, reader_jobs, context, asking };
+    let mut call = Call {
+        engine,
+        shares: &toolbox.shares,
+        thread,
+        scope,
+        input,
+        recipient,
+        reader,
+        reader_jobs,
+        context,
+        asking,
+    };
     let owed = match tool.kind {
         Kind::Control(_) => None,
         // OpenCode gives a chat its instructions.
@@ -238,7 +250,8 @@ impl Call<'_> {
         if !tool.hints.read_only {
             self.engine.turn_recorded(&self.scope).await?;
         }
-        let job = start_batch(&self.thread, &self.scope, order).await?;
+        let is_unused = self.shares.spend_request(&self.scope, order.request_id.clone());
+        let job = start_batch(&self.thread, &self.scope, order, is_unused).await?;
         if let Some(reader) = self.reader {
             self.reader_jobs.add(reader, &job);
         }

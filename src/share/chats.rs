@@ -99,6 +99,21 @@ impl Shares {
         self.engine.wake(&scope.env_id, scope).map(Some)
     }
 
+    /// Writes down a chat's `request_id`, and refuses one that an earlier thread of the chat had.
+    pub async fn spend_request(&self, scope: &Scope, id: Option<String>) -> Result<(), Refusal> {
+        let is_chat = self.table().chats.contains_key(&scope.thread_id);
+        let Some(request_id) = id.filter(|_| is_chat) else { return Ok(()) };
+        let records = self.records.clone();
+        let thread_id = scope.thread_id.clone();
+        if blocking(move || records.spend_request(&thread_id, &request_id)).await? {
+            return Ok(());
+        }
+        let advice = "A batch with this request_id was started earlier, and its results are no \
+                      longer kept. Nothing was run again. See what it did, and use a new \
+                      request_id for what is left.";
+        Err(Refusal::Conflict(advice.to_owned()))
+    }
+
     /// `false` if the chat has ended meanwhile.
     async fn claim_for(&self, thread_id: &Id) -> Result<bool, Refusal> {
         let _changing = self.changing.lock().await;

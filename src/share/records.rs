@@ -15,6 +15,9 @@ use super::worktree::Worktree;
 use crate::scope::Id;
 use crate::store::Store;
 
+/// For each chat. The oldest go first.
+const REMEMBERED_REQUESTS: i64 = 4096;
+
 #[derive(Clone)]
 pub struct ShareRecords(pub Store);
 
@@ -87,6 +90,18 @@ impl ShareRecords {
         let note = "UPDATE shared_chats SET used = ? WHERE thread = ?";
         self.0.with(|database| database.execute(note, params![time.as_second(), &**thread_id]))?;
         Ok(())
+    }
+
+    /// `false` if the chat has used it before.
+    pub(super) fn spend_request(&self, thread_id: &Id, request_id: &str) -> Result<bool> {
+        let add = "INSERT OR IGNORE INTO shared_requests (thread, request) VALUES (?, ?)";
+        let forget = "DELETE FROM shared_requests WHERE number IN (SELECT number
+            FROM shared_requests WHERE thread = ? ORDER BY number DESC LIMIT -1 OFFSET ?)";
+        self.0.with(|database| {
+            let is_new = database.execute(add, params![&**thread_id, request_id])? > 0;
+            database.execute(forget, params![&**thread_id, REMEMBERED_REQUESTS])?;
+            Ok(is_new)
+        })
     }
 
     pub(super) fn remove_chat(&self, thread_id: &Id) -> Result<()> {

@@ -32,10 +32,12 @@ pub struct BatchOrder {
 }
 
 /// Gives the batch's job. For a repeated `request_id`, that is the earlier batch's.
+/// `last_check` runs only for a batch that this thread has not had.
 pub async fn start_batch(
     thread: &Arc<Thread>,
     scope: &Scope,
     BatchOrder { tool, calls, request_id }: BatchOrder,
+    last_check: impl Future<Output = Result<(), Refusal>>,
 ) -> Result<Arc<Job>, Refusal> {
     let bytes = calls.iter().map(|call| rough_size(&call.input)).sum();
     let (calls_hash, calls) = blocking_if_large(bytes, move || (hash(&calls), calls)).await;
@@ -49,6 +51,7 @@ pub async fn start_batch(
         return Ok(earlier.job.clone());
     }
     thread.batches.require_room()?;
+    last_check.await?;
     thread.require_open(scope)?;
     let owner = thread.clone();
     let work = Box::new(move |job| {

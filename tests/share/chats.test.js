@@ -77,6 +77,9 @@ test("ids outlast a crash and a stop, and nothing runs twice", async (t) => {
   const terminal = await share(place)
   const before = await openChat(await stranger(place))
   const { job_id } = await before.ok("bash", { command: "echo run >> short.runs" })
+  const calls = [{ tool: "bash", arguments: { command: "echo run >> batch.runs" } }]
+  const batch = { calls, request_id: "first" }
+  for (const _ of ["sent", "repeated"]) await before.ok("opencode_batch", batch)
   const long = await longJob(before, place, "long")
   process.kill(Daemon.find(place).pid, "SIGKILL")
   await gone(long.pid)
@@ -84,7 +87,8 @@ test("ids outlast a crash and a stop, and nothing runs twice", async (t) => {
 
   const chat = await rejoin(place, before)
   await chat.fails("opencode_job_result", { job_id }, /never run again/)
-  assert.equal(await chat.sh("cat short.runs long.runs"), "run\nrun\n")
+  await chat.fails("opencode_batch", batch, /Nothing was run again/)
+  assert.equal(await chat.sh("cat short.runs long.runs batch.runs"), "run\nrun\nrun\n")
   await output(place, ["undo", job_id])
   assert.equal(place.exists("short.runs"), false)
 

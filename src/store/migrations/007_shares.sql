@@ -18,3 +18,11 @@ CREATE TABLE shared_chats (
     opened INTEGER NOT NULL,
     used INTEGER NOT NULL
 ) STRICT;
+
+-- The request_id of each batch, which a chat's thread forgets when it ends.
+CREATE TABLE shared_requests (
+    number INTEGER PRIMARY KEY,
+    thread TEXT NOT NULL REFERENCES shared_chats ON DELETE CASCADE,
+    request TEXT NOT NULL,
+    UNIQUE (thread, request)
+) STRICT;
