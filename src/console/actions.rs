@@ -10,10 +10,11 @@ use super::pages::{ServedProject, grant_key};
 use crate::auth::Pairing;
 use crate::auth::oauth::{Authority, GrantScope};
 use crate::config::GrantFile;
-use crate::engine::{Engine, Verdict};
+use crate::engine::{Engine, Scene, Verdict};
 use crate::history::{Run, Span};
 use crate::legible::plain;
 use crate::refusal::Refusal;
+use crate::share::Shares;
 use crate::tasks::blocking;
 use crate::thread::Services;
 
@@ -41,6 +42,7 @@ pub struct ActionOutcome {
 
 pub async fn carry_out(
     engine: Arc<Engine>,
+    shares: Arc<Shares>,
     action: ConsoleAction,
 ) -> Result<ActionOutcome, Refusal> {
     let services = engine.services.clone();
@@ -63,8 +65,12 @@ pub async fn carry_out(
         ConsoleAction::RejectSignIn { id } => {
             blocking(move || answer_sign_in(&services, &id, None)).await?
         }
-        ConsoleAction::Undo { project, id } => undo(engine, project, id, Span::Job).await?,
-        ConsoleAction::Rewind { project, id } => undo(engine, project, id, Span::Since).await?,
+        ConsoleAction::Undo { project, id } => {
+            undo(services, shares.scene(), project, id, Span::Job).await?
+        }
+        ConsoleAction::Rewind { project, id } => {
+            undo(services, shares.scene(), project, id, Span::Since).await?
+        }
         ConsoleAction::RevokeGrant { id } => revoke(move || remove_grant(&services, &id)).await?,
         ConsoleAction::RevokeClient { id } => {
             revoke(move || Ok(Authority::new(services.store.clone()).revoke(Some(&id))?)).await?
@@ -93,10 +99,16 @@ fn answer_sign_in(
     })
 }
 
-async fn undo(engine: Arc<Engine>, key: String, id: String, span: Span) -> Result<ActionOutcome> {
-    engine.services.recorder.catch_up().await;
+async fn undo(
+    services: Arc<Services>,
+    scene: Scene,
+    key: String,
+    id: String,
+    span: Span,
+) -> Result<ActionOutcome> {
+    services.recorder.catch_up().await;
     blocking(move || {
-        let project = ServedProject::find(&engine.services, &engine.scene(), &key)?;
+        let project = ServedProject::find(&services, &scene, &key)?;
         let reverted = project.history.undo(Some(&id), span, Run::Apply)?;
         let page = |id: String| ConsoleLocation::Within(ProjectPage::Job, &key, &id).to_string();
         Ok(ActionOutcome { location: reverted.job_id.map(page), ..notice("Undone.") })

@@ -17,6 +17,7 @@ use super::pages::{self, Alert, Part, Sheet};
 use crate::config::GrantFile;
 use crate::engine::{Engine, Scene};
 use crate::fs::Stamp;
+use crate::share::Shares;
 use crate::tasks::blocking;
 
 const TICK: Duration = Duration::from_millis(40);
@@ -44,6 +45,7 @@ pub struct Update {
 
 struct Poll {
     engine: Arc<Engine>,
+    shares: Arc<Shares>,
     visitor: Visitor,
     shown: Shown,
     deadline: Instant,
@@ -54,13 +56,14 @@ struct Poll {
 
 pub async fn next_update(
     engine: Arc<Engine>,
+    shares: Arc<Shares>,
     visitor: Visitor,
     shown: Shown,
 ) -> Result<Update, Denial> {
     let store = engine.services.store.clone();
     let database = blocking(move || store.reader()).await.map_err(anyhow::Error::from)?;
     let deadline = Instant::now() + if shown.hold { HOLD } else { Duration::ZERO };
-    let mut poll = Poll { engine, visitor, shown, deadline, database, last_pulse: None };
+    let mut poll = Poll { engine, shares, visitor, shown, deadline, database, last_pulse: None };
     loop {
         poll.engine.services.watchers.note_open_console();
         let began = Instant::now();
@@ -78,7 +81,7 @@ impl Poll {
     /// `None` while there is nothing to tell. Blocks.
     fn look(&mut self) -> Result<Option<Update>, Denial> {
         let is_due = Instant::now() >= self.deadline || self.engine.stopping.is_cancelled();
-        let scene = self.engine.scene();
+        let scene = self.shares.scene();
         let pulse = Some(self.pulse(&scene));
         if std::mem::replace(&mut self.last_pulse, pulse) == pulse && !is_due {
             return Ok(None);
@@ -89,7 +92,7 @@ impl Poll {
         let mut sheet = Sheet::new(services, &scene, &self.shown.stamps);
         pages::render(&mut sheet, &location, &browser);
         let parts = sheet.into_parts();
-        let waiting: Vec<_> = scene.pending.iter().map(Alert::of).collect();
+        let waiting: Vec<_> = scene.pending.iter().map(|it| Alert::of(&scene, it)).collect();
         let is_same = parts.iter().map(|part| &part.stamp).eq(&self.shown.stamps)
             && waiting.iter().map(|alert| &alert.id).eq(&self.shown.waiting);
         Ok((is_due || !is_same).then(|| Update { section: location.section(), parts, waiting }))

@@ -17,12 +17,14 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use super::actions::carry_out;
 use super::door::{self, Denial, Visitor};
 use super::live::{self, Update};
 use super::shell::shell;
 use crate::engine::Engine;
 use crate::intake::Bodies;
 use crate::refusal::Refusal;
+use crate::share::Shares;
 use crate::tasks::blocking;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -64,15 +66,16 @@ const COMPRESSED_FROM: usize = 4 << 10;
 
 struct ConsoleEndpoint {
     engine: Arc<Engine>,
+    shares: Arc<Shares>,
     bodies: Bodies,
     polls: Semaphore,
 }
 
 type Endpoint = Extension<Arc<ConsoleEndpoint>>;
 
-pub fn router(engine: Arc<Engine>) -> Router {
+pub fn router(engine: Arc<Engine>, shares: Arc<Shares>) -> Router {
     let bodies = Bodies::new(MAX_BODY_BYTES);
-    let endpoint = ConsoleEndpoint { engine, bodies, polls: Semaphore::new(MAX_POLLS) };
+    let endpoint = ConsoleEndpoint { engine, shares, bodies, polls: Semaphore::new(MAX_POLLS) };
     let mut router = Router::new()
         .route("/console", get(async || Html(shell().into_string())))
         .route("/console/", get(async || Redirect::to("/console")))
@@ -107,7 +110,8 @@ async fn view(Extension(console): Endpoint, parts: Parts, body: Body) -> Result<
     let (visitor, shown) = console.receive(&parts, body).await?;
     let crowded = || Refusal::Limit("Too many consoles are open. Close some.".to_owned());
     let _place = console.polls.try_acquire().map_err(|_| crowded())?;
-    let update = live::next_update(console.engine.clone(), visitor, shown).await?;
+    let update =
+        live::next_update(console.engine.clone(), console.shares.clone(), visitor, shown).await?;
     let encodings = parts.headers.get(header::ACCEPT_ENCODING).map(HeaderValue::to_str);
     let takes_gzip = encodings.is_some_and(|names| names.is_ok_and(|names| names.contains("gzip")));
     Ok(blocking(move || encode(&update, takes_gzip)).await?)
@@ -116,7 +120,7 @@ async fn view(Extension(console): Endpoint, parts: Parts, body: Body) -> Result<
 async fn act(Extension(console): Endpoint, parts: Parts, body: Body) -> Result<Response, Denial> {
     let (_, action) = console.receive(&parts, body).await?;
     // A task of its own, so that a dropped connection leaves nothing half done.
-    let acting = tokio::spawn(super::actions::carry_out(console.engine.clone(), action));
+    let acting = tokio::spawn(carry_out(console.engine.clone(), console.shares.clone(), action));
     let outcome = acting.await.map_err(anyhow::Error::from)??;
     Ok(Json(outcome).into_response())
 }

@@ -1,6 +1,6 @@
 //! What is going on in a server at one moment, for a person who watches it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +16,10 @@ use crate::thread::{Job, Process, Thread};
 pub struct Scene {
     /// The projects that are served.
     pub roots: BTreeSet<PathBuf>,
+    /// What to call those that do not go by their folder's name.
+    pub names: BTreeMap<PathBuf, String>,
+    /// The root and `thread_id` of each chat that can call, even if it has no thread now.
+    pub chats: BTreeSet<(PathBuf, Id)>,
     pub threads: Vec<LiveThread>,
     /// Oldest first.
     pub pending: Vec<Pending>,
@@ -49,7 +53,9 @@ impl Engine {
         }
         drop(registry);
         threads.sort_by_key(|live| live.thread_id.clone());
-        Scene { roots, threads, pending }
+        let chats =
+            threads.iter().map(|live| (live.root.clone(), live.thread_id.clone())).collect();
+        Scene { roots, names: BTreeMap::new(), chats, threads, pending }
     }
 }
 
@@ -66,10 +72,9 @@ impl Scene {
 
 impl Hash for Scene {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.roots.hash(hasher);
+        (&self.roots, &self.names, &self.chats).hash(hasher);
         self.pending.iter().for_each(|pending| pending.request.id.hash(hasher));
         for live in &self.threads {
-            live.thread_id.hash(hasher);
             for job in &live.open_jobs {
                 (&job.id, job.view().progress.map(|progress| progress.output)).hash(hasher);
             }

@@ -29,18 +29,16 @@ pub struct JobRecord {
 
 impl History {
     /// Those that ran a job last come first.
-    pub fn threads(&self, limit: usize) -> Result<Vec<ThreadRecord>> {
-        let query = format!(
-            "SELECT *, max(time), count(*) AS job_count FROM jobs WHERE project = ?
-             GROUP BY thread ORDER BY time DESC LIMIT {limit}"
-        );
+    pub fn threads(&self) -> Result<Vec<ThreadRecord>> {
+        let query = "SELECT *, max(time), count(*) AS job_count FROM jobs WHERE project = ?
+                     GROUP BY thread ORDER BY time DESC";
         let read = |row: &Row| {
             let job_count = row.get::<_, u32>("job_count")? as usize;
             Ok(ThreadRecord { last: read_entry(row)?, job_count })
         };
         let Self { workspace, .. } = self;
         workspace.store.with(|database| {
-            database.prepare_cached(&query)?.query_map([workspace.project], read)?.collect()
+            database.prepare_cached(query)?.query_map([workspace.project], read)?.collect()
         })
     }
 

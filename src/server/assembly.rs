@@ -110,7 +110,7 @@ impl Server {
     pub fn announce(&mut self, fixed: Option<Scope>) -> Result<Toolbox> {
         let toolbox = Toolbox::new(self.engine.clone(), self.shares.clone(), fixed);
         if let Some((listener, bearer)) = self.mcp.take() {
-            let console = crate::console::router(self.engine.clone());
+            let console = crate::console::router(self.engine.clone(), self.shares.clone());
             self.listen(listener, mcp::router(toolbox.clone(), bearer).merge(console));
         }
         self.engine.services.instance.publish(&self.address)?;

@@ -10,6 +10,7 @@ mod presence;
 mod records;
 mod shares;
 mod table;
+mod watching;
 mod worktree;
 mod worktree_guard;
 

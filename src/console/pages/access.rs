@@ -9,6 +9,7 @@ use super::sheet::Sheet;
 use crate::auth::oauth::{Authority, OauthClient};
 use crate::auth::{PairedBrowser, Pairing, hash};
 use crate::config::{GrantFile, StoredGrant};
+use crate::engine::Scene;
 use crate::legible::plain;
 
 pub fn show(sheet: &mut Sheet, own: &PairedBrowser) -> Result<()> {
@@ -19,7 +20,7 @@ pub fn show(sheet: &mut Sheet, own: &PairedBrowser) -> Result<()> {
     sheet.add(section("browsers", "Paired browsers", browser_rows(&browsers, own)));
     sheet.add(section("clients", "Connected clients", client_rows(&authority)?));
     let grants = GrantFile::in_state(&services.settings.paths.state).read()?;
-    sheet.add(section("grants", "Always allowed", grant_rows(&grants)));
+    sheet.add(section("grants", "Always allowed", grant_rows(sheet.scene, &grants)));
     Ok(())
 }
 
@@ -79,7 +80,7 @@ fn client_rows(authority: &Authority) -> Result<Html> {
     })
 }
 
-fn grant_rows(grants: &[StoredGrant]) -> Html {
+fn grant_rows(scene: &Scene, grants: &[StoredGrant]) -> Html {
     html! {
         @for stored in grants {
             .row {
@@ -87,7 +88,7 @@ fn grant_rows(grants: &[StoredGrant]) -> Html {
                     code { b { (plain(&stored.grant.to_string())) } }
                     @match &stored.project {
                         Some(root) => p .faint title=(root.display()) {
-                            "In " (project_name(root))
+                            "In " (project_name(scene, root))
                         },
                         None => p .faint { "In every project" },
                     }

@@ -35,13 +35,15 @@ pub fn show(sheet: &mut Sheet) -> Result<()> {
         let advice = "Run “notioncode share” in a project’s folder.";
         sheet.add(empty("No project is shared", advice));
     }
-    for root in &scene.roots {
+    let mut roots = Vec::from_iter(&scene.roots);
+    roots.sort_by_cached_key(|root| project_name(scene, root));
+    for root in roots {
         let home = &sheet.services.settings.paths.home;
         let path = root.strip_prefix(home).map_or(root.clone(), |rest| Path::new("~").join(rest));
         let chats = chats(sheet, root).unwrap_or_else(|error| failure(&error));
         sheet.add(html! {
             section .project #(project_key(root)) {
-                h2 { (project_name(root)) small { (plain(&path.to_string_lossy())) } }
+                h2 { (project_name(scene, root)) small { (plain(&path.to_string_lossy())) } }
                 (chats)
             }
         });
@@ -51,10 +53,10 @@ pub fn show(sheet: &mut Sheet) -> Result<()> {
 
 fn chats(sheet: &Sheet, root: &Path) -> Result<Html> {
     let project = ServedProject::open(sheet.services, root)?;
-    let recorded = project.history.threads(MAX_CHATS)?;
+    let recorded = project.history.threads()?;
     let is_new = |id: &&str| recorded.iter().all(|record| record.last.job.thread_id != **id);
-    let live = sheet.scene.threads.iter().filter(|live| live.root == root);
-    let without_jobs: Vec<_> = live.map(|live| &*live.thread_id).filter(is_new).collect();
+    let open = sheet.scene.chats.iter().filter(|(its_root, _)| its_root == root);
+    let without_jobs: Vec<_> = open.map(|(_, id)| &**id).filter(is_new).take(MAX_CHATS).collect();
     let row = |thread_id: &str, record: Option<&ThreadRecord>| {
         html! {
             a .row.chat href=(project.link(ProjectPage::Chat, thread_id)) {
@@ -76,7 +78,9 @@ fn chats(sheet: &Sheet, root: &Path) -> Result<Html> {
     };
     Ok(html! {
         @for thread_id in &without_jobs { (row(thread_id, None)) }
-        @for record in &recorded { (row(&record.last.job.thread_id, Some(record))) }
+        @for record in recorded.iter().take(MAX_CHATS) {
+            (row(&record.last.job.thread_id, Some(record)))
+        }
         @if recorded.is_empty() && without_jobs.is_empty() {
             (empty("No chat yet", "Ask your AI to open this project, and its work shows here."))
         }

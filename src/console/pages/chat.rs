@@ -62,11 +62,13 @@ pub fn changes(sheet: &mut Sheet, project: &ServedProject, thread_id: &str) -> R
 pub fn state(scene: &Scene, root: &Path, thread_id: &str) -> Html {
     let is_asking = scene.pending_in(root, thread_id).next().is_some();
     let is_working = scene.thread(root, thread_id).is_some_and(|live| !live.open_jobs.is_empty());
+    let is_open = scene.chats.iter().any(|(its_root, id)| its_root == root && **id == *thread_id);
     match (is_asking, is_working) {
         _ if thread_id == OPERATOR => html! {},
         (true, _) => tag("held", "waiting"),
         (_, true) => tag("busy", "working"),
-        _ => tag("", "idle"),
+        _ if is_open => tag("", "idle"),
+        _ => tag("", "closed"),
     }
 }
 
@@ -78,7 +80,7 @@ fn add_top(sheet: &mut Sheet, project: &ServedProject, thread_id: &str, shows_ch
     };
     sheet.add(html! {
         #top {
-            a .back href=(ConsoleLocation::Activity) { (project_name(project.root())) }
+            a .back href=(ConsoleLocation::Activity) { (project_name(scene, project.root())) }
             h1 { (chat_name(thread_id)) " " (state(scene, project.root(), thread_id)) }
             nav .tabs aria-label="This chat" {
                 (tab(ProjectPage::Chat, "Jobs", !shows_changes))

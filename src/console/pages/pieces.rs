@@ -5,6 +5,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use maud::{Html, html};
 
+use crate::engine::Scene;
 use crate::history::{Entry, OPERATOR};
 use crate::legible::plain;
 
@@ -46,8 +47,9 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-pub fn project_name(root: &Path) -> String {
-    plain(&root.file_name().unwrap_or(root.as_os_str()).to_string_lossy())
+pub fn project_name(scene: &Scene, root: &Path) -> String {
+    let folder = root.file_name().unwrap_or(root.as_os_str()).to_string_lossy();
+    plain(scene.names.get(root).map_or(&*folder, String::as_str))
 }
 
 /// Relative to the root, if it is inside.

@@ -6,7 +6,7 @@ use secrecy::ExposeSecret;
 use super::pieces::{action, chat_name, empty, project_name, tag, title};
 use super::sheet::Sheet;
 use crate::console::location::{ConsoleLocation, ProjectPage, project_key};
-use crate::engine::LiveThread;
+use crate::engine::{LiveThread, Scene};
 use crate::legible::plain;
 use crate::thread::{Process, Services};
 
@@ -20,7 +20,7 @@ pub fn show(sheet: &mut Sheet) {
     for live in &scene.threads {
         for process in &live.processes {
             // Two parts, so that new output does not replace the button under a finger.
-            sheet.add(head(live, process));
+            sheet.add(head(scene, live, process));
             let basis = (&process.id, process.command.output_count(), process.command.is_running());
             sheet.add_costly(basis, || Ok(output(services, live, process)));
         }
@@ -37,7 +37,7 @@ pub fn screen(text: &str) -> Html {
     }
 }
 
-fn head(live: &LiveThread, process: &Process) -> Html {
+fn head(scene: &Scene, live: &LiveThread, process: &Process) -> Html {
     let key = project_key(&live.root);
     let is_running = process.command.is_running();
     html! {
@@ -46,7 +46,7 @@ fn head(live: &LiveThread, process: &Process) -> Html {
                 p { code { b { (plain(&process.title)) } } }
                 p .faint {
                     @if is_running { (tag("busy", "running")) } @else { (tag("", "ended")) }
-                    " " (project_name(&live.root)) " · "
+                    " " (project_name(scene, &live.root)) " · "
                     a href=(ConsoleLocation::Within(ProjectPage::Chat, &key, &live.thread_id)) {
                         (chat_name(&live.thread_id))
                     }

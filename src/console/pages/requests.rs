@@ -9,7 +9,7 @@ use super::sheet::Sheet;
 use crate::auth::oauth::{SCOPES, SignIn};
 use crate::config::Grant;
 use crate::console::location::{ConsoleLocation, ProjectPage, project_key};
-use crate::engine::Pending;
+use crate::engine::{Pending, Scene};
 use crate::legible::plain;
 
 /// Anyone can start a sign-in, so only the newest few take up room. A code answers any.
@@ -27,12 +27,12 @@ pub struct Alert {
 }
 
 impl Alert {
-    pub fn of(pending: &Pending) -> Self {
+    pub fn of(scene: &Scene, pending: &Pending) -> Self {
         let id = &pending.request.id;
         Self {
             id: id.to_string(),
             title: question(pending),
-            project: project_name(&pending.root),
+            project: project_name(scene, &pending.root),
             location: ConsoleLocation::Request(id).to_string(),
             needs_person: pending.needs_person,
         }
@@ -52,7 +52,8 @@ pub fn show_one(sheet: &mut Sheet, id: &str) {
 }
 
 pub fn add_request(sheet: &mut Sheet, pending: &Pending) {
-    sheet.add_costly(&pending.request.id, || Ok(request(pending)));
+    let scene = sheet.scene;
+    sheet.add_costly(&pending.request.id, || Ok(request(scene, pending)));
 }
 
 /// As at the terminal, there is no button that allows a sign-in: its owner types its code.
@@ -100,7 +101,7 @@ fn question(pending: &Pending) -> String {
     }
 }
 
-fn request(pending: &Pending) -> Html {
+fn request(scene: &Scene, pending: &Pending) -> Html {
     let request = &pending.request;
     let thread_id = &pending.scope.thread_id;
     let key = project_key(&pending.root);
@@ -112,7 +113,7 @@ fn request(pending: &Pending) -> Html {
         article .card.asking.request #(request.id) {
             h3 { (question(pending)) }
             p .faint {
-                (project_name(&pending.root)) " · "
+                (project_name(scene, &pending.root)) " · "
                 a href=(ConsoleLocation::Within(ProjectPage::Chat, &key, thread_id)) {
                     (chat_name(thread_id))
                 }
