@@ -290,5 +290,9 @@ export const PATCHES = {
     ),
     /ambiguous/,
   ],
+  "a bare empty line between new lines, where the file has one": [
+    patch(PY, "@@", " import sys", "+import re", "", "+import io"),
+    /Start it with \+ or with a space/,
+  ],
   "no End": [raw(BEGIN, RS, "@@", MAX), /End Patch/],
 }

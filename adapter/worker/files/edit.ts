@@ -93,6 +93,8 @@ class Editor {
       cause = "It has backslash escapes that the file lacks, and so has newString. Remove them."
     else if (!looseSpans(this.plain, quoted).next().done)
       cause = `The file differs in the white space at its ends. Quote whole lines. ${cause}`
+    else if (this.file.legacy && /\P{ASCII}/u.test(oldString))
+      cause = `The file is not UTF-8, so quote only its ASCII text. ${cause}`
     else if (quoted.every((line) => /^(\d+:( |$)|$)/.test(line)))
       cause = `Leave out the line numbers that read shows. ${cause}`
     return new Error(`Could not find oldString in ${this.path}. ${cause}`)

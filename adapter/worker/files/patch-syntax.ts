@@ -243,7 +243,9 @@ function readAnchor(hunk: Hunk, text: string): void {
 /** A line with no sign is context that lacks its space. */
 function addStep(hunk: Hunk, text: string, blanks: number): void {
   const before = hunk.steps.length
-  if (before) for (let count = 0; count < blanks; count++) hunk.steps.push({ sign: " ", text: "" })
+  if (before)
+    for (let count = 0; count < blanks; count++)
+      hunk.steps.push({ sign: " ", text: "", isBare: true })
   const sign = text[0] === "+" || text[0] === "-" ? text[0] : " "
   const body = literal(text[0] === sign ? text.slice(1) : text)
   // A CR alone ends a line of the file.

@@ -14,6 +14,8 @@ const SUCCESSORS = 8
 export interface Step {
   sign: " " | "-" | "+"
   text: string
+  /** An empty line of a patch that has no sign. */
+  isBare?: boolean
 }
 
 /** A whole file, or the part of one that an edit has matched. */
@@ -111,6 +113,7 @@ export class Revision {
     const blocks: Block[] = []
     let block: Block = { removed: [], added: [], after: place.start, isBesideStray: false }
     let count = 0
+    const lastQuoted = steps.findLastIndex(({ sign, isBare }) => sign !== "+" && !isBare)
     for (const [at, { sign, text }] of steps.entries()) {
       if (sign === "+") {
         block.added.push(text)
@@ -124,6 +127,12 @@ export class Revision {
         else if (sign === " " && above && below && (above === "+" || below === "+"))
           block.isBesideStray = true
         continue
+      }
+      if (at > lastQuoted && steps[at - 1]?.sign === "+") {
+        throw new Error(
+          "An empty line between new lines may be new or the file's own, so it is ambiguous. " +
+            "Start it with + or with a space.",
+        )
       }
       const old = { quoted: text, present: this.subject.bodies[line] ?? "", line }
       if (sign === "-") {
