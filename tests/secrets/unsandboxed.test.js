@@ -69,6 +69,7 @@ test("a push that needs the user's credential is told how, and then arrives", as
   assert.match(pushed.text, /\[secret:PUSH_TOKEN\]/)
   assert.equal(git(folder, "rev-parse", "main"), git(place.root, "rev-parse", "main"))
   assert.match(await must(place, "log"), /exit 0, approved by operator\n.*unsandboxed git push/)
+  assert.match((await ask(turn, "git push")).text, /no hook/)
 })
 
 test("no model, rule or earlier answer allows it", async (t) => {

@@ -39,7 +39,7 @@ impl Tampering {
         let claim = claim.clone();
         let command = command.to_owned();
         blocking(move || {
-            let changed = changed_paths(&claim.workspace);
+            let changed = changed_paths(&claim.workspace, "opencode_unsandboxed");
             let changed = changed.context("It was not run, because the record cannot be read")?;
             let posting = claim.last_posting();
             let protected = Protected::new(claim.root(), posting.confinement.outer_git_directory());
