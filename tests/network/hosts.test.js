@@ -4,6 +4,7 @@ import { once } from "node:events"
 import http from "node:http"
 import net from "node:net"
 import test from "node:test"
+import { withoutTakingDescriptors } from "../sandbox/levels.js"
 import { eventually } from "../support/place.js"
 import { serve } from "../support/servers.js"
 import { ear, enterOwnNetwork, FAR, listen, serveAsUser } from "./world.js"
@@ -105,4 +106,12 @@ test("without a gate, the person is told that every host is open", async (t) => 
   const server = await serve(t, { env: { ...BASH_ONLY, OPENCODE_MCP_GATE: "off" } })
   const job = await server.asks("bash", { command: "true" }, "irreversible")
   assert.match(job.permission.metadata.reason, /every host/)
+})
+
+test("where connections cannot be judged, a command waits for a person", async (t) => {
+  const server = await serve(t, { env: BASH_ONLY, launch: withoutTakingDescriptors })
+  const job = await server.asks("bash", { command: "echo ran" }, "network")
+  assert.match(job.permission.metadata.reason, /CAP_SYS_PTRACE/)
+  await server.place.run(["approve", job.job_id])
+  assert.equal((await server.settled(job)).result.output, "ran\n")
 })

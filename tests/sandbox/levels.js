@@ -83,11 +83,14 @@ const filtered = (call, action, flags) => (line) => [
   ...["/usr/bin/python3", "-c", FILTER, call, action, flags].map(String),
   ...line,
 ]
-const [UNSHARE, REBOOT] = [272, 169]
+const [UNSHARE, REBOOT, PIDFD_GETFD] = [272, 169, 438]
 const [FAIL_WITH_EPERM, NOTIFY, NEW_LISTENER] = [0x50001, 0x7fc00000, 8]
 
 /** As on WSL2, which has a seccomp listener above every process. */
 export const underAnotherListener = filtered(REBOOT, NOTIFY, NEW_LISTENER)
+
+/** As in Docker without `CAP_SYS_PTRACE`. */
+export const withoutTakingDescriptors = filtered(PIDFD_GETFD, FAIL_WITH_EPERM, 0)
 
 /** The machines that people have. Each gives `{place, launch}` for a user other than root. */
 export const LEVELS = {
