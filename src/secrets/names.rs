@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use regex::bytes::{RegexSet, RegexSetBuilder};
+use regex::bytes::{Regex, RegexBuilder};
 use serde::Serialize;
 
 /// Regular expressions for a file's own name, in any case. The worker gets them too.
@@ -42,14 +42,19 @@ pub enum Secrecy {
 }
 
 pub fn secrecy(path: &Path) -> Option<Secrecy> {
-    static NAMES: LazyLock<RegexSet> = LazyLock::new(|| {
+    static NAMES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         let SecretNames { certain, possible, harmless } = SECRET_NAMES;
-        let mut builder = RegexSetBuilder::new([harmless, certain, possible]);
-        builder.unicode(false).case_insensitive(true).build().expect("the names are valid")
+        let compile =
+            |names| RegexBuilder::new(names).unicode(false).case_insensitive(true).build();
+        [harmless, certain, possible].map(|names| compile(names).expect("the names are valid"))
     });
-    match NAMES.matches(path.file_name()?.as_bytes()).iter().next()? {
-        0 => None,
-        1 => Some(Secrecy::Certain),
-        _ => Some(Secrecy::Possible),
+    let name = path.file_name()?.as_bytes();
+    let [harmless, certain, possible] = &*NAMES;
+    if harmless.is_match(name) {
+        None
+    } else if certain.is_match(name) {
+        Some(Secrecy::Certain)
+    } else {
+        possible.is_match(name).then_some(Secrecy::Possible)
     }
 }
