@@ -1,8 +1,6 @@
-//! File contents, kept as blobs in private SHA-256 git object stores, or as plain files.
+//! File contents, kept as plain files that are named by their SHA-256 git object id.
 //!
-//! `git2` can read the blobs. They are written here, because libgit2 makes objects
-//! world-readable, hashes without the processor's help, and writes only through a repository, which
-//! loads the user's git configuration.
+//! Release 0.1.0 kept them as git's compressed blobs, which are still read.
 
 use std::fs::{File, Permissions};
 use std::io::ErrorKind::WouldBlock;
@@ -11,9 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use flate2::Compression;
 use flate2::read::ZlibDecoder;
-use flate2::write::ZlibEncoder;
 use git2::{ObjectFormat, Odb, OdbLookupFlags, Oid};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
@@ -21,15 +17,14 @@ use tempfile::NamedTempFile;
 use crate::linux::{copy_content, next_data};
 use crate::store::{Store, private_dir};
 
-/// `keep` stores a longer file as it is, so that it can share blocks and have holes.
-const MAX_BLOB_BYTES: u64 = 1 << 20;
+/// `keep` copies a longer file without reading it, so that it can share blocks and have holes.
+const MAX_READ_BYTES: u64 = 1 << 20;
 
 /// Up to this length an id is git's. Past it, blocks of zeros are left out of the hash, so that a
 /// sparse file costs only what it holds. Stored ids depend on this number and the next.
 const MAX_DENSE_BYTES: u64 = 32 << 20;
 const BLOCK_BYTES: u64 = 64 << 10;
 
-/// The folder of the versions that are stored as they are.
 const PLAIN: &str = "plain";
 
 const MISSING: &str = "a saved version is missing or damaged";
@@ -142,29 +137,26 @@ impl VersionStore {
     }
 
     pub fn save(&self, id: &ObjectId, bytes: &[u8]) -> Result<()> {
-        let [path, _] = Self::paths(&self.folder, id);
-        if is_written(&path) {
-            return Ok(());
+        let [_, plain] = Self::paths(&self.folder, id);
+        if !is_written(&plain) {
+            let mut draft = self.draft()?;
+            draft.write_all(bytes)?;
+            draft.persist(plain)?;
         }
-        let mut encoder = ZlibEncoder::new(draft_beside(&path)?, Compression::fast());
-        encoder.write_all(header(bytes.len() as u64).as_bytes())?;
-        encoder.write_all(bytes)?;
-        encoder.finish()?.persist(path)?;
         Ok(())
     }
 
     /// Saves a file of any size. The id is that of what was saved, even if the file is changing.
     pub fn keep(&self, file: &File) -> Result<ObjectId> {
         let length = file.metadata()?.len();
-        if length <= MAX_BLOB_BYTES {
+        if length <= MAX_READ_BYTES {
             let mut bytes = vec![0; length as usize];
             file.read_exact_at(&mut bytes, 0)?;
             let id = object_id(&bytes);
             self.save(&id, &bytes)?;
             return Ok(id);
         }
-        let [_, any_plain] = Self::paths(&self.folder, &ObjectId::default());
-        let draft = draft_beside(&any_plain)?;
+        let draft = self.draft()?;
         copy_content(file, draft.as_file())?;
         let id = hash_file(draft.as_file())?;
         if !self.contains(&id) {
@@ -235,19 +227,20 @@ impl VersionStore {
         target.write_all_at(&bytes, 0)?;
         Ok(target.set_len(bytes.len() as u64)?)
     }
-}
 
-/// A power cut can leave an empty file under the name.
-fn is_written(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.len() > 0)
-}
-
-fn draft_beside(path: &Path) -> Result<NamedTempFile> {
-    let folder = path.parent().unwrap_or(path);
-    if !folder.exists() {
-        private_dir(folder)?;
+    fn draft(&self) -> Result<NamedTempFile> {
+        let folder = self.folder.join(PLAIN);
+        NamedTempFile::new_in(&folder).or_else(|_| {
+            private_dir(&folder)?;
+            Ok(NamedTempFile::new_in(&folder)?)
+        })
     }
-    Ok(NamedTempFile::new_in(folder)?)
+}
+
+/// A power cut can leave an empty file under the name of any version.
+fn is_written(path: &Path) -> bool {
+    let is_of_nothing = || path.ends_with(hex::encode(object_id(b"")));
+    path.metadata().is_ok_and(|metadata| metadata.len() > 0 || is_of_nothing())
 }
 
 /// The blob's length, and its content.
