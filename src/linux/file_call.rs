@@ -3,17 +3,18 @@
 use std::path::{Path, PathBuf};
 
 /// Each path is absolute, and has no symbolic link in it but a last part that the call would not
-/// follow. The call may still fail, or find nothing to do.
+/// follow. A name that is to be made was free a moment ago. The call may still fail, or find
+/// nothing to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FileCall {
-    /// Opens a file for writing, which may create it, or truncates one.
+    /// Opens an existing file for writing, or truncates it.
     Write {
         path: PathBuf,
     },
     MakeFolder {
         path: PathBuf,
     },
-    /// Makes a FIFO, a socket's name or an empty file.
+    /// Makes a file, perhaps open for writing, a FIFO or a socket's name.
     MakeNode {
         path: PathBuf,
     },
@@ -39,6 +40,8 @@ pub enum FileCall {
     Chmod {
         path: PathBuf,
         mode: u32,
+        /// Whether it is a regular file with no other name.
+        is_lone_file: bool,
     },
 }
 

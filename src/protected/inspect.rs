@@ -77,7 +77,7 @@ impl<'a> Inspection<'a> {
                     self.rename(to, from);
                 }
             }
-            FileCall::Chmod { path, mode } => self.chmod(path, *mode),
+            FileCall::Chmod { path, mode, .. } => self.chmod(path, *mode),
         }
     }
 

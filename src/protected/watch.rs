@@ -59,7 +59,7 @@ impl Watch {
             return None;
         }
         let mut findings = self.inspect(call);
-        if let FileCall::Write { path } = call {
+        if let FileCall::Write { path } | FileCall::MakeNode { path } = call {
             self.note_write(path);
         }
         for other in self.under_other_names(call) {
@@ -105,7 +105,9 @@ impl Watch {
     fn under_other_names(&mut self, call: &FileCall) -> Vec<FileCall> {
         let (path, renamed): (_, &dyn Fn(PathBuf) -> FileCall) = match call {
             FileCall::Write { path } => (path, &|path| FileCall::Write { path }),
-            FileCall::Chmod { path, mode } => (path, &|path| FileCall::Chmod { path, mode: *mode }),
+            &FileCall::Chmod { ref path, mode, is_lone_file: false } => {
+                (path, &move |path| FileCall::Chmod { path, mode, is_lone_file: false })
+            }
             // Out there, it could be written unseen.
             FileCall::Link { from: Some(from), to } | FileCall::Rename { from, to, .. }
                 if !self.protected.holds(to) =>

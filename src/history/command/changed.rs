@@ -1,6 +1,7 @@
 //! What a command changed, in brief, as far as can be told at once.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::disk::read_file;
@@ -25,7 +26,7 @@ pub struct Changed {
 
 /// Gathers the changed files each time a command is settled, and whether each is new.
 #[derive(Default)]
-pub struct Tally(BTreeMap<PathBuf, bool>);
+pub struct Tally(HashMap<OsString, bool>);
 
 impl Tally {
     /// Past this the count falls short, so that a process cannot fill the server's memory.
@@ -52,17 +53,20 @@ impl Tally {
                     continue;
                 }
             }
-            if is_itself && each.new == New::Absent && self.0.get(name) == Some(&true) {
-                self.0.remove(name);
+            if is_itself && each.new == New::Absent && self.0.get(name.as_os_str()) == Some(&true) {
+                self.0.remove(name.as_os_str());
             } else if self.0.len() < Self::MAX_PATHS {
                 let is_new = is_itself && matches!(each.old, Old::Absent);
-                self.0.entry(name.to_owned()).or_insert(is_new);
+                self.0.entry(name.into()).or_insert(is_new);
             }
         }
     }
 
     pub fn into_changed(self) -> Changed {
-        Changed { count: self.0.len(), names: self.0.into_keys().take(MAX_NAMES).collect() }
+        let mut names: Vec<_> = self.0.into_keys().collect();
+        let count = names.len();
+        names.sort_unstable();
+        Changed { count, names: names.into_iter().take(MAX_NAMES).map(PathBuf::from).collect() }
     }
 }
 

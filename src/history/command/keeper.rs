@@ -10,7 +10,7 @@ use nix::fcntl::OFlag;
 use super::budget::{BLOCK_BYTES, Budget, check_room, disk_bytes};
 use super::disk::Present;
 use super::rows::check_database;
-use super::spool::{Origin, Spool, SpoolEnd, SpoolLine, slot_path};
+use super::spool::{Origin, Spool, SpoolEnd, SpoolLine, slot_name, slot_path};
 use super::storing::await_read;
 use super::touch::{Kept, Observed, Old, Pinned, Slot};
 use crate::linux::files::open_beneath;
@@ -268,7 +268,7 @@ pub struct Pins {
 }
 
 fn unshare(spool: &Spool, slot: Slot) -> Result<()> {
-    let name = slot.to_string();
+    let name = slot_name(slot);
     let file = open_beneath(spool.folder(), Path::new(&name), OFlag::O_RDONLY)?;
     check_room(spool.folder(), disk_bytes(&file.metadata()?))?;
     spool.replace(&file, slot).context("it cannot be copied to the state directory")

@@ -31,7 +31,7 @@ impl Parting {
         self.has_replaced = false;
         match call {
             FileCall::Write { path } => self.part(path, zones, Present::is_writable),
-            FileCall::Chmod { path, mode } => {
+            FileCall::Chmod { path, mode, is_lone_file: false } => {
                 self.part(path, zones, |file| file.status.st_mode & 0o7777 != *mode)
             }
             FileCall::Link { from: Some(from), to } | FileCall::Rename { from, to, .. } => {

@@ -134,6 +134,14 @@ impl TouchedPaths {
         }
     }
 
+    /// The call may put something at the path, where the gate has just seen nothing.
+    pub fn create_at_free_name(&mut self, path: &Path) {
+        let zone = self.zones.of_file(path);
+        if self.admits(&zone, path) && !self.keeper.touches().contains_key(path) {
+            self.note_new(path, &zone);
+        }
+    }
+
     pub fn create_folder(&mut self, path: &Path) {
         let zone = self.zones.of_file(path);
         if self.admits(&zone, path) && matches!(look(path), Ok(None)) {

@@ -9,7 +9,7 @@ use super::keeper::{CannotKeep, Keeper, Threat};
 use super::parting::Parting;
 use super::paths::TouchedPaths;
 use super::spool::{Base, Origin};
-use super::storing::await_stored;
+use super::storing::{await_read, store_in_background};
 use super::touch::Old;
 use super::zones::{Zone, Zones};
 use crate::history::project::{JobRef, Workspace};
@@ -49,9 +49,11 @@ impl CommandRecord {
         match call {
             FileCall::Write { path } => self.write(path)?,
             FileCall::MakeFolder { path } => self.paths.create_folder(path),
-            FileCall::MakeNode { path } | FileCall::Symlink { path, .. } => {
-                self.paths.create_file(path);
+            FileCall::MakeNode { path } => {
+                self.paths.create_at_free_name(path);
+                self.paths.heed_marker(path);
             }
+            FileCall::Symlink { path, .. } => self.paths.create_at_free_name(path),
             FileCall::Link { from, to } => self.link(from.as_deref(), to)?,
             FileCall::Remove { path } => self.paths.threaten(path, Threat::Removal)?,
             FileCall::Rename { from, to, .. } if from == to => {}
@@ -60,7 +62,9 @@ impl CommandRecord {
                 self.carry(from, to, false)?;
                 self.carry(to, from, false)?;
             }
-            FileCall::Chmod { path, mode } => self.chmod(path, *mode)?,
+            FileCall::Chmod { path, mode, is_lone_file } => {
+                self.chmod(path, *mode, !is_lone_file && is_folder(path))?;
+            }
         }
         Ok(())
     }
@@ -111,19 +115,16 @@ impl CommandRecord {
         let keeper = &mut self.paths.keeper;
         let pins = keeper.pin(carries_over);
         self.tally.add(self.paths.zones.root(), &pins.pinned, keeper.spool_path());
-        let stored = match keeper.close(pins) {
-            Ok(true) => await_stored(&keeper.store, keeper.origin.project),
-            other => other.map(drop),
-        };
+        match keeper.close(pins) {
+            Ok(true) => drop(store_in_background(&keeper.store, keeper.origin.project)),
+            Ok(false) => {}
+            Err(error) => tracing::warn!("cannot store a command's changes yet: {error:#}"),
+        }
         self.paths.forget_names();
         self.parting.forget_names();
-        if let Err(error) = stored {
-            tracing::warn!("cannot store a command's changes yet: {error:#}");
-        }
     }
 
     fn write(&mut self, path: &Path) -> Result<(), CannotKeep> {
-        self.paths.create_file(path);
         let threatened = self.paths.threaten(path, Threat::Content);
         // A call that is bound to fail needs no person.
         let is_refused = || matches!(look(path), Ok(Some(file)) if !file.is_writable());
@@ -190,10 +191,9 @@ impl CommandRecord {
         Ok(())
     }
 
-    fn chmod(&mut self, path: &Path, mode: u32) -> Result<(), CannotKeep> {
+    fn chmod(&mut self, path: &Path, mode: u32, is_folder: bool) -> Result<(), CannotKeep> {
         let is_base = self.paths.zones.bases().iter().any(|base| base == path);
         let is_kept = is_base || self.paths.zones.of_file(path).is_kept();
-        let is_folder = is_folder(path);
         let needed = if is_folder { 0o500 } else { 0o400 };
         let shuts_out = is_kept && mode & needed != needed;
         // Afterwards neither what the command has made of it nor its old content can be read.
@@ -203,6 +203,8 @@ impl CommandRecord {
                 let is_last_chance = is_folder && open_file(other).is_none();
                 !other.starts_with(path) || must_carry_over(other, old) && !is_last_chance
             });
+            let keeper = &self.paths.keeper;
+            await_read(&keeper.store, keeper.origin.project);
         }
         if is_base {
             return self.paths.keep_mode_of_base(path);

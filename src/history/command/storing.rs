@@ -1,6 +1,7 @@
 //! Stores the spools that no command can add to, in the order in which they ended.
 
 use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -25,19 +26,6 @@ const LEFTOVER_AGE: Duration = Duration::from_secs(600);
 /// Returns when the changes of all the project's ended commands are in the database, whichever
 /// server ran them, and even if it died.
 pub fn await_stored(store: &Store, project: i64) -> Result<()> {
-    store_closed(store, project, |_| false)
-}
-
-/// Returns when a command may change the files that ended ones left. It goes on whatever comes of
-/// this, since their spools stay until they can be stored.
-pub fn await_read(store: &Store, project: i64) {
-    if let Err(error) = store_closed(store, project, is_read) {
-        tracing::warn!("{error:#}");
-    }
-}
-
-/// While someone else is storing, it waits for each spool until that `is_far_enough`.
-fn store_closed(store: &Store, project: i64, is_far_enough: fn(&Path) -> bool) -> Result<()> {
     let folder = spools_of(store, project);
     let started = Instant::now();
     let alone = loop {
@@ -46,9 +34,6 @@ fn store_closed(store: &Store, project: i64, is_far_enough: fn(&Path) -> bool) -
         }
         if let Some(alone) = FolderLock::try_exclusive(&folder)? {
             break alone;
-        }
-        if closed_in(&folder).all(|spool| is_far_enough(&spool)) {
-            return Ok(());
         }
         ensure!(
             started.elapsed() < PATIENCE,
@@ -82,6 +67,27 @@ fn store_closed(store: &Store, project: i64, is_far_enough: fn(&Path) -> bool) -
         tracing::warn!("cannot free old versions: {error:#}");
     }
     Ok(())
+}
+
+/// Returns when a command may change the files that ended ones left. It goes on whatever comes of
+/// this, since their spools stay until they can be stored.
+pub fn await_read(store: &Store, project: i64) {
+    let folder = spools_of(store, project);
+    let is_all_read = || closed_in(&folder).all(|spool| is_read(&spool));
+    if is_all_read() {
+        return;
+    }
+    let Some(storing) = store_in_background(store, project) else { return };
+    while !storing.is_finished() && !is_all_read() {
+        std::thread::sleep(PAUSE);
+    }
+}
+
+/// Without an OS thread for it, this stores on the spot.
+pub fn store_in_background(store: &Store, project: i64) -> Option<JoinHandle<()>> {
+    let own = store.clone();
+    let started = std::thread::Builder::new().spawn(move || let_earlier_be_stored(&own, project));
+    started.inspect_err(|_| let_earlier_be_stored(store, project)).ok()
 }
 
 /// For a caller that goes on whatever comes of it.

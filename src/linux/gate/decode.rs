@@ -135,7 +135,11 @@ impl Decoder<'_> {
             None => flags & O_CREAT != 0,
         };
         let Some(found) = found.filter(changes) else { return Ok(None) };
-        Ok(self.namer.content_path(self.caller, &found)?.map(|path| FileCall::Write { path }))
+        let call = |path| match found.mode {
+            Some(_) => FileCall::Write { path },
+            None => FileCall::MakeNode { path },
+        };
+        Ok(self.namer.content_path(self.caller, &found)?.map(call))
     }
 
     fn make_folder(&self, named: Named) -> Decoded {
@@ -181,7 +185,9 @@ impl Decoder<'_> {
     fn chmod(&self, found: Option<Found>, mode: u64) -> Decoded {
         let mode = mode as u32 & 0o7777;
         let has_mode = |found: &Found| found.mode.is_some() && !found.is(libc::S_IFLNK);
-        Ok(self.path(found.filter(has_mode))?.map(|path| FileCall::Chmod { path, mode }))
+        let is_lone_file = found.as_ref().is_some_and(|it| it.is(libc::S_IFREG) && it.names == 1);
+        let call = |path| FileCall::Chmod { path, mode, is_lone_file };
+        Ok(self.path(found.filter(has_mode))?.map(call))
     }
 
     /// Setting an access control list sets the mode too, and that is how `cp -p` does it.

@@ -22,12 +22,14 @@ pub(super) struct Found {
     pub name: Option<Vec<u8>>,
     /// `None` if nothing has that name yet.
     pub mode: Option<u32>,
+    /// How many hard links it has.
+    pub names: libc::nlink_t,
 }
 
 impl Found {
     pub fn itself(handle: OwnedFd) -> nix::Result<Self> {
-        let mode = Some(fstat(&handle)?.st_mode);
-        Ok(Self { handle, name: None, mode })
+        let status = fstat(&handle)?;
+        Ok(Self { handle, name: None, mode: Some(status.st_mode), names: status.st_nlink })
     }
 
     pub fn is(&self, kind: u32) -> bool {
@@ -81,13 +83,15 @@ impl Walk {
             if name == b"." || name == b".." && self.is_root(&folder)? {
                 continue;
             }
-            let mode = match fstatat(&folder, name.as_slice(), AtFlags::AT_SYMLINK_NOFOLLOW) {
+            let status = match fstatat(&folder, name.as_slice(), AtFlags::AT_SYMLINK_NOFOLLOW) {
                 Err(Errno::ENOENT) => None,
-                status => Some(status?.st_mode),
+                status => Some(status?),
             };
+            let mode = status.map(|status| status.st_mode);
             let is_link = mode.is_some_and(|mode| mode & libc::S_IFMT == libc::S_IFLNK);
             if ahead.is_empty() && name != b".." && !(is_link && follows) {
-                return Ok(Found { handle: folder, name: Some(name), mode });
+                let names = status.map_or(0, |status| status.st_nlink);
+                return Ok(Found { handle: folder, name: Some(name), mode, names });
             }
             if !is_link {
                 let flags = HANDLE | OFlag::O_NOFOLLOW | OFlag::O_DIRECTORY;

@@ -144,7 +144,13 @@ impl Command<'_> {
 
     fn write(&mut self, name: &str, bytes: impl AsRef<[u8]>) {
         let path = crate::fs::resolve(&self.project.path(name));
-        self.tell(FileCall::Write { path: path.clone() });
+        let exists = path.symlink_metadata().is_ok();
+        let named = path.clone();
+        self.tell(if exists {
+            FileCall::Write { path: named }
+        } else {
+            FileCall::MakeNode { path: named }
+        });
         let _ = fs::write(path, bytes);
     }
 
@@ -174,7 +180,7 @@ impl Command<'_> {
 
     fn chmod(&mut self, name: &str, mode: u32) {
         let path = crate::fs::resolve(&self.project.path(name));
-        self.tell(FileCall::Chmod { path: path.clone(), mode });
+        self.tell(FileCall::Chmod { path: path.clone(), mode, is_lone_file: false });
         let _ = fs::set_permissions(path, fs::Permissions::from_mode(mode));
     }
 

@@ -12,8 +12,8 @@ how = lambda flags, resolve: struct.pack('QQQ', flags, 0, resolve)
 assert call(437, -100, b'a', how(os.O_RDONLY, 0), 24) is True
 assert call(437, -100, b'b', how(os.O_WRONLY, 0), 24) is True
 assert call(437, os.open('sub', os.O_PATH), b'/../../e', how(os.O_WRONLY, 0x10), 24) is True";
-    let calls = ["a", "b", "c", "new", "d", "b", "sub/e"].map(|name| format!("write {name}"));
-    check("mkdir sub; touch a b c d sub/e", &python(program), &calls.each_ref().map(|it| &**it));
+    let calls = ["write a", "write b", "write c", "node new", "write d", "write b", "write sub/e"];
+    check("mkdir sub; touch a b c d sub/e", &python(program), &calls);
 }
 
 #[test]
@@ -86,8 +86,8 @@ for it in [(2, b'a', 0o101, 0o600), (85, b'b', 0o600), (133, b'c', 0o10600, 0), 
            (86, b'a', b'e'), (82, b'e', b'f'), (90, b'f', 0o640), (87, b'f')]:
     assert call(*it) is True, it";
     let calls = [
-        "write a",
-        "write b",
+        "node a",
+        "node b",
         "node c",
         "symlink d \"a\"",
         "link a e",
@@ -126,18 +126,18 @@ fn links_and_dots_lead_where_they_do_for_the_caller() {
         (: > /dev/stdout) > 7; : > /dev/stderr; : > /dev/null
         rm 4; : > /dev/fd/7; : > '8 (deleted)'; (exec 9< '8 (deleted)'; : > /dev/fd/9)"#;
     let calls = [
-        "write a/1",
-        "write a/b/2",
-        "write a/b/new",
-        "write 3",
+        "node a/1",
+        "node a/b/2",
+        "node a/b/new",
+        "node 3",
+        "node a/4",
+        "node a/5",
         "write a/4",
-        "write a/5",
-        "write a/4",
-        "write a/b/6",
-        "write a/7",
+        "node a/b/6",
+        "node a/7",
         "write a/7",
         "remove a/4",
-        "write a/8 (deleted)",
+        "node a/8 (deleted)",
         "write a/8 (deleted)",
     ];
     check(setup, script, &calls);

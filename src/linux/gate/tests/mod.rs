@@ -44,7 +44,7 @@ impl Teller {
                 let verb = if *exchange { "exchange" } else { "rename" };
                 format!("{verb} {} {}", short(from)?, short(to)?)
             }
-            FileCall::Chmod { path, mode } => format!("chmod {} {mode:o}", short(path)?),
+            FileCall::Chmod { path, mode, .. } => format!("chmod {} {mode:o}", short(path)?),
         })
     }
 }

@@ -85,5 +85,5 @@ fn the_listener_takes_calls_while_the_judge_is_busy() {
     };
     assert!((0..3000).any(is_taken));
     drop(release);
-    assert_eq!(run.finish().1, ["write a"]);
+    assert_eq!(run.finish().1, ["node a"]);
 }
