@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::{OFlag, readlinkat};
 
-use crate::linux::files::{HANDLE_ONLY, open_base, open_beneath};
+use crate::linux::files::{HANDLE_ONLY, open_base, open_beneath, open_direct};
 
 /// An absolute path, strictly beneath `base`.
 #[derive(Clone, Debug)]
@@ -57,15 +57,14 @@ impl ConfinedPath {
     }
 
     pub fn open_parent(&self) -> io::Result<OwnedFd> {
-        let relative = self.path.strip_prefix(&self.base).map_err(io::Error::other)?;
-        let base = open_base(&self.base)?;
-        let Some(parent) = relative.parent().filter(|parent| !parent.as_os_str().is_empty()) else {
-            return Ok(base);
-        };
-        Ok(open_beneath(base, parent, HANDLE_ONLY | OFlag::O_DIRECTORY)?.into())
+        open_base(self.path.parent().unwrap_or(&self.base))
     }
 
+    /// With no `..` in it and no link followed, the path cannot lead out of its base.
     pub fn open(&self, flags: OFlag) -> io::Result<File> {
+        if self.path.as_os_str().len() < libc::PATH_MAX as usize {
+            return open_direct(&self.path, flags);
+        }
         open_beneath(self.open_parent()?, Path::new(self.name()), flags)
     }
 

@@ -1,6 +1,7 @@
 //! A file tool's result: checked, shown, then committed.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -21,11 +22,15 @@ use super::limits::CHANGE_LIMITS;
 use super::lock::Lock;
 use super::objects::{ObjectId, object_id};
 use super::project::{JobRef, Workspace};
+use super::staged::draft;
 use super::step::{Step, Version, paths_of};
 use super::transaction::Transaction;
 use super::writer::default_permissions;
 use crate::fs::{ConfinedPath, Repository, Stamp};
 use crate::protected::Protected;
+
+/// Each holds a descriptor for as long as the change waits for its approval.
+const MAX_DRAFTS: usize = 4;
 
 /// One file as a worker wants it. Nothing in it is trusted.
 #[derive(Debug, Deserialize)]
@@ -49,12 +54,13 @@ pub struct Change {
     steps: Vec<Step>,
     contents: HashMap<ObjectId, Vec<u8>>,
     versions: HashMap<PathBuf, [String; 2]>,
+    drafts: HashMap<PathBuf, File>,
     diffs: Vec<FileDiff>,
     protected: bool,
 }
 
 impl Workspace {
-    /// Writes nothing. The folders in `also_writable` must have their symbolic links resolved.
+    /// Changes nothing. The folders in `also_writable` must have their symbolic links resolved.
     pub fn prepare(
         &self,
         changes: Vec<FileChange>,
@@ -121,7 +127,8 @@ impl Workspace {
         let check = Check { author: Author::Tool, contents, opened: &OpenedFolders::default() };
         let steps = check.run(self.with_other_names(&change.steps))?;
         let detached = linked_elsewhere(&steps);
-        Transaction { job, undoes: &[], steps, detached, contents }.run(self)
+        Transaction { job, undoes: &[], steps, detached, drafts: &change.drafts, contents }
+            .run(self)
     }
 
     /// A write reaches every name of a file, and an undo must reach them once they are parted.
@@ -204,6 +211,12 @@ impl Change {
             self.contents.insert(version.id, bytes);
         }
         let after = file.bytes.map(|bytes| {
+            // Without one, the content is written when it is staged.
+            if self.drafts.len() < MAX_DRAFTS
+                && let Ok(draft) = draft(&place, &bytes)
+            {
+                self.drafts.insert(place.path.clone(), draft);
+            }
             let fresh =
                 libc::S_IFREG | file.mode.map_or(default_permissions(0o666), |mode| mode & 0o777);
             let version =

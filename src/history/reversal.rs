@@ -81,7 +81,9 @@ impl History {
         }
         let job = new_job(tool);
         let detached = names_to_detach(&steps, &by_commands);
-        let transaction = Transaction { job: &job, undoes: &undoes, steps, detached, contents };
+        let drafts = &Default::default();
+        let transaction =
+            Transaction { job: &job, undoes: &undoes, steps, detached, drafts, contents };
         transaction.run(&self.workspace).map_err(explain)?;
         opened.forget();
         reverted.job_id = Some(job.job_id.clone());

@@ -2,7 +2,7 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat, renameat};
@@ -13,10 +13,14 @@ use xattr::FileExt as _;
 use super::current::{current_metadata, current_version};
 use super::step::{Step, Version, same_content};
 use crate::fs::ConfinedPath;
-use crate::linux::files::{HANDLE_ONLY, close_later, exchange, rename_to_free};
+use crate::linux::files::{
+    HANDLE_ONLY, close_later, create_nameless, exchange, give_name, rename_to_free, start_write_out,
+};
 
 /// A staged file has this bit until it is whole. It means nothing else on a file.
 const UNFINISHED: Mode = Mode::S_ISVTX;
+
+const STAGED_MODE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR).union(UNFINISHED);
 
 /// Why a step was not carried out.
 #[derive(Debug)]
@@ -47,8 +51,14 @@ pub(super) struct Staged<'a> {
 impl Staged<'_> {
     pub fn create(&self) -> io::Result<File> {
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let mode = Mode::S_IRUSR | Mode::S_IWUSR | UNFINISHED;
-        Ok(openat(self.place.open_parent()?, self.place.name(), flags, mode)?.into())
+        Ok(openat(self.place.open_parent()?, self.place.name(), flags, STAGED_MODE)?.into())
+    }
+
+    /// Makes a [`draft`] the staged file.
+    pub fn adopt(&self, draft: &File) -> io::Result<File> {
+        let file = draft.try_clone()?;
+        give_name(&file, self.place.open_parent()?, self.place.name())?;
+        Ok(file)
     }
 
     pub fn discard(&self) {
@@ -147,6 +157,14 @@ impl Staged<'_> {
         let staging_folder = self.place.open_parent()?;
         Ok(rename_to_free(staging_folder, self.place.name(), target.open_parent()?, target.name())?)
     }
+}
+
+/// A nameless file beside `place`, so that the device can write it while the change is judged.
+pub(super) fn draft(place: &ConfinedPath, bytes: &[u8]) -> io::Result<File> {
+    let file = create_nameless(place.open_parent()?, STAGED_MODE)?;
+    file.write_all_at(bytes, 0)?;
+    start_write_out(&file);
+    Ok(file)
 }
 
 pub(super) fn holds(place: &ConfinedPath, version: Option<Version>) -> bool {

@@ -1,6 +1,7 @@
 //! All or none: save, journal, write, and roll back after a failure.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::path::PathBuf;
 
 use nix::fcntl::OFlag;
@@ -27,6 +28,8 @@ pub(super) struct Transaction<'a> {
     pub steps: Vec<Step>,
     /// Files that are to be parted from their other names.
     pub detached: HashSet<PathBuf>,
+    /// New content that is written already, by the path that it is for.
+    pub drafts: &'a HashMap<PathBuf, File>,
     pub contents: &'a Contents<'a>,
 }
 
@@ -34,7 +37,7 @@ impl Transaction<'_> {
     pub fn run(mut self, project: &Workspace) -> Result<(), CommitError> {
         let pending = self.begin(project)?;
         let writer = Writer::new(&pending.steps, pending.time, self.contents);
-        let written = writer.detaching(&self.detached).run();
+        let written = writer.detaching(&self.detached).with_drafts(self.drafts).run();
         let finished = written.and_then(|()| Ok(journal::finish(&project.store, pending.id)?));
         let Err(cause) = finished else { return Ok(()) };
         match Interrupted::survey(&project.store, &pending).and_then(Interrupted::roll_back) {

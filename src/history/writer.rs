@@ -5,7 +5,7 @@
 //! new inode would lose something (hard links, the owner, an attribute), the file is overwritten in
 //! place instead.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek};
@@ -42,6 +42,8 @@ pub(super) struct Writer<'a> {
     contents: &'a Contents<'a>,
     /// Files that are to be parted from their other names, and not overwritten in place.
     detached: Option<&'a HashSet<PathBuf>>,
+    /// New content that is written already, by the path that it is for.
+    drafts: Option<&'a HashMap<PathBuf, File>>,
     /// The positions of the steps that turned out to need an overwrite.
     in_place: HashSet<usize>,
 }
@@ -49,11 +51,23 @@ pub(super) struct Writer<'a> {
 impl<'a> Writer<'a> {
     pub fn new(steps: &'a [Step], token: i64, contents: &'a Contents<'a>) -> Self {
         let schedule = Schedule::new(steps);
-        Self { steps, schedule, token, contents, detached: None, in_place: HashSet::new() }
+        Self {
+            steps,
+            schedule,
+            token,
+            contents,
+            detached: None,
+            drafts: None,
+            in_place: HashSet::new(),
+        }
     }
 
     pub fn detaching(self, paths: &'a HashSet<PathBuf>) -> Self {
         Self { detached: Some(paths), ..self }
+    }
+
+    pub fn with_drafts(self, drafts: &'a HashMap<PathBuf, File>) -> Self {
+        Self { drafts: Some(drafts), ..self }
     }
 
     pub fn run(mut self) -> Result<(), CommitError> {
@@ -132,18 +146,20 @@ impl<'a> Writer<'a> {
             }
             created => created?.ok_or(StepFailure::Stale)?,
         };
-        self.contents.copy_to(&after.id, &file).map_err(io::Error::other)?;
+        if file.metadata()?.len() == 0 {
+            self.contents.copy_to(&after.id, &file).map_err(io::Error::other)?;
+        }
         if !self.is_large() {
             write_out(&file)?;
         }
         Ok(set_permissions(&file, after)?)
     }
 
-    /// An empty staged file that is like the one that it follows. `None` if that has other names.
+    /// A staged file that is like the one that it follows. `None` if that has other names.
     fn create_successor(&self, staged: &Staged) -> Result<Option<File>, StepFailure> {
         let step = staged.step;
         if !step.before.is_some_and(|before| before.is_file()) {
-            let file = staged.create()?;
+            let file = self.create(staged)?;
             if let Some(Ok(source)) = move_source(step).map(|place| place.open(OFlag::O_RDONLY)) {
                 // Like `mv` between file systems, it goes ahead if these cannot follow.
                 let _ = copy_identity(&source, &file);
@@ -151,7 +167,7 @@ impl<'a> Writer<'a> {
             return Ok(Some(file));
         }
         if self.detached.is_some_and(|paths| paths.contains(&step.place.path)) {
-            return Ok(Some(staged.create()?));
+            return Ok(Some(self.create(staged)?));
         }
         let old = match open_as_owner(&step.place, OFlag::O_RDONLY) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(StepFailure::Stale),
@@ -160,9 +176,15 @@ impl<'a> Writer<'a> {
         if old.metadata()?.nlink() > 1 {
             return Ok(None);
         }
-        let file = staged.create()?;
+        let file = self.create(staged)?;
         copy_identity(&old, &file)?;
         Ok(Some(file))
+    }
+
+    /// The step's draft, or else an empty file.
+    fn create(&self, staged: &Staged) -> io::Result<File> {
+        let draft = self.drafts.and_then(|drafts| drafts.get(&staged.step.place.path));
+        draft.and_then(|draft| staged.adopt(draft).ok()).map_or_else(|| staged.create(), Ok)
     }
 
     fn install(&mut self, position: usize) -> Result<(), StepFailure> {

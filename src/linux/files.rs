@@ -13,9 +13,12 @@ use std::thread;
 use nix::NixPath;
 use nix::errno::Errno;
 use nix::fcntl::{
-    AT_FDCWD, FallocateFlags, OFlag, OpenHow, ResolveFlag, fallocate, openat2, renameat,
+    AT_FDCWD, AtFlags, FallocateFlags, OFlag, OpenHow, ResolveFlag, fallocate, openat, openat2,
+    renameat,
 };
+use nix::sys::stat::Mode;
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, FsType, fstatfs};
+use nix::unistd::linkat;
 
 /// `nix` has no name for it with musl.
 const XFS_MAGIC: FsType = FsType(0x5846_5342);
@@ -25,18 +28,30 @@ pub const HANDLE_ONLY: OFlag = OFlag::O_PATH;
 
 /// A handle on a folder, whose path must hold no symbolic link.
 pub fn open_base(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-    let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    Ok(openat2(AT_FDCWD, path, how)?)
+    Ok(open_direct(path, HANDLE_ONLY | OFlag::O_DIRECTORY)?.into())
+}
+
+/// Opens an absolute path without following a symbolic link.
+pub fn open_direct(path: &Path, flags: OFlag) -> io::Result<File> {
+    open_with(AT_FDCWD, path, flags, ResolveFlag::empty())
 }
 
 /// Opens `path` without leaving `folder` or following a symbolic link.
-pub fn open_beneath(folder: impl AsFd, path: &Path, mut flags: OFlag) -> io::Result<File> {
+pub fn open_beneath(folder: impl AsFd, path: &Path, flags: OFlag) -> io::Result<File> {
+    open_with(folder, path, flags, ResolveFlag::RESOLVE_BENEATH)
+}
+
+fn open_with(
+    folder: impl AsFd,
+    path: &Path,
+    mut flags: OFlag,
+    limits: ResolveFlag,
+) -> io::Result<File> {
     // Without `O_NONBLOCK`, a FIFO that took the place of a file would hang the open.
     if !flags.contains(OFlag::O_PATH) {
         flags |= OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
     }
-    let resolve = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS;
+    let resolve = limits | ResolveFlag::RESOLVE_NO_SYMLINKS;
     let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(resolve);
     Ok(openat2(folder, path, how)?.into())
 }
@@ -108,6 +123,22 @@ fn rename_with(
     let result =
         name.with_nix_path(|name| new_name.with_nix_path(|new_name| rename(name, new_name)))??;
     Errno::result(result).map(drop)
+}
+
+/// A file with no name yet, on the file system of `folder`. It goes with its last handle.
+pub fn create_nameless(folder: impl AsFd, mode: Mode) -> io::Result<File> {
+    Ok(openat(folder, ".", OFlag::O_TMPFILE | OFlag::O_RDWR | OFlag::O_CLOEXEC, mode)?.into())
+}
+
+pub fn give_name(nameless: &File, folder: impl AsFd, name: &OsStr) -> io::Result<()> {
+    let source = descriptor_path(nameless);
+    Ok(linkat(AT_FDCWD, &source, folder, name, AtFlags::AT_SYMLINK_FOLLOW)?)
+}
+
+/// Has the device start on the content, so that [`write_out`] later has less to wait for.
+pub fn start_write_out(file: &File) {
+    // SAFETY: The descriptor is open.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
 /// Makes sure that no later rename of the file reaches the disk before its content does.

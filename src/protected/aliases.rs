@@ -132,8 +132,8 @@ impl Aliases {
     fn survey_repository(&mut self, top: &Path) {
         let own = git_directory(top);
         let common = follow_pointer(&own.join("commondir")).unwrap_or_else(|| own.clone());
-        for entry in POTENT_ENTRIES {
-            self.follow_all(&common.join(entry));
+        if exists_now(&top.join(".git")) {
+            POTENT_ENTRIES.iter().for_each(|entry| self.follow_all(&common.join(entry)));
         }
         let mut files = vec![common.join("config"), own.join("config.worktree")];
         for file in self.user.git_configs.clone() {
@@ -188,7 +188,7 @@ impl Aliases {
 
     /// Protects where `path` leads, if it leads through a link. Returns that place.
     fn follow(&mut self, path: &Path, why: &'static str) -> PathBuf {
-        let (links, end) = trace(path);
+        let (links, end) = trace(path, &self.root);
         if !links.is_empty() {
             links.into_iter().chain([end.clone()]).for_each(|path| self.insert(path, why));
         }
@@ -215,7 +215,8 @@ fn is_within(path: &str, folder: &str) -> bool {
 }
 
 /// Each link on the way, since to replace any of them is to change the end; and that end.
-fn trace(path: &Path) -> (Vec<PathBuf>, PathBuf) {
+/// `direct` is known to hold no link.
+fn trace(path: &Path, direct: &Path) -> (Vec<PathBuf>, PathBuf) {
     let mut links = Vec::new();
     let mut reached = PathBuf::new();
     let mut ahead = path.to_owned();
@@ -228,6 +229,7 @@ fn trace(path: &Path) -> (Vec<PathBuf>, PathBuf) {
                 _ => reached.push(part),
             }
             if links.len() < MAX_LINKS
+                && !direct.starts_with(&reached)
                 && let Ok(target) = reached.read_link()
             {
                 links.push(reached.clone());

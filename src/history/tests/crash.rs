@@ -58,6 +58,7 @@ impl Paused {
         let check =
             Check { author: Author::Tool, contents: &contents, opened: &Default::default() };
         let mut transaction = Transaction {
+            drafts: &Default::default(),
             job: &project.job("turn"),
             undoes: &[],
             steps: check.run(steps).unwrap(),
