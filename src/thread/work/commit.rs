@@ -61,7 +61,7 @@ struct Checked {
 
 enum Attempt {
     Written { diffs: Value },
-    NeedsApproval { checked: Checked, metadata: Value },
+    NeedsApproval { checked: Box<Checked>, metadata: Value },
 }
 
 impl Commits {
@@ -100,7 +100,7 @@ impl Commits {
                 }
             } else if ask || checked.change.protected() {
                 let metadata = request_metadata(&checked.change);
-                return Ok(Attempt::NeedsApproval { checked, metadata });
+                return Ok(Attempt::NeedsApproval { checked: Box::new(checked), metadata });
             }
             Ok(Attempt::Written { diffs: disk.write(checked)? })
         });
@@ -120,7 +120,7 @@ impl Commits {
                 call.unless_lost(asking).await??;
                 self.approval = Some(checked.approval());
                 self.take_lock(call, &paths).await?;
-                match self.on_disk(call, move |disk| disk.write(checked)).await {
+                match self.on_disk(call, move |disk| disk.write(*checked)).await {
                     Err(CommitError::Moved(path)) if overwrite => bail!(stale(&path)),
                     Err(CommitError::Moved(path)) => {
                         return self.compute_again(call, &paths, path).await;
