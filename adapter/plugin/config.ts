@@ -20,14 +20,14 @@ export async function configure(config: Config, daemon: Daemon, stream: Stream):
   if (!enabled_providers.includes(PROVIDER) || disabled_providers.includes(PROVIDER)) return
   const picked = await lastPick()
   if (!picked) config.model ??= `${PROVIDER}/chat`
-  const [provider, chosen = "chat"] = String(config.model ?? picked).split("/")
-  // If set-up fails, the user's model must still exist, so that its first turn can show why.
-  const fallback = {
-    chat: { name: "Notion AI" },
-    ...(provider === PROVIDER && { [chosen]: { name: "Notion AI" } }),
-  }
+  const chosen = String(config.model ?? picked)
+  const [provider] = chosen.split("/")
   daemon.useServers(config)
-  const models = (await daemon.models().catch(() => undefined)) ?? fallback
+  const models: Fields = { ...(await daemon.models().catch(() => undefined)) }
+  // The host would quietly run another model in place of one that is not listed. This way its
+  // first turn says what is wrong, with the name or with the set-up.
+  for (const key of ["chat", ...namedModels(config, chosen)])
+    models[key] ??= { name: key === "chat" ? "Notion AI" : key }
   config.provider = {
     ...config.provider,
     [PROVIDER]: { name: "Notion AI", npm: PROVIDER_URL, options: { stream }, models },
@@ -37,6 +37,14 @@ export async function configure(config: Config, daemon: Daemon, stream: Stream):
   config.agent = { ...config.agent }
   config.agent[AGENT] = { mode: "primary", description, model, ...config.agent[AGENT] }
   letAgentsAsk(config, config.agent)
+}
+
+/** The keys of our models that the user has named, whether or not they exist. */
+function namedModels(config: Config, chosen: string): string[] {
+  const users = [config.agent, config.command].flatMap((table) => Object.values(table ?? {}))
+  const names = [chosen, ...users.map((settings) => String(settings?.model))]
+  const ours = names.filter((name) => name.startsWith(`${PROVIDER}/`))
+  return ours.map((name) => name.slice(PROVIDER.length + 1))
 }
 
 /** The model that the user last chose in the picker. A configured one would override it. */

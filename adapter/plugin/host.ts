@@ -20,6 +20,7 @@ export type Host = {
 export type Config = Fields & {
   provider?: Record<string, Fields>
   agent?: Record<string, Fields>
+  command?: Record<string, Fields>
   permission?: Fields
   plugin?: (string | [string, unknown])[]
   enabled_providers?: string[]
@@ -43,7 +44,9 @@ export type HostPart = Fields & {
 }
 export type Info = {
   id: string
+  sessionID: string
   role: string
+  summary?: unknown
   agent: string
   model?: { providerID: string }
   parentID?: string

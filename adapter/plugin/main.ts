@@ -11,9 +11,10 @@ import {
   type Info,
   PROVIDER,
   partUrl,
+  type Stored,
 } from "./host.ts"
 import { type Asked, Prompts, type Replied } from "./prompts.ts"
-import { beforeOtherProvider } from "./request.ts"
+import { beforeOtherProvider, forgetView, rememberView } from "./request.ts"
 import { forwarder, type Project } from "./stream.ts"
 import type { Turn } from "./turn.ts"
 
@@ -56,6 +57,9 @@ async function server(host: Host) {
         await beforeOtherProvider(host, input)
       }
     },
+    async "experimental.chat.messages.transform"(_: unknown, { messages }: { messages: Stored[] }) {
+      rememberView(messages)
+    },
     async "experimental.text.complete"(
       { sessionID, messageID, partID }: { sessionID: string; messageID: string; partID: string },
       output: { text: string },
@@ -73,7 +77,10 @@ async function server(host: Host) {
     },
     async event({ event: { type, properties } }: { event: HostEvent }) {
       const { part, sessionID = "" } = properties
-      if (type === "session.idle") turns.delete(sessionID)
+      if (type === "session.idle") {
+        turns.delete(sessionID)
+        forgetView(sessionID)
+      }
       if (type === "permission.asked") {
         prompts.asked(properties)
         await turns

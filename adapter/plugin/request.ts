@@ -4,6 +4,7 @@ import {
   type Call,
   type Fields,
   type Host,
+  type HostPart,
   type Info,
   type Part,
   PROVIDER,
@@ -16,9 +17,31 @@ import {
 const WRONG_PROVIDER =
   "The `notion` agent works with Notion AI only, so nothing was sent. Switch the model " +
   "or the agent."
-const KEPT_FROM_PROVIDER =
-  "Notion compacts this conversation itself, so it was not sent to the other provider."
-const HOUSEKEEPERS = ["title", "summary", "compaction"]
+const KEPT_FROM_PROVIDER = "The title is made locally, so nothing was sent to the other provider."
+const SUMMARIZERS = ["compaction", "summary"]
+/**
+ * What is forwarded of earlier messages, in characters. It is more than the daemon gives Notion,
+ * and keeps a request within its limits on bytes and on values.
+ */
+const ROOM = { words: 300_000, output: 200_000, files: 14_000_000 }
+const PIECE = { longest: 40_000, shortest: 200 }
+const MAX_PARTS = 300
+const MAX_REPLIES = 1000
+
+/**
+ * Each busy session as the host is about to show it to a model: after `/undo` and `/compact`, with
+ * plan mode's reminder, and with other plugins' changes.
+ */
+const views = new Map<string, Stored[]>()
+
+export function rememberView(messages: Stored[]): void {
+  const session = messages[0]?.info.sessionID
+  if (session) views.set(session, messages)
+}
+
+export function forgetView(session: string): void {
+  views.delete(session)
+}
 
 /** One call of our model. `message_id` is the user's message. */
 export type Asked = { session_id: string; message_id: string; agent: string; call: Call }
@@ -28,13 +51,31 @@ export async function localReply(
   host: Host,
   { session_id, message_id, agent }: Asked,
 ): Promise<Iterable<Part> | undefined> {
-  if (agent === "title") return housekeeping(await title(host, session_id, message_id))
-  return HOUSEKEEPERS.includes(agent) ? housekeeping() : undefined
+  return agent === "title" ? housekeeping(await title(host, session_id, message_id)) : undefined
 }
 
-/** The fields of `chat_turn` that say what Notion is told. */
-export function told(host: Host, { session_id, message_id }: Asked): Promise<Fields> {
-  return unanswered(host, session_id, message_id)
+/** The fields of `chat_turn` that say what Notion is told. The daemon picks what is new to it. */
+export async function told(host: Host, asked: Asked): Promise<Fields> {
+  const { session_id, message_id, agent, call } = asked
+  const system = call.prompt.flatMap(({ role, content }) => (role === "system" ? [content] : []))
+  const instructions = { system: system.join("\n") }
+  if (SUMMARIZERS.includes(agent)) {
+    const parts = call.prompt.flatMap(({ role, content }) => (role === "user" ? content : []))
+    const messages = [{ id: message_id, parts }]
+    return { session_id: `summary_${message_id}`, messages, instructions }
+  }
+  const agents = (await host.client._client.get({ url: "/agent" })).data as Fields[] | undefined
+  const has_agent_prompt = Boolean(agents?.find(({ name }) => name === agent)?.prompt)
+  const view = views.get(session_id) ?? (await stored(host, session_id, message_id)).all
+  return { messages: forwarded(view), instructions: { ...instructions, has_agent_prompt } }
+}
+
+/** The host would try a failed compaction again in place of the user's next message. */
+export async function afterFailure(host: Host, asked: Asked): Promise<void> {
+  if (asked.agent !== "compaction") return
+  const { all } = await stored(host, asked.session_id, asked.message_id)
+  const request = all.flatMap(({ parts }) => parts).findLast(({ type }) => type === "compaction")
+  if (request) await host.client._client.delete({ url: partUrl(request) })
 }
 
 /** Runs before each call of another provider's model. */
@@ -43,19 +84,15 @@ export async function beforeOtherProvider(
   { sessionID, agent, message }: { sessionID: string; agent: string; message: Info },
 ): Promise<void> {
   if (message.agent !== AGENT && message.model?.providerID !== PROVIDER) return
+  // The user has chosen who writes summaries.
+  if (SUMMARIZERS.includes(agent)) return
   // What was meant for Notion is about to go elsewhere, by `small_model` for one. Only a
   // throw stops the call.
-  if (agent === "title") {
-    await write(host, "patch", `/session/${sessionID}`, {
-      title: await title(host, sessionID, message.id),
-    })
-  } else if (agent === "compaction") {
-    // The host would try a failed compaction again in place of every later message.
-    const { all } = await stored(host, sessionID, message.id)
-    const request = all.flatMap(({ parts }) => parts).findLast(({ type }) => type === "compaction")
-    if (request) await host.client._client.delete({ url: partUrl(request) })
-  }
-  throw new Error(HOUSEKEEPERS.includes(agent) ? KEPT_FROM_PROVIDER : WRONG_PROVIDER)
+  if (agent !== "title") throw new Error(WRONG_PROVIDER)
+  await write(host, "patch", `/session/${sessionID}`, {
+    title: await title(host, sessionID, message.id),
+  })
+  throw new Error(KEPT_FROM_PROVIDER)
 }
 
 /**
@@ -76,43 +113,64 @@ async function stored(
   return { all, index }
 }
 
-/** The host also files `!command`, `/compact` and the steps of a subtask as the user's messages. */
-function isTyped({ info, parts }: Stored): boolean {
-  return (
-    info.role === "user" &&
-    parts.some(({ type, synthetic }) => type === "file" || (type === "text" && !synthetic))
-  )
+/**
+ * The session, cut to fit one request. The new messages go whole. Of the rest, the first two, which
+ * hold the task or the summary, get room first, and then the newest.
+ */
+function forwarded(view: Stored[]): Fields[] {
+  const firstNew = view.findLastIndex(({ info }) => info.role !== "user") + 1
+  const room = { ...ROOM }
+  const newestFirst = [...view.keys()].reverse()
+  const isUrgent = (index: number) => index >= firstNew || index < 2
+  const order = [...newestFirst.filter(isUrgent), ...newestFirst.filter((it) => !isUrgent(it))]
+  const messages: Fields[] = []
+  for (const index of order) {
+    const { info, parts } = view[index] as Stored
+    const isNew = index >= firstNew
+    if (info.parentID && !isUrgent(index) && index < view.length - MAX_REPLIES) continue
+    const fault = info.error?.name === "MessageAbortedError" ? "stopped" : info.error && "failed"
+    messages[index] = {
+      id: info.id,
+      reply_to: info.parentID,
+      // A user's message has a `summary` too, of its changes.
+      is_summary: info.summary === true || undefined,
+      fault,
+      parts: isNew || room.words > 0 ? slimmed(parts, isNew, room) : undefined,
+    }
+  }
+  return messages.flat()
 }
 
-/**
- * The message, after those that were queued before it. The daemon's journal drops any that it has
- * sent.
- */
-async function unanswered(host: Host, session: string, message: string): Promise<Fields> {
-  const { all, index } = await stored(host, session, message)
-  const [before, current] = [all.slice(0, index), all[index] as Stored]
-  const replies = new Map(all.map(({ info }) => [info.parentID, info]))
-  const typed = before.filter(isTyped)
-  const queued = typed.slice(typed.findLastIndex(({ info }) => replies.has(info.id)) + 1)
-  // After a subtask such as `/review`, the host's own message speaks of "the output above", which
-  // Notion has not seen.
-  const above = isTyped(current)
-    ? []
-    : (before.findLast(({ info }) => info.role === "assistant")?.parts ?? [])
-  const outputs = above
-    .filter(({ tool }) => tool === "task")
-    .map(({ state }) => state?.output ?? state?.error ?? "")
-  const ours = queued.filter(({ info }) => info.model?.providerID === PROVIDER)
-  return {
-    messages: [
-      ...ours.map(({ info, parts }) => ({ id: info.id, parts })),
-      {
-        id: message,
-        parts: [...outputs.map((text) => ({ type: "text", text })), ...current.parts],
-      },
-    ],
-    has_history: typed.some(({ info }) => replies.has(info.id) && !replies.get(info.id)?.error),
+function slimmed(parts: HostPart[], isNew: boolean, room: typeof ROOM): Fields[] {
+  const kept = isNew ? parts : parts.slice(-MAX_PARTS)
+  const newestFirst = kept.toReversed().flatMap((part) => slim(part, isNew, room))
+  if (kept.length < parts.length) newestFirst.push({ type: "text", text: "[… left out …]" })
+  return newestFirst.reverse()
+}
+
+/** What a model would see of a part. It takes its size from `room`. */
+function slim(part: HostPart, isNew: boolean, room: typeof ROOM): Fields[] {
+  const fit = (text: unknown, kind: "words" | "output" = "words") => {
+    const whole = String(text ?? "")
+    if (isNew) return whole.toWellFormed()
+    const half = (room[kind] > 0 ? PIECE.longest : PIECE.shortest) / 2
+    const isCut = whole.length > 2 * half
+    const kept = isCut ? `${whole.slice(0, half)}[… left out …]${whole.slice(-half)}` : whole
+    room[kind] -= Math.max(kept.length, PIECE.shortest)
+    return kept.toWellFormed()
   }
+  const { type, synthetic, ignored, mime, filename, tool, state } = part
+  if (type === "text") return [{ type, text: fit(part.text), synthetic, ignored }]
+  if (type === "subtask") return [{ type: "text", text: fit(part.prompt) }]
+  if (type === "tool" && !String(tool).startsWith("notion_")) {
+    const output = state?.output ?? state?.error ?? "[It did not finish]"
+    return [{ type, tool, input: fit(JSON.stringify(state?.input)), output: fit(output, "output") }]
+  }
+  if (type !== "file") return []
+  const size = String(part.url).length
+  const isKept = isNew || size <= room.files
+  if (isKept) room.files -= size
+  return [{ type, mime, filename, url: isKept ? part.url : undefined }]
 }
 
 async function title(host: Host, session: string, message: string): Promise<string> {
@@ -127,9 +185,9 @@ async function title(host: Host, session: string, message: string): Promise<stri
   )
 }
 
-/** Titles and summaries are made here, so that they cost no Notion turn. */
-function* housekeeping(title?: string): Generator<Part> {
-  yield* say(title ?? "Notion keeps this conversation's history and compacts it itself.")
+/** Titles are made here, so that they cost no Notion turn. */
+function* housekeeping(title: string): Generator<Part> {
+  yield* say(title)
   yield {
     type: "finish",
     finishReason: { unified: "stop" },

@@ -2,7 +2,7 @@
 import { type Daemon, lines } from "./daemon.ts"
 import { type Config, type Host, type Part, PROVIDER, type Stream, say } from "./host.ts"
 import type { Prompts } from "./prompts.ts"
-import { localReply, told } from "./request.ts"
+import { afterFailure, localReply, told } from "./request.ts"
 import { hostSetup } from "./setup.ts"
 import { Turn } from "./turn.ts"
 
@@ -41,6 +41,10 @@ export function forwarder(project: Project): Stream {
       turn.endedTexts.push({})
       yield* say(INSTALLING)
     }
+    const failure = async (): Promise<Part> => {
+      await afterFailure(host, asked).catch(() => {})
+      return { type: "error", error: new Error(FAILED) }
+    }
     let openText: string | undefined
     let reason =
       "The notioncode daemon stopped during this turn. Send a message to pick the " +
@@ -68,7 +72,7 @@ export function forwarder(project: Project): Stream {
         })
       for await (const line of lines(response)) {
         const part: Part = JSON.parse(line)
-        if (part.type === "error") return yield { type: "error", error: new Error(FAILED) }
+        if (part.type === "error") return yield await failure()
         if (part.type === "text-start" || part.type === "text-end")
           openText = part.type === "text-start" ? part.id : undefined
         if (await turn.take(part)) yield part
@@ -80,6 +84,6 @@ export function forwarder(project: Project): Stream {
     if (call.abortSignal?.aborted) return
     if (openText) yield { type: "text-end", id: openText }
     yield* say(reason)
-    yield { type: "error", error: new Error(FAILED) }
+    yield await failure()
   }
 }

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use url::Url;
 
 use crate::config::{self, Settings};
 use crate::store::{lock_file, private_dir, write_private};
@@ -37,6 +38,13 @@ impl Bearer {
             }
         }
         Ok(tokens)
+    }
+
+    /// The token that Notion is given. It holds only while `public_url` is the server's, so
+    /// whoever gets that address later gains nothing from what is sent to it.
+    pub fn bound_to(&self, public_url: &Url) -> Self {
+        let digest = Sha256::digest(format!("{public_url} {}", self.0.expose_secret()));
+        Self(hex::encode(digest).into())
     }
 
     /// Compares digests, so that neither the content nor the length shows in the time taken.

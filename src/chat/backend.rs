@@ -11,8 +11,10 @@ use tokio::sync::mpsc;
 use url::Url;
 
 use super::Failure;
+use crate::auth::Bearer;
 use crate::config::{Settings, VERSION};
 use crate::runtime::pin;
+use crate::tools::TOOLS;
 
 /// A remote AI that keeps conversations and calls our MCP server.
 ///
@@ -51,6 +53,12 @@ pub trait Backend: Send + Sync {
         server: &McpServer,
         fingerprint: Option<&str>,
     ) -> Result<McpConnection, Failure>;
+
+    /// Has the remote side call our server now. Gives `false` if it cannot be asked to.
+    async fn reaches(&self, server: &McpServer) -> Result<bool, Failure>;
+
+    /// Removes the connection that was made for a public URL.
+    async fn remove_connection(&self, url: &Url) -> Result<Removal, Failure>;
 }
 
 /// Finds the back end of whoever is logged in now, so that a new login needs no restart. It blocks.
@@ -87,6 +95,8 @@ pub struct Ticket(pub serde_json::Value);
 pub struct ModelChoice {
     pub model: Option<String>,
     pub effort: Option<String>,
+    /// Whether to ask for a model even though the account is not offered it.
+    pub may_be_unlisted: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -183,6 +193,7 @@ pub struct ModelList {
     pub models: Vec<Model>,
     /// The display name of what a turn runs when no model is chosen.
     pub default_name: String,
+    pub default_efforts: Vec<String>,
     /// Why the list is the shipped one and not the account's.
     pub fallback: Option<Failure>,
 }
@@ -201,6 +212,13 @@ pub struct Model {
     pub aliases: Vec<String>,
 }
 
+impl Model {
+    pub fn label(&self) -> String {
+        let caveat = if self.listed { "" } else { ", not offered to this account" };
+        format!("{}{caveat}", self.name)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct McpServer {
     pub public_url: Url,
@@ -210,12 +228,11 @@ pub struct McpServer {
 }
 
 impl McpServer {
-    /// The daemon that these settings start.
-    pub fn of(settings: &Settings, bearer: SecretString) -> Result<Self, Failure> {
-        let public_url = settings.public_url.clone().ok_or(Failure::NoPublicUrl)?;
-        let tools_digest =
-            json!([VERSION, pin(), settings.lsp != false, settings.approver]).to_string();
-        Ok(Self { public_url, bearer, tools_digest })
+    /// The daemon that these settings start, at this URL.
+    pub fn of(settings: &Settings, bearer: &Bearer, public_url: Url) -> Self {
+        let names: Vec<_> = TOOLS.iter().map(|tool| tool.name).collect();
+        let tools = json!([VERSION, pin(), names, settings.lsp != false, settings.approver]);
+        Self { bearer: bearer.bound_to(&public_url).0, public_url, tools_digest: tools.to_string() }
     }
 }
 
@@ -223,7 +240,17 @@ impl McpServer {
 pub enum McpConnection {
     /// Store `fingerprint` for the next call.
     Ready { name: String, fingerprint: String },
-    /// The back end cannot register a server, and did not find ours: show the user what to do by
-    /// hand.
+    /// The back end cannot register a server, and ours is missing or hampered: show the user what
+    /// to do by hand.
     Manual { name: String, instructions: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Removal {
+    Removed,
+    Absent,
+    /// The back end cannot remove it, so the user must.
+    ByHand {
+        name: String,
+    },
 }

@@ -11,9 +11,9 @@ pub enum Failure {
     )]
     CredentialExpired,
     #[error(
-        "Notion needs a public URL at which to reach your tools. Start a tunnel to notioncode's \
-         port (8787 by default), and set `public_url = \"https://<the tunnel's host>/mcp\"` in \
-         ~/.config/notioncode/config.toml."
+        "Notion needs a public URL at which to reach your tools. Install cloudflared, tailscale \
+         or ngrok, which notioncode then starts for you. Or start a tunnel of your own to its port \
+         (8787 by default), and give `notioncode login` its address."
     )]
     NoPublicUrl,
     #[error("{0}")]
@@ -59,13 +59,13 @@ pub enum Failure {
     #[error("Notion did not receive the message, and nothing ran. Send it again.")]
     NotReceived,
     #[error(
-        "This conversation was deleted in Notion, or can take no more messages. Start a new \
-         session."
+        "This conversation was deleted in Notion, or can take no more messages. Send a \
+         message to carry on in a new one."
     )]
     ConversationGone,
     #[error(
-        "This session belongs to another Notion workspace or kind of login. Start a new session, \
-         or log in as before."
+        "That turn belongs to another Notion workspace or kind of login. Send a message to carry \
+         on in a new conversation."
     )]
     OtherAccount,
     #[error(

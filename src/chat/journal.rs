@@ -1,10 +1,12 @@
 //! What chat must know after a restart: each session's conversation, and which messages were sent.
 
 use anyhow::Result;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::knowledge::Knowledge;
 use super::{Ticket, Usage};
 use crate::scope::Id;
 use crate::store::Store;
@@ -21,8 +23,6 @@ const FACTS: i64 = 1_000;
 const FORGOTTEN: &str =
     "This message was sent before, and its reply is no longer kept. Read it in Notion.";
 
-type SessionRow = (String, Option<String>, Option<String>, Option<String>);
-
 #[derive(Clone)]
 pub struct Journal(pub Store);
 
@@ -32,8 +32,17 @@ pub struct Session {
     pub thread_id: Id,
     /// The last turn that is known to be over.
     pub ticket: Option<Ticket>,
-    /// The message and ticket of a turn that may have been sent, and was not seen to end.
-    pub open: Option<(Id, Ticket)>,
+    pub knowledge: Knowledge,
+    pub open: Option<OpenTurn>,
+}
+
+/// A turn that may have been sent, and was not seen to end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenTurn {
+    pub message_id: Id,
+    pub ticket: Ticket,
+    /// What the conversation knows if it was.
+    pub knowledge: Knowledge,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,25 +55,31 @@ pub struct TurnRecord {
 impl Journal {
     /// A new session is written only with its first turn.
     pub async fn session(&self, id: &Id) -> Result<Session> {
-        let query =
-            "SELECT thread_id, ticket, open_message, open_ticket FROM chat_sessions WHERE id = ?";
+        let query = "SELECT thread_id, ticket, knowledge, open_message, open_ticket, open_knowledge
+            FROM chat_sessions WHERE id = ?";
         let key = id.to_string();
-        let row = self
-            .with(move |database| database.query_row(query, [key], |row| row.try_into()).optional())
-            .await?;
-        let mut session =
-            Session { id: id.clone(), thread_id: Id::mint("thread"), ticket: None, open: None };
-        let Some(row): Option<SessionRow> = row else { return Ok(session) };
-        let (thread_id, ticket, open_message, open_ticket) = row;
+        let read = move |database: &mut Connection| {
+            let columns = |row: &Row| (0..6).map(|index| row.get(index)).collect();
+            database.query_row(query, [key], columns).optional()
+        };
+        let row: Option<Vec<Option<String>>> = self.with(read).await?;
+        let [thread_id, ticket, knowledge, open_message, open_ticket, open_knowledge] =
+            row.and_then(|row| row.try_into().ok()).unwrap_or_default();
         let to_id = |text| Id::try_from(text).map_err(anyhow::Error::msg);
-        session.thread_id = to_id(thread_id)?;
-        if let Some(ticket) = ticket {
-            session.ticket = Some(serde_json::from_str(&ticket)?);
-        }
-        if let (Some(message), Some(ticket)) = (open_message, open_ticket) {
-            session.open = Some((to_id(message)?, serde_json::from_str(&ticket)?));
-        }
-        Ok(session)
+        let open = match (open_message, parse(open_ticket)?) {
+            (Some(message), Some(ticket)) => {
+                let knowledge = parse(open_knowledge)?.unwrap_or_default();
+                Some(OpenTurn { message_id: to_id(message)?, ticket, knowledge })
+            }
+            _ => None,
+        };
+        Ok(Session {
+            id: id.clone(),
+            thread_id: thread_id.map_or_else(|| Ok(Id::mint("thread")), to_id)?,
+            ticket: parse(ticket)?,
+            knowledge: parse(knowledge)?.unwrap_or_default(),
+            open,
+        })
     }
 
     /// `None` if the message was never sent.
@@ -88,15 +103,11 @@ impl Journal {
     }
 
     /// Records a turn that is about to be sent, or a better ticket for it.
-    pub async fn open(
-        &self,
-        session: &mut Session,
-        message_id: &Id,
-        ticket: &Ticket,
-    ) -> Result<()> {
+    pub async fn open(&self, session: &mut Session, turn: OpenTurn) -> Result<()> {
         let [id, thread, message] =
-            [&session.id, &session.thread_id, message_id].map(Id::to_string);
-        let stored = json!(ticket).to_string();
+            [&session.id, &session.thread_id, &turn.message_id].map(Id::to_string);
+        let ticket = json!(turn.ticket).to_string();
+        let knowledge = json!(turn.knowledge).to_string();
         let write = move |database: &mut Connection| {
             let change = database.transaction()?;
             change.execute(
@@ -106,10 +117,12 @@ impl Journal {
             let latest: i64 =
                 change.query_row("SELECT max(number) FROM chat_turns", [], |row| row.get(0))?;
             change.execute(
-                "INSERT INTO chat_sessions (id, last_turn, thread_id, open_message, open_ticket)
-                 VALUES (?1, ?2, ?3, ?4, ?5)
-                 ON CONFLICT DO UPDATE SET last_turn = ?2, open_message = ?4, open_ticket = ?5",
-                params![id, latest, thread, message, stored],
+                "INSERT INTO chat_sessions
+                     (id, last_turn, thread_id, open_message, open_ticket, open_knowledge)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+                 ON CONFLICT DO UPDATE
+                 SET last_turn = ?2, open_message = ?4, open_ticket = ?5, open_knowledge = ?6",
+                params![id, latest, thread, message, ticket, knowledge],
             )?;
             change.execute("DELETE FROM chat_turns WHERE number <= ?", [latest - MESSAGES])?;
             let forget =
@@ -125,24 +138,32 @@ impl Journal {
             change.commit()
         };
         // First, because the write goes on even if this future is dropped.
-        session.open = Some((message_id.clone(), ticket.clone()));
+        session.open = Some(turn);
         self.with(write).await
     }
 
     /// Settles the open turn. Without an outcome it was not sent, and leaves no trace.
     pub async fn close(&self, session: &mut Session, outcome: Option<TurnRecord>) -> Result<()> {
-        let Some((message_id, ticket)) = session.open.take() else { return Ok(()) };
-        if outcome.is_some() {
+        let Some(OpenTurn { message_id, ticket, mut knowledge }) = session.open.take() else {
+            return Ok(());
+        };
+        if let Some(outcome) = &outcome {
+            if outcome.failure.is_some() && outcome.reply.is_empty() {
+                knowledge.doubt_last_turn();
+            }
             session.ticket = Some(ticket);
+            session.knowledge = knowledge;
         }
         let ticket = session.ticket.as_ref().map(|ticket| json!(ticket).to_string());
+        let knowledge = json!(session.knowledge).to_string();
         let [id, message] = [&session.id, &message_id].map(Id::to_string);
         let write = move |database: &mut Connection| {
             let change = database.transaction()?;
-            let settle =
-                "UPDATE chat_sessions SET ticket = ?, open_message = NULL, open_ticket = NULL
+            let settle = "UPDATE chat_sessions
+                SET ticket = ?, knowledge = ?,
+                    open_message = NULL, open_ticket = NULL, open_knowledge = NULL
                 WHERE id = ?";
-            change.execute(settle, params![ticket, id])?;
+            change.execute(settle, params![ticket, knowledge, id])?;
             match outcome {
                 Some(outcome) => {
                     let saved =
@@ -181,6 +202,19 @@ impl Journal {
         .await
     }
 
+    pub async fn fact_names(&self, prefix: &'static str) -> Result<Vec<String>> {
+        let query = "SELECT name FROM chat_facts WHERE instr(name, ?) = 1";
+        self.with(move |database| {
+            database.prepare(query)?.query_map([prefix], |row| row.get(0))?.collect()
+        })
+        .await
+    }
+
+    pub async fn forget(&self, name: String) -> Result<()> {
+        let query = "DELETE FROM chat_facts WHERE name = ?";
+        self.with(move |database| database.execute(query, [name]).map(drop)).await
+    }
+
     async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -190,77 +224,9 @@ impl Journal {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn id(number: impl ToString) -> Id {
-        Id::try_from(number.to_string()).unwrap()
-    }
-
-    fn run(test: impl AsyncFnOnce(Journal) -> Result<()>) {
-        let state = tempfile::tempdir().unwrap();
-        let journal = Journal(Store::open(state.path()).unwrap());
-        tokio::runtime::Builder::new_current_thread()
-            .build()
-            .unwrap()
-            .block_on(test(journal))
-            .unwrap();
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded(16))]
-
-        /// A step is a turn in one of three sessions, which was sent or was not.
-        #[test]
-        fn a_session_continues_from_its_last_sent_turn(
-            steps in prop::collection::vec((0..3_usize, any::<bool>()), 1..20),
-        ) {
-            run(async |journal| {
-                let mut last_sent = [None, None, None];
-                for (number, (which, was_sent)) in steps.into_iter().enumerate() {
-                    let mut session = journal.session(&id(which)).await?;
-                    let ticket = Ticket(json!(number));
-                    assert_eq!((&session.ticket, &session.open), (&last_sent[which], &None));
-                    journal.open(&mut session, &id(number), &ticket).await?;
-                    assert_eq!(journal.session(&id(which)).await?, session);
-                    let outcome = was_sent
-                        .then(|| TurnRecord { reply: number.to_string(), ..TurnRecord::default() });
-                    journal.close(&mut session, outcome.clone()).await?;
-                    assert_eq!(journal.outcome(&id(which), &id(number)).await?, outcome);
-                    last_sent[which] = was_sent.then_some(ticket).or(last_sent[which].take());
-                }
-                Ok(())
-            });
-        }
-    }
-
-    #[test]
-    fn the_tables_are_bounded_and_an_old_message_still_counts_as_sent() {
-        run(async |journal| {
-            for number in 0..SESSIONS + 2 {
-                let mut session = journal.session(&id(number)).await?;
-                journal.open(&mut session, &id("message"), &Ticket(json!(number))).await?;
-                journal.close(&mut session, Some(TurnRecord::default())).await?;
-            }
-            for number in 0..FACTS + 2 {
-                journal.learn(number.to_string(), "value".into()).await?;
-            }
-            let query = "SELECT (SELECT count(*) FROM chat_sessions), count(outcome),
-                (SELECT count(*) FROM chat_facts)
-                         FROM chat_turns";
-            let counts: (i64, i64, i64) =
-                journal.0.with(|database| database.query_row(query, [], |row| row.try_into()))?;
-            assert_eq!(counts, (SESSIONS, REPLIES, FACTS));
-            assert!(
-                journal
-                    .outcome("0", "message")
-                    .await?
-                    .is_some_and(|outcome| outcome.failure.is_some())
-            );
-            Ok(())
-        });
-    }
+fn parse<T: DeserializeOwned>(stored: Option<String>) -> Result<Option<T>> {
+    Ok(stored.as_deref().map(serde_json::from_str).transpose()?)
 }
+
+#[cfg(test)]
+mod tests;

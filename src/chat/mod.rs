@@ -5,10 +5,15 @@
 
 mod backend;
 mod card;
+mod connector;
 mod desk;
+mod drafter;
 mod failure;
+mod host_message;
+mod instructions;
 mod jobs;
 mod journal;
+mod knowledge;
 mod notices;
 mod options;
 mod parts;
@@ -16,6 +21,9 @@ mod picker;
 pub mod plugin;
 mod prompt;
 mod question;
+mod recap;
+mod registrations;
+mod request;
 mod screen;
 mod service;
 mod setup;
@@ -23,14 +31,17 @@ mod turn;
 
 pub use backend::{
     AttachedFile, Backend, Counters, Ending, LoggedIn, Logins, McpConnection, McpServer, Message,
-    Model, ModelChoice, ModelList, Preferences, TextEdit, Ticket, Update, Updates, Usage,
+    Model, ModelChoice, ModelList, Preferences, Removal, TextEdit, Ticket, Update, Updates, Usage,
 };
 use card::{Card, CardState};
 
+pub use connector::Connector;
 pub use desk::HostReport;
 pub use failure::Failure;
 pub use options::PluginOptions;
 pub use picker::{DEFAULT_MODEL_KEY, picker};
 pub use prompt::MAX_ATTACHMENT_MIB;
-pub use service::{Chat, TurnRequest};
+pub use registrations::Registrations;
+pub use request::TurnRequest;
+pub use service::Chat;
 pub use turn::start_turn;

@@ -24,7 +24,9 @@ pub fn picker(models: &ModelList, context_limit: impl Fn(&str) -> Option<u64>) -
         });
         (key.to_owned(), entry)
     };
-    let default = entry(DEFAULT_MODEL_KEY, &format!("Notion AI ({})", models.default_name), &[]);
-    let others = models.models.iter().map(|model| entry(&model.key, &model.name, &model.efforts));
+    let name = format!("Notion AI ({})", models.default_name);
+    let default = entry(DEFAULT_MODEL_KEY, &name, &models.default_efforts);
+    let others =
+        models.models.iter().map(|model| entry(&model.key, &model.label(), &model.efforts));
     [default].into_iter().chain(others).collect::<Map<_, _>>().into()
 }

@@ -2,35 +2,27 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use tokio_util::sync::{CancellationToken, DropGuard};
-use url::Url;
 
 use super::desk::{Desks, HostReport};
 use super::journal::Journal;
 use super::picker::picker;
-use super::prompt::UserMessage;
-use super::setup::HostSetup;
 use super::{
-    DEFAULT_MODEL_KEY, Failure, LoggedIn, Logins, McpConnection, McpServer, Model, Preferences,
+    Connector, DEFAULT_MODEL_KEY, Failure, LoggedIn, Logins, Model, Preferences, TurnRequest,
 };
-use crate::auth::proof;
 use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::tasks::{blocking, lock};
 
 use crate::scope::Id;
 
-/// The user may remove the connection in Notion, but looking before every turn would delay each by
-/// four requests.
-const CONNECTION_TRUST: Duration = Duration::from_secs(300);
 /// A message typed straight after Esc may overtake the closing of the last turn's connection.
 const CLOSE_DELAY: Duration = Duration::from_secs(1);
 
@@ -41,42 +33,10 @@ pub struct Chat {
     logins: Arc<dyn Logins>,
     /// Kept out of cards, as is the login's own secret.
     pub(super) secrets: Vec<SecretString>,
-    server: Result<McpServer, Failure>,
-    /// Where the public URL must lead.
-    local_url: Option<Url>,
-    /// Held during a check, so that racing turns make one.
-    connection: tokio::sync::Mutex<Option<CheckedConnection>>,
+    pub(super) connector: Connector,
     sessions: Mutex<HashMap<Id, SessionHolder>>,
     /// As last listed, for their names.
     models: Mutex<Vec<Model>>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct TurnRequest {
-    pub owner_id: Id,
-    pub env_id: Id,
-    pub session_id: Id,
-    pub message_id: Id,
-    pub agent: String,
-    /// A key of the picker.
-    pub model: String,
-    pub effort: Option<String>,
-    #[serde(default)]
-    pub host: Box<HostSetup>,
-    /// Those queued up to `message_id`. A repeat need not bring them.
-    #[serde(default)]
-    pub messages: Vec<UserMessage>,
-    /// Whether the host shows earlier replies in this session.
-    #[serde(default)]
-    pub has_history: bool,
-    #[serde(default)]
-    pub preferences: Preferences,
-}
-
-struct CheckedConnection {
-    login_id: String,
-    at: Instant,
-    connection: McpConnection,
 }
 
 #[derive(Clone)]
@@ -97,8 +57,7 @@ impl Chat {
     pub fn new(
         engine: Arc<Engine>,
         logins: Arc<dyn Logins>,
-        server: Result<McpServer, Failure>,
-        local_url: Option<Url>,
+        connector: Connector,
         secrets: Vec<SecretString>,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -107,9 +66,7 @@ impl Chat {
             desks: Desks::default(),
             logins,
             secrets,
-            server,
-            local_url,
-            connection: tokio::sync::Mutex::default(),
+            connector,
             sessions: Mutex::default(),
             models: Mutex::default(),
         })
@@ -170,42 +127,6 @@ impl Chat {
             );
             holder.done.cancelled().await;
         }
-    }
-
-    pub(super) async fn connection(&self, login: &LoggedIn) -> Result<McpConnection> {
-        let server = self.server.as_ref().map_err(Failure::clone)?;
-        let mut last = self.connection.lock().await;
-        if let Some(last) = &*last
-            && matches!(last.connection, McpConnection::Ready { .. })
-            && last.login_id == login.id
-            && last.at.elapsed() < CONNECTION_TRUST
-        {
-            return Ok(last.connection.clone());
-        }
-        // Even for a connection that Notion already has: a turn makes it send the token to that
-        // URL.
-        let local_url = self
-            .local_url
-            .as_ref()
-            .context("This server has no port at which Notion could call it.")?;
-        match proof::check(&server.public_url, local_url).await {
-            Err(error) if error.is::<proof::NoAnswer>() => {
-                tracing::warn!("{error}; Notion will try it all the same")
-            }
-            outcome => outcome.context("Nothing was sent to Notion")?,
-        }
-        let name = format!("connection {} {}", login.id, server.public_url);
-        let known = self.journal.fact(name.clone()).await?;
-        let connection = login.backend.ensure_connection(server, known.as_deref()).await?;
-        if let McpConnection::Ready { fingerprint, .. } = &connection {
-            self.journal.learn(name, fingerprint.clone()).await?;
-        }
-        *last = Some(CheckedConnection {
-            login_id: login.id.clone(),
-            at: Instant::now(),
-            connection: connection.clone(),
-        });
-        Ok(connection)
     }
 
     pub(super) async fn learn_limit(&self, request: &TurnRequest, limit: u64) -> Result<()> {

@@ -4,39 +4,38 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use bytes::Bytes;
 use futures_util::Stream;
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::connector::Route;
+use super::drafter::Drafter;
 use super::jobs::Jobs;
-use super::journal::{Session, TurnRecord};
+use super::journal::{OpenTurn, Session, TurnRecord};
 use super::notices::{other_processes, unguarded};
 use super::parts::Parts;
-use super::prompt::Prompt;
+use super::prompt::Draft;
 use super::screen::ChatView;
 use super::{
-    Card, Chat, DEFAULT_MODEL_KEY, Ending, Failure, LoggedIn, McpConnection, Message, ModelChoice,
-    TextEdit, Ticket, TurnRequest, Update, Usage,
+    Card, Chat, Ending, Failure, LoggedIn, Message, TextEdit, Ticket, TurnRequest, Update, Usage,
 };
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
-use crate::tasks::blocking;
 use crate::thread::Events;
 
 const STOPPED: &str = "This turn was stopped.";
 const SHUT_DOWN: &str =
     "The notioncode daemon was stopped. Send a message to pick the conversation up again.";
-const NEW_CONVERSATION: &str =
-    "This starts a new conversation in Notion, which has not seen the messages above.";
+const NO_SUMMARY: &str = "Notion gave no summary, so the session is as it was.";
 /// Writes that a slow host may fall behind by, before it slows the read from Notion.
 const BACKLOG: usize = 32;
 const UPDATE_BACKLOG: usize = 64;
-/// The session stays held meanwhile. If the stop is lost, the next turn's `prepare` makes up for
-/// it.
-const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+/// Long enough to wait out a rate limit. The session stays held meanwhile. If the stop is lost, the
+/// next turn's `prepare` makes up for it.
+const STOP_TIMEOUT: Duration = Duration::from_secs(150);
 
 struct ChatTurn<'a> {
     chat: &'a Chat,
@@ -49,6 +48,7 @@ struct ChatTurn<'a> {
     jobs: Option<Jobs>,
     /// Cancelled when the user rejects a request without a reason.
     halt: CancellationToken,
+    route: Option<Route>,
 }
 
 /// Starts a turn, and gives its stream parts as lines of JSON. Dropping the stream stops the turn.
@@ -104,6 +104,7 @@ async fn drive(
         screen,
         scope: None,
         jobs: None,
+        route: None,
         halt: halt.clone(),
     };
     let outcome = tokio::select! {
@@ -125,12 +126,12 @@ impl ChatTurn<'_> {
     async fn converse(&mut self) -> Result<()> {
         let journal = &self.chat.journal;
         let TurnRequest { session_id, message_id, .. } = &**self.request;
-        if let Some((open, ticket)) = self.session.open.clone() {
-            if open == *message_id {
-                let ending = self.follow(&ticket, None).await?;
+        if let Some(open) = self.session.open.clone() {
+            if open.message_id == *message_id {
+                let ending = self.follow(&open.ticket, None).await?;
                 return self.settle(ending).await;
             }
-            self.catch_up(&ticket).await?;
+            self.read_back(&open.ticket).await?;
         }
         if let Some(TurnRecord { reply, usage, failure }) =
             journal.outcome(session_id, message_id).await?
@@ -141,20 +142,42 @@ impl ChatTurn<'_> {
             self.screen.usage = usage;
             return failure.map_or(Ok(()), |failure| bail!(failure));
         }
-        let (ticket, message) = self.prepare().await?;
-        journal.open(&mut self.session, message_id, &ticket).await?;
-        let ending = self.follow(&ticket, Some(&message)).await?;
+        let (ticket, draft) = self.prepare().await?;
+        let ending = self.send(ticket, draft).await?;
+        if let Some(route) = &self.route
+            && let Some(notice) = self.chat.connector.breakdown(route).await
+        {
+            self.screen.parts.notice(&notice);
+        }
         self.settle(ending).await
     }
 
+    async fn send(&mut self, ticket: Ticket, mut draft: Draft) -> Result<Ending> {
+        let message_id = self.request.message_id.clone();
+        let knowledge = std::mem::take(&mut draft.knowledge);
+        let open = OpenTurn { message_id, ticket: ticket.clone(), knowledge };
+        self.chat.journal.open(&mut self.session, open).await?;
+        loop {
+            for notice in draft.notices.drain(..) {
+                self.screen.parts.notice(&notice);
+            }
+            match self.follow(&ticket, Some(&draft.message)).await? {
+                Ending::NotSent(Failure::Attachment { name, reason })
+                    if draft.give_up(&name, &reason) => {}
+                ending => return Ok(ending),
+            }
+        }
+    }
+
     /// Reads back an earlier turn that was not seen to end, and shows its reply above this one's.
-    async fn catch_up(&mut self, ticket: &Ticket) -> Result<()> {
+    async fn read_back(&mut self, ticket: &Ticket) -> Result<()> {
         self.screen.parts.notice("Reading back the last turn, which was interrupted.");
         self.screen.flush().await;
-        let ending = self.follow(ticket, None).await?;
-        if let Ending::Unknown(failure) = ending {
-            bail!("{failure} Your new message was not sent.");
-        }
+        let ending = match self.follow(ticket, None).await? {
+            Ending::Unknown(Failure::OtherAccount) => Ending::Failed(Failure::OtherAccount),
+            Ending::Unknown(failure) => bail!("{failure} Your new message was not sent."),
+            ending => ending,
+        };
         if let Err(failure) = self.settle(ending).await {
             self.screen.parts.notice(&failure.to_string());
         }
@@ -165,20 +188,12 @@ impl ChatTurn<'_> {
     }
 
     /// Opens the turn for tools, and makes what will be sent.
-    async fn prepare(&mut self) -> Result<(Ticket, Message)> {
+    async fn prepare(&mut self) -> Result<(Ticket, Draft)> {
         let chat = self.chat;
         let request = self.request;
-        let mut unsent = Vec::new();
-        for (index, message) in request.messages.iter().enumerate() {
-            if chat.journal.outcome(&request.session_id, &message.id).await?.is_none() {
-                unsent.push(index);
-            }
+        if request.is_for_summary() {
+            return self.drafter().summary().await;
         }
-        ensure!(
-            !unsent.is_empty(),
-            "This message did not reach Notion, and nothing ran. Send it again."
-        );
-
         let env_id = request.env_id.clone();
         let thread_id = self.session.thread_id.clone();
         let scope = Scope { env_id, thread_id, turn_id: Id::mint("turn") };
@@ -187,32 +202,17 @@ impl ChatTurn<'_> {
         chat.engine.begin(&request.owner_id, scope.clone(), Some(events.clone()))?;
         self.scope = Some(scope.clone());
         self.jobs = Some(Jobs::bind(chat, request, scope.clone(), events, self.halt.clone())?);
-        let root = chat.engine.thread(&scope)?.root();
         self.tell_of_setup(&scope).await?;
 
-        let connection = chat.connection(&self.login).await?;
-        if let McpConnection::Manual { instructions, .. } = &connection
-            && self.session.ticket.is_none()
-        {
-            self.screen.parts.notice(instructions);
-        }
-        if request.has_history && self.session.ticket.is_none() {
-            self.screen.parts.notice(NEW_CONVERSATION);
-        }
-        let (McpConnection::Ready { name, .. } | McpConnection::Manual { name, .. }) = &connection;
-        let prompt = Prompt {
-            connection: name.clone(),
-            root: root.to_path_buf(),
-            scope,
-            tools: request.host.briefing(&request.agent),
-        };
-        let shared = request.clone();
-        let decode = move || prompt.build(unsent.iter().map(|&index| &shared.messages[index]));
-        let message = blocking(decode).await?;
-        let model = Some(request.model.clone()).filter(|key| key != DEFAULT_MODEL_KEY);
-        let choice = ModelChoice { model, effort: request.effort.clone() };
-        let ticket = self.login.backend.prepare(self.session.ticket.as_ref(), &choice).await?;
-        Ok((ticket, message))
+        let tell = |notice: &str| self.screen.parts.notice(notice);
+        let route = chat.connector.route(&self.login, request.tunnel.as_ref(), tell).await?;
+        self.route = Some(route.clone());
+        self.drafter().turn(scope, &route.connection).await
+    }
+
+    fn drafter(&self) -> Drafter<'_> {
+        let Self { chat, request, login, session, .. } = self;
+        Drafter { chat, request, login, session }
     }
 
     /// Sends `message`, or without one reads the turn back, and shows text and jobs as they come.
@@ -250,8 +250,8 @@ impl ChatTurn<'_> {
             Update::Text(edit) => self.screen.parts.text(&edit),
             Update::Usage(usage) => self.screen.usage = usage,
             Update::Ticket(ticket) => {
-                if let Some((message_id, _)) = self.session.open.clone() {
-                    chat.journal.open(&mut self.session, &message_id, &ticket).await?;
+                if let Some(open) = self.session.open.clone() {
+                    chat.journal.open(&mut self.session, OpenTurn { ticket, ..open }).await?;
                 }
             }
             Update::Model { ran, instead_of: Some(asked) } => {
@@ -317,7 +317,9 @@ impl ChatTurn<'_> {
         if let Some(Failure::TooLarge { .. }) = failure {
             self.stop_inference().await;
         }
-        self.close(failure.map(|failure| failure.to_string())).await
+        let is_no_summary = self.request.is_for_summary() && self.screen.parts.reply().is_empty();
+        let failure = failure.map(|failure| failure.to_string());
+        self.close(failure.or(is_no_summary.then(|| NO_SUMMARY.into()))).await
     }
 
     /// The user pressed Esc, or the host has gone.
@@ -337,7 +339,7 @@ impl ChatTurn<'_> {
     }
 
     async fn stop_inference(&self) {
-        let Some((_, ticket)) = &self.session.open else { return };
+        let Some(OpenTurn { ticket, .. }) = &self.session.open else { return };
         let stopped = tokio::time::timeout(STOP_TIMEOUT, self.login.backend.stop(ticket)).await;
         if stopped != Ok(Ok(())) {
             let session = &self.session.id;

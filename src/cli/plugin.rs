@@ -10,11 +10,12 @@ use sha2::{Digest, Sha256};
 use super::terminal::{one_line, say, say_json};
 use crate::auth::Bearer;
 use crate::chat::{Failure, PluginOptions, picker, plugin};
-use crate::config::Approver;
+use crate::config::{Approver, Settings};
 use crate::notion::Account;
 use crate::sandbox::user_variables;
 use crate::scope::Id;
 use crate::thread::{Terms, runtime_location};
+use crate::tunnel::TunnelRequest;
 use crate::{control, notion, runtime};
 
 /// Add Notion AI to OpenCode, or take it out
@@ -47,7 +48,7 @@ enum PluginAction {
 impl Plugin {
     pub async fn run(self) -> Result<()> {
         match self.action {
-            PluginAction::Install => install(),
+            PluginAction::Install => install().and_then(|()| say_what_is_left()),
             PluginAction::Uninstall => uninstall(),
             PluginAction::Start { owner_id, dir, early_models } => {
                 start(to_id(owner_id)?, &dir, early_models).await
@@ -56,15 +57,18 @@ impl Plugin {
     }
 }
 
-fn install() -> Result<()> {
+pub fn install() -> Result<()> {
     let listing = plugin::install(&plugin::folder()?, &std::env::current_exe()?)?;
-    say(one_line(format!("The plugin is installed, and listed in {}.", listing.display())))?;
+    Ok(say(one_line(format!("The plugin is installed, and listed in {}.", listing.display())))?)
+}
+
+fn say_what_is_left() -> Result<()> {
     let settings = PluginOptions::load()?.settings;
     if let Err(failure) = Account::load(&settings.notion) {
         say(one_line(failure))?;
     }
-    if settings.public_url.is_none() {
-        say(one_line(Failure::NoPublicUrl))?;
+    if let Err(failure) = tunnel_request(&settings, None) {
+        say(one_line(failure))?;
     }
     Ok(say("Run `opencode` in a project to chat with Notion AI.")?)
 }
@@ -85,7 +89,7 @@ async fn start(owner_id: Id, dir: &Path, early_models: bool) -> Result<()> {
     );
     let root = settings.check_root(dir)?;
     // A daemon started without it would have to be stopped once it is set.
-    ensure!(settings.public_url.is_some(), Failure::NoPublicUrl);
+    let tunnel = tunnel_request(&settings, Some(&root))?;
     let is_installed = runtime::verify(&runtime_location(&settings))?.is_some();
     ensure!(
         auto_setup || is_installed,
@@ -117,9 +121,24 @@ async fn start(owner_id: Id, dir: &Path, early_models: bool) -> Result<()> {
     claim["root"] = json!(root);
     Ok(say_json(&json!({
         "control_url": client.address.control_url, "token": token, "claim": claim,
-        "common": {"owner_id": owner_id, "env_id": env_id, "preferences": preferences},
+        "common": {
+            "owner_id": owner_id, "env_id": env_id, "preferences": preferences, "tunnel": tunnel,
+        },
         "renew_milliseconds": settings.limits.lease.as_millis() / 3,
     }))?)
+}
+
+/// How the daemon is to get a public URL. `None` if the settings have one.
+pub fn tunnel_request(
+    settings: &Settings,
+    project: Option<&Path>,
+) -> Result<Option<TunnelRequest>, Failure> {
+    if settings.public_url.is_some() {
+        return Ok(None);
+    }
+    let request = TunnelRequest::new(None, user_variables(), project);
+    request.installed().map_err(|_| Failure::NoPublicUrl)?;
+    Ok(Some(request))
 }
 
 fn to_id(text: String) -> Result<Id> {

@@ -2,7 +2,7 @@
 //! but text.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use console::style;
 use serde::Serialize;
@@ -18,6 +18,17 @@ pub fn say(text: impl Display) -> io::Result<()> {
 pub fn prompt(text: &str) -> io::Result<()> {
     write!(io::stdout(), "{text}")?;
     io::stdout().flush()
+}
+
+/// The line that the user types, trimmed. `None` without a terminal, or at the end of its input.
+pub fn ask(question: &str) -> io::Result<Option<String>> {
+    if !io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    prompt(question)?;
+    let mut typed = String::new();
+    let length = io::stdin().read_line(&mut typed)?;
+    Ok((length > 0).then(|| typed.trim().to_owned()))
 }
 
 pub fn say_json(value: &impl Serialize) -> io::Result<()> {

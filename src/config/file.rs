@@ -1,4 +1,4 @@
-//! Reads `config.toml` into its tables.
+//! Reads `config.toml` into its tables, and changes one setting in it.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use crate::fs::resolve;
+use crate::store::{private_dir, write_private};
 
 /// These follow the file while a server runs, and may differ by project. The rest are the server's.
 const PER_PROJECT: &str = "policy approver permissions sandbox network max_landlock_abi \
@@ -76,6 +77,29 @@ pub fn read_text(path: &Path) -> Result<Option<String>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Sets one general setting, under the name that the file has for it, and keeps all else.
+pub fn set_in_file(file: &Path, name: &str, value: &str) -> Result<()> {
+    let before = read_text(file)?.unwrap_or_default();
+    // The parser's own report quotes the line, which may hold a token.
+    let mut document: toml_edit::DocumentMut =
+        before.parse().ok().with_context(|| format!("{} is not valid TOML", file.display()))?;
+    let mut new = toml_edit::Value::from(value);
+    let existing = document.iter_mut().find(|(written, _)| key(written) == key(name));
+    match existing.and_then(|(_, item)| item.as_value_mut()) {
+        Some(old) => {
+            *new.decor_mut() = old.decor().clone();
+            *old = new;
+        }
+        None => document[&key(name)] = new.into(),
+    }
+    let after = document.to_string().replace("\r\n", "\n");
+    let after = if before.contains("\r\n") { after.replace('\n', "\r\n") } else { after };
+    if let Some(folder) = file.parent().filter(|folder| !folder.exists()) {
+        private_dir(folder)?;
+    }
+    write_private(resolve(file), after)
 }
 
 /// `OPENCODE_MCP_MAX_JOBS` is `max_jobs` in the file, where the variable's own name works too.

@@ -14,7 +14,7 @@ mod rules;
 mod settings;
 mod sources;
 
-pub use file::{is_per_project, read_text};
+pub use file::{is_per_project, read_text, set_in_file};
 pub use grants::{Grant, GrantFile, StoredGrant};
 pub use hosts::HostPattern;
 pub use limits::{Limits, MAX_WAIT_SECONDS};
@@ -24,7 +24,7 @@ pub use project::{Drift, ProjectSettings, needs_restart, normal};
 pub use read_rules::ReadRules;
 pub use rules::Rules;
 pub use settings::{
-    Approver, GateChoice, Paths, Replies, Settings, is_loopback, is_own_secret, token,
+    Approver, GateChoice, Paths, Replies, Settings, is_loopback, is_own_secret, public_url, token,
 };
 pub use sources::{Flags, Given, SECRETS, forget_opencode_secrets, switch};
 

@@ -313,7 +313,7 @@ pub fn token(text: &str) -> Result<SecretString> {
 }
 
 /// The errors never repeat the URL, which may hold a password.
-fn public_url(text: &str) -> Result<Url> {
+pub fn public_url(text: &str) -> Result<Url> {
     let mut url =
         Url::parse(text).ok().context("must be a URL, such as https://example.com/mcp")?;
     ensure!(

@@ -108,6 +108,10 @@ impl Engine {
         Ok(())
     }
 
+    pub fn claim_of(&self, owner_id: &Id) -> Result<Arc<Claim>, Refusal> {
+        Ok(lock(&self.registry).renew(owner_id, None)?.claim.clone())
+    }
+
     /// Opens a turn. A chat turn brings its own `events`; another's go to the owner's queue.
     /// Repeating an open turn is harmless.
     pub fn begin(

@@ -171,7 +171,9 @@ impl McpEndpoint {
         let value = |name| headers.get(name).map(HeaderValue::as_bytes);
         let offered = value("authorization").and_then(Bearer::offered);
         let mut tokens = [offered, value("x-mcp-token")].into_iter().flatten();
-        if tokens.any(|token| self.bearer.accepts(token)) {
+        let bound = || self.services.exposure.public_url().map(|url| self.bearer.bound_to(&url));
+        let is_bound = |token| bound().is_some_and(|bound| bound.accepts(token));
+        if tokens.any(|token| self.bearer.accepts(token) || is_bound(token)) {
             return Ok(Admitted::default());
         }
         let Some(token) = offered.filter(|_| self.services.exposure.has_oauth()) else {

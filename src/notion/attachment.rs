@@ -4,7 +4,9 @@ use reqwest::multipart::Part;
 
 use crate::chat::{AttachedFile, Failure};
 
-const MAX_FILES: usize = 100;
+const OVERFLOW_NAME: &str = "message.txt";
+const OVERFLOW_NOTE: &str = "\n\n[The middle of this message is left out here. Read all of it in \
+    the attached message.txt before you act.]\n\n";
 /// Notion refuses a file whose extension does not fit its type.
 const TYPES: [(&str, &str); 9] = [
     ("image/png", "png"),
@@ -28,15 +30,20 @@ pub struct Upload<'a> {
 impl<'a> Upload<'a> {
     pub fn check_all(
         attachments: impl IntoIterator<Item = &'a AttachedFile>,
+        max_files: usize,
     ) -> Result<Vec<Self>, Failure> {
         attachments
             .into_iter()
             .enumerate()
-            .map(|(index, attachment)| Self::check(index, attachment))
+            .map(|(index, attachment)| Self::check(index, attachment, max_files))
             .collect()
     }
 
-    fn check(index: usize, attachment: &'a AttachedFile) -> Result<Self, Failure> {
+    fn check(
+        index: usize,
+        attachment: &'a AttachedFile,
+        max_files: usize,
+    ) -> Result<Self, Failure> {
         let essence = attachment.media_type.split(';').next().unwrap_or_default().trim();
         let reason = match TYPES
             .iter()
@@ -47,7 +54,7 @@ impl<'a> Upload<'a> {
                  `{essence}`"
             ),
             Some(_) if attachment.bytes.is_empty() => "it is empty".into(),
-            Some(_) if index >= MAX_FILES => format!("a message takes at most {MAX_FILES} files"),
+            Some(_) if index >= max_files => format!("a message takes at most {max_files} files"),
             Some((media_type, extension)) => {
                 return Ok(Self {
                     attachment,
@@ -69,4 +76,22 @@ impl<'a> Upload<'a> {
     pub fn failed(&self, reason: impl Into<String>) -> Failure {
         Failure::Attachment { name: self.attachment.name.clone(), reason: reason.into() }
     }
+}
+
+/// A message of over `max_units` UTF-16 units travels whole as a file. Its text keeps the start,
+/// which has the turn's ids, and the end, which has the user's words.
+pub fn fit(text: &str, max_units: usize) -> (String, Option<AttachedFile>) {
+    if text.encode_utf16().nth(max_units).is_none() {
+        return (text.into(), None);
+    }
+    // No character has more UTF-16 units than bytes.
+    let half = (max_units - OVERFLOW_NOTE.len()) / 2;
+    let start = &text[..text.floor_char_boundary(half)];
+    let end = &text[text.ceil_char_boundary(text.len() - half)..];
+    let file = AttachedFile {
+        name: OVERFLOW_NAME.into(),
+        media_type: "text/plain".into(),
+        bytes: text.to_owned().into(),
+    };
+    (format!("{start}{OVERFLOW_NOTE}{end}"), Some(file))
 }

@@ -16,11 +16,26 @@ static SHIPPED: LazyLock<ShippedModels> = LazyLock::new(|| {
 #[derive(Deserialize)]
 struct ShippedModels {
     default: String,
+    /// The ids that the picker shows whether or not the account is offered them.
+    pickable: Vec<String>,
+    efforts_of: Vec<EffortOf>,
     models: Vec<Model>,
 }
 
+/// An id from before Notion had an effort setting, which stands for one effort of another model.
+#[derive(Deserialize)]
+struct EffortOf {
+    id: String,
+    base: String,
+    effort: String,
+}
+
 pub struct ModelCatalog {
-    pub models: Vec<Model>,
+    models: Vec<Model>,
+    /// For an id that is sent as another, with an effort: that other.
+    bases: HashMap<String, String>,
+    /// Whether this is the account's own list, and so proves what the account lacks.
+    is_live: bool,
     /// The other name under which Notion may report a model that ran.
     final_names: HashMap<String, String>,
     /// The workspace picks the model, and the account cannot.
@@ -37,12 +52,24 @@ pub struct Selection {
 
 impl ModelCatalog {
     pub fn shipped() -> Self {
-        Self { models: SHIPPED.models.clone(), final_names: HashMap::new(), restricted: false }
+        let mut catalog = Self::registry();
+        catalog.list_older_ids();
+        catalog
+    }
+
+    fn registry() -> Self {
+        Self {
+            models: SHIPPED.models.clone(),
+            bases: HashMap::new(),
+            is_live: false,
+            final_names: HashMap::new(),
+            restricted: false,
+        }
     }
 
     /// Reads an answer of `getAvailableModels`.
     pub fn live(reply: &Value) -> Result<Self, Failure> {
-        let mut catalog = Self::shipped();
+        let mut catalog = Self { is_live: true, ..Self::registry() };
         catalog.restricted =
             reply["modelSelectionRestricted"] == true && reply["models"].items().is_empty();
         for model in &mut catalog.models {
@@ -54,7 +81,33 @@ impl ModelCatalog {
         if !catalog.restricted && !catalog.models.iter().any(|model| model.listed) {
             return Err(Failure::Unavailable { detail: "it lists no usable model".into() });
         }
+        catalog.list_older_ids();
         Ok(catalog)
+    }
+
+    /// An account that has a model has its older ids too. One is sent as the model and an effort
+    /// if the model takes that effort, and otherwise as it is.
+    fn list_older_ids(&mut self) {
+        for EffortOf { id, base, effort } in &SHIPPED.efforts_of {
+            let base = self.models.iter().find(|model| model.listed && model.id == *base).cloned();
+            let older = self.models.iter_mut().find(|model| !model.listed && model.id == *id);
+            let (Some(base), Some(older)) = (base, older) else { continue };
+            older.listed = true;
+            if base.efforts.contains(effort) {
+                older.efforts = base.efforts;
+                older.default_effort = Some(effort.clone());
+                self.bases.insert(id.clone(), base.id);
+            }
+        }
+    }
+
+    /// What the picker shows, with the account's own models first.
+    pub fn offered(&self, include_unlisted: bool) -> Vec<Model> {
+        let is_pickable = |model: &Model| !self.restricted && SHIPPED.pickable.contains(&model.id);
+        let is_shown = |model: &&Model| model.listed || include_unlisted || is_pickable(model);
+        let mut models: Vec<_> = self.models.iter().filter(is_shown).cloned().collect();
+        models.sort_by_key(|model| !model.listed);
+        models
     }
 
     fn list(&mut self, entry: &Value) {
@@ -85,33 +138,30 @@ impl ModelCatalog {
         });
     }
 
-    /// The model that a name means, or the default. Never another in its place.
+    /// The model that a name means, or the default. Never another in its place. `None` leaves the
+    /// choice to Notion.
     pub fn find(&self, name: Option<&str>) -> Result<Option<&Model>, Failure> {
-        let refusal = |model: &str, reason: &str| Failure::Model {
-            model: model.into(),
-            reason: reason.into(),
-        };
-        let name = match name.map(str::trim).filter(|name| !name.is_empty()) {
-            Some(name) if self.restricted => {
-                return Err(refusal(name, "this workspace chooses the model itself"));
-            }
-            None if self.restricted => return Ok(None),
-            name => name.unwrap_or(&SHIPPED.default),
+        let Some(name) = name.map(str::trim).filter(|name| !name.is_empty()) else {
+            let mut listed = self.models.iter().filter(|model| model.listed);
+            return Ok(listed.find(|model| model.id == SHIPPED.default));
         };
         let name = name.strip_prefix("notion-ai/").unwrap_or(name);
-        let by_id = self.models.iter().find(|model| {
-            [&model.id, &model.key]
-                .into_iter()
-                .chain(&model.aliases)
-                .any(|known| known.eq_ignore_ascii_case(name))
-        });
+        let refusal = |reason: &str| Failure::Model { model: name.into(), reason: reason.into() };
+        if self.restricted {
+            return Err(refusal("this workspace chooses the model itself"));
+        }
+        let wanted = spelling(name);
+        let is_wanted = |known: &String| spelling(known) == wanted;
+        let by_id = self
+            .models
+            .iter()
+            .find(|model| [&model.id, &model.key].into_iter().chain(&model.aliases).any(is_wanted));
         let by_display_name = || {
-            self.models.iter().find(|model| model.listed && model.name.eq_ignore_ascii_case(name))
+            let named = self.models.iter().filter(|model| is_wanted(&model.name));
+            named.min_by_key(|model| !model.listed)
         };
-        by_id
-            .or_else(by_display_name)
-            .map(Some)
-            .ok_or_else(|| refusal(name, "Notion has no model of that name"))
+        let found = by_id.or_else(by_display_name);
+        found.map(Some).ok_or_else(|| refusal("Notion has no model of that name"))
     }
 
     pub fn select(
@@ -122,6 +172,11 @@ impl ModelCatalog {
         let Some(model) = self.find(choice.model.as_deref().or(default_model))? else {
             return Ok(Selection::default());
         };
+        // Notion would run another model, and answer as if nothing were wrong.
+        if self.is_live && !model.listed && !choice.may_be_unlisted {
+            let reason = "Notion does not offer it to this account".into();
+            return Err(Failure::Model { model: model.key.clone(), reason });
+        }
         let effort = match &choice.effort {
             None => model.default_effort.as_ref().filter(|effort| model.efforts.contains(effort)),
             Some(wanted) => {
@@ -131,9 +186,15 @@ impl ModelCatalog {
                 Some(known.ok_or(Failure::Model { model: model.key.clone(), reason })?)
             }
         };
-        let final_name = self.final_names.get(&model.id).cloned();
-        Ok(Selection { model: Some(model.id.clone()), final_name, effort: effort.cloned() })
+        let id = self.bases.get(&model.id).unwrap_or(&model.id);
+        let final_name = self.final_names.get(id).cloned();
+        Ok(Selection { model: Some(id.clone()), final_name, effort: effort.cloned() })
     }
+}
+
+/// A name without its letter case, spaces, dashes and brackets.
+fn spelling(name: &str) -> String {
+    name.to_lowercase().replace([' ', '-', '_', '(', ')'], "")
 }
 
 fn is_usable(entry: &Value) -> bool {

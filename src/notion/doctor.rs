@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::Account;
+use super::{Account, AccountLogins};
 use crate::chat::{
-    Backend, Ending, Failure, McpConnection, McpServer, Message, ModelChoice, Update,
+    Backend, Ending, Failure, LoggedIn, Logins, McpConnection, McpServer, Message, ModelChoice,
+    Preferences, Registrations, Update,
 };
 use crate::config::NotionSettings;
 
@@ -23,16 +24,20 @@ pub struct Diagnosis {
 
 /// Checks the login, the models, the connection to a running `server`, and one short turn, which
 /// spends AI allowance.
-pub async fn diagnose(settings: &NotionSettings, server: Option<&McpServer>) -> Vec<Diagnosis> {
+pub async fn diagnose(
+    settings: &NotionSettings,
+    server: Option<(&McpServer, &Registrations)>,
+) -> Vec<Diagnosis> {
     let login = async {
         let login = super::check_login(settings, &Account::load(settings)?.credential).await?;
-        Ok::<_, Failure>((login, super::backend(settings)?))
+        Ok::<_, Failure>((login, logged_in(settings)?))
     };
-    let (login, backend) = match login.await {
+    let (profile, login) = match login.await {
         Ok(found) => found,
         Err(failure) => return vec![Diagnosis { name: "login", outcome: Err(explain(failure)) }],
     };
-    let mut checks = vec![Diagnosis { name: "login", outcome: Ok(login.user_name) }];
+    let mut checks = vec![Diagnosis { name: "login", outcome: Ok(profile.user_name) }];
+    let backend = &login.backend;
     let models = backend.models(false).await;
     let found =
         format!("{} to choose from; the default is {}", models.models.len(), models.default_name);
@@ -40,17 +45,38 @@ pub async fn diagnose(settings: &NotionSettings, server: Option<&McpServer>) -> 
         name: "models",
         outcome: models.fallback.map_or(Ok(found), |failure| Err(explain(failure))),
     });
-    if let Some(server) = server {
-        let outcome = match backend.ensure_connection(server, None).await {
-            Ok(McpConnection::Ready { name, .. }) => Ok(name),
-            Ok(McpConnection::Manual { instructions, .. }) => Err(instructions),
-            Err(failure) => Err(explain(failure)),
-        };
+    if let Some((server, registrations)) = server {
+        let outcome = diagnose_connection(settings, server, registrations).await;
         checks.push(Diagnosis { name: "connection", outcome });
     }
-    let outcome = test_turn(&*backend).await.map_err(explain);
+    let outcome = test_turn(&**backend).await.map_err(explain);
     checks.push(Diagnosis { name: "chat", outcome });
     checks
+}
+
+/// Does what a turn would. With an access token that only looks.
+pub async fn diagnose_connection(
+    settings: &NotionSettings,
+    server: &McpServer,
+    registrations: &Registrations,
+) -> Result<String, String> {
+    let login = logged_in(settings).map_err(explain)?;
+    let connect = async {
+        let reports = registrations.retire(&*login.backend, Some(&server.public_url)).await?;
+        anyhow::Ok((registrations.ensure(&login, server).await?, reports))
+    };
+    let explained =
+        |error: anyhow::Error| error.downcast().map_or_else(|it| format!("{it:#}"), explain);
+    let (connection, reports) = connect.await.map_err(explained)?;
+    let with_reports = |text: String| [&[text], &*reports].concat().join("\n");
+    match connection {
+        McpConnection::Ready { name, .. } => Ok(with_reports(name)),
+        McpConnection::Manual { instructions, .. } => Err(with_reports(instructions)),
+    }
+}
+
+fn logged_in(settings: &NotionSettings) -> Result<LoggedIn, Failure> {
+    AccountLogins::new(settings.clone()).current(&Preferences::default())
 }
 
 /// Elsewhere these two failures send the user to this very check.

@@ -13,6 +13,7 @@ use tokio_util::io::StreamReader;
 use url::Url;
 
 use super::Lenient;
+use super::retry::Retry;
 use crate::chat::{Ending, Failure};
 use crate::config::NotionSettings;
 use crate::tasks::blocking_if_large;
@@ -30,9 +31,6 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Covers uploads, and the calls during which Notion contacts our MCP server.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(90);
-const READ_RETRIES: u32 = 3;
-/// A longer `Retry-After` is reported to the user, who would otherwise watch nothing happen.
-const MAX_RETRY_SECONDS: u64 = 20;
 
 #[derive(Clone)]
 pub struct Http {
@@ -111,34 +109,19 @@ impl Http {
         }
     }
 
-    /// A call that changes something, and so is never repeated.
+    /// A call that changes something, made once.
     pub async fn write(&self, request: RequestBuilder) -> Result<Value, Failure> {
         json_body(self.open(request.timeout(WRITE_TIMEOUT)).await?).await
     }
 
     /// A call that changes nothing, repeated after a passing fault.
-    pub async fn read(&self, request: impl Fn() -> RequestBuilder) -> Result<Value, Failure> {
-        let mut retries = 0;
-        loop {
-            let result = match self.open(request().timeout(READ_TIMEOUT)).await {
-                Ok(response) => json_body(response).await,
-                Err(failure) => Err(failure),
-            };
-            let pause = match &result {
-                _ if retries == READ_RETRIES => return result,
-                Err(Failure::RateLimited { seconds: Some(seconds @ ..=MAX_RETRY_SECONDS) }) => {
-                    Duration::from_secs(*seconds)
-                }
-                Err(
-                    Failure::RateLimited { seconds: None }
-                    | Failure::Offline { .. }
-                    | Failure::Unavailable { .. },
-                ) => Duration::from_millis(250 << retries),
-                _ => return result,
-            };
-            tokio::time::sleep(pause).await;
-            retries += 1;
-        }
+    pub async fn read(
+        &self,
+        retry: Retry,
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<Value, Failure> {
+        let call = || async { json_body(self.open(request().timeout(READ_TIMEOUT)).await?).await };
+        retry.run(call).await
     }
 
     async fn refusal(&self, response: Response) -> Failure {

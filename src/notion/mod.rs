@@ -14,6 +14,7 @@ mod http;
 mod lenient;
 mod profile;
 mod public_text;
+mod retry;
 #[cfg(test)]
 mod tests;
 mod web;
@@ -22,7 +23,8 @@ pub use account::{Account, Credential};
 pub use accounts::AccountLogins;
 use backends::backend_of;
 pub use backends::{backend, check_login};
-pub use doctor::{Diagnosis, diagnose};
+pub use connection::{SHOW_TOKEN, manual_steps};
+pub use doctor::{Diagnosis, diagnose, diagnose_connection};
 use exchange::{forward, from_ticket, new_id, to_ticket};
 use lenient::Lenient;
 pub use profile::NotionWorkspace;

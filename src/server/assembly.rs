@@ -13,7 +13,7 @@ use url::Url;
 
 use super::Signals;
 use crate::auth::Bearer;
-use crate::chat::{Chat, McpServer};
+use crate::chat::{Chat, Connector};
 use crate::config::{Settings, VERSION};
 use crate::control::{self, Address};
 use crate::engine::Engine;
@@ -52,7 +52,6 @@ impl Server {
         let credential =
             Account::load(&settings.notion).map(|account| account.credential.secret().clone());
         let logins = AccountLogins::new(settings.notion.clone());
-        let public = McpServer::of(&settings, mcp_bearer.0.clone());
         let secrets = bearers.iter().cloned().chain(credential).collect();
         let engine = Engine::new(Services::open(settings, mode, secrets)?)?;
 
@@ -80,8 +79,10 @@ impl Server {
         };
         let tunnel = Tunnel::new(engine.clone(), address.mcp_url.clone());
         let shares = Shares::new(engine.clone(), tunnel.clone());
-        let chat =
-            Chat::new(engine.clone(), Arc::new(logins), public, address.mcp_url.clone(), bearers);
+        let services = engine.services.clone();
+        let local_url = address.mcp_url.clone();
+        let connector = Connector::new(services, tunnel.clone(), mcp_bearer.clone(), local_url);
+        let chat = Chat::new(engine.clone(), Arc::new(logins), connector, bearers);
         let mcp = mcp.map(|listener| (listener, mcp_bearer));
         let router = control::router(
             engine.clone(),

@@ -23,6 +23,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/005_commands.sql"),
     include_str!("migrations/006_console.sql"),
     include_str!("migrations/007_shares.sql"),
+    include_str!("migrations/008_knowledge.sql"),
 ];
 
 const FILE_NAME: &str = "state.db";

@@ -36,7 +36,7 @@ test("setting chat up", async (t) => {
   await t.test(
     "on a terminal the token is not echoed, and the user picks a workspace",
     async () => {
-      const child = place.start(["-qec", '"$PROGRAM" login', "/dev/null"], {
+      const child = place.start(["-qec", '"$PROGRAM" login --no-plugin', "/dev/null"], {
         program: "script",
         env: { PROGRAM: binary },
       })

@@ -165,12 +165,11 @@ test("chat through the web API", async (t) => {
       owner = await Owner.start(setting, { env: { OPENCODE_MCP_TOKEN: token } })
       assert.equal((await owner.say("killed", "Go", { message_id: "lost" })).text, "Recovered")
       assert.equal(requests().runInferenceTranscript, 1)
-      answer("Hi")
+      const { headers } = notion.connection
+      answer("Hi", bash("true"))
       await owner.say("killed", "Next")
-      assert.deepEqual(
-        [Object.values(notion.connection.headers), modules().length],
-        [[`Bearer ${token}`], 1],
-      )
+      assert.notDeepEqual(notion.connection.headers, headers)
+      assert.deepEqual([!notion.turns.at(-1).results[0].isError, modules().length], [true, 1])
       assert.equal((await Daemon.find(place).must("status")).counts.turns, 0)
     },
   )

@@ -179,7 +179,7 @@ test("chat in OpenCode", async (t) => {
     assert.deepEqual(requests(), LATER_TURN)
   })
 
-  await t.test("queued messages go once and together, and /compact stays local", async () => {
+  await t.test("queued messages go once and together", async () => {
     const [session, requests] = [await host.session(), counting(notion)]
     notion.script({ steps: [{ wait: "queue" }, { text: "One" }] })
     notion.script({ steps: [{ text: "Both" }] })
@@ -192,8 +192,6 @@ test("chat in OpenCode", async (t) => {
     notion.open("queue")
     assert.equal((await reply).text, "Both")
     assert.equal(said(notion.turns.at(-1)), "Second\n\nThird")
-    await session.call("/summarize", model("chat"))
-    assert.match((await session.last()).text, /compacts it itself/)
     assert.deepEqual(requests(), { ...LATER_TURN, runInferenceTranscript: 2 })
   })
 
@@ -219,29 +217,19 @@ test("chat in OpenCode", async (t) => {
     },
   )
 
-  await t.test(
-    "what is meant for Notion reaches no other provider, even for a title or a summary",
-    async () => {
-      const other = { providerID: "other", modelID: "model" }
-      const directory = project("small", {
-        small_model: "other/model",
-        agent: { compaction: { model: "other/model" } },
-      })
-      const [session, misled] = [await host.session(directory), await host.session(directory)]
-      notion.script({ steps: [{ text: "Noted" }] })
-      assert.equal((await session.say("Private words")).text, "Noted")
-      await eventually("the title", async () => (await session.call("")).title === "Private words")
-      await session.call("/summarize", model("chat"))
-      assert.match((await session.last()).info.error.data.message, /not sent to the other provider/)
-      notion.script({ steps: [{ text: "Going on" }] })
-      assert.equal((await session.say("More")).text, "Going on")
-      assert.match(
-        (await misled.say("Private", { agent: "notion", model: other })).info.error.data.message,
-        /Notion AI only/,
-      )
-      assert.equal(rival.requests.length, 0)
-    },
-  )
+  await t.test("what is meant for Notion reaches no other provider, even for a title", async () => {
+    const other = { providerID: "other", modelID: "model" }
+    const directory = project("small", { small_model: "other/model" })
+    const [session, misled] = [await host.session(directory), await host.session(directory)]
+    notion.script({ steps: [{ text: "Noted" }] })
+    assert.equal((await session.say("Private words")).text, "Noted")
+    await eventually("the title", async () => (await session.call("")).title === "Private words")
+    assert.match(
+      (await misled.say("Private", { agent: "notion", model: other })).info.error.data.message,
+      /Notion AI only/,
+    )
+    assert.equal(rival.requests.length, 0)
+  })
 
   await t.test("another provider still works", async () => {
     assert.equal((await (await host.session(place.folder("own"))).say("Hello")).text, "Other")
@@ -255,18 +243,9 @@ test("chat in OpenCode", async (t) => {
       await session.call("/command", { command: "review", arguments: "" })
       const { text, info } = await session.last()
       assert.deepEqual([text, info.error], ["In short, two", undefined])
-      assert.match(said(notion.turns.at(-1)), /Two faults.*Summarize/s)
+      assert.match(notion.turns.at(-1).text, /Two faults.*Summarize/s)
     },
   )
-
-  await t.test("a fork says that its conversation is new, and !command stays local", async () => {
-    const fork = new Session(host, (await kept.call("/fork", {})).id)
-    for (const text of ["New", "Same"]) notion.script({ steps: [{ text }] })
-    assert.match((await fork.say("Forked")).text, /starts a new conversation in Notion.*\nNew$/)
-    await fork.call("/shell", { agent: "notion", command: "echo local" })
-    assert.equal((await fork.say("Explain")).text, "Same")
-    assert.deepEqual(notion.turns.slice(-2).map(said), ["Forked", "Explain"])
-  })
 
   await t.test(
     "two projects work at once, and Esc stops one turn's inference and jobs alone",

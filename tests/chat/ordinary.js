@@ -16,6 +16,7 @@ export class FakeOrdinary {
    */
   turns = []
   #scripts = []
+  #refuses = false
   /** The scripts that wait for a call's result, by the call's id. */
   #waiting = new Map()
   #server = createServer((request, response) => this.#serve(request, response))
@@ -41,9 +42,18 @@ export class FakeOrdinary {
     this.#scripts.push(script)
   }
 
+  /** Answers the next message as a provider does to a bad key. */
+  refuseNext() {
+    this.#refuses = true
+  }
+
   async #serve(request, response) {
     const body = JSON.parse(Buffer.concat(await request.toArray()))
     this.requests.push(body)
+    if (this.#refuses && body.tools) {
+      this.#refuses = false
+      return response.writeHead(401).end('{"error": {"message": "The key is wrong"}}')
+    }
     const delta = this.#reply(body)
     const choice = { delta, finish_reason: delta.tool_calls ? "tool_calls" : "stop" }
     response.writeHead(200, { "content-type": "text/event-stream" })

@@ -102,7 +102,7 @@ test("hosted clients get steps with the public URL, and need one", async (t) => 
     ["notion"],
     ["opencode"],
     ["opencode", "--http"],
-    ["notion", "--show-token"],
+    ["opencode", "--show-token"],
   ]) {
     const { stdout, stderr } = await place.run(["connect", ...args], { env })
     assert.equal(

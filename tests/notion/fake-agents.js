@@ -13,7 +13,7 @@ export class FakeAgents extends Fake {
   token = ACCESS_TOKEN
   /** A connection's token cannot reach the personal agent. */
   isPersonalToken = true
-  /** `{name, url, headers}`: the server that the user added by hand. */
+  /** `{name, url, headers, settings?}`: the server that the user added by hand. */
   server
   /** Whether a resumed stream repeats the event that it resumes from. */
   inclusiveReplay = true
@@ -29,6 +29,21 @@ export class FakeAgents extends Fake {
   /** The environment that points notioncode at this fake. */
   get env() {
     return { NOTION_API_BASE: this.base, NOTION_TOKEN_V2: this.token }
+  }
+
+  /** What Notion remembers, as JSON. */
+  saved() {
+    return [...this.#sessions.values()].map(({ record, events }) => ({ record, events }))
+  }
+
+  restore(saved) {
+    for (const { record, events } of saved)
+      this.#sessions.set(record.id, {
+        record,
+        events,
+        streams: new Set(),
+        queue: Promise.resolve(),
+      })
   }
 
   callName = ({ method, url }) =>
@@ -56,7 +71,7 @@ export class FakeAgents extends Fake {
         server_host: new URL(this.server.url).host,
       }
       const connections = account
-        ? [{ type: "custom_mcp_server", name: this.server.name, account }]
+        ? [{ type: "custom_mcp_server", name: this.server.name, account, ...this.server.settings }]
         : []
       return {
         object: "agent",

@@ -68,6 +68,7 @@ export function runInference(fake, body, response) {
       )
       return { name: fileName, content: fake.uploads[fileUrl].content }
     })
+  demand(attachments.length <= 19, "a message has at most 19 files")
   if (thread.current_inference_id) return void response.end()
 
   const turn = {

@@ -34,6 +34,7 @@ export class FakeWeb extends Fake {
   customMcp = true
   /** `current`, `older` or `either`: the ways in which a connection may be made. */
   connectFlow = "either"
+  connectReply = { success: true }
   /** Tables whose records come back as not readable. */
   unreadable = []
   models = [
@@ -223,7 +224,7 @@ export class FakeWeb extends Fake {
         data: { authenticated: true },
       }
       this.#headers[id] = headers
-      return { success: true }
+      return this.connectReply
     },
     getUploadFileUrlForAssistantChatTranscriptUpload: (body) => {
       const {
@@ -286,8 +287,9 @@ export class FakeWeb extends Fake {
     const target = path.reduce((value, key) => value[key], this.records[table][id])
     if (table === "space_view") {
       const kept = args.agent_chat_modules.map((link) => JSON.stringify(link))
+      const others = target.agent_chat_modules.filter(({ pointer }) => !this.#headers[pointer.id])
       demand(
-        target.agent_chat_modules.every((link) => kept.includes(JSON.stringify(link))),
+        others.every((link) => kept.includes(JSON.stringify(link))),
         "other links are kept",
       )
     }

@@ -7,6 +7,7 @@ import { counting, Owner, setUp } from "../chat/setting.js"
 import { App, post } from "../clients/support.js"
 import { refused, startDaemon } from "../daemon/support.js"
 import { must, rows, tree } from "../history/support.js"
+import { FakeAgents } from "../notion/fake-agents.js"
 import { SPACE } from "../notion/fake-web.js"
 import { runSql } from "../support/database.js"
 import { eventually, Place } from "../support/place.js"
@@ -247,4 +248,32 @@ test("chat goes on under the stored login", async (t) => {
     assert.deepEqual(JSON.parse(place.read(file)), { token_v2: notion.token, space_id: SPACE })
     assert.equal(fs.statSync(file).mode & 0o777, 0o600)
   })
+})
+
+test("a waiting turn of the Agents API is read back, and its session goes on", async (t) => {
+  const notion = new FakeAgents()
+  const env = { NOTION_TOKEN_V2: notion.token }
+  const setting = await setUp(t, { notion, login: false, env })
+  const { place } = setting
+  await load(place, VERSION)
+  // An access token takes no model.
+  const config = path.join(place.config, "config.toml")
+  place.write(config, place.read(config).replace(/^notion_default_model.*/m, ""))
+  const fixture = new URL(`fixtures/${VERSION}/agents.json`, import.meta.url)
+  const { rows, sessions } = JSON.parse(fs.readFileSync(fixture))
+  await runSql(place, ["DELETE FROM chat_turns;", ...rows].join("\n"))
+  notion.restore(sessions)
+
+  const typed = (id, text) => ({ id, parts: [{ type: "text", text }] })
+  const reply = (id) => ({ ...typed(`after-${id}`, "A reply"), reply_to: id })
+  const earlier = ["greeting", "lost"].flatMap((id) => [typed(id, "Seen before"), reply(id)])
+  const messages = [...earlier, typed("new", "Remember?")]
+  const fields = { message_id: "new", messages, instructions: { system: "A rule" } }
+  notion.script({ steps: [{ text: "Still here" }] })
+  const { text } = await (await Owner.start(setting)).say("agents", "", fields)
+  assert.match(text, /Reading back.*\nA late answer\n.*\nStill here$/s)
+  const [turn, ...others] = notion.turns
+  assert.deepEqual([turn.conversation, others], [sessions[0].record.id, []])
+  assert.match(turn.text, /A rule.*Remember\?$/s)
+  assert.doesNotMatch(turn.text, /Seen before|<undone>/)
 })

@@ -88,7 +88,8 @@ impl Connect {
             return Ok(say(if oauth {
                 oauth_steps(self.client, &url)
             } else {
-                notion_steps(&url, token, &settings)
+                let bound = Bearer::mcp(&settings)?.bound_to(&url).0;
+                notion_steps(&url, self.show_token.then_some(bound.expose_secret()))
             })?);
         }
         let url = server

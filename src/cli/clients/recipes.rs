@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use crate::cli::terminal::say;
-use crate::config::Settings;
+use crate::notion;
 
 pub const TOKEN_VARIABLE: &str = "OPENCODE_MCP_TOKEN";
 const TOKEN_INPUT: &str = "notioncode-token";
@@ -156,20 +156,9 @@ const CHATGPT_LAST_STEP: &str = "Turn notioncode on in a chat.\nChatGPT keeps th
 const NOTION_FIRST_STEP: &str =
     "In Notion AI's settings, or a Custom Agent's Tools & Access, add a custom MCP server:";
 
-pub fn notion_steps(url: &Url, token: Option<String>, settings: &Settings) -> String {
-    let token = token.unwrap_or_else(|| match settings.token {
-        Some(_) => format!("your {TOKEN_VARIABLE} (--show-token prints it)"),
-        None => format!(
-            "in {} (--show-token prints it)",
-            settings.paths.state.join("mcp-token").display()
-        ),
-    });
-    format!(
-        "1. {NOTION_FIRST_STEP}\n     Name: notioncode\n     URL: {url}\n     Bearer token: \
-         {token}\n2. Choose which of its tools may run without asking.\nThis needs a Business or \
-         Enterprise plan on which an admin allows custom MCP servers.\nTo chat from OpenCode \
-         instead, run `notioncode login` and `notioncode plugin install`."
-    )
+pub fn notion_steps(url: &Url, token: Option<&str>) -> String {
+    let steps = notion::manual_steps(url, token.unwrap_or(notion::SHOW_TOKEN));
+    format!("{steps}\nTo chat from OpenCode too, run `notioncode login`.")
 }
 
 /// For every client at once, since `share` does not know which one the user has.

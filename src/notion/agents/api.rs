@@ -12,6 +12,7 @@ use crate::chat::Failure;
 use crate::config::NotionSettings;
 use crate::notion::Lenient;
 use crate::notion::http::{Http, Poll};
+use crate::notion::retry::Retry;
 
 const BASE: &str = "https://api.notion.com/v1";
 const VERSION: &str = "2026-03-11";
@@ -31,29 +32,43 @@ impl AgentsApi {
         Ok(Self { http: Http::new(settings, BASE, token)? })
     }
 
+    /// Someone waits at a terminal for some of these, so only a rate limit is waited out.
     pub async fn get(&self, path: &[&str]) -> Result<Value, Failure> {
-        self.http.read(|| self.request(Method::GET, path)).await
+        let read = || self.http.read(Retry::Briefly, || self.request(Method::GET, path));
+        Retry::WhileLimited.run(read).await
+    }
+
+    pub async fn write(
+        &self,
+        retry: Retry,
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<Value, Failure> {
+        retry.run(|| self.http.write(request())).await
     }
 
     pub fn post(&self, path: &[&str]) -> RequestBuilder {
         self.request(Method::POST, path)
     }
 
-    pub async fn stream(&self, body: &Value) -> Result<Response, Failure> {
-        self.http
-            .open(self.post(&["sessions"]).header(ACCEPT, "text/event-stream").json(body))
-            .await
+    pub async fn stream(&self, retry: Retry, body: &Value) -> Result<Response, Failure> {
+        let request = || self.post(&["sessions"]).header(ACCEPT, "text/event-stream").json(body);
+        retry.run(|| self.http.open(request())).await
     }
 
     pub async fn session(&self, id: &str) -> Result<Value, Failure> {
-        self.get(&["sessions", id]).await.map_err(|failure| match failure {
+        let request = || self.request(Method::GET, &["sessions", id]);
+        self.http.read(Retry::Patiently, request).await.map_err(|failure| match failure {
             Failure::Rejected { status: 404, .. } => Failure::ConversationGone,
             failure => failure,
         })
     }
 
     pub async fn events(&self, session_id: &str, query: &Value) -> Result<Value, Failure> {
-        self.http.read(|| self.post(&["sessions", session_id, "events", "query"]).json(query)).await
+        self.http
+            .read(Retry::Patiently, || {
+                self.post(&["sessions", session_id, "events", "query"]).json(query)
+            })
+            .await
     }
 
     pub async fn session_of(&self, turn: &AgentsTurn) -> Result<Option<String>, Failure> {
@@ -72,8 +87,10 @@ impl AgentsApi {
             None => {
                 let filter = json!({"property": "agent_id", "string": {"equals": AGENT}});
                 let query = json!({"filter": filter, "page_size": RECENT_SESSIONS});
-                let recent =
-                    self.http.read(|| self.post(&["sessions", "query"]).json(&query)).await?;
+                let recent = self
+                    .http
+                    .read(Retry::Patiently, || self.post(&["sessions", "query"]).json(&query))
+                    .await?;
                 recent["results"]
                     .items()
                     .iter()
@@ -113,9 +130,11 @@ impl AgentsApi {
         let id = message["session_id"].text();
         let mut session = self.session(id).await?;
         if is_running(&session["status"]) {
-            let request = self.post(&["sessions", id, "cancel"]);
-            session = self.http.write(request.json(&json!({"event_id": message["id"]}))).await?;
+            let body = json!({"event_id": message["id"]});
+            let request = || self.post(&["sessions", id, "cancel"]).json(&body);
+            session = self.write(Retry::Patiently, request).await?;
         }
+        let poll = Poll::start();
         while is_running(&session["status"]) && !poll.is_past(CANCEL_TIMEOUT) {
             poll.pause().await;
             session = self.session(id).await?;

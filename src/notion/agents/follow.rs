@@ -11,6 +11,7 @@ use super::api::{AgentsApi, is_running, turn_page};
 use super::reply::{ReplyBuilder, ending};
 use crate::chat::{Ending, Failure, Update, Updates};
 use crate::notion::http::{self, LINE_TOO_LONG, MAX_LINE_BYTES, Poll};
+use crate::notion::retry::Retry;
 use crate::notion::{Lenient, forward, to_ticket};
 use crate::tasks::blocking_if_large;
 
@@ -78,7 +79,7 @@ impl<'a> EventFollower<'a> {
     async fn resume(&mut self, session_id: &str) -> Result<(), Failure> {
         let last_event = self.reply.position.as_ref().map(|(_, id)| id);
         let body = json!({"session_id": session_id, "continue_from": last_event});
-        let response = self.api.stream(&body).await?;
+        let response = self.api.stream(Retry::Patiently, &body).await?;
         self.read_stream(response).await
     }
 

@@ -1,6 +1,7 @@
 //! Notion's official Agents API, used with a personal access token.
 
 mod api;
+mod connections;
 mod follow;
 mod reply;
 mod turn;
@@ -9,23 +10,23 @@ use async_trait::async_trait;
 use reqwest::multipart::Form;
 use secrecy::SecretString;
 use serde_json::{Value, json};
+use url::Url;
 
 use self::api::{AGENT, AgentsApi, is_running};
 use self::follow::EventFollower;
 use self::turn::AgentsTurn;
-use super::attachment::Upload;
-use super::{Lenient, Profile, connection, from_ticket, http, new_id, to_ticket};
+use super::attachment::{self, Upload};
+use super::retry::Retry;
+use super::{Lenient, Profile, from_ticket, http, new_id, to_ticket};
 use crate::chat::{
-    AttachedFile, Backend, Ending, Failure, McpConnection, McpServer, Message, ModelChoice,
-    ModelList, Ticket, Updates,
+    Backend, Ending, Failure, McpConnection, McpServer, Message, ModelChoice, ModelList, Removal,
+    Ticket, Updates,
 };
 use crate::config::NotionSettings;
 
 /// Notion's cap on a message, in UTF-16 units.
 const MAX_MESSAGE_UNITS: usize = 10_000;
-const OVERFLOW_NAME: &str = "message.txt";
-const OVERFLOW_NOTE: &str =
-    "\n\n[This message is cut here. Read all of it in the attached message.txt before you act.]";
+const MAX_FILES: usize = 100;
 
 pub struct AgentsBackend {
     api: AgentsApi,
@@ -66,21 +67,21 @@ impl AgentsBackend {
         updates: &Updates,
     ) -> Result<Ending, Failure> {
         let turn: AgentsTurn = from_ticket(ticket)?;
-        let (text, overflow) = fit(&message.text);
+        let (text, overflow) = attachment::fit(&message.text, MAX_MESSAGE_UNITS);
         let mut body = json!({"message": text, "metadata": {"turn_id": turn.turn_id}});
         match &turn.session_id {
             Some(id) => body["session_id"] = json!(id),
             None => body["agent_id"] = json!(AGENT),
         }
         let mut attachments = Vec::new();
-        for upload in Upload::check_all(message.attachments.iter().chain(&overflow))? {
+        for upload in Upload::check_all(overflow.iter().chain(&message.attachments), MAX_FILES)? {
             attachments.push(self.upload(&upload).await?);
         }
         if !attachments.is_empty() {
             body["attachments"] = attachments.into();
         }
         let follower = EventFollower::new(&self.api, turn, updates);
-        Ok(match self.api.stream(&body).await {
+        Ok(match self.api.stream(Retry::WhileLimited, &body).await {
             Ok(response) => follower.follow(Some(response)).await,
             Err(Failure::Rejected { status: 409, .. }) => Ending::NotSent(Failure::Busy),
             Err(failure) => match http::refused_send(failure) {
@@ -93,12 +94,12 @@ impl AgentsBackend {
     async fn upload(&self, upload: &Upload<'_>) -> Result<Value, Failure> {
         let description =
             json!({"filename": upload.stored_name, "content_type": upload.media_type});
-        let created =
-            self.api.http.write(self.api.post(&["file_uploads"]).json(&description)).await?;
+        let create = || self.api.post(&["file_uploads"]).json(&description);
+        let created = self.api.write(Retry::WhileLimited, create).await?;
         let id = created["id"].text();
-        let form = Form::new().part("file", upload.part());
-        let request = self.api.post(&["file_uploads", id, "send"]).multipart(form);
-        let sent = self.api.http.write(request).await?;
+        let form = || Form::new().part("file", upload.part());
+        let send = || self.api.post(&["file_uploads", id, "send"]).multipart(form());
+        let sent = self.api.write(Retry::WhileLimited, send).await?;
         if sent["status"] != "uploaded" {
             return Err(upload.failed("Notion did not store it"));
         }
@@ -158,6 +159,7 @@ impl Backend for AgentsBackend {
         ModelList {
             models: Vec::new(),
             default_name: "the model set in Notion".into(),
+            default_efforts: Vec::new(),
             fallback: None,
         }
     }
@@ -167,43 +169,17 @@ impl Backend for AgentsBackend {
         server: &McpServer,
         _fingerprint: Option<&str>,
     ) -> Result<McpConnection, Failure> {
-        let agent = self.agent().await?;
-        let url = &server.public_url;
-        let name = connection::name(server);
-        let is_ours = |entry: &&Value| {
-            let host = entry["account"]["server_host"].as_str();
-            entry["type"] == "custom_mcp_server"
-                && (entry["name"] == *name
-                    || host == url.host_str()
-                    || host == Some(url.authority()))
-        };
-        if let Some(entry) = agent["connections"].items().iter().find(is_ours) {
-            return Ok(McpConnection::Ready {
-                name: entry["name"].as_str().unwrap_or(&name).into(),
-                fingerprint: String::new(),
-            });
-        }
-        let instructions = format!(
-            "Notion's official API cannot add a connection. In Notion AI's settings, add a \
-             custom MCP server:\n  Name: {name}\n  URL: {url}\n  Bearer token: \
-             OPENCODE_MCP_TOKEN, or the file `mcp-token` in the state directory\nThen let its \
-             read and write tools run automatically."
-        );
-        Ok(McpConnection::Manual { name, instructions })
+        Ok(connections::judge(&self.agent().await?, &server.public_url, &self.api.http))
     }
-}
 
-/// A message over the cap keeps its start, and travels whole as a file.
-fn fit(text: &str) -> (String, Option<AttachedFile>) {
-    if text.encode_utf16().nth(MAX_MESSAGE_UNITS).is_none() {
-        return (text.into(), None);
+    async fn reaches(&self, _server: &McpServer) -> Result<bool, Failure> {
+        Ok(false)
     }
-    // No character has more UTF-16 units than bytes.
-    let start = &text[..text.floor_char_boundary(MAX_MESSAGE_UNITS - OVERFLOW_NOTE.len())];
-    let file = AttachedFile {
-        name: OVERFLOW_NAME.into(),
-        media_type: "text/plain".into(),
-        bytes: text.to_owned().into(),
-    };
-    (format!("{start}{OVERFLOW_NOTE}"), Some(file))
+
+    async fn remove_connection(&self, url: &Url) -> Result<Removal, Failure> {
+        Ok(match connections::find(&self.agent().await?, url) {
+            Some(entry) => Removal::ByHand { name: self.api.http.detail(entry["name"].text()) },
+            None => Removal::Absent,
+        })
+    }
 }

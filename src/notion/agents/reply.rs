@@ -56,14 +56,10 @@ impl ReplyBuilder {
                 self.ending = Some(Ending::Failed(Failure::StoppedEarly));
             }
             "session.status" => {
-                let usage = &event["usage"];
-                // Whether this covers one model call is not documented, so it is never shown as the
-                // context's size.
-                if let Some(input) = usage["input_tokens"].as_u64()
-                    && let Some(output) = usage["output_tokens"].as_u64()
-                {
-                    let total = Some(Counters { input, output, ..Counters::default() });
-                    updates.push(Update::Usage(Usage { last: None, total }));
+                // It is the only count that this API gives, so it also stands for the context.
+                if let Some(counters) = counters(&event["usage"]) {
+                    let usage = Usage { last: Some(counters), total: Some(counters) };
+                    updates.push(Update::Usage(usage));
                 }
                 self.ending = ending(event, http);
             }
@@ -85,6 +81,16 @@ impl ReplyBuilder {
         }
         if self.committed_bytes > MAX_REPLY_BYTES { Err(REPLY_TOO_LARGE) } else { Ok(edit) }
     }
+}
+
+/// Only the total is certain to come. What is not known to be input counts as output, since
+/// OpenCode shows no count that has none.
+fn counters(usage: &Value) -> Option<Counters> {
+    let [input, output, total] =
+        ["input_tokens", "output_tokens", "total_tokens"].map(|name| usage[name].as_u64());
+    let output = output.or_else(|| total?.checked_sub(input.unwrap_or(0)))?;
+    let input = input.or_else(|| total?.checked_sub(output)).unwrap_or(0);
+    Some(Counters { input, output, ..Counters::default() })
 }
 
 /// The ending that a session or a status event reports, if any.

@@ -11,7 +11,7 @@ async fn a_conversation_streams_and_continues() {
     let first = say(&*backend, None, "One").await;
     assert_eq!((first.ending, first.blocks), (Ending::Completed, vec!["Good day 🚀".into()]));
     let total = Some(Counters { input: 9, output: 2, ..Counters::default() });
-    assert_eq!(first.reports, [Update::Usage(Usage { last: None, total })]);
+    assert_eq!(first.reports, [Update::Usage(Usage { last: total, total })]);
     fake.script(json!([{"text": "Again"}]));
     assert_eq!(say(&*backend, Some(&first.ticket), "Two").await.blocks, ["Again"]);
     let state = fake.state();
@@ -84,7 +84,7 @@ async fn each_refusal_has_its_own_failure() {
         fake.script(json!([state]));
         assert_eq!(say(&*backend, None, "Hi").await.ending, Ending::Failed(failure));
     }
-    let choice = ModelChoice { model: Some("any".into()), effort: None };
+    let choice = ModelChoice { model: Some("any".into()), ..ModelChoice::default() };
     assert!(matches!(backend.prepare(None, &choice).await, Err(Failure::Model { .. })));
     fake.run(json!(["set", ["isPersonalToken"], false]));
     let checks = notion::diagnose(&fake.settings(), None).await;

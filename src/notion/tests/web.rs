@@ -1,11 +1,17 @@
 use super::*;
+use crate::chat::Registrations;
 use crate::chat::{Counters, Usage};
 use crate::notion::Credential;
+use crate::store::Store;
 
 const INFER: &str = "runInferenceTranscript";
 
 fn choice(model: &str, effort: Option<&str>) -> ModelChoice {
-    ModelChoice { model: Some(model.into()), effort: effort.map(Into::into) }
+    ModelChoice {
+        model: Some(model.into()),
+        effort: effort.map(Into::into),
+        may_be_unlisted: false,
+    }
 }
 
 #[tokio::test]
@@ -95,7 +101,8 @@ async fn models_are_live_after_a_rate_limit_and_shipped_after_a_refusal() {
         json!(["fail", "getAvailableModels", {"status": 429, "headers": {"retry-after": "0"}}]),
     );
     let live = backend.models(false).await;
-    let keys: Vec<_> = live.models.iter().map(|model| model.key.as_str()).collect();
+    let listed = live.models.iter().filter(|model| model.listed);
+    let keys: Vec<_> = listed.map(|model| model.key.as_str()).collect();
     assert_eq!(
         (keys, live.default_name.as_str()),
         (vec!["claude-sonnet-4.6", "gpt-5.6-sol", "brand-new"], "Sonnet 4.6")
@@ -103,7 +110,7 @@ async fn models_are_live_after_a_rate_limit_and_shipped_after_a_refusal() {
     assert_eq!(backend.models(true).await.models.len(), 89);
     fake.run(json!(["set", ["token"], "rotated"]));
     let shipped = backend.models(false).await;
-    assert_eq!((shipped.models.len(), shipped.fallback), (39, Some(Failure::CredentialExpired)));
+    assert_eq!((shipped.models.len(), shipped.fallback), (57, Some(Failure::CredentialExpired)));
 }
 
 #[tokio::test]
@@ -214,7 +221,10 @@ async fn a_file_is_attached_or_the_message_is_not_sent() {
 async fn doctor_checks_everything_with_one_turn() {
     let (mut fake, _) = Fake::start("web");
     fake.script(json!([{"text": "ready"}]));
-    let checks = notion::diagnose(&fake.settings(), Some(&fake.server("good"))).await;
+    let state = tempfile::tempdir().unwrap();
+    let registrations = Registrations::new(Store::open(state.path()).unwrap());
+    let server = fake.server("good");
+    let checks = notion::diagnose(&fake.settings(), Some((&server, &registrations))).await;
     let passed: Vec<_> =
         checks.iter().filter(|check| check.outcome.is_ok()).map(|check| check.name).collect();
     assert_eq!(passed, ["login", "models", "connection", "chat"], "{checks:?}");

@@ -10,6 +10,7 @@ use crate::chat::Failure;
 use crate::config::NotionSettings;
 use crate::notion::http::Http;
 use crate::notion::new_id;
+use crate::notion::retry::Retry;
 
 const BASE: &str = "https://app.notion.com/api/v3";
 /// The revision of the API whose shapes we speak. The `User-Agent` says who we are.
@@ -30,7 +31,7 @@ impl WebApi {
     }
 
     pub async fn load_user_content(&self) -> Result<Value, Failure> {
-        self.http.read(|| self.request("loadUserContent", &json!({}), JSON)).await
+        self.http.read(Retry::Briefly, || self.request("loadUserContent", &json!({}), JSON)).await
     }
 
     fn request(&self, call: &str, body: &Value, accept: &'static str) -> RequestBuilder {
@@ -58,7 +59,7 @@ impl Space<'_> {
     }
 
     pub async fn read(&self, call: &str, body: &Value) -> Result<Value, Failure> {
-        self.api.http.read(|| self.request(call, body, JSON)).await
+        self.api.http.read(Retry::Briefly, || self.request(call, body, JSON)).await
     }
 
     pub async fn write(&self, call: &str, body: &Value) -> Result<Value, Failure> {

@@ -22,23 +22,29 @@ use futures_util::StreamExt;
 use secrecy::SecretString;
 use serde_json::json;
 use tokio::sync::{Mutex, OnceCell};
+use url::Url;
 
 use self::api::{Space, WebApi};
 use self::conclusion::Conclusion;
 use self::membership::Membership;
 use self::transcript::Transcript;
 use self::turn::WebTurn;
-use super::catalog::ModelCatalog;
+use super::attachment::{self, Upload};
+use super::catalog::{ModelCatalog, Selection};
 use super::{Profile, forward, from_ticket, http, to_ticket};
 use crate::chat::{
-    Backend, Ending, Failure, McpConnection, McpServer, Message, ModelChoice, ModelList, Ticket,
-    Updates,
+    Backend, Ending, Failure, McpConnection, McpServer, Message, ModelChoice, ModelList, Removal,
+    Ticket, Updates,
 };
 use crate::config::NotionSettings;
 use crate::tasks::blocking_if_large;
 
 /// OpenCode shows nothing until it has the models, so a slow Notion gets the shipped list instead.
 const MODELS_TIMEOUT: Duration = Duration::from_secs(8);
+/// Notion's own app attaches no more to a message.
+const MAX_FILES: usize = 19;
+/// Notion has been seen to refuse a request of about 600 KB.
+const MAX_MESSAGE_UNITS: usize = 400_000;
 
 pub struct WebBackend {
     api: WebApi,
@@ -100,6 +106,19 @@ impl WebBackend {
         Ok(catalog)
     }
 
+    async fn select(&self, choice: &ModelChoice) -> Result<Selection, Failure> {
+        let select = |catalog: &ModelCatalog| catalog.select(choice, self.default_model.as_deref());
+        let cached = self.catalog.lock().await.clone();
+        if let Some(Ok(selection)) = cached.as_deref().map(select) {
+            return Ok(selection);
+        }
+        // Before a refusal too, since the account may have gained the model.
+        match self.fetch_catalog().await.ok().or(cached) {
+            Some(catalog) => select(&catalog),
+            None => select(&ModelCatalog::shipped()),
+        }
+    }
+
     /// An error here comes before the message leaves.
     async fn run(
         &self,
@@ -108,8 +127,10 @@ impl WebBackend {
         updates: &Updates,
     ) -> Result<Ending, Failure> {
         let (space, turn) = self.resume(ticket).await?;
-        let attachments = upload::attach(space, &turn, &message.attachments).await?;
-        let body = turn.request(space.membership, &message.text, attachments);
+        let (text, overflow) = attachment::fit(&message.text, MAX_MESSAGE_UNITS);
+        let uploads = Upload::check_all(overflow.iter().chain(&message.attachments), MAX_FILES)?;
+        let attachments = upload::attach(space, &turn, uploads).await?;
+        let body = turn.request(space.membership, &text, attachments);
         let mut transcript = Transcript::new(&turn);
         let response = match space.infer(&body).await.map_err(http::refused_send) {
             Ok(response) => response,
@@ -161,14 +182,7 @@ impl Backend for WebBackend {
         choice: &ModelChoice,
     ) -> Result<Ticket, Failure> {
         let space = self.space().await?;
-        let cached = self.catalog.lock().await.clone();
-        let catalog = match cached {
-            Some(catalog) => catalog,
-            None => {
-                self.fetch_catalog().await.unwrap_or_else(|_| Arc::new(ModelCatalog::shipped()))
-            }
-        };
-        let selection = catalog.select(choice, self.default_model.as_deref())?;
+        let selection = self.select(choice).await?;
         let Some(previous) = previous else {
             return Ok(to_ticket(&WebTurn::first(space.id(), selection, self.enable_computer)));
         };
@@ -204,20 +218,21 @@ impl Backend for WebBackend {
             Ok(catalog) => (catalog, None),
             Err(failure) => (Arc::new(ModelCatalog::shipped()), Some(failure)),
         };
-        let default_name = match catalog.find(self.default_model.as_deref()) {
-            Ok(Some(model)) => model.name.clone(),
+        let default = catalog.find(self.default_model.as_deref());
+        let default_name = match default {
+            Ok(Some(model)) => model.label(),
             Ok(None) => "the workspace's choice".into(),
             Err(_) => {
                 format!("{} (not available)", self.default_model.as_deref().unwrap_or_default())
             }
         };
-        let models = catalog
-            .models
-            .iter()
-            .filter(|model| model.listed || include_unlisted)
-            .cloned()
-            .collect();
-        ModelList { models, default_name, fallback }
+        let default_efforts = default.ok().flatten().map(|model| model.efforts.clone());
+        ModelList {
+            models: catalog.offered(include_unlisted),
+            default_name,
+            default_efforts: default_efforts.unwrap_or_default(),
+            fallback,
+        }
     }
 
     async fn ensure_connection(
@@ -227,5 +242,15 @@ impl Backend for WebBackend {
     ) -> Result<McpConnection, Failure> {
         let _connecting = self.connecting.lock().await;
         module::ensure(self.space().await?, server, fingerprint).await
+    }
+
+    async fn reaches(&self, server: &McpServer) -> Result<bool, Failure> {
+        module::validate(self.space().await?, server, "connect").await?;
+        Ok(true)
+    }
+
+    async fn remove_connection(&self, url: &Url) -> Result<Removal, Failure> {
+        let _connecting = self.connecting.lock().await;
+        module::remove(self.space().await?, url).await
     }
 }

@@ -2,9 +2,10 @@
 
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::api::{JSON, Space};
-use crate::chat::{Failure, McpConnection, McpServer};
+use crate::chat::{Failure, McpConnection, McpServer, Removal};
 use crate::notion::{Lenient, connection};
 
 const TABLE: &str = "workflow_module";
@@ -18,8 +19,8 @@ pub async fn ensure(
     server: &McpServer,
     known: Option<&str>,
 ) -> Result<McpConnection, Failure> {
-    let name = connection::name(server);
-    let (id, mut module) = find(space, server, &name).await?;
+    let name = connection::name(&server.public_url);
+    let (id, mut module) = find(space, &server.public_url).await?;
     // Notion never gives the bearer back, so only a digest can tell that it has changed.
     let fingerprint = hex::encode(connection::digest(&[
         &id,
@@ -40,16 +41,27 @@ pub async fn ensure(
     Ok(McpConnection::Ready { name, fingerprint })
 }
 
+/// Removes the connection that we made for this URL, and no other.
+pub async fn remove(space: Space<'_>, url: &Url) -> Result<Removal, Failure> {
+    let (id, module) = find(space, url).await?;
+    if module["id"].is_null() {
+        return Ok(Removal::Absent);
+    }
+    // The link goes first: a live module that has none is found again, and a dead one is not.
+    let mut links = links(space).await?;
+    links.retain(|link| link["pointer"]["id"] != *id);
+    save_links(space, links).await?;
+    space.save(TABLE, &id, "update", &[], json!({"alive": false})).await?;
+    Ok(Removal::Removed)
+}
+
 /// Our module's id, and its record if it exists.
 ///
 /// A new id is derived from the user and the URL, so that starts which race, even on two machines,
 /// make one module.
-async fn find(
-    space: Space<'_>,
-    server: &McpServer,
-    name: &str,
-) -> Result<(String, Value), Failure> {
-    let url = server.public_url.as_str();
+async fn find(space: Space<'_>, url: &Url) -> Result<(String, Value), Failure> {
+    let name = connection::name(url);
+    let url = url.as_str();
     let is_ours = |module: &Value| {
         module["alive"] == true
             && module["data"]["name"] == name
@@ -97,13 +109,8 @@ async fn connect(
     let exists = module["id"].is_string();
     let context =
         if module["data"]["connectionPointer"].is_object() { "reconnect" } else { "connect" };
-    let authorization = format!("Bearer {}", server.bearer.expose_secret());
-    let headers = json!([{"name": "Authorization", "value": authorization}]);
-    let mut body =
-        json!({"spaceId": space.id(), "initiationContext": context, "authHeaders": headers});
-    let mut validation = body.clone();
-    validation["serverUrl"] = json!(url);
-    let validated = call(space, server, "validateMcpConnection", &validation).await?;
+    let validated = validate(space, server, context).await?;
+    let mut body = credentials(space, server, context);
 
     let mut definition = json!({
         "name": name, "serverUrl": url, "runReadToolsAutomatically": true,
@@ -131,6 +138,23 @@ async fn connect(
     Ok(())
 }
 
+/// Has Notion call the server now, and gives what it found.
+pub async fn validate(
+    space: Space<'_>,
+    server: &McpServer,
+    context: &str,
+) -> Result<Value, Failure> {
+    let mut body = credentials(space, server, context);
+    body["serverUrl"] = json!(server.public_url);
+    call(space, server, "validateMcpConnection", &body).await
+}
+
+fn credentials(space: Space<'_>, server: &McpServer, context: &str) -> Value {
+    let authorization = format!("Bearer {}", server.bearer.expose_secret());
+    let headers = json!([{"name": "Authorization", "value": authorization}]);
+    json!({"spaceId": space.id(), "initiationContext": context, "authHeaders": headers})
+}
+
 async fn call(
     space: Space<'_>,
     server: &McpServer,
@@ -139,7 +163,7 @@ async fn call(
 ) -> Result<Value, Failure> {
     let http = space.api.http.hiding(&server.bearer);
     let reply = http.write(space.request(name, body, JSON)).await?;
-    if reply["success"] == true {
+    if reply["success"] != false {
         return Ok(reply);
     }
     let said = reply["error"]
@@ -170,6 +194,10 @@ async fn link(space: Space<'_>, id: &str) -> Result<(), Failure> {
         return Ok(());
     }
     links.push(json!({"pointer": space.pointer(TABLE, id), "defaultEnabled": true}));
+    save_links(space, links).await
+}
+
+async fn save_links(space: Space<'_>, links: Vec<Value>) -> Result<(), Failure> {
     let view = &space.membership.workspace.view_id;
     space
         .save("space_view", view, "update", &["settings"], json!({"agent_chat_modules": links}))

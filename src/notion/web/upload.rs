@@ -8,7 +8,7 @@ use url::Url;
 
 use super::api::Space;
 use super::turn::WebTurn;
-use crate::chat::{AttachedFile, Failure};
+use crate::chat::Failure;
 use crate::notion::attachment::Upload;
 use crate::notion::http::Poll;
 use crate::notion::{Lenient, new_id};
@@ -19,11 +19,11 @@ const PROCESSING_TIMEOUT: Duration = Duration::from_secs(120);
 pub async fn attach(
     space: Space<'_>,
     turn: &WebTurn,
-    attachments: &[AttachedFile],
+    uploads: Vec<Upload<'_>>,
 ) -> Result<Vec<Value>, Failure> {
     let thread = space.pointer("thread", &turn.conversation.thread_id);
     let mut steps = Vec::new();
-    for upload in Upload::check_all(attachments)? {
+    for upload in uploads {
         let url = store(space, &thread, &upload).await?;
         let metadata = process(space, &thread, &upload, &url).await?;
         let mut step = json!({

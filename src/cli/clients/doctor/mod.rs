@@ -69,7 +69,14 @@ impl Doctor {
         match started.filter(|_| is_safe) {
             Some(Ok(server)) => checks.extend(chat::live(&settings, &server).await),
             Some(Err(failed)) => checks.push(failed),
-            None => checks.push(Check::new("notion-login", chat::login(&settings).await)),
+            None => {
+                let login = Check::new("notion-login", chat::login(&settings).await);
+                let is_logged_in = login.status == Health::Ok;
+                checks.push(login);
+                if is_logged_in {
+                    checks.extend(chat::manual_connection(&settings).await);
+                }
+            }
         }
         checks
     }

@@ -1,34 +1,82 @@
-//! `notioncode login`
+//! `notioncode login` and `logout`
+
+mod address;
+mod logout;
 
 use std::io::{self, IsTerminal, Read};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
-use super::terminal::{one_line, prompt, say};
+pub use self::logout::Logout;
+use super::terminal::{ask, one_line, say};
 use crate::chat::PluginOptions;
+use crate::chat::plugin::{self, PluginState};
+use crate::config;
 use crate::notion::{self, Account, Credential, NotionWorkspace};
 
 const MAX_INPUT_BYTES: u64 = 128 << 10;
 const PROMPT: &str = "\
 Paste one of these. It will not be shown.
+  - A personal access token (ntn_...) from https://www.notion.so/developers/tokens, for Notion's \
+    official API
   - The token_v2 cookie of a browser that is signed in to Notion (developer tools, \
-    Application, Cookies)
-  - A personal access token (ntn_...), for Notion's official Agents API
+    Application, Cookies), for its private API
 Token: ";
 const WARNING: &str =
     "This uses Notion's private API, which is unofficial. Using it may breach Notion's terms.";
 
-/// Check a Notion token and store it. It is read without echo, or from stdin
+/// Set up chat: check and store a Notion token, which is read without echo or from stdin, then
+/// settle the public URL and offer the OpenCode plugin
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  notioncode login --workspace Acme")]
+#[command(after_help = "Examples:\n  notioncode login\n  notioncode login --workspace Acme \
+        --public-url https://code.example.com --plugin")]
 pub struct Login {
     /// The workspace's name or id [default: ask, or the likeliest to have Notion AI]
     #[arg(long, value_name = "NAME")]
     workspace: Option<String>,
+    /// Where your own tunnel or proxy leads to this machine [default: ask, or use a tunnel program]
+    #[arg(long, value_name = "URL")]
+    public_url: Option<String>,
+    /// Install the OpenCode plugin without asking
+    #[arg(long)]
+    plugin: bool,
+    /// Do not offer the OpenCode plugin
+    #[arg(long, conflicts_with = "plugin")]
+    no_plugin: bool,
 }
 
 impl Login {
     pub async fn run(self) -> Result<()> {
+        let given_url = self.public_url.as_deref().map(|url| config::public_url(url.trim()));
+        let given_url = given_url.transpose().map_err(|error| anyhow!("--public-url {error}"))?;
+        let credential = self.store_token().await?;
+        let is_by_hand = matches!(credential, Credential::AccessToken(_));
+        let has_address = address::settle(given_url, is_by_hand)?;
+        let has_plugin = self.offer_plugin()?;
+        if !has_plugin {
+            say("To chat from OpenCode, run `notioncode plugin install`.")?;
+        } else if has_address {
+            say("Next: run `opencode` in a project. `notioncode doctor --notion` tests it all.")?;
+        }
+        Ok(())
+    }
+
+    /// Gives whether it is installed.
+    fn offer_plugin(&self) -> Result<bool> {
+        let state = plugin::state(&plugin::folder()?, &std::env::current_exe()?)?;
+        if state == PluginState::Current {
+            return Ok(true);
+        }
+        let question = "Install the plugin that adds Notion AI to OpenCode? [Y/n] ";
+        let is_yes = |typed: String| matches!(&*typed.to_lowercase(), "" | "y" | "yes");
+        let is_wanted = self.plugin || (!self.no_plugin && ask(question)?.is_some_and(is_yes));
+        if is_wanted {
+            super::plugin::install()?;
+        }
+        Ok(is_wanted)
+    }
+
+    async fn store_token(&self) -> Result<Credential> {
         let settings = PluginOptions::load()?.settings.notion;
         let credential = Credential::parse(&read_token()?)?;
         let login = notion::check_login(&settings, &credential).await?;
@@ -53,10 +101,7 @@ impl Login {
         if settings.token.is_some() {
             say("NOTION_TOKEN_V2 is set, and wins. Unset it to use this login.")?;
         }
-        Ok(say(
-            "Next: `notioncode plugin install`, and `notioncode doctor --notion` once you have a \
-             public URL.",
-        )?)
+        Ok(account.credential)
     }
 }
 
@@ -96,13 +141,10 @@ fn pick<'a>(
         )))?;
     }
     loop {
-        prompt("Workspace [1]: ")?;
-        let mut typed = String::new();
-        if io::stdin().read_line(&mut typed)? == 0 {
+        let Some(typed) = ask("Workspace [1]: ")? else {
             bail!("no workspace was picked, so nothing was stored");
-        }
-        let number =
-            if typed.trim().is_empty() { Some(1) } else { typed.trim().parse::<usize>().ok() };
+        };
+        let number = if typed.is_empty() { Some(1) } else { typed.parse::<usize>().ok() };
         let numbered = number.and_then(|number| workspaces.get(number.checked_sub(1)?));
         if let Some(picked) = numbered.or(named(&typed)) {
             return Ok(Some(picked));
