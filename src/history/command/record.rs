@@ -1,6 +1,7 @@
 //! The record of one command, told of each call before it happens.
 
 use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
 
 use super::changed::{Changed, Tally};
 use super::disk::{exists, is_folder, look, names_in, open_file};
@@ -9,7 +10,7 @@ use super::keeper::{CannotKeep, Keeper, Threat};
 use super::parting::Parting;
 use super::paths::TouchedPaths;
 use super::spool::{Base, Origin};
-use super::storing::{await_read, store_in_background};
+use super::storing::await_read;
 use super::touch::Old;
 use super::zones::{Zone, Zones};
 use crate::history::project::{JobRef, Workspace};
@@ -87,10 +88,13 @@ impl CommandRecord {
     }
 
     /// Stores what the command has done so far, so that later edits by others are not counted as
-    /// its own. Every call that was let go on must have happened by now.
-    pub fn settle(&mut self, is_being_written: &dyn Fn(&Path) -> bool) {
-        self.settle_but(|path, old| is_being_written(path) || must_carry_over(path, old));
+    /// its own. Every call that was let go on must have happened by now. It returns once the files
+    /// have been read, with the OS thread that goes on storing them.
+    pub fn settle(&mut self, is_being_written: &dyn Fn(&Path) -> bool) -> Option<JoinHandle<()>> {
+        let storing =
+            self.settle_but(|path, old| is_being_written(path) || must_carry_over(path, old));
         self.paths.zones.settle();
+        storing
     }
 
     /// What has changed since this was last asked. It stores nothing, so calls may be under way.
@@ -111,17 +115,21 @@ impl CommandRecord {
         Finished::new(keeper.store.clone(), keeper.origin.project, changed, has_news)
     }
 
-    fn settle_but(&mut self, carries_over: impl Fn(&Path, &Old) -> bool) {
+    fn settle_but(&mut self, carries_over: impl Fn(&Path, &Old) -> bool) -> Option<JoinHandle<()>> {
         let keeper = &mut self.paths.keeper;
         let pins = keeper.pin(carries_over);
         self.tally.add(self.paths.zones.root(), &pins.pinned, keeper.spool_path());
-        match keeper.close(pins) {
-            Ok(true) => drop(store_in_background(&keeper.store, keeper.origin.project)),
-            Ok(false) => {}
-            Err(error) => tracing::warn!("cannot store a command's changes yet: {error:#}"),
-        }
+        let storing = match keeper.close(pins) {
+            Ok(true) => await_read(&keeper.store, keeper.origin.project),
+            Ok(false) => None,
+            Err(error) => {
+                tracing::warn!("cannot store a command's changes yet: {error:#}");
+                None
+            }
+        };
         self.paths.forget_names();
         self.parting.forget_names();
+        storing
     }
 
     fn write(&mut self, path: &Path) -> Result<(), CannotKeep> {
@@ -203,8 +211,6 @@ impl CommandRecord {
                 let is_last_chance = is_folder && open_file(other).is_none();
                 !other.starts_with(path) || must_carry_over(other, old) && !is_last_chance
             });
-            let keeper = &self.paths.keeper;
-            await_read(&keeper.store, keeper.origin.project);
         }
         if is_base {
             return self.paths.keep_mode_of_base(path);

@@ -69,25 +69,21 @@ pub fn await_stored(store: &Store, project: i64) -> Result<()> {
     Ok(())
 }
 
-/// Returns when a command may change the files that ended ones left. It goes on whatever comes of
-/// this, since their spools stay until they can be stored.
-pub fn await_read(store: &Store, project: i64) {
+/// Returns when a command may change the files that ended ones left, with the OS thread that goes on
+/// storing them. It returns whatever comes of that, since spools stay until they can be stored.
+pub fn await_read(store: &Store, project: i64) -> Option<JoinHandle<()>> {
     let folder = spools_of(store, project);
     let is_all_read = || closed_in(&folder).all(|spool| is_read(&spool));
     if is_all_read() {
-        return;
+        return None;
     }
-    let Some(storing) = store_in_background(store, project) else { return };
+    let own = store.clone();
+    let started = std::thread::Builder::new().spawn(move || let_earlier_be_stored(&own, project));
+    let storing = started.inspect_err(|_| let_earlier_be_stored(store, project)).ok()?;
     while !storing.is_finished() && !is_all_read() {
         std::thread::sleep(PAUSE);
     }
-}
-
-/// Without an OS thread for it, this stores on the spot.
-pub fn store_in_background(store: &Store, project: i64) -> Option<JoinHandle<()>> {
-    let own = store.clone();
-    let started = std::thread::Builder::new().spawn(move || let_earlier_be_stored(&own, project));
-    started.inspect_err(|_| let_earlier_be_stored(store, project)).ok()
+    Some(storing)
 }
 
 /// For a caller that goes on whatever comes of it.

@@ -185,7 +185,9 @@ impl Command<'_> {
     }
 
     fn settle(&mut self) {
-        self.record.settle(&|_| false);
+        if let Some(storing) = self.record.settle(&|_| false) {
+            storing.join().unwrap();
+        }
     }
 
     fn finish(self) -> Changed {

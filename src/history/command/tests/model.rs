@@ -51,6 +51,8 @@ fn perform(command: &mut Command, action: &Action) {
     match *action {
         Action::Write(name, text) => command.write(name, vec![b'0' + text; text.into()]),
         Action::MakeFolder(name) => command.mkdir(name),
+        // The gate does not tell of the making of a name that exists.
+        Action::Symlink(name) if project.path(name).symlink_metadata().is_ok() => {}
         Action::Symlink(name) => {
             let (path, target) = (project.path(name), project.path("nowhere/at/all"));
             command.tell(FileCall::Symlink { path: path.clone(), target: target.clone() });
