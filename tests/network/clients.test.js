@@ -22,6 +22,7 @@ const TOOLS = {
 }
 
 const FILL_SITE = `openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+    -addext basicConstraints=CA:FALSE \
     -addext subjectAltName=DNS:far.test,DNS:registry.test,DNS:other.test \
     -subj /CN=test -keyout key -out ca
   printf reached > page
@@ -81,7 +82,7 @@ const FILES = {
 const fetches = (url) => `node -e 'fetch("${url}").then((r) => r.text()).then(console.log)'`
 const CLIENTS = [
   ["cd npm && npm install --cafile ../ca --no-audit tiny && ls node_modules", /^tiny$/m],
-  ["cd pnpm && pnpm add --config.cafile=../ca tiny && ls node_modules", /downloaded 1.*^tiny$/ms],
+  ["cd pnpm && pnpm add --config.cafile=../ca tiny && ls node_modules", /added 1.*^tiny$/ms],
   ["pip download --cert ca --disable-pip-version-check tiny", /Successfully downloaded tiny/],
   ["cat ~/.config/uv/uv.toml", /registry.test/],
   ["CARGO_HTTP_CAINFO=ca cargo fetch", /Downloaded tiny v1.0.0/],
