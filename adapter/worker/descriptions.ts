@@ -23,7 +23,7 @@ const BASH: Correction[] = [
   ["You can specify an optional timeout in milliseconds. If", "If a timeout is"],
   [/ Do NOT use `head`, `tail`, or other .*\n\n/, "\n"],
   [/ {2}- Avoid using Bash with the `find`.*\(NOT echo\/printf\)\n/s, ""],
-  [/If the commands are independent .*/, "If the commands are independent, use opencode_batch."],
+  [/ *- If the commands are independent .*\n/, ""],
   [/ && git push`\)\. For instance, .*/, "`)."],
   [/ {2}- AVOID using `cd <directory> && <command>`\. Use the .*<\/bad-example>\n/s, ""],
   [/Before committing, inspect .*; stage only/, "Stage only"],

@@ -104,11 +104,13 @@ export function isPrivate(settings: Settings, path: string): boolean {
   return settings.private.some((folder) => contains(folder, path))
 }
 
-export function outside(root: string, subject: string, grant: string): Error {
+export function outside(root: string, subject: string, ...grants: string[]): Error {
+  const ways = grants.map(
+    (grant) => `\`notioncode allow ${grant.toLowerCase()} FOLDER\` (OPENCODE_MCP_ALLOW_${grant})`,
+  )
   return new Error(
     `Permission denied (external_directory): ${subject} is outside the project ${root}. ` +
-      "Work inside it or in $TMPDIR, or ask the user to run " +
-      `\`notioncode allow ${grant.toLowerCase()} FOLDER\` (OPENCODE_MCP_ALLOW_${grant}).`,
+      `Work inside it or in $TMPDIR, or ask the user to run ${ways.join(" or ")}.`,
   )
 }
 

@@ -10,7 +10,7 @@ use crate::scope::Scope;
 use crate::tasks::blocking_if_large;
 use crate::thread::{BatchCall, BatchOrder};
 use crate::tools::input::{self, WRAPPER};
-use crate::tools::{Kind, MOST_BATCH_CALLS, TOOLS, Tool, budget, clip};
+use crate::tools::{Control, Kind, MOST_BATCH_CALLS, TOOLS, Tool, budget, clip};
 
 const REQUEST_ID_BYTES: usize = 200;
 const NAME_BYTES: usize = 80;
@@ -70,7 +70,8 @@ impl BatchSetting<'_> {
         let Some(&(tool, ref shown)) = self.catalog.find(name, self.engine) else {
             return Err(format!("there is no tool {:?}.", clip(name, NAME_BYTES)));
         };
-        if matches!(tool.kind, Kind::Control(_)) || tool.kind.is_batch() {
+        let is_brief = tool.kind == Kind::Control(Control::ProjectOpen);
+        if (matches!(tool.kind, Kind::Control(_)) && !is_brief) || tool.kind.is_batch() {
             return Err(format!("{name} cannot be in a batch. Call it by itself."));
         }
         if self.is_reader && !tool.kind.is_for_readers() {
@@ -84,7 +85,12 @@ impl BatchSetting<'_> {
             _ => JsonObject::new(),
         };
         let taken = take_in(shown, self.in_envelope(shown, own)?).await;
-        Ok(BatchCall { tool, input: taken.map_err(|refusal| refusal.to_string())? })
+        let input = taken.map_err(|refusal| refusal.to_string())?;
+        if is_brief && !input.is_empty() {
+            let name = tool.name;
+            return Err(format!("in a batch, {name} takes no arguments. Call it by itself."));
+        }
+        Ok(BatchCall { tool, input })
     }
 
     /// The arguments as they would be in a call of its own. A model may have sent them so already.

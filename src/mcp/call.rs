@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::arguments::{BatchSetting, take_in};
 use super::asking::Asking;
-use super::batch_reply::BatchReply;
+use super::batch_reply::{BatchReply, least_share};
 use super::chat_client::ChatClient;
 use super::instructions::OwedInstructions;
 use super::reader::{Reader, ReaderJobs};
@@ -25,8 +25,11 @@ use crate::refusal::Refusal;
 use crate::runtime::pin;
 use crate::scope::{Id, Scope};
 use crate::share::Shares;
-use crate::thread::{Addressee, Answer, BriefFor, Job, Reply, Thread, start_batch};
-use crate::tools::{Control, Kind, Tool, clip};
+use crate::thread::{
+    Addressee, Answer, Audience, BriefFor, Job, Reply, StartedBatch, Thread, start_batch,
+};
+use crate::tools::budget::ENVELOPE_BYTES;
+use crate::tools::{Control, Kind, Page, Tool, clip};
 
 /// Time for a cancel, or a stop, to be confirmed or forced.
 const STOP_WAIT: Duration = Duration::from_secs(7);
@@ -109,8 +112,7 @@ pub async fn call(
         _ => OwedInstructions::find(&call.thread, &mut call.recipient).await,
     };
     let mut reply = call.carry_out(tool, catalog).await?;
-    let will_arrive = |_: &_| !asking.ends_in_form() && !context.ct.is_cancelled();
-    if let Some(owed) = owed.filter(will_arrive) {
+    if let Some(owed) = owed.filter(|_| call.will_arrive()) {
         owed.add_to(&mut reply, &call.thread, &call.scope);
     }
     Ok(reply)
@@ -161,7 +163,8 @@ impl Call<'_> {
             Kind::Batch | Kind::BatchRead => self.run_batch(tool, catalog).await,
             Kind::ProcessIo | Kind::ProcessStop => self.use_process(tool).await,
             _ => {
-                let job = self.run(tool, self.longest_wait()).await?;
+                let limit = self.wanted_wait().map_or(self.longest_wait(), |wait| wait + STOP_WAIT);
+                let job = self.run(tool, limit).await?;
                 Ok(self.reply(&job))
             }
         }
@@ -169,14 +172,21 @@ impl Call<'_> {
 
     async fn project_open(&self) -> Result<CallToolResult, Refusal> {
         self.thread.require_open(&self.scope)?;
-        let audience = match self.reader {
+        let brief = self.thread.brief(self.brief_for()).await;
+        let structured = || json!({"directory": self.thread.root(), "brief": brief});
+        Ok(reply::result(brief.clone(), structured, false, &self.recipient))
+    }
+
+    fn brief_for(&self) -> BriefFor {
+        match self.reader {
             Some(_) => BriefFor::Reader,
             None if self.thread.is_in_chat_turn() => BriefFor::Chat,
             None => BriefFor::Client,
-        };
-        let brief = self.thread.brief(audience).await;
-        let structured = || json!({"directory": self.thread.root(), "brief": brief});
-        Ok(reply::result(brief.clone(), structured, false, &self.recipient))
+        }
+    }
+
+    fn audience(&self, page: Page) -> Audience {
+        Audience { page, brief: self.brief_for() }
     }
 
     fn job_list(&self) -> CallToolResult {
@@ -220,8 +230,7 @@ impl Call<'_> {
         let steps = self.thread.batches.of(&named).map(|batch| batch.steps()).unwrap_or_default();
         let has_asked =
             |job: &Arc<Job>| job.view().question.is_some_and(|it| *it.whole.id == permission_id);
-        let position = steps.iter().position(has_asked);
-        let job = position.map_or(&named, |position| &steps[position]);
+        let job = steps.iter().find(|job| has_asked(job)).unwrap_or(&named);
         let reply = self.required("reply")?;
         // The approver may have been tightened since the request was made.
         let approver = self.thread.claim().approver(&self.engine.services);
@@ -233,9 +242,7 @@ impl Call<'_> {
         job.answer(Answer { permission_id, reply, by: Approver::Client, reason: None }).await?;
         let whole = self.whole(job.clone());
         self.wait(&whole, self.longest_wait(), false).await;
-        // A caller that knows the batch's id and this request has had the results before it.
-        let seen = position.filter(|_| named.tool.kind == Kind::Batch);
-        Ok(self.reply_from(&whole, seen.unwrap_or_default()))
+        Ok(self.reply(&whole))
     }
 
     async fn run_batch(
@@ -251,12 +258,14 @@ impl Call<'_> {
             self.engine.turn_recorded(&self.scope).await?;
         }
         let is_unused = self.shares.spend_request(&self.scope, order.request_id.clone());
-        let job = start_batch(&self.thread, &self.scope, order, is_unused).await?;
+        let audience = self.audience(least_share(&self.recipient, order.calls.len()));
+        let StartedBatch { job, is_repeat } =
+            start_batch(&self.thread, &self.scope, order, audience, is_unused).await?;
         if let Some(reader) = self.reader {
             self.reader_jobs.add(reader, &job);
         }
         self.wait(&job, self.longest_wait(), false).await;
-        Ok(self.reply(&job))
+        Ok(self.reply_to(&job, is_repeat))
     }
 
     async fn use_process(&mut self, tool: &'static Tool) -> Result<CallToolResult, Refusal> {
@@ -271,7 +280,8 @@ impl Call<'_> {
         if !tool.hints.read_only {
             self.engine.turn_recorded(&self.scope).await?;
         }
-        let job = self.thread.start(&self.scope, tool, input).await?;
+        let audience = self.audience(self.recipient.page().less(ENVELOPE_BYTES, 0));
+        let job = self.thread.start(&self.scope, tool, input, audience).await?;
         if let Some(reader) = self.reader {
             self.reader_jobs.add(reader, &job);
         }
@@ -318,18 +328,24 @@ impl Call<'_> {
         self.reader.is_none_or(|reader| self.reader_jobs.has(reader, &self.whole(job.clone())))
     }
 
-    fn reply(&self, job: &Job) -> CallToolResult {
-        self.reply_from(job, 0)
+    /// Whether the caller will be shown this call's reply.
+    fn will_arrive(&self) -> bool {
+        !self.asking.ends_in_form() && !self.context.ct.is_cancelled()
     }
 
-    /// `seen` is how many of a batch's results the caller has had.
-    fn reply_from(&self, job: &Job, seen: usize) -> CallToolResult {
+    fn reply(&self, job: &Job) -> CallToolResult {
+        self.reply_to(job, false)
+    }
+
+    fn reply_to(&self, job: &Job, is_repeat: bool) -> CallToolResult {
         let Self { context, recipient, .. } = self;
         let Some(batch) = self.thread.batch(job) else {
             return reply::job(job, addressee(job, context), recipient);
         };
         let attachment_bytes = self.engine.services.settings.limits.attachment_bytes;
         let addressee = &|job: &Job| addressee(job, context);
-        BatchReply { batch: &batch, addressee, recipient, seen, attachment_bytes }.render()
+        let will_arrive = self.will_arrive();
+        BatchReply { batch: &batch, addressee, recipient, is_repeat, will_arrive, attachment_bytes }
+            .render()
     }
 }

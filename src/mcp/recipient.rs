@@ -7,7 +7,7 @@ use super::chat_client::ChatClient;
 use crate::config::{Replies, Settings};
 use crate::thread::JobView;
 use crate::tools::budget::{ENVELOPE_BYTES, fit_result, size};
-use crate::tools::{Kind, ToolResult};
+use crate::tools::{Kind, Page, ToolResult};
 
 #[derive(Clone, Debug)]
 pub struct Recipient {
@@ -36,6 +36,10 @@ impl Recipient {
             reply_bytes,
             root: None,
         }
+    }
+
+    pub fn page(&self) -> Page {
+        Page { bytes: self.page_bytes, lines: self.page_lines }
     }
 
     /// Leaves room for a text that will be added to the reply.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::recipient::Recipient;
 use crate::refusal::Refusal;
 use crate::thread::{Addressee, Job, JobStatus, JobView, ProcessSummary, Question};
-use crate::tools::{Attachment, Control, ToolResult, budget, clip, fit};
+use crate::tools::{Attachment, Control, Kind, ToolResult, budget, clip, fit};
 
 const PROGRESS_BYTES: usize = 200;
 const TITLE_BYTES: usize = 80;
@@ -103,12 +103,19 @@ pub fn jobs(
             notes: vec![],
             ..view
         });
+        add_exit(&mut summary, job.view().exit.as_deref());
         if let Some(question) = &job.view().question {
             let request = &question.brief;
             summary["permission"] = json!({"id": request.id, "permission": request.permission});
         }
         summary
     };
+    let with_exit = |process: &ProcessSummary| {
+        let mut summary = json!(process);
+        add_exit(&mut summary, process.exit.as_deref());
+        summary
+    };
+    let processes: Vec<_> = processes.iter().map(with_exit).collect();
     let mut list =
         json!({"jobs": jobs.iter().rev().map(summary).collect::<Vec<_>>(), "processes": processes});
     fit(&mut list, recipient.page_bytes * 3 / 4);
@@ -158,7 +165,8 @@ fn listing(
 }
 
 fn job_line(view: &JobView) -> String {
-    let line = format!("{} {} {}", view.job_id, view.tool.name, view.status.name());
+    let exit = exit_words(view.exit.as_deref());
+    let line = format!("{} {} {}{exit}", view.job_id, view.tool.name, view.status.name());
     match view.result.as_ref().and_then(|result| result.title.lines().next()) {
         Some(title) => format!("{line}: {}", clip(title, TITLE_BYTES)),
         None => line,
@@ -168,7 +176,21 @@ fn job_line(view: &JobView) -> String {
 fn process_line(process: &ProcessSummary) -> String {
     let state = if process.running { "running" } else { "ended" };
     let command = process.command.lines().next().unwrap_or_default();
-    format!("{} {state}: {}", process.process_id, clip(command, TITLE_BYTES))
+    let exit = exit_words(process.exit.as_deref());
+    format!("{} {state}{exit}: {}", process.process_id, clip(command, TITLE_BYTES))
+}
+
+/// `exit` is a status, or a signal's name.
+fn add_exit(summary: &mut Value, exit: Option<&str>) {
+    let Some(exit) = exit else { return };
+    match exit.parse::<i64>() {
+        Ok(status) => summary["exit"] = status.into(),
+        Err(_) => summary["signal"] = exit.into(),
+    }
+}
+
+fn exit_words(exit: Option<&str>) -> String {
+    exit.map(|exit| format!(", exit {exit}")).unwrap_or_default()
 }
 
 /// One line for a progress notification.
@@ -250,9 +272,18 @@ fn process_lines(report: &ToolResult) -> impl Iterator<Item = String> {
             .as_i64()
             .map_or("[Ended.]".to_owned(), |exit| format!("[Ended with exit status {exit}.]")),
     };
-    gap.into_iter()
+    let has_state = metadata.get("running").is_some();
+    let started = report.process_id.as_ref().filter(|_| has_state);
+    let started = started.map(|id| format!("Started, as process_id {id}"));
+    let unread = metadata["unread"].as_u64().map(|bytes| {
+        format!("[{bytes} more bytes did not fit. Read them with {}.]", Kind::ProcessIo.tool().name)
+    });
+    started
+        .into_iter()
+        .chain(gap)
         .chain(Some(report.output.clone()).filter(|output| !output.is_empty()))
-        .chain(metadata.get("running").map(|_| state))
+        .chain(unread)
+        .chain(has_state.then_some(state))
 }
 
 pub fn content(attachment: &Attachment, job_id: &str, index: usize) -> Option<ContentBlock> {

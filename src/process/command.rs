@@ -132,13 +132,22 @@ impl Command {
 
     /// The newest `limit` bytes of the unread output. The rest counts as skipped.
     pub fn read_text(&self, limit: usize) -> Output {
+        self.read_part(limit, <[u8]>::len).0
+    }
+
+    /// The same, but only as many of those bytes as `wanted` says. Also gives how many stay unread.
+    pub fn read_part(&self, limit: usize, wanted: impl FnOnce(&[u8]) -> usize) -> (Output, usize) {
+        let mut left = 0;
         let take = if self.is_running() { Tail::take_whole_characters } else { Tail::take };
         let mut output = Output::default();
         self.state.send_modify(|state| {
             output = take(&mut state.unread, limit);
+            let rest = output.bytes.split_off(wanted(&output.bytes));
+            left = rest.len();
+            state.unread.put_back(rest);
             state.read.follow(&output);
         });
-        output
+        (output, left)
     }
 
     /// A copy of the newest `limit` bytes, whether or not they have been read.

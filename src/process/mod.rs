@@ -14,6 +14,7 @@ mod command;
 mod oversight;
 mod plain_text;
 mod protocol;
+mod redraw;
 mod relay;
 mod runner;
 mod saved_output;
@@ -25,7 +26,7 @@ mod tail;
 
 pub use command::Command;
 pub use oversight::Overseer;
-pub use protocol::{CommandRequest, Invocation, Streams};
+pub use protocol::{CommandRequest, Exit, Invocation, Streams};
 pub use shell::Shell;
 pub use supervisor::supervise;
 pub use tail::{Output, TAIL_BYTES};

@@ -13,8 +13,10 @@ const ESCAPE: u8 = 0x1b;
 pub struct PlainText {
     screen: Screen,
     state: State,
-    /// A pipe's other control characters, and the CR of its CRLF, may be data, so they stay.
+    /// A pipe's other control characters, and its CRs, may be data, so they stay.
     is_terminal: bool,
+    /// Whether the last thing written set a colour.
+    is_after_colour: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,6 +47,7 @@ impl PlainText {
             let length =
                 if matches!(self.state, State::Text) { self.text_length(bytes) } else { 0 };
             if length > 0 {
+                self.is_after_colour = false;
                 self.screen.write(&bytes[..length]);
             } else {
                 self.state = self.step(byte);
@@ -58,6 +61,8 @@ impl PlainText {
     fn text_length(&self, bytes: &[u8]) -> usize {
         let end = if self.is_terminal {
             bytes.iter().position(|byte| byte.is_ascii_control() && !b"\t\n".contains(byte))
+        } else if self.screen.is_in_doubt() {
+            bytes.iter().position(|byte| [ESCAPE, b'\r', BACKSPACE, b'\n'].contains(byte))
         } else {
             memchr3(ESCAPE, b'\r', BACKSPACE, bytes)
         };
@@ -67,6 +72,11 @@ impl PlainText {
     fn step(&mut self, byte: u8) -> State {
         match (self.state, byte) {
             (_, ESCAPE) => State::AfterEscape,
+            (_, b'\n') if self.screen.is_in_doubt() => {
+                self.screen.settle_line();
+                self.screen.write(b"\n");
+                State::Text
+            }
             (State::AfterReturn, b'\n') if !self.is_terminal => {
                 self.screen.end_line_with_return();
                 State::Text
@@ -93,10 +103,16 @@ impl PlainText {
             // An escape that is never ended hides no more than its line.
             (State::Hidden, _) if byte != b'\n' => State::Hidden,
             (_, b'\r') => {
-                self.screen.go_to_column(0);
+                self.is_after_colour = false;
+                if self.is_terminal {
+                    self.screen.go_to_column(0);
+                } else {
+                    self.screen.doubtful_return();
+                }
                 State::AfterReturn
             }
             (_, BACKSPACE) => {
+                self.screen.obey_return();
                 self.screen.move_by(-1);
                 State::Text
             }
@@ -112,6 +128,14 @@ impl PlainText {
     fn obey(&mut self, command: u8, number: usize) {
         let screen = &mut self.screen;
         let count = number.clamp(1, u16::MAX.into());
+        let is_after_colour = std::mem::replace(&mut self.is_after_colour, command == b'm');
+        // grep and gcc follow each colour with an erasure, which is not meant for any text.
+        if is_after_colour && (command, number) == (b'K', 0) && screen.is_in_doubt() {
+            return;
+        }
+        if matches!((command, number), (b'A'..=b'G' | b'K', _) | (b'J', 0)) {
+            screen.obey_return();
+        }
         match (command, number) {
             (b'A' | b'F', _) => screen.move_up(count),
             (b'B' | b'E', _) => screen.move_down(count),
@@ -186,7 +210,7 @@ mod tests {
 
         #[test]
         fn a_pipe_without_redraws_is_unchanged(
-            text in "([a\\x00\\x07\té\n]|\r\n){0,40}",
+            text in "([a\\x00\\x07\té\n]|\r\n|b,1\ra){0,40}",
             copies in 1..900_usize,
             step in 1..5000_usize,
         ) {

@@ -5,6 +5,8 @@
 
 use memchr::{memchr, memrchr};
 
+use super::redraw::{is_blank, is_redraw, is_wipe};
+
 /// Older output can no longer be redrawn.
 const SCREEN_BYTES: usize = 8 << 10;
 /// A program counts the rows that a long line takes. Taking them to be narrow errs towards keeping.
@@ -17,6 +19,8 @@ pub struct Screen {
     line: usize,
     /// In characters. `None` is the end of the line, which needs no counting.
     column: Option<usize>,
+    /// Where the text starts that a CR parts from the cursor's line, while that may yet redraw it.
+    doubted: Option<usize>,
     /// How much of `text` had been given out at `begin`, and how much of that still stands.
     given: usize,
     standing: usize,
@@ -34,6 +38,7 @@ impl Screen {
         let excess = self.text.len().saturating_sub(SCREEN_BYTES);
         self.text.drain(..excess);
         self.line = self.line.saturating_sub(excess);
+        self.doubted = self.doubted.and_then(|start| start.checked_sub(excess));
         self.given = self.text.len();
         self.standing = self.given;
     }
@@ -61,6 +66,54 @@ impl Screen {
         }
     }
 
+    pub fn is_in_doubt(&self) -> bool {
+        self.doubted.is_some()
+    }
+
+    /// A CR that may be data. It stays, with the text before it, until what follows shows which.
+    pub fn doubtful_return(&mut self) {
+        if self.column.is_some() || self.line_end() < self.text.len() {
+            return self.go_to_column(0);
+        }
+        if self.line < self.text.len() {
+            self.settle(|earlier, later| is_wipe(earlier, later) || is_redraw(earlier, later));
+        }
+        self.doubted.get_or_insert(self.line);
+        self.text.push(b'\r');
+        self.line = self.text.len();
+    }
+
+    /// The line is about to end, so all that follows its last CR is known.
+    pub fn settle_line(&mut self) {
+        self.settle(is_redraw);
+    }
+
+    /// The program moves the cursor or erases, so its last CR was a movement too.
+    pub fn obey_return(&mut self) {
+        if self.line < self.text.len() {
+            return self.settle(|_, _| true);
+        }
+        let Some(start) = self.doubted.take() else { return };
+        self.replace(start + self.doubted_text(start).len(), self.line, &[]);
+        self.line = start;
+        self.column = Some(0);
+    }
+
+    fn settle(&mut self, replaces: impl Fn(&[u8], &[u8]) -> bool) {
+        let Some(start) = self.doubted.take() else { return };
+        let earlier = self.doubted_text(start);
+        let later = &self.text[self.line..];
+        if !later.is_empty() && (is_blank(earlier) || replaces(earlier, later)) {
+            self.replace(start, self.line, &[]);
+            self.line = start;
+        }
+    }
+
+    fn doubted_text(&self, start: usize) -> &[u8] {
+        let text = &self.text[start..self.line];
+        &text[..memchr(b'\r', text).unwrap_or(text.len())]
+    }
+
     pub fn end_line_with_return(&mut self) {
         if self.line_end() == self.text.len() {
             self.text.push(b'\r');
@@ -70,6 +123,7 @@ impl Screen {
 
     /// Goes on below all that is there.
     pub fn start_afresh(&mut self) {
+        self.settle_line();
         if self.text.last().is_some_and(|byte| *byte != b'\n') {
             self.text.push(b'\n');
         }

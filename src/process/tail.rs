@@ -89,6 +89,12 @@ impl Tail {
         output
     }
 
+    /// Gives back the end of what was just taken.
+    pub fn put_back(&mut self, bytes: Vec<u8>) {
+        let later = std::mem::replace(&mut self.newest, bytes.into());
+        self.newest.extend(later);
+    }
+
     fn keep(&mut self, limit: usize) {
         let excess = self.newest.len().saturating_sub(limit);
         self.newest.drain(..excess);

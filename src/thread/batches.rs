@@ -1,6 +1,6 @@
 //! A thread's batches: the jobs that each has started, and the `request_id`s that have been used.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, Weak};
 
 use tokio::sync::watch;
@@ -25,6 +25,15 @@ pub struct Batch {
     pub tools: Vec<&'static Tool>,
     /// The jobs of the calls that have started, in order.
     pub(super) started: watch::Sender<Vec<Arc<Job>>>,
+    sent: Mutex<SentResults>,
+}
+
+/// What a batch's replies have carried so far.
+#[derive(Clone, Debug, Default)]
+pub struct SentResults {
+    /// The numbers of the calls, from 1.
+    pub calls: BTreeSet<usize>,
+    pub has_ended: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -50,6 +59,20 @@ pub struct Batches {
 }
 
 impl Batch {
+    pub(super) fn new(job: Arc<Job>, tools: Vec<&'static Tool>) -> Self {
+        Self { job, tools, started: watch::Sender::default(), sent: Mutex::default() }
+    }
+
+    pub fn sent(&self) -> SentResults {
+        lock(&self.sent).clone()
+    }
+
+    pub fn mark_sent(&self, calls: impl Iterator<Item = usize>, has_ended: bool) {
+        let mut sent = lock(&self.sent);
+        sent.calls.extend(calls);
+        sent.has_ended |= has_ended;
+    }
+
     pub fn steps(&self) -> Vec<Arc<Job>> {
         self.started.borrow().clone()
     }

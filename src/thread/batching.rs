@@ -6,11 +6,11 @@ use std::sync::Arc;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Map, Value, json};
-use tokio::sync::watch;
 
+use super::audience::Audience;
 use super::batches::{Batch, RequestKey};
 use super::handle::Thread;
-use super::job::{Job, JobStatus, JobView, WorkReport};
+use super::job::{Decision, Job, JobStatus, JobView, WorkReport};
 use super::message::Message;
 use crate::refusal::Refusal;
 use crate::scope::Scope;
@@ -31,14 +31,21 @@ pub struct BatchOrder {
     pub request_id: Option<String>,
 }
 
-/// Gives the batch's job. For a repeated `request_id`, that is the earlier batch's.
+pub struct StartedBatch {
+    pub job: Arc<Job>,
+    /// Whether its `request_id` was used before, so that the job is the earlier batch's.
+    pub is_repeat: bool,
+}
+
+/// `audience` is that of each call.
 /// `last_check` runs only for a batch that this thread has not had.
 pub async fn start_batch(
     thread: &Arc<Thread>,
     scope: &Scope,
     BatchOrder { tool, calls, request_id }: BatchOrder,
+    audience: Audience,
     last_check: impl Future<Output = Result<(), Refusal>>,
-) -> Result<Arc<Job>, Refusal> {
+) -> Result<StartedBatch, Refusal> {
     let bytes = calls.iter().map(|call| rough_size(&call.input)).sum();
     let (calls_hash, calls) = blocking_if_large(bytes, move || (hash(&calls), calls)).await;
     let key =
@@ -48,7 +55,7 @@ pub async fn start_batch(
     if let Some(key) = &key
         && let Some(earlier) = thread.batches.repeated(key, calls_hash)?
     {
-        return Ok(earlier.job.clone());
+        return Ok(StartedBatch { job: earlier.job.clone(), is_repeat: true });
     }
     thread.batches.require_room()?;
     last_check.await?;
@@ -56,13 +63,13 @@ pub async fn start_batch(
     let owner = thread.clone();
     let work = Box::new(move |job| {
         let tools = calls.iter().map(|call| call.tool).collect();
-        let batch = Arc::new(Batch { job, tools, started: watch::Sender::default() });
+        let batch = Arc::new(Batch::new(job, tools));
         owner.batches.add(&batch, key, calls_hash);
-        async move { run(&owner, &batch, calls).await }.boxed()
+        async move { run(&owner, &batch, calls, audience).await }.boxed()
     });
     let observer = Box::new(|_, _: &Job, _: &JobView| {});
     let start = |job| Message::Start { tool, scope: scope.clone(), observer, work, job };
-    Ok(thread.belongings.address.ask(start).await?)
+    Ok(StartedBatch { job: thread.belongings.address.ask(start).await?, is_repeat: false })
 }
 
 fn hash(calls: &[BatchCall]) -> u64 {
@@ -70,7 +77,12 @@ fn hash(calls: &[BatchCall]) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(calls)
 }
 
-async fn run(thread: &Thread, batch: &Batch, calls: Vec<BatchCall>) -> WorkReport {
+async fn run(
+    thread: &Thread,
+    batch: &Batch,
+    calls: Vec<BatchCall>,
+    audience: Audience,
+) -> WorkReport {
     let is_in_order = batch.job.tool.kind == Kind::Batch;
     let limits = &thread.belongings.services.settings.limits;
     let width = if is_in_order { 1 } else { limits.jobs_per_thread };
@@ -82,7 +94,7 @@ async fn run(thread: &Thread, batch: &Batch, calls: Vec<BatchCall>) -> WorkRepor
         if must_stop || batch.job.stopping.is_cancelled() {
             break;
         }
-        match thread.start(&batch.job.scope, tool, input).await {
+        match thread.start(&batch.job.scope, tool, input, audience).await {
             Ok(job) => {
                 batch.started.send_modify(|jobs| jobs.push(job.clone()));
                 open.push(follow(&batch.job, job));
@@ -109,11 +121,15 @@ async fn follow(whole: &Job, job: Arc<Job>) -> JobView {
     job.view()
 }
 
-/// A command that was killed or timed out has a null for its exit.
+/// Whether the call did less than the next may count on.
 fn ends_batch(view: &JobView) -> bool {
-    let exit = view.result.as_ref().and_then(|result| result.metadata.get("exit"));
+    let field = |name| view.result.as_ref().and_then(|result| result.metadata.get(name));
+    // A command that was killed or timed out has a null for its exit.
+    let has_failed = field("exit").is_some_and(|exit| exit != 0);
+    let is_cut_short = has_failed || field("unmet").is_some() || field("refused").is_some();
     let was_asked_for = view.tool.kind == Kind::ProcessStop;
-    view.status != JobStatus::Completed || (!was_asked_for && exit.is_some_and(|exit| exit != 0))
+    let lacked_a_yes = view.was_refused || view.decision == Some(Decision::Unanswered);
+    view.status != JobStatus::Completed || lacked_a_yes || (is_cut_short && !was_asked_for)
 }
 
 /// As for one command, a non-zero exit is no failure. Reads fail only if they all do.

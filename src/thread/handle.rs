@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use tokio::sync::{mpsc, watch};
 use tracing::{Instrument, Span};
 
+use super::audience::Audience;
 use super::batches::{Batch, Batches};
 use super::briefing::{self, BriefFor, Instructed};
 use super::claim::Claim;
@@ -30,7 +31,7 @@ use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::{blocking_if_large, lock};
 use crate::tools::budget::rough_size;
-use crate::tools::{Kind, Tool};
+use crate::tools::{Control, Kind, Tool};
 
 /// Twice the number of processes that a thread can have.
 const PROCESS_CALLS: usize = 32;
@@ -91,6 +92,7 @@ impl Thread {
         scope: &Scope,
         tool: &'static Tool,
         input: Map<String, Value>,
+        audience: Audience,
     ) -> Result<Arc<Job>, Refusal> {
         let (claim, turn) = self.require_open(scope)?;
         let permits = self.take_permits(tool, &input).await?;
@@ -102,7 +104,11 @@ impl Thread {
         .await;
         // Nothing is awaited between this check and the message, so the turn's end finds the job.
         self.require_open(scope)?;
-        let assignment = Assignment { thread: self.belongings.clone(), claim, permits, input };
+        if tool.kind == Kind::Control(Control::ProjectOpen) {
+            self.instructed.mark();
+        }
+        let thread = self.belongings.clone();
+        let assignment = Assignment { thread, claim, permits, input, audience };
         let span = scope.span();
         let work = Box::new(|job| work::perform(assignment, job).instrument(span).boxed());
         let scope = scope.clone();

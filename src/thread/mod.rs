@@ -3,6 +3,7 @@
 //! [`Thread`] is the handle on that task, and `task` is its loop. `job` has the states that a job
 //! goes through, and `work` is what a job does meanwhile. Nothing here knows a transport.
 
+mod audience;
 mod batches;
 mod batching;
 mod briefing;
@@ -32,8 +33,9 @@ mod turns;
 mod watchers;
 mod work;
 
+pub use audience::Audience;
 pub use batches::Batch;
-pub use batching::{BatchCall, BatchOrder, start_batch};
+pub use batching::{BatchCall, BatchOrder, StartedBatch, start_batch};
 pub use briefing::BriefFor;
 pub use claim::{Claim, Terms, prune_caches};
 pub use events::Events;

@@ -1,6 +1,6 @@
 //! The commands that outlive a call: those started as processes, and children that `bash` left.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::job::Job;
-use crate::process::{Command, Output, Streams};
+use crate::process::{Command, Exit, Output, Streams};
 use crate::scope::Id;
 use crate::secrets::{Mask, MaskedStream};
 use crate::tasks::lock;
@@ -47,6 +47,8 @@ pub struct Process {
     /// The bytes typed into its terminal since the last line ended.
     typed: Mutex<usize>,
     shown: Mutex<MaskedStream>,
+    /// How much of the unread output the last report had no room for.
+    pub left_over: AtomicUsize,
     is_input_closed: AtomicBool,
     has_shown_output: AtomicBool,
     gate: watch::Sender<GateNews>,
@@ -58,6 +60,8 @@ struct GateNews {
     /// The job in which a person is being asked about it.
     asking: Option<Arc<Job>>,
     notes: Vec<String>,
+    /// Whether something was refused it since the last report.
+    was_refused: bool,
     is_finished: bool,
 }
 
@@ -66,6 +70,9 @@ pub struct ProcessSummary {
     pub process_id: String,
     pub command: String,
     pub running: bool,
+    /// Its status, or the signal's name.
+    #[serde(skip)]
+    pub exit: Option<String>,
 }
 
 impl ProcessTable {
@@ -94,6 +101,7 @@ impl ProcessTable {
             typed: Mutex::new(0),
             shown: Mutex::default(),
             gate: watch::Sender::default(),
+            left_over: 0.into(),
             is_input_closed: false.into(),
             has_shown_output: false.into(),
         });
@@ -178,7 +186,13 @@ impl Process {
             process_id: self.id.clone(),
             command: self.title.clone(),
             running: self.command.is_running(),
+            exit: self.own_exit().and_then(|exit| exit.summary()),
         }
+    }
+
+    /// The exit of a `bash` call was in that call's result, and is not its children's.
+    pub fn own_exit(&self) -> Option<Exit> {
+        self.command.exit().filter(|_| self.streams != Streams::OutputOnly)
     }
 
     pub fn asking(&self) -> Option<Arc<Job>> {
@@ -200,6 +214,18 @@ impl Process {
             gate.notes.extend(notes);
             gate.notes.drain(..gate.notes.len().saturating_sub(MAX_NOTES));
         });
+    }
+
+    pub fn add_refusal(&self, note: String) {
+        self.add_notes([note]);
+        self.gate.send_modify(|gate| gate.was_refused = true);
+    }
+
+    /// Whether something was refused it since the last time that this was asked.
+    pub fn take_refusal(&self) -> bool {
+        let mut was_refused = false;
+        self.gate.send_modify(|gate| was_refused = std::mem::take(&mut gate.was_refused));
+        was_refused
     }
 
     /// It is gone, and these are the gate's last notes.

@@ -121,14 +121,25 @@ fn shrink(value: &mut Value, text_bytes: usize, items: usize) {
 
 /// The output comes first; metadata, which mostly repeats it, gets what is left.
 pub fn fit_result(tool: &Tool, result: &mut ToolResult, budget: usize) {
+    fit_result_with(tool, result, budget, None);
+}
+
+/// `elsewhere` says how to get the rest of an output that has no offset and no saved file.
+pub fn fit_result_with(
+    tool: &Tool,
+    result: &mut ToolResult,
+    budget: usize,
+    elsewhere: Option<&str>,
+) {
     result.title = clip(&result.title, TITLE_BYTES);
     let room = budget - ENVELOPE_BYTES;
     let output_cut = size(&result.output) > room;
     if output_cut {
         result.output = if tool.kind.shows_command_output() {
-            cut_middle(&result.output, result.metadata["outputPath"].as_str(), room - MARKER_BYTES)
+            let saved = result.metadata["outputPath"].as_str();
+            cut_middle(&result.output, saved, room - MARKER_BYTES, elsewhere)
         } else {
-            cut_end(tool, &result.output, room - MARKER_BYTES)
+            cut_end(tool, &result.output, room - MARKER_BYTES, elsewhere)
         };
     }
     let metadata_cut =
@@ -140,10 +151,10 @@ pub fn fit_result(tool: &Tool, result: &mut ToolResult, budget: usize) {
 }
 
 /// `saved` is the file that holds all of the output.
-fn cut_middle(output: &str, saved: Option<&str>, room: usize) -> String {
+fn cut_middle(output: &str, saved: Option<&str>, room: usize, elsewhere: Option<&str>) -> String {
     let advice = match saved.filter(|path| path.len() < room / 4) {
         Some(path) => format!("All of it is in {path}"),
-        None => "Send the output to a file and read that.".to_owned(),
+        None => elsewhere.unwrap_or("Send the output to a file and read that.").to_owned(),
     };
     let start = head(output, COMMAND_HEAD_BYTES);
     let end = tail(output, room.saturating_sub(COMMAND_HEAD_BYTES + size(&advice)));
@@ -151,15 +162,15 @@ fn cut_middle(output: &str, saved: Option<&str>, room: usize) -> String {
     format!("{start}\n[{left_out} bytes cut to fit the reply. {advice}]\n{end}")
 }
 
-fn cut_end(tool: &Tool, output: &str, room: usize) -> String {
+fn cut_end(tool: &Tool, output: &str, room: usize, elsewhere: Option<&str>) -> String {
     // A thread is shown a folder's instructions only once, so they outlast the lines before them.
     let reminder = output.find(REMINDER).filter(|_| tool.kind == Kind::Read);
     let (output, reminder) = output.split_at(reminder.unwrap_or(output.len()));
     let reminder = clip(reminder, room / 2);
-    cut_lines(tool, output, room - size(&reminder)) + &reminder
+    cut_lines(tool, output, room - size(&reminder), elsewhere) + &reminder
 }
 
-fn cut_lines(tool: &Tool, output: &str, room: usize) -> String {
+fn cut_lines(tool: &Tool, output: &str, room: usize, elsewhere: Option<&str>) -> String {
     let start = head(output, room);
     if start.len() == output.len() {
         return output.to_owned();
@@ -173,10 +184,11 @@ fn cut_lines(tool: &Tool, output: &str, room: usize) -> String {
         Some(line) => {
             format!("{whole_lines}\n[Cut to fit the reply. Use offset={} to continue.]", line + 1)
         }
-        None => format!(
-            "{whole_lines}\n[Cut to fit the reply. Ask for less: a narrower path or pattern, or a \
-             limit.]"
-        ),
+        None => {
+            let advice =
+                elsewhere.unwrap_or("Ask for less: a narrower path or pattern, or a limit.");
+            format!("{whole_lines}\n[Cut to fit the reply. {advice}]")
+        }
     }
 }
 

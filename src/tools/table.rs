@@ -98,15 +98,14 @@ pub static TOOLS: [Tool; 24] = [
         Kind::Batch,
         RUNS,
         "Run several tools in order in one call, such as edit, test and commit. Stops at the \
-         first failure or non-zero exit. A repeated request_id runs nothing and gives the same \
-         results.",
+         first failure, non-zero exit or unmet wait. A repeated request_id runs nothing again.",
         [&["calls"], &["request_id"]],
     ),
     own(
         "opencode_batch_read",
         Kind::BatchRead,
         FETCHES,
-        "Run several read-only tools, such as read, glob and grep, at once in one call.",
+        "Run several read-only tools at once, such as opencode_project_open, read and grep.",
         [&["calls"], &[]],
     ),
     own(
@@ -157,7 +156,7 @@ pub static TOOLS: [Tool; 24] = [
         RUNS,
         "Start a long-running command, such as a server or REPL, and get a process_id. tty gives \
          it a terminal. until, a regex, waits for output that matches.",
-        [&["command"], &["workdir", "tty", "until"]],
+        [&["command"], &["workdir", "tty", "until", "wait_seconds"]],
     ),
     own(
         "opencode_process_io",

@@ -50,6 +50,41 @@ async function post({ url, place }, { headers, _meta }) {
   return (await response.json()).result
 }
 
+test("a process's output that does not fit the page stays unread", async (t) => {
+  const server = await serve(t, { transport: "http", env: ALLOW_ALL })
+  const IO = "opencode_process_io"
+  const numbers = Array.from({ length: 6501 }, (_, index) => String(100000 + index))
+  for (const [name, inBatch, end] of [
+    ["codex-mcp-client", false, "sleep 600"],
+    ["opencode", false, "exit"],
+    ["codex-mcp-client", true, "sleep 600"],
+  ]) {
+    const chat = new Caller(await connectHttp(server.place, server.url, { name }))
+    const command = `read x; seq 100000 106500; ${end}`
+    const [process_id] = /proc_\w+/.exec(
+      (await chat.call("opencode_process_start", { command })).text,
+    )
+    const input = { process_id, input: "\n", until: "106500" }
+    const long = { tool: "bash", arguments: { command: "seq -f %gx 20000" } }
+    const calls = [{ tool: IO, arguments: input }, long]
+    let { text } = await (inBatch ? chat.call("opencode_batch", { calls }) : chat.call(IO, input))
+    const pages = [text]
+    while (text.includes("more bytes did not fit")) {
+      text = (await chat.call(IO, { process_id })).text
+      pages.push(text)
+    }
+    assert.ok(pages.length > 1)
+    assert.deepEqual(pages.join("\n").match(/^\d{6}$/gm), numbers, name)
+  }
+
+  // A match that was left unread does not answer the next input.
+  const chat = new Caller(await connectHttp(server.place, server.url, { name: "opencode" }))
+  const command = "seq 5000; echo passed; cat >/dev/null"
+  const { text } = await chat.call("opencode_process_start", { command, until: "passed" })
+  const again = { process_id: /proc_\w+/.exec(text)[0], input: "\n", until: "passed" }
+  assert.match((await chat.call(IO, { ...again, wait_seconds: 0 })).text, /wait timed out/)
+})
+
 test("replies over HTTP", async (t) => {
   const long = Array.from({ length: 4500 }, (_, index) => `"${index + 1}" é ${"x".repeat(30)}\n`)
   const files = {
@@ -111,7 +146,7 @@ test("replies over HTTP", async (t) => {
     await claude.call("opencode_permission_reply", { job_id, permission_id, reply: "once" })
     assert.ok(place.exists("asked"))
     const list = await claude.call("opencode_job_list")
-    assert.equal(list.text.split("\n").at(-1), `${job_id} bash completed: touch asked`)
+    assert.equal(list.text.split("\n").at(-1), `${job_id} bash completed, exit 0: touch asked`)
   })
 
   await t.test("a program finds the next step in `next`", async () => {

@@ -85,6 +85,7 @@ for (const transport of TRANSPORTS) {
         "status",
         "created_at",
         "updated_at",
+        "exit",
       ])
     })
 

@@ -55,7 +55,7 @@ test("a client with only the URL signs in, opens the project and works", async (
   const url = /http\S+\/mcp/.exec(screen)[0]
   assert.equal(url, `https://${host}/mcp`)
   assert.match(screen, /reaches this daemon, through cloudflared\.\s+It will not last/)
-  assert.match(screen, /ChatGPT: .*\s+Claude: .*\s+Notion: /)
+  assert.match(screen, /ChatGPT: At chatgpt.com\/plugins.*\s+.*\s+Claude: .*\s+Notion: /)
   assert.ok(screen.includes(`https://${host}/console#`), screen)
   assert.match(screen, /[▀▄█]{7}/)
   assert.ok(screen.split("\n").length <= 50, screen)

@@ -8,6 +8,7 @@ import { serve } from "../support/servers.js"
 
 const BATCH = "opencode_batch"
 const READS = "opencode_batch_read"
+const OPEN = "opencode_project_open"
 const AUTO = { OPENCODE_MCP_POLICY: "auto" }
 const TEXT = { OPENCODE_MCP_REPLIES: "text" }
 const PNG = Buffer.from(
@@ -56,6 +57,58 @@ describe("batches", { concurrency: 2 }, () => {
     assert.match((await server.ok(BATCH, { calls })).text, /echoed.*after/s)
   })
 
+  test("a wait that is not met stops the batch", async (t) => {
+    const server = await serve(t, { env: AUTO })
+    const start = (command, more) => call("opencode_process_start", { command, ...more })
+    const { process_id } = (await server.ok(BATCH, { calls: [start("cat")] })).results[0].result
+    const io = (more) => call("opencode_process_io", { process_id, wait_seconds: 0, ...more })
+    for (const [first, words] of [
+      [io({ until: "all passed" }), /The wait timed out. No output has matched/],
+      [io({ until_exit: true }), /The wait timed out. The process has not ended/],
+      [start("cat", { until: "ready", wait_seconds: 0 }), /The wait timed out/],
+      [start("echo 1 failed", { until: "all passed" }), /\nNo output has matched/],
+    ]) {
+      const { text } = await server.call(BATCH, { calls: [first, write("b")] })
+      assert.match(text, words)
+      assert.match(text, /Call 2 did not run.$/)
+    }
+    assert.ok(!server.place.exists("b"))
+    const met = io({ input: "ok\n", until: "ok", wait_seconds: 20 })
+    assert.equal((await server.ok(BATCH, { calls: [io(), met, write("b")] })).not_run, 0)
+  })
+
+  test("a no to what a command does stops the batch, whatever its exit", async (t) => {
+    const server = await serve(t, { env: AUTO })
+    const calls = [bash("echo x > .envrc; echo after"), write("b")]
+    const stopped = await server.reply(await server.asks(BATCH, { calls }, "edit"), "reject")
+    assert.deepEqual([stopped.results[0].result.metadata.exit, stopped.not_run], [0, 1])
+
+    const command = "echo x > .envrc; echo after"
+    const { process_id } = (await server.ok("opencode_process_start", { command })).result
+    const { jobs } = await eventually("its request", async () => {
+      const list = await server.call("opencode_job_list", {})
+      return list.jobs.some((job) => job.permission) && list
+    })
+    assert.equal(jobs.find(({ tool }) => tool === "bash").exit, 0)
+    await server.reply(
+      jobs.find((job) => job.permission),
+      "reject",
+    )
+    const ending = call("opencode_process_io", { process_id, until_exit: true })
+    assert.equal((await server.call(BATCH, { calls: [ending, write("b")] })).not_run, 1)
+    assert.ok(!server.place.exists("b"))
+  })
+
+  test("the brief can be a call, and then no instructions are added", async (t) => {
+    const files = { "AGENTS.md": "Indent with tabs.\n", a: "alpha\n" }
+    for (const tool of [BATCH, READS]) {
+      const server = await serve(t, { files, env: { ...AUTO, ...TEXT } })
+      const { text } = await server.call(tool, { calls: [{ tool: OPEN }, read("a")] })
+      assert.match(text, /^\[1 opencode_project_open]\n.*Indent with tabs.*\[2 read]\n1: alpha/s)
+      assert.equal(text.split("Indent with tabs").length, 2)
+    }
+  })
+
   test("a flaw in any call runs none, and untidy calls are taken as meant", async (t) => {
     const server = await serve(t, { files: { a: "alpha\n" }, env: AUTO })
     for (const [tool, second, words] of [
@@ -80,9 +133,12 @@ describe("batches", { concurrency: 2 }, () => {
     const server = await serve(t, { env: { ...AUTO, OPENCODE_MCP_MAX_JOBS: "8" } })
     const input = { calls: [bash("echo x >> runs; echo $RANDOM")], request_id: "one" }
     const [first, second] = await Promise.all([server.ok(BATCH, input), server.ok(BATCH, input)])
-    assert.deepEqual(second, first)
+    assert.deepEqual(second.results, first.results)
+    assert.notEqual(second.repeated, first.repeated)
     await server.ok(READS, { calls: Array(12).fill(read("runs")) })
-    assert.deepEqual(await server.ok(BATCH, input), first)
+    const again = await server.ok(BATCH, input)
+    assert.deepEqual(again.results, first.results)
+    assert.match(again.text, /^Nothing ran again.*\n\[1 bash]\n\d+\n/)
     await server.ok("opencode_job_result", { job_id: first.results[0].job_id })
     await server.fails(BATCH, { ...input, calls: [write("b")] }, /used for other calls/)
     for (let count = 0; count < 16; count++) await server.ok(READS, { calls: [read("runs")] })
@@ -106,8 +162,11 @@ describe("batches", { concurrency: 2 }, () => {
     const chat = await serve(t, { place: server.place, env: TEXT })
     const { text } = await chat.call(BATCH, { calls: [read("a"), bash("echo ran"), read("a")] })
     const [, job_id, id] = /job_id (\w+), permission_id (\w+)/.exec(text)
+    const result = async () => (await chat.call("opencode_job_result", { job_id })).text
+    assert.match(await result(), /^\[2 bash: awaiting_permission]/)
     const rest = await chat.reply({ job_id, permission: { id } })
     assert.match(rest.text, /^\[2 bash]\nran\n\[3 read]\n1: alpha\n/)
+    assert.match(await result(), /^\[1 read].*\[2 bash].*\[3 read]/s)
   })
 
   test("a person's answer in the client's form takes the batch on", async (t) => {
@@ -124,10 +183,13 @@ describe("batches", { concurrency: 2 }, () => {
     const { place } = server
     const long = await server.call(BATCH, { calls: [bash("echo one"), bash(UNTIL_GO), write("b")] })
     assert.match(long.text, new RegExp(`Still running.*job_id ${long.job_id}`))
+    let all = long.text
     await eventually("what is done", async () => {
       const { text } = await server.call("opencode_job_result", { job_id: long.job_id })
-      return text.startsWith("[1 bash]\none\n[2 bash: running]\nCall 3 will follow.")
+      all += text
+      return text.startsWith("[2 bash: running]\nCall 3 will follow.")
     })
+    assert.equal(all.split("[1 bash]\none\n").length, 2)
     place.write("go", "")
     assert.deepEqual([(await server.settled(long)).not_run, place.exists("b")], [0, true])
 
@@ -180,11 +242,20 @@ describe("batches", { concurrency: 2 }, () => {
       const [, shown, offset] = /(\d+): .*\n.*offset=(\d+)/.exec(first)
       assert.equal(Number(offset), Number(shown) + 1)
       if (structured.results) assert.match(structured.results[0].result.output, /offset=\d+/)
-      const job_id = /Whole with opencode_job_result: job_id (\w+)/.exec(first)[1]
-      assert.ok((await server.call("opencode_job_result", { job_id })).text.includes(big.at(-1)))
+      assert.doesNotMatch(text, /opencode_job_result|Send the output/)
+      const saved = /All of it is in (.*)]/.exec(command)[1]
+      assert.ok((await server.call("read", { filePath: saved })).text.includes(big.at(-1)))
+
+      const few = await server.call(BATCH, { calls: Array(16).fill(bash("head -150 big")) })
+      assert.doesNotMatch(few.text, /Send the output/)
+      const job_id = /Whole with opencode_job_result: job_id (\w+)/.exec(few.text)[1]
+      const whole = await server.call("opencode_job_result", { job_id })
+      assert.equal(whole.text, `${big.slice(0, 150).join("\n")}\n`)
+      const huge = await server.call(BATCH, { calls: [bash("seq 99999"), bash("seq 99999")] })
+      assert.doesNotMatch(huge.text, /Whole with|Send the output/)
 
       const many = await server.call(READS, { calls: Array(32).fill(read("big")) })
-      assert.equal(many.text.match(/^\[Whole with/gm).length, 32)
+      assert.equal(many.text.match(/Use offset=|with opencode_job_result/g).length, 32)
       assert.equal(many.results?.length ?? 32, 32)
     })
   }
@@ -201,6 +272,8 @@ describe("batches", { concurrency: 2 }, () => {
       [...new Set(events.map(({ event }) => event.job.job_id))],
       results.map((job) => job.job_id),
     )
+    assert.match((await other.ok(READS, { calls: [call(OPEN, {})] })).text, /^\[1 opencode_project/)
+    await other.fails(READS, { calls: [call(OPEN, { worktree: true })] }, /takes no arguments/)
     await other.fails(READS, { calls: [enveloped] }, /give thread_id once/)
     await other.fails("opencode_job_result", { job_id }, /no such job_id/)
     await other.ok(BATCH, { calls: [read("a")], request_id: "one" })

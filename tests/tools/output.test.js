@@ -100,7 +100,7 @@ test("escapes and redraws are stripped, for commands and processes alike", async
     ["\x1b]8;;http://x.test\x1b\\link\x1b]8;;\x1b\\ \x1b]0;title\x07\n", "link \n"],
     ["error\n\x1b[2J\x1b[3J\x1b[Hagain\n", "error\nagain\n"],
     ["\x1b]never ended\nnext\n", "\nnext\n"],
-    [`${"\r9% of it".repeat(40000)}\rall\n`, "all\n"],
+    [`${"\r9% of it".repeat(40000)}\r100% of it\n`, "100% of it\n"],
   ]) {
     place.write("f", written)
     assert.equal(await server.sh("cat f"), shown)
@@ -115,11 +115,56 @@ test("escapes and redraws are stripped, for commands and processes alike", async
   // The last redraw comes only once the first version has been sent on, and saved.
   const lines = "line\n".repeat(40000)
   place.write("f", lines)
-  const command = String.raw`cat f; printf '1%%'; ${UNTIL_GO}; printf '\rall\n'`
+  const command = String.raw`cat f; printf '1%%'; ${UNTIL_GO}; printf '\r100%%\n'`
   const onprogress = ({ message }) => message.endsWith("1%") && place.write("go", "")
   const { result } = await server.call("bash", { command }, { onprogress })
-  assert.ok(result.output.endsWith("line\nall\n"))
-  assert.equal(fs.readFileSync(result.metadata.outputPath, "utf8"), `${lines}all\n`)
+  assert.ok(result.output.endsWith("line\n100%\n"))
+  assert.equal(fs.readFileSync(result.metadata.outputPath, "utf8"), `${lines}100%\n`)
+})
+
+test("on a pipe, text before a CR goes only if it is plainly redrawn", async (t) => {
+  const server = await serve(t, { env: ALLOW_ALL, files: { dos: "alpha\r\nbeta\r\n" } })
+  const shown = (written) => {
+    server.place.write("f", written)
+    return server.sh("cat f")
+  }
+  assert.equal(await server.sh(`awk '{print $0 " ok"}' dos`), "alpha\r ok\nbeta\r ok\n")
+  assert.equal(await server.sh("paste dos dos"), "alpha\r\talpha\r\nbeta\r\tbeta\r\n")
+  assert.equal(await server.sh("grep --color=always 'al.*' dos"), "alpha\r\n")
+  for (const data of [
+    "id,name\r1,ann\r2,bob\r",
+    "1,10%\r2,20%\r3,30%\n",
+    "1/2/2020 5\r1/3/2020 6\r",
+    "line 1\rline 2\r\rline 3\n",
+    "a\r \nb\r\r\n",
+    "alpha\r|alpha\r\n",
+    "- one\r- two\r### three\r### four\n",
+    "get 50%\rerror: no space\n",
+    "row\r".repeat(3000),
+  ])
+    assert.equal(await shown(data), data)
+
+  const curl = (n) =>
+    ` ${n} 1024k   ${n}  512k    0     0   100k      0  0:00:10  0:00:05  0:00:05  100k`
+  for (const [version, last = `${version(99)}\n`] of [
+    [curl],
+    [(n) => `Receiving objects:  ${n}% (${n}/100), 1.${n} MiB | 2.00 MiB/s`],
+    [(n) => `remote: Counting objects:  ${n}% (${n}/100)        `],
+    [(n) => ` ${n}%|${"█".repeat(n / 10)}| ${n}/100 [00:01<00:01, 9.1it/s]`],
+    [(n) => `   ━━━━━━━━╸━━━ ${n}.0/99.0 MB 3.1 MB/s eta 0:00:01`],
+    [(n) => `${"#".repeat(n)} ${n}.0%`],
+    [(n) => `      1,${n}0,000  ${n}%    1.20MB/s    0:00:01`],
+    [(n) => `${"⠋⠙⠹"[n % 3]} step ${n}`],
+    [(n) => `wait ${"|/-"[n % 3]}`],
+    [(n) => `Processing item ${n}`],
+    [(n) => `[${n}/99] cc file${n}.c\x1b[K`, "[99/99] cc file99.c\n"],
+  ]) {
+    const versions = [10, 11, 50, 99].map(version)
+    assert.equal(await shown(`${versions.join("\r")}\n`), last)
+    assert.equal(await shown(`\r${versions.join("\r")}\n`), last)
+  }
+  assert.equal(await shown("  Building [=>  ] 1/5: a\r\x1b[K  Finished\n"), "  Finished\n")
+  assert.equal(await shown("busy\r    \rdone\n"), "done\n")
 })
 
 test("a call waits for a pattern or for the exit", async (t) => {
@@ -133,20 +178,26 @@ test("a call waits for a pattern or for the exit", async (t) => {
   const started = await start(`${count}; echo port 80; read; ${count}; read; ${count}; exit 4`, {
     until: String.raw`^port \d+$`,
   })
-  assert.match(started.text, /^1\n2\n3\nport 80\n\[Still running.\]\nStarted, as process_id proc_/)
+  assert.match(started.text, /^Started, as process_id \w+\n1\n2\n3\nport 80\n\[Still running.\]$/)
   await server.fails(
     "opencode_process_io",
     { process_id: started.result.process_id, input: "\n", until: "(" },
     /no valid regular expression/,
   )
   const missed = await io(started, { until: "never", wait_seconds: 0 })
-  assert.equal(missed.text, "[No new output. Still running.]\nNo output has matched the pattern.")
+  assert.equal(
+    missed.text,
+    "[No new output. Still running.]\nThe wait timed out. No output has matched the pattern.",
+  )
   assert.equal((await io(started, { input: "\n", until: "3" })).text, "1\n2\n3\n[Still running.]")
   const ended = await io(started, { input: "\n", until_exit: true })
   assert.equal(ended.text, "1\n2\n3\n[Ended with exit status 4.]")
 
   const failed = await start("echo broken; exit 1", { until: "ready" })
-  assert.match(failed.text, /^broken\n\[Ended with exit status 1.\]\n.*\nNo output has matched/)
+  assert.match(failed.text, /^Started.*\nbroken\n\[Ended with exit status 1.\]\nNo output has/)
+  const list = await server.call("opencode_job_list", {})
+  assert.deepEqual(list.processes, [])
+  assert.match((await start("cat", { until: "never", wait_seconds: 0 })).text, /wait timed out/)
   const guessed = await start("cat .env", { until: secret.slice(0, 8) })
   assert.match(guessed.text, /No output has matched/)
 })

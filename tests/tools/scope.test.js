@@ -166,6 +166,13 @@ test("nested instructions come from inside the root, bounded, once for each thre
   }
 })
 
+test("a command outside the project is told the commands that would allow it", async (t) => {
+  const files = { "../project-other/f": "" }
+  const server = await serve(t, { files, env: withRules({ bash: "allow" }) })
+  const input = { command: "ls", workdir: "../project-other" }
+  await server.fails("bash", input, /`notioncode allow read FOLDER`.* or `notioncode allow write F/)
+})
+
 test("webfetch judges each hop", async (t) => {
   const other = await website(t, { "/": ["text/plain", "elsewhere"] })
   const redirect = (location) => (_, response) => response.writeHead(302, { location }).end()

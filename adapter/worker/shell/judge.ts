@@ -124,7 +124,7 @@ function requireGranted(folder: string, { settings: { root, files, commands } }:
   const reachable = commands.filter((path) => !(isVeiled && path === "/tmp"))
   const granted = [root, "/dev", "/etc", ...files.read, ...files.write, ...reachable]
   if (!granted.some((parent) => contains(parent, folder)))
-    throw outside(root, folder, "READ or _WRITE")
+    throw outside(root, folder, "READ", "WRITE")
 }
 
 function isFolder(path: string): boolean {

@@ -142,6 +142,7 @@ pub fn oauth_steps(client: ClientKind, url: &Url) -> String {
         ClientKind::Notion => (NOTION_FIRST_STEP, "Turn notioncode on in a chat."),
         _ => (CHATGPT_FIRST_STEP, CHATGPT_LAST_STEP),
     };
+    let first = first.replace('\n', "\n   ");
     format!(
         "1. {first}\n     Name: notioncode\n     URL: {url}\n     Authentication: OAuth, with no \
          client id or secret\n2. A page opens. Run the `notioncode approve` command that it \
@@ -149,12 +150,12 @@ pub fn oauth_steps(client: ClientKind, url: &Url) -> String {
     )
 }
 
-const CHATGPT_FIRST_STEP: &str = "At chatgpt.com/plugins, select + and add a custom MCP server. \
-    If that is not offered,\n   turn on developer mode under Settings, Security and login.";
+const CHATGPT_FIRST_STEP: &str = "At chatgpt.com/plugins, select + and add a custom MCP server.\n\
+    If that is not offered, turn on developer mode under Settings, Security and login.";
 const CHATGPT_LAST_STEP: &str = "Turn notioncode on in a chat.\nChatGPT keeps the list of tools: \
     refresh it there after you upgrade notioncode.";
 const NOTION_FIRST_STEP: &str =
-    "In Notion AI's settings, or a Custom Agent's Tools & Access, add a custom MCP server:";
+    "In Notion AI's settings, or a Custom Agent's Tools & Access, add a custom MCP server.";
 
 pub fn notion_steps(url: &Url, token: Option<&str>) -> String {
     let steps = notion::manual_steps(url, token.unwrap_or(notion::SHOW_TOKEN));
@@ -164,12 +165,15 @@ pub fn notion_steps(url: &Url, token: Option<&str>) -> String {
 /// For every client at once, since `share` does not know which one the user has.
 pub fn share_steps(name: &str, is_local: bool, has_terminal: bool) -> String {
     let places = if is_local {
-        "`notioncode connect CLIENT --oauth` prints what a client on this machine needs."
+        "`notioncode connect CLIENT --oauth` prints what a client on this machine needs.".to_owned()
     } else {
-        "ChatGPT: Settings, Security and login, developer mode; then create an app\n     \
-         Claude:  Settings, Connectors, Add custom connector\n     \
-         Notion:  AI settings, or an agent's Tools & Access; add a custom MCP server\n     \
-         Others:  `notioncode connect CLIENT --oauth`"
+        let chatgpt = CHATGPT_FIRST_STEP.replace('\n', "\n              ");
+        format!(
+            "ChatGPT: {chatgpt}\n     \
+             Claude:  In Settings, Connectors, select Add custom connector.\n     \
+             Notion:  {NOTION_FIRST_STEP}\n     \
+             Others:  `notioncode connect CLIENT --oauth`"
+        )
     };
     let answer = if has_terminal { "Type it here" } else { "Run `notioncode approve CODE`" };
     format!(

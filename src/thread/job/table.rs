@@ -191,7 +191,10 @@ impl Entry {
 
     /// Observers learn of it with the next status.
     fn decide(&mut self, decision: Decision) {
-        self.view.send_modify(|view| view.decision = Some(decision));
+        self.view.send_modify(|view| {
+            view.decision = Some(decision);
+            view.was_refused |= decision == Decision::Rejected;
+        });
     }
 
     fn show_progress(&mut self, progress: Progress) {

@@ -42,6 +42,9 @@ pub struct JobView {
     /// What came of its last request.
     #[serde(skip)]
     pub decision: Option<Decision>,
+    /// Whether any of its requests was rejected.
+    #[serde(skip)]
+    pub was_refused: bool,
     /// How its command ended: the status, or the signal's name.
     #[serde(skip)]
     pub exit: Option<String>,
@@ -135,6 +138,7 @@ impl JobView {
             result: None,
             notes: Vec::new(),
             decision: None,
+            was_refused: false,
             exit: None,
         }
     }

@@ -41,12 +41,19 @@ impl Awaited {
     }
 
     /// Says whether it came. A process that is held for a person ends the wait too.
-    pub async fn wait(&self, process: &Process, secrets: &Arc<Secrets>, limit: Duration) -> bool {
+    /// A pattern is not looked for in the first `stale` bytes.
+    pub async fn wait(
+        &self,
+        process: &Process,
+        secrets: &Arc<Secrets>,
+        limit: Duration,
+        stale: usize,
+    ) -> bool {
         let arrival = async {
             match self {
                 Self::Output => next_output(process, limit).await,
                 Self::Exit => process.command.gone().await,
-                Self::Pattern(pattern) => return find(pattern, process, secrets).await,
+                Self::Pattern(pattern) => return find(pattern, process, secrets, stale).await,
             }
             true
         };
@@ -57,7 +64,7 @@ impl Awaited {
             () = sleep(limit) => {}
         }
         match self {
-            Self::Pattern(pattern) => is_unread(pattern, process, secrets).await,
+            Self::Pattern(pattern) => is_unread(pattern, process, secrets, stale).await,
             _ => false,
         }
     }
@@ -74,11 +81,11 @@ async fn next_output(process: &Process, limit: Duration) {
 }
 
 /// False if the process ended without it.
-async fn find(pattern: &Regex, process: &Process, secrets: &Arc<Secrets>) -> bool {
+async fn find(pattern: &Regex, process: &Process, secrets: &Arc<Secrets>, stale: usize) -> bool {
     loop {
         let changed = process.command.changed();
         let was_running = process.command.is_running();
-        let is_found = is_unread(pattern, process, secrets).await;
+        let is_found = is_unread(pattern, process, secrets, stale).await;
         if is_found || !was_running {
             return is_found;
         }
@@ -87,14 +94,21 @@ async fn find(pattern: &Regex, process: &Process, secrets: &Arc<Secrets>) -> boo
 }
 
 /// It searches the masked text, or patterns could spell a secret out letter by letter.
-async fn is_unread(pattern: &Regex, process: &Process, secrets: &Arc<Secrets>) -> bool {
+async fn is_unread(
+    pattern: &Regex,
+    process: &Process,
+    secrets: &Arc<Secrets>,
+    stale: usize,
+) -> bool {
     let mask = secrets.current_mask().await;
     let is_last = !process.command.is_running();
     let unread = process.command.peek(TAIL_BYTES);
     let mut stream: MaskedStream = process.masked_so_far();
     let pattern = pattern.clone();
     blocking(move || {
-        let mut text = stream.pass(&mask, unread.as_bytes(), is_last);
+        let (old, new) = unread.split_at(unread.floor_char_boundary(stale));
+        stream.pass(&mask, old.as_bytes(), false);
+        let mut text = stream.pass(&mask, new.as_bytes(), is_last);
         mask.apply(&mut text);
         pattern.is_match(&text)
     })

@@ -11,6 +11,7 @@ use super::standing::Ground;
 use crate::config::{Approver, Policy};
 use crate::sandbox::ProcessTree;
 use crate::tasks::{blocking_if_large, lock};
+use crate::thread::audience::Audience;
 use crate::thread::claim::Claim;
 use crate::thread::host::HostTerms;
 use crate::thread::job::{Addressee, Answer, Job, PermissionRequest, Question, Reply};
@@ -44,6 +45,7 @@ pub struct Assignment {
     pub claim: Arc<Claim>,
     pub permits: Permits,
     pub input: Map<String, Value>,
+    pub audience: Audience,
 }
 
 pub struct JobContext {
@@ -58,6 +60,7 @@ pub struct JobContext {
     /// Whether a person has let it show a secret file.
     pub may_show_secrets: bool,
     pub host: Option<Arc<HostTerms>>,
+    pub audience: Audience,
 }
 
 /// A job's work while a worker takes part in it.
@@ -104,6 +107,7 @@ impl JobContext {
             exit: None,
             may_show_secrets: false,
             host,
+            audience: Audience::default(),
         }
     }
 

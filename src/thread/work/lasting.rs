@@ -102,7 +102,9 @@ impl Lasting {
                     () = process.command.gone() => None,
                     refusal = gated.put_to_person(&mut context, &hold) => refusal,
                 };
-                process.add_notes(refusal.clone());
+                if let Some(note) = &refusal {
+                    process.add_refusal(note.clone());
+                }
                 process.set_asking(None);
                 let _ = hand_back.send(gated);
                 refusal.map_or_else(|| went_on(&process), WorkReport::failure)

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::context::{Assignment, JobContext};
 use super::conversation::converse;
@@ -13,18 +13,20 @@ use super::process_tools;
 use super::secrecy::{mask_report, refuse_placeholders};
 use super::unsandboxed::run_unsandboxed;
 use crate::tasks::blocking_if_large;
+use crate::thread::briefing;
 use crate::thread::job::{Job, WorkReport};
 use crate::tools::budget::{self, ENVELOPE_BYTES};
-use crate::tools::{Kind, Tool, clip};
+use crate::tools::{Control, Kind, Tool, ToolResult, clip};
 
 const MAX_NOTES: usize = 6;
 const NOTE_BYTES: usize = 400;
 
 pub async fn perform(assignment: Assignment, job: Arc<Job>) -> WorkReport {
-    let Assignment { thread, claim, permits, input } = assignment;
+    let Assignment { thread, claim, permits, input, audience } = assignment;
     let tool = job.tool;
     let reply_bytes = thread.services.settings.limits.reply_bytes;
     let mut context = JobContext::new(thread, claim, job, permits);
+    context.audience = audience;
     let (mut report, result_bytes) = match carry_out(&mut context, input).await {
         Ok(outcome) => outcome,
         Err(error) => (WorkReport::failure(format!("{error:#}")), 0),
@@ -60,10 +62,19 @@ async fn carry_out(
         Kind::ProcessStart => process_tools::start(context, input).await?,
         Kind::ProcessIo => process_tools::exchange(context, input).await?,
         Kind::ProcessStop => process_tools::stop(context, input).await?,
+        Kind::Control(Control::ProjectOpen) => brief(context).await,
         _ => return converse(context, tool.name, input).await,
     };
     let bytes = budget::size(&result);
     Ok((WorkReport { result: Some(result), ..WorkReport::default() }, bytes))
+}
+
+/// Only as a call of a batch is the brief a job.
+async fn brief(context: &JobContext) -> ToolResult {
+    let JobContext { thread, claim, audience, .. } = context;
+    let processes = thread.overview.borrow().processes.iter().map(|it| it.summary()).collect();
+    let brief = briefing::compose(claim, &thread.services, processes, audience.brief).await;
+    ToolResult::new("The project's brief".to_owned(), brief, json!({}))
 }
 
 fn fit(mut report: WorkReport, result_bytes: usize, tool: &Tool, reply_bytes: usize) -> WorkReport {

@@ -14,7 +14,7 @@ use super::lasting::adopt;
 use super::unsigned::CommitWatch;
 use crate::process::{Command, CommandRequest, Streams};
 use crate::secrets::{MaskedStream, Secrets};
-use crate::thread::job::{Decision, Job};
+use crate::thread::job::Job;
 use crate::worker::protocol::Run;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -69,7 +69,7 @@ pub async fn run(call: &mut WorkerCall<'_>, run: Run) -> Result<(Value, Vec<u8>)
         "signal": exit.signal,
         "saved": exit.saved,
         "isExplained": hint.is_some(),
-        "wasRefused": call.context.job.view().decision == Some(Decision::Rejected),
+        "wasRefused": call.context.job.view().was_refused,
     });
     Ok((answer, output.bytes))
 }

@@ -41,6 +41,8 @@ const AS_TOOL = {
   run: ({ command }) => ["bash", { command }],
 }
 
+const WITH_BRIEF = { ...AS_TOOL, orient: () => ["opencode_project_open", {}] }
+
 const chain = (actions) => actions.map((action) => AS_COMMAND[action.kind](action)).join(" && ")
 
 /** The changes of a round, which always come first, and the rest. */
@@ -63,11 +65,14 @@ function serve(scope, place, program, env) {
   return Client.connect(new Pipe(launch(scope, place, [program, "serve", place.root], env)))
 }
 
-async function asBatch(agent, actions) {
-  const tools = actions.map((action) => AS_TOOL[action.kind](action))
+async function asBatch(agent, actions, asTool = AS_TOOL) {
+  const tools = actions.map((action) => asTool[action.kind](action))
   const calls = tools.map(([tool, input]) => ({ tool, arguments: input }))
+  const onlyReads = tools.every(([tool]) =>
+    ["opencode_project_open", "read", "grep"].includes(tool),
+  )
   if (tools.length === 1) await agent.call(...tools[0])
-  else await agent.call(actions.every(isLook) ? "opencode_batch_read" : "opencode_batch", { calls })
+  else await agent.call(onlyReads ? "opencode_batch_read" : "opencode_batch", { calls })
 }
 
 export const current = {
@@ -75,12 +80,8 @@ export const current = {
   // What a chat client gets when it is set up from `connect`.
   connect: (scope, place) =>
     serve(scope, place, binary, { OPENCODE_MCP_POLICY: "auto", OPENCODE_MCP_REPLIES: "text" }),
-  // Its instructions say to ask for the brief first, and that cannot be part of a batch.
-  async perform(agent, actions) {
-    const opens = actions[0].kind === "orient"
-    if (opens) await agent.call("opencode_project_open", {})
-    await asBatch(agent, actions.slice(opens ? 1 : 0))
-  },
+  // Its instructions say to ask for the brief first.
+  perform: (agent, actions) => asBatch(agent, actions, WITH_BRIEF),
 }
 
 /** The project's instructions then come with the first result. */
