@@ -82,3 +82,10 @@ impl fmt::Display for Scope {
         )
     }
 }
+
+/// What a person knows a chat by, in the console and in its branch. Of a long id it is the end.
+pub fn short_name(thread_id: &str) -> &str {
+    const CHARACTERS: usize = 6;
+    let start = thread_id.len().saturating_sub(CHARACTERS);
+    if start < CHARACTERS { thread_id } else { thread_id.get(start..).unwrap_or_default() }
+}

@@ -12,7 +12,7 @@ use super::Listen;
 use super::prompter::{self, Prompter};
 use super::terminal::{one_line, say};
 use crate::config::Settings;
-use crate::control::{self, Client, ControlRequest};
+use crate::control::{self, Client, ControlRequest, ServerStatus};
 use crate::sandbox::user_variables;
 use crate::scope::{Id, Scope};
 use crate::server::Signals;
@@ -87,7 +87,7 @@ impl AttachedProject {
         let mut prompter = Prompter::open();
         let (mut client, mut scope) = self.attach().await?;
         loop {
-            self.show(&client, &scope)?;
+            self.show(&client, &scope).await?;
             let (asked, mut requests) = mpsc::channel(1);
             let review = async {
                 while requests.recv().await.is_some() {
@@ -136,8 +136,10 @@ impl AttachedProject {
         Ok((client, scope))
     }
 
-    fn show(&self, client: &Client, scope: &Scope) -> Result<()> {
-        let url = self.settings.public_url.as_ref().or(client.address.mcp_url.as_ref());
+    async fn show(&self, client: &Client, scope: &Scope) -> Result<()> {
+        let status = client.call::<ServerStatus>(&ControlRequest::Status { memory: false }).await;
+        let public_url = status.map_or(self.settings.public_url.clone(), |it| it.public_url);
+        let url = public_url.as_ref().or(client.address.mcp_url.as_ref());
         Ok(say(format!(
             "Attached {} to {}\nPaste these lines into your chat. They work until you press \
              Ctrl-C.\n\n{scope}\n",

@@ -19,11 +19,14 @@ use crate::engine::{Pending, Verdict};
 const POLL: Duration = Duration::from_millis(250);
 
 const REMEMBERED: usize = 4096;
+const SETTLED: &str = "is no longer waiting. It was answered elsewhere, or its job has ended.";
 
 /// Shows each request once and, on a terminal, asks about it.
 pub struct Prompter {
     typed: Option<mpsc::Receiver<String>>,
     shown: HashSet<String>,
+    /// The requests of which the screen last said that they wait.
+    left_waiting: HashSet<String>,
     /// Whether the last thing on the screen is the prompt for a code.
     is_prompting: bool,
 }
@@ -31,7 +34,7 @@ pub struct Prompter {
 impl Prompter {
     pub fn open() -> Self {
         let typed = if is_interactive() { Some(read_lines()) } else { None };
-        Self { typed, shown: HashSet::new(), is_prompting: false }
+        Self { typed, shown: HashSet::new(), left_waiting: HashSet::new(), is_prompting: false }
     }
 
     pub async fn review(&mut self, client: &Client, pending: &Pending) -> Result<()> {
@@ -45,6 +48,7 @@ impl Prompter {
         }
         show(pending)?;
         let Some(typed) = &mut self.typed else {
+            self.left_waiting.insert(id.to_string());
             let flags = if pending.always.is_empty() { "--reject" } else { "--always or --reject" };
             return Ok(say(format!("Allow it with `notioncode approve {id}`, or add {flags}."))?);
         };
@@ -61,17 +65,30 @@ impl Prompter {
         ))?;
         let line = tokio::select! {
             line = typed.recv() => line.unwrap_or_default(),
-            () = withdrawn => return Ok(say("\nIt is no longer waiting.")?),
+            () = withdrawn => return Ok(say(format!("\nIt {SETTLED}"))?),
         };
         let (word, rest) = line.trim().split_once([' ', ',', ':']).unwrap_or((line.trim(), ""));
         let answered = match (word.to_lowercase().as_str(), rest.trim()) {
             ("y" | "yes", "") => answer(client, pending, Verdict::Once, None).await,
             ("a" | "always", "") => answer(client, pending, Verdict::Always, None).await,
             ("n" | "no", why) => answer(client, pending, Verdict::Reject, Some(why.into())).await,
-            _ => Ok(say(format!("Left waiting. Answer later with `notioncode approve {id}`."))?),
+            _ => {
+                self.left_waiting.insert(id.to_string());
+                Ok(say(format!("Left waiting. Answer later with `notioncode approve {id}`."))?)
+            }
         };
         if let Err(error) = answered {
             say(format!("Not answered: {error}."))?;
+        }
+        Ok(())
+    }
+
+    /// Says which of the requests that were left waiting are not among these any more.
+    pub fn mark_settled(&mut self, waiting: &[Pending]) -> io::Result<()> {
+        let is_settled = |id: &String| waiting.iter().all(|pending| *pending.request.id != **id);
+        for id in self.left_waiting.extract_if(is_settled) {
+            say(format!("\n{id} {SETTLED}"))?;
+            self.is_prompting = false;
         }
         Ok(())
     }
@@ -112,6 +129,7 @@ impl Prompter {
     fn note_shown(&mut self, id: &str) -> bool {
         if self.shown.len() >= REMEMBERED {
             self.shown.clear();
+            self.left_waiting.clear();
         }
         let is_new = self.shown.insert(id.to_owned());
         self.is_prompting &= !is_new;

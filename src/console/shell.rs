@@ -33,7 +33,7 @@ pub fn shell() -> Html {
                 p #offline role="alert" {
                     b { "Disconnected. " }
                     span #cause {}
-                    " Trying again…"
+                    " This page may be out of date. Trying again…"
                 }
                 main tabindex="-1" {}
                 (entrances())

@@ -12,7 +12,7 @@ use crate::engine::{Report, Verdict};
 use crate::fs::resolve;
 use crate::linux::Level;
 use crate::scope::{Id, Scope};
-use crate::share::{ShareOffer, ShareStatus, Worktree};
+use crate::share::{KeptWorktree, ShareOffer, ShareStatus};
 use crate::thread::{Mode, Terms};
 use crate::tunnel::{TunnelProgram, TunnelState};
 
@@ -136,7 +136,7 @@ pub struct Sharing {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unshared {
     /// Those that stay, because they hold work.
-    pub worktrees: Vec<Worktree>,
+    pub worktrees: Vec<KeptWorktree>,
 }
 
 /// What starters must agree on to share a daemon.

@@ -239,10 +239,16 @@ impl Engine {
     /// Asks the server to exit. Without `force`, refused while any claim is held.
     pub fn shut_down(&self, force: bool) -> Result<(), Refusal> {
         let mut registry = lock(&self.registry);
-        let claims = registry.owners.len();
-        if !force && claims > 0 {
+        if !force && !registry.owners.is_empty() {
+            let claims = registry.owners.values().map(|owner| &owner.claim);
+            let roots = claims.map(|it| it.terms.worktree_of.as_deref().unwrap_or(it.root()));
+            let mut projects: Vec<_> = roots.map(|root| root.display().to_string()).collect();
+            projects.sort();
+            projects.dedup();
             return Err(Refusal::Conflict(format!(
-                "{claims} claim(s) are still held; release or unshare them, or stop with --force"
+                "the daemon still serves {}; run `notioncode unshare`, close `attach` or \
+                 OpenCode there, or stop with --force",
+                projects.join(", ")
             )));
         }
         registry.closed = true;

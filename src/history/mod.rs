@@ -55,7 +55,7 @@ mod writer;
 
 pub use change::{Change, FileChange};
 pub use changed_paths::changed_paths;
-pub use command::{CannotKeep, Changed, CommandRecord};
+pub use command::{CannotKeep, Changed, CommandRecord, is_cache};
 pub use diff::{ChangeKind, ChangedFile, FileDiff};
 pub use error::CommitError;
 pub use limits::{CHANGE_LIMITS, ChangeLimits};

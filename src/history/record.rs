@@ -33,6 +33,11 @@ pub struct Entry {
     pub exit: Option<String>,
 }
 
+impl Entry {
+    /// The `exit` of a process that the user has stopped, whichever signal that took.
+    pub const STOPPED: &str = "user";
+}
+
 impl Workspace {
     /// Adds the entries, or replaces those with the same job id. Now and then it also prunes.
     pub fn record(&self, entries: &[Entry]) -> Result<()> {

@@ -40,7 +40,10 @@ pub async fn open(
 
     let branch = worktree.map(|worktree| worktree.branch);
     let place = branch.as_ref().map(|branch| {
-        format!(" You have a worktree of your own, on the branch {branch}; commit your work there.")
+        format!(
+            " You have a worktree of your own, on the branch {branch}; commit your work there. It \
+             has only committed files, so install dependencies before you build or test."
+        )
     });
     let text = format!(
         "{scope}\nGive these three ids to every other call in this chat. They last, so do not open \

@@ -173,11 +173,12 @@ impl<'a> Inspection<'a> {
     }
 
     fn leave(&mut self, path: &Path) {
-        let Some(kind) = self.classify(path) else { return };
+        let kind = self.protected.classify_worktree_data(path).or_else(|| self.classify(path));
+        let Some(kind) = kind else { return };
         let Ok(metadata) = path.symlink_metadata() else { return };
         let matters = match kind {
             _ if metadata.is_dir() => false,
-            Kind::Listed { .. } | Kind::Hook { .. } => true,
+            Kind::Listed { .. } | Kind::Hook { .. } | Kind::WorktreeData { .. } => true,
             Kind::Settings => {
                 let root = &self.protected.root;
                 let settings =

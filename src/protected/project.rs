@@ -4,9 +4,12 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::aliases::{Aliases, User};
-use super::git_directory::{Exists, POTENT_ENTRIES, exists_now, is_git_directory};
+use super::git_directory::{
+    Exists, POTENT_ENTRIES, exists_now, follow_pointer, has_name, is_git_directory,
+};
 use super::hard_links::HardLinks;
 use super::names::{self, fold};
+use crate::fs::work_tree_top;
 
 /// The protected paths of one project. Nothing outside its root and git directory is one.
 #[derive(Clone, Debug)]
@@ -32,6 +35,11 @@ pub(super) enum Kind {
     Pointer,
     /// A rebase's to-do list.
     Todo,
+    /// A file in `entry`, the git directory of a worktree that lies outside the project.
+    WorktreeData {
+        entry: PathBuf,
+        folder: PathBuf,
+    },
 }
 
 impl Protected {
@@ -82,6 +90,25 @@ impl Protected {
 
     pub(super) fn is_git_directory(&self, folder: &Path, exists: Exists) -> bool {
         self.outer_git_directory.as_deref() == Some(folder) || is_git_directory(folder, exists)
+    }
+
+    /// What only a removal can harm. Git takes a worktree that the sandbox hides for one that is
+    /// gone, and prunes it. Locks come and go in ordinary work, such as that of `git gc`.
+    pub(super) fn classify_worktree_data(&self, path: &Path) -> Option<Kind> {
+        let list = path.ancestors().skip(2).find(|list| {
+            has_name(list, "worktrees")
+                && list.parent().is_some_and(|it| self.is_git_directory(it, &exists_now))
+        })?;
+        let is_lock = path.ends_with("locked") || path.extension().is_some_and(|it| it == "lock");
+        if is_lock || !self.holds(path) {
+            return None;
+        }
+        let entry = path.ancestors().find(|entry| entry.parent() == Some(list))?;
+        let pointer = follow_pointer(&entry.join("gitdir")).filter(|it| exists_now(it))?;
+        let folder = pointer.parent()?;
+        let is_ours = folder.starts_with(&self.root) || work_tree_top(&self.root) == Some(folder);
+        (!is_ours)
+            .then(|| Kind::WorktreeData { entry: entry.to_owned(), folder: folder.to_owned() })
     }
 
     /// For anything but a folder.

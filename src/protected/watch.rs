@@ -156,6 +156,15 @@ impl Watch {
         self.allowed.contains(&self.group(finding))
             || self.allowed.contains(&own_group(finding))
             || (self.is_granted)(&finding.path)
+            || self.is_tidying_worktree(finding)
+    }
+
+    /// Git removes files such as `MERGE_HEAD` as it works in a worktree, say one in `$TMPDIR`.
+    fn is_tidying_worktree(&self, finding: &Finding) -> bool {
+        let Kind::WorktreeData { entry, .. } = &finding.kind else { return false };
+        let is_vital = |name: &&str| finding.path == entry.join(name);
+        self.index_locks.contains(&entry.join("index.lock"))
+            && !["HEAD", "index", "gitdir", "commondir"].iter().any(is_vital)
     }
 
     fn group(&self, finding: &Finding) -> Group {
@@ -167,6 +176,7 @@ impl Watch {
             {
                 Group::Checkouts
             }
+            (Kind::WorktreeData { .. }, _) => own_group(finding),
             (_, Act::Remove) => Group::Removals,
             _ => own_group(finding),
         }
@@ -179,11 +189,17 @@ impl Watch {
             Kind::Settings => "git runs the programs that its settings name",
             Kind::Pointer => "it tells git where to find settings and hooks",
             Kind::Todo => "git runs its exec lines when the rebase goes on",
+            Kind::WorktreeData { .. } => "a worktree outside the project needs it",
         };
         let detail = match &finding.act {
             Act::Write => None,
             Act::Replace(source) => read_small(source).map(|bytes| excerpt(&bytes)),
             Act::Edit(words) | Act::Other(words) => Some(words.clone()),
+            Act::Remove if let Kind::WorktreeData { folder, .. } = &finding.kind => Some(format!(
+                "It is removed, though the worktree {} still exists. Git cannot see that folder \
+                 from the sandbox. The worktree would lose its index and its reflog.",
+                folder.display()
+            )),
             Act::Remove => Some("It is removed or moved away.".into()),
         };
         Concern { path: finding.path.clone(), group: self.group(finding), why, detail }
@@ -193,6 +209,7 @@ impl Watch {
 fn own_group(finding: &Finding) -> Group {
     Group::Path(match &finding.kind {
         Kind::Listed { top, .. } | Kind::Hook { folder: top } => top.clone(),
+        Kind::WorktreeData { entry, .. } => entry.clone(),
         Kind::Settings | Kind::Pointer | Kind::Todo => finding.path.clone(),
     })
 }

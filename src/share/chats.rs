@@ -37,10 +37,15 @@ impl Shares {
             (share.name.clone(), share.env_id.clone(), share.offer.clone())
         };
         let project = offer.root.clone();
-        let worktree = if in_worktree { Some(self.add_worktree(name, offer).await?) } else { None };
+        let thread_id = Id::mint("thread");
+        let worktree = if in_worktree {
+            Some(self.add_worktree(name, offer, thread_id.clone()).await?)
+        } else {
+            None
+        };
         let shown = SharedChat {
             env_id: if in_worktree { Id::mint("env") } else { env_id.clone() },
-            thread_id: Id::mint("thread"),
+            thread_id,
             worktree: worktree.clone(),
             opened_at: Timestamp::now(),
             used_at: Timestamp::now(),
@@ -48,7 +53,8 @@ impl Shares {
         let chat = ChatEntry::new(project, Id::mint("turn"), shown);
         let scope = chat.scope();
         if let Err(refusal) = self.add_chat(&env_id, chat).await {
-            blocking(move || worktree.as_ref().map(Worktree::stays)).await;
+            let store = self.records.0.clone();
+            blocking(move || worktree?.remove_or_keep(&store)).await;
             return Err(refusal);
         }
         let woken = self.wake(&scope).await;
@@ -78,7 +84,9 @@ impl Shares {
         let records = self.records.clone();
         blocking(move || {
             records.remove_chat(&chat.thread_id)?;
-            chat.worktree.as_ref().map(Worktree::stays);
+            if let Some(worktree) = chat.worktree {
+                worktree.remove_or_keep(&records.0);
+            }
             Ok(())
         })
         .await
@@ -136,12 +144,17 @@ impl Shares {
         })
     }
 
-    async fn add_worktree(&self, name: String, offer: ShareOffer) -> Result<Worktree, Refusal> {
+    async fn add_worktree(
+        &self,
+        name: String,
+        offer: ShareOffer,
+        chat: Id,
+    ) -> Result<Worktree, Refusal> {
         let services = self.engine.services.clone();
         let added = blocking(move || {
             let settings = offer.settings(&services.settings)?;
             anyhow::ensure!(settings.policy != Policy::ReadOnly, "the project is read-only");
-            Worktree::add(&settings.paths, &name, &offer.root)
+            Worktree::add(&settings.paths, &name, &offer.root, &chat)
         });
         added.await.map_err(|cause| {
             Refusal::Conflict(format!(

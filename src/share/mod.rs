@@ -13,10 +13,11 @@ mod table;
 mod watching;
 mod worktree;
 mod worktree_guard;
+mod worktree_work;
 
 pub use chats::OpenedChat;
 pub use offer::{ShareOffer, ShareStatus};
 pub use presence::Presence;
 pub use records::ShareRecords;
 pub use shares::Shares;
-pub use worktree::Worktree;
+pub use worktree::{KeptWorktree, Worktree};

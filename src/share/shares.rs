@@ -11,7 +11,7 @@ use super::offer::{ShareOffer, ShareStatus};
 use super::presence::Presence;
 use super::records::ShareRecords;
 use super::table::{ShareEntry, ShareTable};
-use super::worktree::Worktree;
+use super::worktree::KeptWorktree;
 use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::scope::Id;
@@ -86,7 +86,7 @@ impl Shares {
         &self,
         root: &Path,
         only_if_left: bool,
-    ) -> Result<Vec<Worktree>, Refusal> {
+    ) -> Result<Vec<KeptWorktree>, Refusal> {
         let changing = self.changing.lock().await;
         let Some(status) = self.status(root) else { return Ok(Vec::new()) };
         if only_if_left && !self.is_left(root, status.keep) {
@@ -102,7 +102,9 @@ impl Shares {
         let env_ids: HashSet<_> = env_ids.collect();
         join_all(env_ids.into_iter().map(|env_id| self.release(env_id))).await;
         drop(changing);
-        Ok(blocking(move || worktrees.into_iter().filter(Worktree::stays).collect()).await)
+        let store = self.records.0.clone();
+        let kept = worktrees.into_iter().filter_map(move |it| it.remove_or_keep(&store));
+        Ok(blocking(move || kept.collect()).await)
     }
 
     /// Takes up what the last daemon shared. A project that cannot be claimed now, say on a disk

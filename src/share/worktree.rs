@@ -6,37 +6,47 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use git2::{
-    BranchType, DiffOptions, Oid, RepositoryOpenFlags, RepositoryState, WorktreeAddOptions,
-};
+use git2::{BranchType, RepositoryOpenFlags, WorktreeAddOptions};
 use serde::{Deserialize, Serialize};
 
 use super::worktree_guard::{ensure_nothing_planted, ensure_self_contained};
+use super::worktree_work::{in_commits, in_files};
 use crate::config::Paths;
 use crate::fs::{Repository, resolve};
 use crate::sandbox::remove_tree;
-use crate::scope::Id;
-use crate::store::private_dir;
+use crate::scope::{Id, short_name};
+use crate::store::{Store, private_dir};
 
 /// Under one project's name, counting those that stay because they hold work.
 const MAX_WORKTREES: usize = 64;
-const GITLINK_MODE: u32 = 0o160_000;
+/// A sandbox hides the worktree's folder, so unless it is locked, git in there would prune it.
+const LOCK_REASON: &str = "a notioncode chat has worked here\n";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Worktree {
     /// Where the chat works: `top`, or the folder below it that the project is in its repository.
     pub root: PathBuf,
     pub branch: String,
-    top: PathBuf,
+    pub top: PathBuf,
     /// The git directory of the working tree that it was made from.
     origin: PathBuf,
     /// The commit that it began at.
     base: String,
 }
 
+/// One that outlasts its chat.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeptWorktree {
+    #[serde(flatten)]
+    pub worktree: Worktree,
+    /// A clause, such as "its branch has commits that the project lacks".
+    #[serde(default)]
+    pub reason: String,
+}
+
 impl Worktree {
     /// At the commit that the project is on. Changes that are not committed stay behind.
-    pub(super) fn add(paths: &Paths, name: &str, project: &Path) -> Result<Self> {
+    pub(super) fn add(paths: &Paths, name: &str, project: &Path, chat: &Id) -> Result<Self> {
         let repository = Repository::find(project, &resolve(&paths.home))
             .context("the project is not in a git repository")?;
         ensure_self_contained(&repository.common)?;
@@ -48,10 +58,11 @@ impl Worktree {
         private_dir(&folder)?;
         ensure!(
             fs_err::read_dir(&folder)?.count() < MAX_WORKTREES,
-            "{} has {MAX_WORKTREES} already; `git worktree remove` takes away those that are done",
+            "{} has {MAX_WORKTREES} already; `git worktree remove --force --force PATH` discards \
+             one that is done",
             folder.display()
         );
-        let label = Id::mint("chat").replace('_', "-");
+        let label = format!("chat-{}", short_name(chat));
         let top = folder.canonicalize()?.join(&label);
         let worktree = Self {
             root: top.join(project.strip_prefix(&repository.top)?).components().collect(),
@@ -60,10 +71,13 @@ impl Worktree {
             origin: repository.own.clone(),
             base: head.id().to_string(),
         };
+        let directory = worktree.git_directory(&git);
+        ensure!(!worktree.top.exists() && !directory.exists(), "{label} is taken; try again");
         let branch = git.branch(&worktree.branch, &head, false)?.into_reference();
         let check_out = || {
             let mut options = WorktreeAddOptions::new();
-            git.worktree(&label, &worktree.top, Some(options.reference(Some(&branch))))?;
+            git.worktree(&label, &worktree.top, Some(options.lock(true).reference(Some(&branch))))?;
+            fs_err::write(directory.join("locked"), LOCK_REASON)?;
             ensure!(
                 worktree.root.canonicalize().is_ok_and(|real| real == worktree.root),
                 "the project's folder is not in the last commit"
@@ -77,57 +91,42 @@ impl Worktree {
         Ok(worktree)
     }
 
-    /// Removes it and its branch, unless it holds work or there is any doubt. Returns whether it
-    /// is still there.
-    pub fn stays(&self) -> bool {
-        let remove_if_empty = || {
-            let git = open(&self.origin)?;
-            ensure_self_contained(git.commondir())?;
-            ensure!(!self.holds_work(&git)?, "it holds work");
-            self.remove(&git)
+    /// Removes it and its branch, unless it holds work or there is any doubt.
+    pub fn remove_or_keep(self, store: &Store) -> Option<KeptWorktree> {
+        let reason = match self.remove_if_empty(store) {
+            Ok(work) => work?,
+            Err(error) => format!("it could not be checked or removed ({error:#})"),
         };
-        if let Err(reason) = remove_if_empty() {
-            tracing::info!(path = ?self.top, "a worktree is left as it is: {reason:#}");
-        }
-        self.top.exists()
+        tracing::info!(path = ?self.top, "a worktree is left as it is: {reason}");
+        self.top.exists().then_some(KeptWorktree { worktree: self, reason })
     }
 
-    /// Work is a commit that the project lacks, and any file that is not as committed. An ignored
-    /// file counts, since nothing could bring it back.
-    fn holds_work(&self, git: &git2::Repository) -> Result<bool> {
+    /// Returns why not, as a clause.
+    fn remove_if_empty(&self, store: &Store) -> Result<Option<String>> {
+        let git = open(&self.origin)?;
+        ensure_self_contained(git.commondir())?;
+        let directory = self.git_directory(&git);
+        let lock = directory.join("locked");
+        if lock.exists() && fs_err::read(&lock)? != LOCK_REASON.as_bytes() {
+            return Ok(Some("someone has locked it".to_owned()));
+        }
+        if !self.top.exists() {
+            // Git may now prune its data. The branch stays.
+            let _ = fs_err::remove_file(lock);
+            return Ok(None);
+        }
         // Not through its `.git` file, which the chat could point elsewhere.
-        let mut own = open(&self.git_directory(git))?;
+        let mut own = open(&directory)?;
         own.set_workdir(&self.top, false)?;
-        let head = own.head()?;
-        let is_on_branch = head.name_bytes() == format!("refs/heads/{}", self.branch).as_bytes();
-        if !is_on_branch || own.state() != RepositoryState::Clean {
-            return Ok(true);
-        }
-        let tip = head.peel_to_commit()?;
-        let project_tip = git.head()?.peel_to_commit()?.id();
-        let is_merged =
-            tip.id() == project_tip || git.graph_descendant_of(project_tip, tip.id())?;
-        if !is_merged && tip.id() != self.base.parse::<Oid>()? {
-            return Ok(true);
-        }
-
-        let tree = tip.tree()?;
-        let mut options = DiffOptions::new();
-        options.include_untracked(true).include_ignored(true).include_unreadable(true);
-        options.ignore_submodules(true);
-        // It compares with the commit, since the index can be told to overlook a file.
-        let changed = own.diff_tree_to_workdir(Some(&tree), Some(&mut options))?;
-        let staged = own.diff_tree_to_index(Some(&tree), None, None)?;
-        let index = own.index()?;
-        let mut submodules = index.iter().filter(|entry| entry.mode == GITLINK_MODE);
-        let is_filled = |entry: git2::IndexEntry| {
-            let folder = self.top.join(&*String::from_utf8_lossy(&entry.path));
-            !folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+        let merged = [git.head()?.peel_to_commit()?.id(), self.base.parse()?];
+        let work = match in_commits(&own, &self.branch, merged)? {
+            None => in_files(&own, &self.top, store)?,
+            found => found,
         };
-        let is_locked = own.path().join("locked").exists();
-        Ok(changed.deltas().len() + staged.deltas().len() > 0
-            || is_locked
-            || submodules.any(is_filled))
+        if work.is_none() {
+            self.remove(&git)?;
+        }
+        Ok(work)
     }
 
     fn remove(&self, git: &git2::Repository) -> Result<()> {

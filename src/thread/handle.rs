@@ -159,7 +159,7 @@ impl Thread {
         let process = self.overview().processes.iter().find(|process| process.id == id)?.clone();
         Some(async move {
             if process.command.is_running() {
-                process.add_notes(["The user stopped this process.".to_owned()]);
+                process.note_stop_by_user();
             }
             process.command.stop().await;
         })

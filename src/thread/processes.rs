@@ -51,6 +51,7 @@ pub struct Process {
     pub left_over: AtomicUsize,
     is_input_closed: AtomicBool,
     has_shown_output: AtomicBool,
+    is_stopped_by_user: AtomicBool,
     gate: watch::Sender<GateNews>,
 }
 
@@ -104,6 +105,7 @@ impl ProcessTable {
             left_over: 0.into(),
             is_input_closed: false.into(),
             has_shown_output: false.into(),
+            is_stopped_by_user: false.into(),
         });
         let watched = process.clone();
         self.endings.spawn(async move { watched.command.gone().await });
@@ -193,6 +195,15 @@ impl Process {
     /// The exit of a `bash` call was in that call's result, and is not its children's.
     pub fn own_exit(&self) -> Option<Exit> {
         self.command.exit().filter(|_| self.streams != Streams::OutputOnly)
+    }
+
+    pub fn note_stop_by_user(&self) {
+        self.is_stopped_by_user.store(true, Ordering::Relaxed);
+        self.add_notes(["The user stopped this process.".to_owned()]);
+    }
+
+    pub fn is_stopped_by_user(&self) -> bool {
+        self.is_stopped_by_user.load(Ordering::Relaxed)
     }
 
     pub fn asking(&self) -> Option<Arc<Job>> {

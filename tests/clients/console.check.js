@@ -320,8 +320,10 @@ async function tour(t, device) {
   })
 
   await t.test("it says when it is disconnected, comes back, and can be shut out", async () => {
+    await page.locator(".empty").first().waitFor()
     await output(place, ["stop", "--force"])
     await see("Disconnected")
+    assert.equal(await page.locator(".empty:visible").count(), 0)
     await picture("offline")
     await Daemon.start(t, { place })
     await see("Live")

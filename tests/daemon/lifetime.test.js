@@ -156,7 +156,7 @@ describe("lifetime", { concurrency: 2 }, () => {
       [[], ["cancelled", "cancelled"]],
     )
     assert.equal((await counts(daemon)).jobs, 3)
-    await refused(daemon, "shutdown", {}, 409, /still held/)
+    await refused(daemon, "shutdown", {}, 409, /still serves/)
 
     daemon.child.kill("SIGTERM")
     assert.equal((await daemon.child.ended).code, 0)

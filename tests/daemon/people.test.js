@@ -46,7 +46,7 @@ describe("for people", { concurrency: 2 }, () => {
     await again.ok("read", { filePath: "a.txt" })
 
     const { pid } = Daemon.find(place)
-    assert.match((await place.run(["stop"])).stderr, /still held.*--force/)
+    assert.match((await place.run(["stop"])).stderr, /still serves.*--force/)
     assert.equal((await place.run(["stop", "--force"])).code, 0)
     await gone(pid)
     assert.match((await place.run(["stop"])).stdout, /No daemon is running/)

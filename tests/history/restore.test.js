@@ -59,7 +59,7 @@ describe("restore", { concurrency: 2 }, () => {
 
   test("the checkpoints are the points before the commands that lost something", async (t) => {
     const { place, turn } = await openProject(t, { a: "0", b: "0" })
-    assert.match(await must(place, "restore"), /no checkpoint yet/)
+    assert.match(await must(place, "restore"), /no checkpoint to restore from/)
     for (const command of ["printf 1 | tee a > b", "touch new", "printf 2 > a", "printf 3 > a"])
       await turn.sh(command)
     const points = await rows(place, "restore")

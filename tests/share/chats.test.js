@@ -92,7 +92,7 @@ test("ids outlast a crash and a stop, and nothing runs twice", async (t) => {
   await output(place, ["undo", job_id])
   assert.equal(place.exists("short.runs"), false)
 
-  assert.match((await place.run(["stop"])).stderr, /unshare them, or stop with --force/)
+  assert.match((await place.run(["stop"])).stderr, /still serves .*unshare.*--force/)
   await output(place, ["stop", "--force"])
   await startDaemon(t, { place })
   await printed(terminal, /is back[\s\S]*is back/)

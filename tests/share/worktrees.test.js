@@ -23,8 +23,9 @@ async function repository(t, options) {
   return { place, git }
 }
 
-async function keep(place, ...args) {
-  await output(place, ["share", ...args, ...LOCAL, "--keep"])
+async function keep(place) {
+  const screen = await output(place, ["share", ...LOCAL, "--keep"])
+  assert.doesNotMatch(screen, /rest of the repository/)
   return stranger(place)
 }
 
@@ -39,8 +40,19 @@ test("a worktree is the chat's own, and is never removed while it holds work", a
     staged: "echo more >> a.txt && git add a.txt && echo one > a.txt",
     overlooked: "git update-index --assume-unchanged a.txt && echo two > a.txt",
     detached: "git checkout -q --detach && git commit -q --allow-empty -m Loose",
+    nested: "cd app && git init -q . && echo x > x && git add x && git commit -qm x && rm x",
+    left: "git checkout -q --detach && touch w && git add . && git commit -qm W && git checkout -q -",
+    reset: "touch r && git add r && git commit -qm Reset && git reset -q --hard HEAD~",
+    besideCache: "mkdir -p new/node_modules && touch new/node_modules/a new/notes",
+    locked: "true",
   }
-  const idle = { untouched: "git status", merged: "touch m && git add m && git commit -qm Merged" }
+  const tag = "echo 'Signature: 8a477f597d28d172789f06886806bc55' > target/CACHEDIR.TAG"
+  const idle = {
+    untouched: "git status",
+    merged: "touch m && git add m && git commit -qm Draft && git commit -q --amend -m Merged",
+    cached: "mkdir -p app/node_modules/x && touch app/node_modules/x/a",
+    built: `mkdir target && ${tag} && touch target/a`,
+  }
   const chats = {}
   for (const [name, command] of Object.entries({ ...work, ...idle })) {
     chats[name] = await openChat(caller, WORKTREE)
@@ -51,6 +63,9 @@ test("a worktree is the chat's own, and is never removed while it holds work", a
   assert.equal(await committed.sh("git branch --show-current"), `${committed.opened.branch}\n`)
   await committed.sh(`! echo no 2>/dev/null >> '${place.path("a.txt")}'`)
   await git("merge", "-q", merged.opened.branch)
+  await git("worktree", "unlock", chats.locked.opened.directory)
+  await git("worktree", "lock", chats.locked.opened.directory)
+  assert.match(merged.opened.text, /install dependencies/)
 
   await output(place, ["stop", "--force"])
   await startDaemon(t, { place })
@@ -64,6 +79,47 @@ test("a worktree is the chat's own, and is never removed while it holds work", a
     assert.deepEqual(found, Array(3).fill(name in work), name)
   }
   await git("fsck", "--strict")
+
+  for (const reason of ["app/.git is a repository", "only its reflog has", "new/ is not as"]) {
+    assert.ok(said.includes(`It stays because ${reason}`), said)
+  }
+  await output(place, ["-ec", said.match(/^ {2}git .*/gm).join("\n")], { program: "sh" })
+  assert.equal(await git("branch"), "* main\n")
+})
+
+test("a command prunes no worktree that its sandbox hides", async (t) => {
+  const { place, git } = await repository(t)
+  const [users, gone] = ["users", "gone"].map((name) => path.join(place.folder("outside"), name))
+  const caller = await keep(place)
+  const [chat, apart] = [await openChat(caller), await openChat(caller, WORKTREE)]
+  const entries = () => fs.readdirSync(place.path(".git/worktrees"))
+  for (const folder of [gone, "inner"]) await git("worktree", "add", "-q", folder)
+  fs.rmSync(gone, { recursive: true })
+  await chat.sh("git worktree remove inner && git worktree prune && git gc -q")
+  assert.deepEqual(entries(), [path.basename(apart.opened.directory)])
+
+  await git("worktree", "add", "-q", users)
+  await chat.sh("git gc -q")
+  const files = () => fs.readdirSync(place.path(".git/worktrees/users"), { recursive: true })
+  const before = files()
+  for (const [asker, command] of [
+    [chat, "git worktree prune"],
+    [apart, "git worktree prune"],
+    [chat, "rm -r .git/worktrees/users"],
+    [chat, "mv .git/worktrees/users moved"],
+  ]) {
+    const job = await asker.call("bash", { command })
+    assert.match(job.text, /outside the project needs it|moved\/commondir/, command)
+    assert.match((await asker.reply(job)).text, /Only the user can answer/)
+    await output(place, ["approve", job.permission.id, "--reject"])
+    await asker.settled(job)
+    assert.ok(
+      before.every((file) => files().includes(file) || file === "refs"),
+      command,
+    )
+  }
+  await git("-C", users, "status")
+  await apart.sh("git status")
 })
 
 test("the project's settings and grants hold there, and an idle one holds no claim", async (t) => {
@@ -72,7 +128,9 @@ test("the project's settings and grants hold there, and an idle one holds no cla
   const table = `[projects."${place.path("app")}"]\n`
   const configure = (text) => place.write(`${place.config}/config.toml`, table + text)
   configure('policy = "ask"\n')
-  const caller = await keep(place, "app")
+  const screen = await output(place, ["share", "app", ...LOCAL, "--keep"])
+  assert.match(screen, /can also read the rest of the repository/)
+  const caller = await stranger(place)
   const chat = await openChat(caller, WORKTREE)
   assert.equal(path.basename(chat.opened.directory), "app")
   const job = await chat.asks("bash", { command: "cat b.txt" }, "bash")

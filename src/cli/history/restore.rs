@@ -44,7 +44,8 @@ impl Restore {
             say(format!("{:>4}  {time}  {files}, before: {before}", checkpoint.id))?;
         }
         let next = if checkpoints.is_empty() {
-            "There is no checkpoint yet: no command has removed or changed a file."
+            "There is no checkpoint to restore from. A command that removes or changes a file \
+             makes one, which lasts until it is undone or too old. See `notioncode log`."
         } else {
             "To bring paths back: notioncode restore PATH"
         };

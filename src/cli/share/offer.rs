@@ -145,6 +145,7 @@ impl Sharer {
                 return Err(error);
             }
             say("\nThe daemon has gone. Chats go on with the same ids when it is back.")?;
+            say("If you stopped it, run `notioncode share` again to bring it back.")?;
             control::wait_if_stopped(&state).await;
             if !unshare::is_shared(&store, &self.offer.root)? {
                 return Ok(say("The project is no longer shared.")?);
@@ -163,7 +164,9 @@ impl Sharer {
     ) -> Result<()> {
         let sharing = self.look(client).await?;
         self.screen.update(client, &sharing).await?;
-        for pending in client.approvals(false).await? {
+        let waiting = client.approvals(false).await?;
+        prompter.mark_settled(&waiting)?;
+        for pending in waiting {
             if sharing.env_ids.contains(&pending.scope.env_id) {
                 prompter.review(client, &pending).await?;
             }

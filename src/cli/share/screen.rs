@@ -11,6 +11,7 @@ use crate::cli::service;
 use crate::cli::terminal::{one_line, plain, say};
 use crate::config::{Policy, Settings};
 use crate::control::{Client, ControlRequest, Sharing};
+use crate::fs::{Repository, resolve};
 use crate::tunnel::TunnelState;
 
 pub struct Screen {
@@ -64,7 +65,7 @@ impl Screen {
         self.describe_address(&url, local_url, &sharing.tunnel).await?;
         say(share_steps(&one_line(&sharing.name), url == *local_url, self.has_terminal))?;
         show_links(&client.call(&ControlRequest::ConsoleLinks).await?)?;
-        self.describe_terms(sharing.keep)
+        self.describe_terms(sharing)
     }
 
     async fn describe_address(&self, url: &Url, local: &Url, tunnel: &TunnelState) -> Result<()> {
@@ -91,13 +92,23 @@ impl Screen {
         )
     }
 
-    fn describe_terms(&self, is_kept: bool) -> Result<()> {
+    fn describe_terms(&self, sharing: &Sharing) -> Result<()> {
+        let repository = Repository::find(&sharing.root, &resolve(&self.settings.paths.home));
+        if let Some(Repository { top, .. }) = repository.filter(|it| it.top != sharing.root) {
+            let top = one_line(top.display());
+            warn(&format!(
+                "Chats can also read the rest of the repository {top}, and its history."
+            ))?;
+        }
         say(match self.settings.policy {
-            Policy::Auto => "Edits and commands run at once. What cannot be undone waits for you.",
+            Policy::Auto => {
+                "Edits and commands run at once. What cannot be undone waits for you, except in \
+                 caches\nsuch as node_modules, which are not kept."
+            }
             Policy::Ask => "Edits and commands ask for permission.",
             Policy::ReadOnly => "Chats can only read.",
         })?;
-        if !is_kept {
+        if !sharing.keep {
             return Ok(say("Press Ctrl-C to stop sharing.")?);
         }
         say("It stays shared until `notioncode unshare`.")?;

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use crate::cli::terminal::{one_line, say};
 use crate::control::{Client, ControlRequest, Unshared};
 use crate::fs::resolve;
-use crate::share::{ShareRecords, Worktree};
+use crate::share::{KeptWorktree, ShareRecords, Worktree};
 use crate::store::Store;
 
 /// Stop sharing a project, and end its chats
@@ -64,8 +64,8 @@ pub async fn withdraw(state: &Path, root: &Path, only_if_left: bool) -> Result<(
     let store = Store::open(state)?;
     let mut worktrees = Vec::new();
     if Client::daemon(state)?.is_none() && !only_if_left {
-        worktrees = ShareRecords(store.clone()).remove(root)?;
-        worktrees.retain(Worktree::stays);
+        let ended = ShareRecords(store.clone()).remove(root)?;
+        worktrees.extend(ended.into_iter().filter_map(|it| it.remove_or_keep(&store)));
     }
     // One that was starting meanwhile may have read the record.
     while crate::control::daemon_holds_place(state) {
@@ -79,11 +79,18 @@ pub async fn withdraw(state: &Path, root: &Path, only_if_left: bool) -> Result<(
     if !is_shared(&store, root)? {
         say(format!("{} is no longer shared.", one_line(root.display())))?;
     }
-    for Worktree { root, branch, .. } in worktrees {
-        say(format!(
-            "A chat's work is kept in {}, on the branch {branch}.",
-            one_line(root.display())
-        ))?;
-    }
-    Ok(())
+    worktrees.iter().try_for_each(|kept| explain(root, kept))
+}
+
+fn explain(project: &Path, kept: &KeptWorktree) -> Result<()> {
+    let Worktree { root, branch, top, .. } = &kept.worktree;
+    let quoted = |path: &Path| anyhow::Ok(one_line(shlex::try_quote(&path.to_string_lossy())?));
+    let git = format!("git -C {}", quoted(project)?);
+    say(format!(
+        "\nA chat's work is kept in {}, on the branch {branch}.",
+        one_line(root.display())
+    ))?;
+    say(format!("It stays because {}. To discard all of it:", one_line(&kept.reason)))?;
+    say(format!("  {git} worktree remove --force --force {}", quoted(top)?))?;
+    Ok(say(format!("  {git} branch -D {branch}"))?)
 }

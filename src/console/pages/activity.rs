@@ -6,9 +6,7 @@ use anyhow::Result;
 use maud::{Html, html};
 
 use super::chat;
-use super::pieces::{
-    chat_name, count, empty, failure, project_name, summary, time, title, tool_name,
-};
+use super::pieces::{chat_name, count, empty, failure, project_name, time, title, tool_name};
 use super::project::ServedProject;
 use super::requests::{add_request, add_sign_ins};
 use super::sheet::Sheet;
@@ -64,7 +62,7 @@ fn chats(sheet: &Sheet, root: &Path) -> Result<Html> {
                     b { (chat_name(thread_id)) } " " (chat::state(sheet.scene, root, thread_id))
                     p .faint.clipped {
                         @if let Some(ThreadRecord { last, .. }) = record {
-                            (tool_name(&last.tool)) " " code { (summary(root, last)) }
+                            (tool_name(&last.tool)) " " code { (project.summary(last)) }
                         } @else {
                             "No job yet"
                         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use maud::{Html, html};
 
 use super::pieces::{
-    chat_name, count, empty, file_name, outcome, project_name, summary, tag, time, tool_name,
+    chat_name, count, empty, file_name, outcome, project_name, tag, time, tool_name,
 };
 use super::project::ServedProject;
 use super::requests::add_request;
@@ -54,6 +54,9 @@ pub fn changes(sheet: &mut Sheet, project: &ServedProject, thread_id: &str) -> R
     add_top(sheet, project, thread_id, true);
     sheet.add_costly(("changes", thread_id, project.history.revision(Some(thread_id))?), || {
         let diff = project.history.thread_diff(thread_id)?;
+        if diff.files.is_empty() && diff.remarks.is_empty() {
+            return Ok(empty("No file has changed", "This chat has no change that is in effect."));
+        }
         project.diff(diff.files, &diff.remarks)
     });
     Ok(())
@@ -104,7 +107,7 @@ fn row(project: &ServedProject, LogEntry { entry, files, remarks, undone }: &Log
     html! {
         .row.job.undone[*undone] #(id) {
             a .grow href=(project.link(ProjectPage::Job, id)) {
-                p .clipped { b { (tool_name(&entry.tool)) } " " code { (summary(root, entry)) } }
+                p .clipped { b { (tool_name(&entry.tool)) } " " code { (project.summary(entry)) } }
                 p .faint {
                     @if *undone { (tag("", "undone")) } @else { (outcome(entry)) }
                     " " (time(entry.time))

@@ -25,7 +25,7 @@ struct Allowance {
 
 pub fn of_files(root: &Path, diffs: &[FileDiff], remarks: &[String]) -> Html {
     if diffs.is_empty() && remarks.is_empty() {
-        return empty("No file has changed", "What was undone does not count.");
+        return empty("No file has changed", "There is no diff to show.");
     }
     let mut files = Vec::new();
     for diff in diffs {

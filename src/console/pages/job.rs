@@ -3,13 +3,14 @@
 use anyhow::{Context, Result};
 use maud::{Html, html};
 
-use super::pieces::{chat_name, failure, heading, outcome, summary, tag, time, tool_name};
+use super::pieces::{chat_name, empty, failure, heading, outcome, tag, time, tool_name};
 use super::processes::screen;
 use super::project::ServedProject;
 use super::sheet::Sheet;
 use crate::console::location::ProjectPage;
-use crate::history::{JobRecord, OPERATOR, Run, Span};
+use crate::history::{Entry, JobRecord, OPERATOR, Run, Span};
 use crate::thread::JobView;
+use crate::tools::Tool;
 
 pub fn show(sheet: &mut Sheet, project: &ServedProject, id: &str) -> Result<()> {
     let JobRecord { entry, revision } = find(project, id)?;
@@ -24,7 +25,7 @@ pub fn show(sheet: &mut Sheet, project: &ServedProject, id: &str) -> Result<()> 
                     (tool_name(&entry.tool)) " "
                     @if logged.undone { (tag("", "undone")) } @else { (outcome(&entry)) }
                 }
-                pre { (summary(project.root(), &entry)) }
+                pre { (project.summary(&entry)) }
                 p .faint {
                     (time(entry.time)) " · " code { (id) }
                     @if let Some(approver) = &entry.approver { " · approved by " (approver) }
@@ -43,9 +44,15 @@ pub fn show(sheet: &mut Sheet, project: &ServedProject, id: &str) -> Result<()> 
         })
     });
     let live = sheet.scene.thread(project.root(), thread_id);
-    if let Some(output) = live.and_then(|live| output(&live.thread.kept_job(id)?.view())) {
+    let kept = live.and_then(|live| live.thread.kept_job(id));
+    if let Some(output) = kept.as_ref().and_then(|job| output(&job.view())) {
         sheet.add(heading("Output"));
         sheet.add(html! { #output { (screen(&output)) } });
+    } else if kept.is_none() && had_output(&entry) {
+        sheet.add(heading("Output"));
+        let cause = "It is kept only for recent jobs, while their chat is active, and not across a \
+                     restart.";
+        sheet.add(empty("The output is no longer kept", cause));
     }
     sheet.add(heading("Changes"));
     sheet.add_costly(("diff", id, &revision), || {
@@ -76,7 +83,7 @@ pub fn preview_undo(
         #top {
             a .back href=(chat) { (chat_name(&entry.job.thread_id)) }
             h1 { (question) }
-            pre { b { (tool_name(&entry.tool)) } " " (summary(project.root(), &entry)) }
+            pre { b { (tool_name(&entry.tool)) } " " (project.summary(&entry)) }
         }
     });
     sheet.add_costly((op, id, project.history.revision(None)?), || {
@@ -113,6 +120,11 @@ fn obstacle(project: &ServedProject, id: &str, span: Span, error: &anyhow::Error
 
 fn find(project: &ServedProject, id: &str) -> Result<JobRecord> {
     project.history.job_record(id)?.context("This job is not in the record, or no longer.")
+}
+
+fn had_output(entry: &Entry) -> bool {
+    let tool = Tool::named(&entry.tool);
+    entry.outcome == "failed" || tool.is_some_and(|tool| tool.kind.shows_command_output())
 }
 
 /// A command's output, or any job's error, as the model has it: with secrets masked.

@@ -8,9 +8,7 @@ use maud::{Html, html};
 use crate::engine::Scene;
 use crate::history::{Entry, OPERATOR};
 use crate::legible::plain;
-
-/// Of a longer id, a chat's name has only the end.
-const NAME_CHARACTERS: usize = 6;
+use crate::scope::short_name;
 
 pub fn title(text: &str) -> Html {
     html! { h1 #title { (text) } }
@@ -61,22 +59,11 @@ pub fn chat_name(thread_id: &str) -> String {
     if thread_id == OPERATOR {
         return "Your undos".to_owned();
     }
-    let start = thread_id.len().saturating_sub(NAME_CHARACTERS);
-    let is_short = start < NAME_CHARACTERS;
-    format!(
-        "Chat {}",
-        if is_short { thread_id } else { thread_id.get(start..).unwrap_or_default() }
-    )
+    format!("Chat {}", short_name(thread_id))
 }
 
 pub fn tool_name(tool: &str) -> &str {
     tool.strip_prefix("opencode_").unwrap_or(tool)
-}
-
-/// What a job ran, with the project's files named from its root.
-pub fn summary(root: &Path, entry: &Entry) -> String {
-    let inside = format!("{}/", root.display());
-    plain(entry.summary.strip_prefix(&inside).unwrap_or(&entry.summary))
 }
 
 /// How a job stands or ended.
@@ -84,6 +71,7 @@ pub fn outcome(entry: &Entry) -> Html {
     let (tone, words) = match (entry.outcome.as_str(), entry.exit.as_deref()) {
         ("completed", None | Some("0")) => ("good", "done".to_owned()),
         ("completed", Some(exit)) if exit.parse::<i32>().is_ok() => ("bad", format!("exit {exit}")),
+        ("completed", Some(Entry::STOPPED)) => ("", "stopped by you".to_owned()),
         ("completed", Some(signal)) => ("bad", signal.to_owned()),
         ("awaiting_permission", _) => ("held", "waiting".to_owned()),
         (open @ ("running" | "cancelling"), _) => ("busy", open.to_owned()),

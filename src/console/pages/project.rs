@@ -6,9 +6,11 @@ use anyhow::{Context, Result};
 use maud::Html;
 
 use super::diff;
+use super::pieces::{count, tool_name};
 use crate::console::location::{ConsoleLocation, ProjectPage, project_key};
 use crate::engine::Scene;
-use crate::history::{FileDiff, History};
+use crate::history::{Entry, FileDiff, History, OPERATOR};
+use crate::legible::plain;
 use crate::redaction::redact;
 use crate::thread::Services;
 
@@ -36,6 +38,28 @@ impl<'a> ServedProject<'a> {
 
     pub(super) fn link(&self, page: ProjectPage, id: &str) -> String {
         ConsoleLocation::Within(page, &self.key, id).to_string()
+    }
+
+    /// What a job ran, with the project's files named from its root, or what an undo took back.
+    pub(super) fn summary(&self, entry: &Entry) -> String {
+        let inside = format!("{}/", self.root().display());
+        let own = || plain(entry.summary.strip_prefix(&inside).unwrap_or(&entry.summary));
+        self.taken_back(entry).unwrap_or_else(own)
+    }
+
+    /// The record of an undo has the ids of its jobs, the newest first, and may end "and 5 more".
+    fn taken_back(&self, entry: &Entry) -> Option<String> {
+        if entry.tool != "undo" || entry.job.thread_id != OPERATOR {
+            return None;
+        }
+        let (ids, more) = entry.summary.split_once(" and ").unwrap_or((&entry.summary, ""));
+        let mut ids = ids.split(' ');
+        let newest = self.history.job_record(ids.next()?).ok()??.entry;
+        let words = format!("{} {}", tool_name(&newest.tool), self.summary(&newest));
+        Some(match ids.count() + more.trim_end_matches(" more").parse().unwrap_or(0) {
+            0 => words,
+            others => format!("{words}, and {}", count(others, "earlier job")),
+        })
     }
 
     /// With secrets masked.

@@ -11,6 +11,7 @@ use crate::config::Grant;
 use crate::console::location::{ConsoleLocation, ProjectPage, project_key};
 use crate::engine::{Pending, Scene};
 use crate::legible::plain;
+use crate::thread::PermissionRequest;
 
 /// Anyone can start a sign-in, so only the newest few take up room. A code answers any.
 const MAX_SIGN_INS: usize = 3;
@@ -101,6 +102,26 @@ fn question(pending: &Pending) -> String {
     }
 }
 
+/// The command alone, then our words, then the AI's, so that none can pass for another.
+fn unsandboxed(request: &PermissionRequest) -> Html {
+    let text = |field: &str| request.metadata[field].as_str().unwrap_or_default();
+    let lines = text("reason").lines();
+    let given = |line: &str| line.strip_prefix(PermissionRequest::AI_REASON).map(plain);
+    html! {
+        pre { (plain(text("command"))) }
+        p .faint { "In " code { (plain(text("workdir"))) } }
+        @for line in lines.clone().filter(|line| given(line).is_none()) {
+            p .warning { (plain(line)) }
+        }
+        @for words in lines.filter_map(given) {
+            figure .claimed {
+                figcaption .faint { "The AI’s reason, in its own words. Nobody has checked it." }
+                blockquote { bdi { (words) } }
+            }
+        }
+    }
+}
+
 fn request(scene: &Scene, pending: &Pending) -> Html {
     let request = &pending.request;
     let thread_id = &pending.scope.thread_id;
@@ -121,6 +142,8 @@ fn request(scene: &Scene, pending: &Pending) -> Html {
             }
             @if request.metadata["diff"].is_string() {
                 (diff::of_text(&pending.root, &request.detail()))
+            } @else if request.permission == "unsandboxed" {
+                (unsandboxed(request))
             } @else {
                 pre { (plain(&request.detail())) }
             }

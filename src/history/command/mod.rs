@@ -32,3 +32,4 @@ pub use keeper::CannotKeep;
 pub(super) use other_names::other_names_of;
 pub use record::CommandRecord;
 pub(super) use storing::{await_stored, store_abandoned};
+pub use zones::is_cache;

@@ -71,6 +71,12 @@ pub fn is_marker(path: &Path) -> bool {
     path.ends_with(VIRTUAL_ENVIRONMENT) || path.ends_with(CACHE_TAG)
 }
 
+/// For a folder that no command is changing. A file that git tracks is no cache, even in there.
+pub fn is_cache(store: &Store, folder: &Path) -> bool {
+    let is_marked = || marker_in(folder).is_some_and(|marker| !was_written_by_job(store, &marker));
+    folder.is_dir() && (has_cache_name(folder) || is_marked())
+}
+
 impl Zone {
     pub fn is_kept(&self) -> bool {
         !matches!(self, Self::Outside | Self::Cache(_))

@@ -196,6 +196,9 @@ impl Serialize for Question {
 }
 
 impl PermissionRequest {
+    /// Starts the one line of an unsandboxed command's `reason` that is the AI's own words.
+    pub const AI_REASON: &str = "The AI's reason: ";
+
     pub fn new(permission: &str, patterns: Vec<String>, metadata: Value) -> Self {
         Self { id: Id::mint("per"), permission: permission.to_owned(), patterns, metadata }
     }

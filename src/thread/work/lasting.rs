@@ -10,6 +10,7 @@ use tracing::Instrument;
 
 use super::context::{Belongings, JobContext};
 use super::gated::Gated;
+use crate::history::Entry;
 use crate::process::Streams;
 use crate::tasks::lock;
 use crate::thread::claim::Claim;
@@ -121,7 +122,8 @@ impl Lasting {
         let mut changes = self.origin.watch();
         let Ok(view) = changes.wait_for(|view| view.status.is_final()).await else { return };
         let mut view = view.clone();
-        view.exit = self.process.command.exit().and_then(|exit| exit.summary());
+        let stopped = self.process.is_stopped_by_user().then(|| Entry::STOPPED.to_owned());
+        view.exit = stopped.or_else(|| self.process.command.exit()?.summary());
         let recorder = &self.thread.services.recorder;
         recorder.record(&self.claim.workspace, &self.origin, &view, &self.summary);
     }

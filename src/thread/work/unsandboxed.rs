@@ -83,7 +83,7 @@ impl Call {
         let given = self.reason.split_whitespace().collect::<Vec<_>>().join(" ");
         let mut lines = vec![
             "It runs outside the sandbox, as you and with your credentials.".to_owned(),
-            format!("The AI's reason: {given:?}"),
+            format!("{}{given:?}", PermissionRequest::AI_REASON),
             tampering.describe(),
         ];
         let overview = context.thread.overview.borrow();
