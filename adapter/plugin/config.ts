@@ -1,4 +1,5 @@
 // Adds the provider, its models and our agent to the host's configuration.
+import { readFile } from "node:fs/promises"
 import { homedir } from "node:os"
 import { join } from "node:path"
 import type { Daemon } from "./daemon.ts"
@@ -35,8 +36,18 @@ export async function configure(config: Config, daemon: Daemon, stream: Stream):
   const description = "Notion AI, working on this project through notioncode"
   const model = provider === PROVIDER ? undefined : `${PROVIDER}/chat`
   config.agent = { ...config.agent }
-  config.agent[AGENT] = { mode: "primary", description, model, ...config.agent[AGENT] }
+  // Tab goes through the default agent and then the rest by name, so ours would come between
+  // Build and Plan. It is listed only when it comes first, or there is no Plan.
+  if (await isAgentOnCommandLine()) config.default_agent = AGENT
+  const hidden = config.default_agent !== AGENT && !config.agent.plan?.disable
+  config.agent[AGENT] = { mode: "primary", description, model, hidden, ...config.agent[AGENT] }
   letAgentsAsk(config, config.agent)
+}
+
+/** The host runs its plugins in a worker, whose `process.argv` lacks the user's arguments. */
+async function isAgentOnCommandLine(): Promise<boolean> {
+  const line = await readFile("/proc/self/cmdline", "utf8").catch(() => "")
+  return new RegExp(`\0--agent[=\0]${AGENT}\0`).test(line)
 }
 
 /** The keys of our models that the user has named, whether or not they exist. */

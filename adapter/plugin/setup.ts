@@ -20,8 +20,12 @@ export async function hostSetup(
   }
   const [agents, session, global] = (await Promise.all(
     ["/agent", `/session/${session_id}`, "/global/config"].map(get),
-  )) as [{ name: string; permission: Rule[] }[], { permission?: Rule[]; parentID?: string }, Config]
-  const rules = agents.find(({ name }) => name === agent)?.permission
+  )) as [
+    { name: string; permission: Rule[]; steps?: number }[],
+    { permission?: Rule[]; parentID?: string },
+    Config,
+  ]
+  const { permission: rules, steps } = agents.find(({ name }) => name === agent) ?? {}
   if (!rules) throw new Error(`OpenCode has no agent \`${agent}\`, so nothing was sent.`)
   return {
     worktree: host.worktree,
@@ -30,6 +34,7 @@ export async function hostSetup(
     tools: call.tools ?? [],
     guards: await guards(config),
     continues_on_deny: config.experimental?.continue_loop_on_deny === true,
+    steps,
     is_subagent: session.parentID !== undefined,
   }
 }

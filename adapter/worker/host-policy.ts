@@ -13,7 +13,7 @@ const isBeneath = (folder: string, path: string) => !/^\.\.(\/|$)/.test(relative
 export class HostPolicy {
   /** What the user has answered with "always". */
   readonly approved: Rule[]
-  /** With the project's rules, and without them. The stricter holds. */
+  /** Without the project's rules, and with them. The stricter holds. */
   private readonly rulesets: Ruleset[]
   private readonly usersOwn: Ruleset
   private readonly worktree: string
@@ -22,8 +22,12 @@ export class HostPolicy {
     { agent, worktree, inForce, stock, usersOwn, approved }: HostRules,
     private readonly root: string,
   ) {
-    const remedy = `It is the user's, in OpenCode, for the agent \`${agent}\`. Do not work round it.`
-    this.rulesets = [inForce, [...stock, ...usersOwn]].map((rules) => new Ruleset(rules, remedy))
+    const remedy = (owner: string) =>
+      `It is ${owner}, in OpenCode, for the agent \`${agent}\`. Do not work round it.`
+    this.rulesets = [
+      new Ruleset([...stock, ...usersOwn], remedy("the user's")),
+      new Ruleset(inForce, remedy("the project's or the session's")),
+    ]
     this.usersOwn = new Ruleset(usersOwn)
     this.worktree = worktree
     this.approved = approved

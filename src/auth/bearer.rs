@@ -13,6 +13,8 @@ use crate::store::{lock_file, private_dir, write_private};
 
 const MCP_FILE: &str = "mcp-token";
 const CONTROL_FILE: &str = "control-token";
+/// Absent until the first `logout`.
+const SALT_FILE: &str = "notion-salt";
 
 #[derive(Clone, Debug)]
 pub struct Bearer(pub SecretString);
@@ -42,9 +44,21 @@ impl Bearer {
 
     /// The token that Notion is given. It holds only while `public_url` is the server's, so
     /// whoever gets that address later gains nothing from what is sent to it.
-    pub fn bound_to(&self, public_url: &Url) -> Self {
-        let digest = Sha256::digest(format!("{public_url} {}", self.0.expose_secret()));
-        Self(hex::encode(digest).into())
+    /// The salt is read each time, so that a running server sees a revocation at once.
+    pub fn bound_to(&self, public_url: &Url, state_dir: &Path) -> Result<Self> {
+        let salt = config::read_text(&state_dir.join(SALT_FILE))?.unwrap_or_default();
+        let digest = Sha256::digest(format!("{public_url} {}{salt}", self.0.expose_secret()));
+        Ok(Self(hex::encode(digest).into()))
+    }
+
+    /// Voids every token that [`Self::bound_to`] has given, and no other.
+    pub fn revoke_bound(state_dir: &Path) -> Result<()> {
+        private_dir(state_dir)?;
+        write_private(state_dir.join(SALT_FILE), super::new_secret())
+    }
+
+    pub fn was_bound_revoked(state_dir: &Path) -> bool {
+        state_dir.join(SALT_FILE).exists()
     }
 
     /// Compares digests, so that neither the content nor the length shows in the time taken.

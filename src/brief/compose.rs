@@ -3,6 +3,7 @@
 use super::files::ProjectFiles;
 use super::instructions::{RootInstructions, skills, users_instructions};
 use super::section::{Section, quoted};
+use super::terms::Leeway;
 use super::{building, git, terms, tree};
 use crate::config::Settings;
 use crate::tools::{clip, fair_shares};
@@ -17,13 +18,15 @@ pub struct BriefRequest {
     /// The id and command line of each that is running.
     pub processes: Vec<(String, String)>,
     pub budget: usize,
+    pub edits: Leeway,
+    pub commands: Leeway,
 }
 
 /// Blocks, for about a second at most.
 pub fn compose(files: &ProjectFiles, settings: &Settings, request: &BriefRequest) -> String {
     let mut sections = vec![
         Some(Section::line(format!("Project: {}", quoted(files.root.as_os_str())))),
-        Some(terms::describe(settings)),
+        Some(terms::describe(settings, request.edits, request.commands)),
         git::describe(files),
         tree::describe(files),
         building::describe(files),

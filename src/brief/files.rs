@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use nix::fcntl::OFlag;
 
-use crate::config::{ReadRules, Rules};
+use crate::config::ReadRules;
 use crate::fs::ConfinedPath;
 use crate::secrets::{Mask, Secrets};
 
@@ -29,9 +29,9 @@ pub struct FolderEntry {
 }
 
 impl ProjectFiles {
-    pub async fn open(root: &Path, secrets: &Arc<Secrets>, rules: &[&Rules]) -> Self {
+    pub async fn open(root: &Path, secrets: &Arc<Secrets>, rules: ReadRules) -> Self {
         let mask = secrets.current_mask().await;
-        Self { root: root.to_owned(), mask, secrets: secrets.clone(), rules: ReadRules::new(rules) }
+        Self { root: root.to_owned(), mask, secrets: secrets.clone(), rules }
     }
 
     /// Where the name really leads, if that is in the project and may be shown.

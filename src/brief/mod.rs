@@ -15,3 +15,4 @@ mod tree;
 pub use compose::{BRIEF_BYTES, BriefRequest, compose};
 pub use files::ProjectFiles;
 pub use instructions::RootInstructions;
+pub use terms::Leeway;

@@ -8,11 +8,34 @@ use crate::linux::Network;
 
 const MOST_GRANTS: usize = 8;
 
-pub fn describe(Settings { policy, access, .. }: &Settings) -> Section {
+/// What a chat turn's rules leave of edits or of commands, from the most to the least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Leeway {
+    #[default]
+    Free,
+    PartlyDenied,
+    Asked,
+    Denied,
+}
+
+impl Leeway {
+    fn predicate(self, policy: Policy) -> &'static str {
+        match (self, policy) {
+            (Self::Denied, _) => "are denied, with few exceptions or none",
+            (Self::Free, Policy::Auto) => "run at once",
+            (Self::PartlyDenied, Policy::Auto) => "run at once, unless a rule denies them",
+            _ => "may need approval",
+        }
+    }
+}
+
+pub fn describe(settings: &Settings, edits: Leeway, commands: Leeway) -> Section {
+    let Settings { policy, access, .. } = settings;
+    let [edits, commands] = [edits, commands].map(|leeway| leeway.predicate(*policy));
     let mut sentences = vec![match policy {
-        Policy::Auto => "Edits and commands run at once.".to_owned(),
-        Policy::Ask => "Edits and commands may need approval.".to_owned(),
         Policy::ReadOnly => "Read-only: no edits and no commands.".to_owned(),
+        _ if edits == commands => format!("Edits and commands {edits}."),
+        _ => format!("Edits {edits}. Commands {commands}."),
     }];
     let may_act = *policy != Policy::ReadOnly;
     let folders = |paths: &[PathBuf]| paths.iter().map(|path| quoted(path.as_ref())).collect();

@@ -229,10 +229,11 @@ pub struct McpServer {
 
 impl McpServer {
     /// The daemon that these settings start, at this URL.
-    pub fn of(settings: &Settings, bearer: &Bearer, public_url: Url) -> Self {
+    pub fn of(settings: &Settings, bearer: &Bearer, public_url: Url) -> anyhow::Result<Self> {
         let names: Vec<_> = TOOLS.iter().map(|tool| tool.name).collect();
         let tools = json!([VERSION, pin(), names, settings.lsp != false, settings.approver]);
-        Self { bearer: bearer.bound_to(&public_url).0, public_url, tools_digest: tools.to_string() }
+        let bearer = bearer.bound_to(&public_url, &settings.paths.state)?.0;
+        Ok(Self { bearer, public_url, tools_digest: tools.to_string() })
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use secrecy::ExposeSecret;
 use url::Url;
 
 use super::journal::Journal;
@@ -30,6 +31,7 @@ pub struct Connector {
 
 struct CheckedConnection {
     login_id: String,
+    bearer: Bearer,
     at: Instant,
     route: Route,
 }
@@ -61,7 +63,7 @@ impl Connector {
         mut tell: impl FnMut(&str),
     ) -> Result<Route> {
         let public_url = self.public_url(tunnel).await.context(NOT_SENT)?;
-        let mut server = McpServer::of(&self.services.settings, &self.bearer, public_url.clone());
+        let mut server = McpServer::of(&self.services.settings, &self.bearer, public_url.clone())?;
         // A connection that `doctor` made before any plugin came has not seen the host's tool.
         server.tools_digest.push_str(" for a host");
         let registrations = Registrations::new(self.services.store.clone());
@@ -71,6 +73,7 @@ impl Connector {
         let trusted = last.as_ref().filter(|last| {
             is_registered
                 && last.login_id == login.id
+                && last.bearer.accepts(server.bearer.expose_secret().as_bytes())
                 && last.route.public_url == public_url
                 && last.at.elapsed() < CONNECTION_TRUST
         });
@@ -102,7 +105,9 @@ impl Connector {
         let connection = registrations.ensure(login, &server).await?;
         let route = Route { connection, public_url, silence };
         let login_id = login.id.clone();
-        *last = Some(CheckedConnection { login_id, at: Instant::now(), route: route.clone() });
+        let bearer = Bearer(server.bearer);
+        *last =
+            Some(CheckedConnection { login_id, bearer, at: Instant::now(), route: route.clone() });
         Ok(route)
     }
 

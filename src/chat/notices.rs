@@ -1,5 +1,7 @@
 //! What the user is told at the start of a turn about their own set-up.
 
+use std::fmt::Display;
+
 use anyhow::Result;
 
 use super::journal::Journal;
@@ -15,14 +17,7 @@ pub async fn unguarded(
     env_id: &Id,
     guards: &[String],
 ) -> Result<Option<String>> {
-    let mut untold = Vec::new();
-    for guard in guards {
-        let name = format!("guard {env_id} {guard}");
-        if journal.fact(name.clone()).await?.is_none() {
-            journal.learn(name, String::new()).await?;
-            untold.push(format!("`{guard}`"));
-        }
-    }
+    let untold = untold(journal, &format!("guard {env_id}"), guards).await?;
     Ok((!untold.is_empty()).then(|| {
         format!(
             "Another plugin may guard tool calls: {}. It cannot guard Notion AI's file tools and \
@@ -30,6 +25,36 @@ pub async fn unguarded(
             untold.join(", ")
         )
     }))
+}
+
+/// Names each setting once for a project and agent.
+pub async fn unapplied(
+    journal: &Journal,
+    env_id: &Id,
+    agent: &str,
+    settings: &[&str],
+) -> Result<Option<String>> {
+    let untold = untold(journal, &format!("unapplied {env_id} {agent}"), settings).await?;
+    Ok((!untold.is_empty()).then(|| {
+        format!(
+            "Notion AI runs its own loop, so it is not bound by the `{agent}` agent's {}. It ends \
+             a turn after 100 steps, and Esc twice stops it sooner.",
+            untold.join(" or ")
+        )
+    }))
+}
+
+/// Those of `names` that are new to this topic, quoted. They are not new again.
+async fn untold(journal: &Journal, topic: &str, names: &[impl Display]) -> Result<Vec<String>> {
+    let mut untold = Vec::new();
+    for name in names {
+        let fact = format!("{topic} {name}");
+        if journal.fact(fact.clone()).await?.is_none() {
+            journal.learn(fact, String::new()).await?;
+            untold.push(format!("`{name}`"));
+        }
+    }
+    Ok(untold)
 }
 
 /// The processes of the project's other sessions, which this one can neither see nor stop.

@@ -107,8 +107,18 @@ impl Prompt {
         let own_files = attachments.len();
         let message = Message { text: without(&self.secrets, sections.join("\n\n")), attachments };
         let mut draft = Draft { message, knowledge, notices, own_files };
-        draft.attach_earlier(&missed);
+        draft.attach_earlier(&missed, |file| self.masked(file));
         Ok(draft)
+    }
+
+    /// A text file with no secret keeps its bytes, whatever its encoding.
+    fn masked(&self, file: AttachedFile) -> AttachedFile {
+        if !file.media_type.trim().to_lowercase().starts_with("text/") {
+            return file;
+        }
+        let text = encoding_rs::UTF_8.decode(&file.bytes).0;
+        let masked = without(&self.secrets, self.mask.text(&text).into_owned());
+        if masked == text { file } else { AttachedFile { bytes: masked.into(), ..file } }
     }
 
     /// The standing texts that Notion has not been told as they now are.
@@ -151,11 +161,15 @@ impl Draft {
     }
 
     /// The newest first, for as long as they fit.
-    fn attach_earlier(&mut self, missed: &[&HostMessage]) {
+    fn attach_earlier(
+        &mut self,
+        missed: &[&HostMessage],
+        masked: impl Fn(AttachedFile) -> AttachedFile,
+    ) {
         let mut left_out = Vec::new();
         for file in missed.iter().rev().flat_map(|message| message.files()) {
             let room = (MAX_ATTACHMENT_MIB << 20) - size(&self.message.attachments);
-            match file.decode() {
+            match file.decode().map(&masked) {
                 Ok(file) if file.bytes.len() <= room => self.message.attachments.push(file),
                 _ => left_out.push(format!("`{}`", file.name())),
             }

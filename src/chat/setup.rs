@@ -35,6 +35,8 @@ pub struct HostSetup {
     /// `experimental.continue_loop_on_deny`
     pub continues_on_deny: bool,
     pub is_subagent: bool,
+    /// The agent's limit for a turn.
+    steps: Option<u64>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -61,6 +63,16 @@ impl HostSetup {
             users_own: self.users_own.iter().flat_map(|layer| layer.rules(home)).collect(),
             approved: self.approved.clone(),
         }
+    }
+
+    /// The names of those settings that the user has made, and that cannot bind Notion.
+    pub fn unapplied(&self) -> Vec<&'static str> {
+        let rules = self.rules.iter().flatten();
+        let configured = rules.skip_while(|rule| rule.permission != CONFIGURED);
+        let on_loops = configured.filter(|rule| rule.permission == "doom_loop").last();
+        let stops_loops = on_loops.is_some_and(|rule| rule.action != "allow");
+        let names = [self.steps.map(|_| "steps"), stops_loops.then_some("doom_loop")];
+        names.into_iter().flatten().collect()
     }
 
     pub fn can_ask(&self) -> bool {

@@ -15,7 +15,7 @@ use super::connector::Route;
 use super::drafter::Drafter;
 use super::jobs::Jobs;
 use super::journal::{OpenTurn, Session, TurnRecord};
-use super::notices::{other_processes, unguarded};
+use super::notices::{other_processes, unapplied, unguarded};
 use super::parts::Parts;
 use super::prompt::Draft;
 use super::screen::ChatView;
@@ -279,7 +279,11 @@ impl ChatTurn<'_> {
         if setup.is_subagent {
             return Ok(());
         }
-        let mut notices = vec![unguarded(&self.chat.journal, &scope.env_id, &setup.guards).await?];
+        let (journal, env_id) = (&self.chat.journal, &scope.env_id);
+        let mut notices = vec![
+            unguarded(journal, env_id, &setup.guards).await?,
+            unapplied(journal, env_id, &self.request.agent, &setup.unapplied()).await?,
+        ];
         if self.session.ticket.is_none() {
             notices.push(other_processes(&self.chat.engine, scope).await);
         }

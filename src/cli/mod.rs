@@ -10,6 +10,7 @@ mod history;
 mod logging;
 mod login;
 mod models;
+mod notion_steps;
 mod pair;
 mod plugin;
 mod prompter;

@@ -21,7 +21,7 @@ pub use limits::{Limits, MAX_WAIT_SECONDS};
 pub use notion::NotionSettings;
 pub use policy::Policy;
 pub use project::{Drift, ProjectSettings, needs_restart, normal};
-pub use read_rules::ReadRules;
+pub use read_rules::{ReadRules, rule_concerns};
 pub use rules::Rules;
 pub use settings::{
     Approver, GateChoice, Paths, Replies, Settings, is_loopback, is_own_secret, public_url, token,

@@ -171,7 +171,8 @@ impl McpEndpoint {
         let value = |name| headers.get(name).map(HeaderValue::as_bytes);
         let offered = value("authorization").and_then(Bearer::offered);
         let mut tokens = [offered, value("x-mcp-token")].into_iter().flatten();
-        let bound = || self.services.exposure.public_url().map(|url| self.bearer.bound_to(&url));
+        let state_dir = &self.services.settings.paths.state;
+        let bound = || self.bearer.bound_to(&self.services.exposure.public_url()?, state_dir).ok();
         let is_bound = |token| bound().is_some_and(|bound| bound.accepts(token));
         if tokens.any(|token| self.bearer.accepts(token) || is_bound(token)) {
             return Ok(Admitted::default());

@@ -73,6 +73,16 @@ impl<'a> Upload<'a> {
         part.mime_str(self.media_type).expect("every entry of TYPES is a media type")
     }
 
+    /// Blames the file if Notion has refused a request about it, so that a turn can go without it.
+    pub fn blame(&self, failure: Failure) -> Failure {
+        match failure {
+            Failure::Rejected { status: 400 | 413 | 415 | 422, detail } => {
+                self.failed(format!("Notion refused it ({detail})"))
+            }
+            other => other,
+        }
+    }
+
     pub fn failed(&self, reason: impl Into<String>) -> Failure {
         Failure::Attachment { name: self.attachment.name.clone(), reason: reason.into() }
     }

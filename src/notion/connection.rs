@@ -14,11 +14,15 @@ pub fn name(url: &Url) -> String {
 pub fn manual_steps(url: &Url, token: &str) -> String {
     format!(
         "1. In Notion AI's settings, or a Custom Agent's Tools & Access, add a custom MCP \
-         server:\n     Name: {}\n     URL: {url}\n     Bearer token: {token}\n2. Leave all its \
-         tools on, and let its read and write tools run automatically.\nThis needs a Business or \
-         Enterprise plan on which an admin allows custom MCP servers.",
-        name(url)
+         server:\n{}\n2. Leave all its tools on, and let its read and write tools run \
+         automatically.\nThis needs a Business or Enterprise plan on which an admin allows custom \
+         MCP servers.",
+        connection_details(url, token)
     )
+}
+
+pub fn connection_details(url: &Url, token: &str) -> String {
+    format!("     Name: {}\n     URL: {url}\n     Bearer token: {token}", name(url))
 }
 
 pub fn digest(parts: &[&str]) -> [u8; 32] {

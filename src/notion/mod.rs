@@ -23,7 +23,7 @@ pub use account::{Account, Credential};
 pub use accounts::AccountLogins;
 use backends::backend_of;
 pub use backends::{backend, check_login};
-pub use connection::{SHOW_TOKEN, manual_steps};
+pub use connection::{SHOW_TOKEN, connection_details, manual_steps};
 pub use doctor::{Diagnosis, diagnose, diagnose_connection};
 use exchange::{forward, from_ticket, new_id, to_ticket};
 use lenient::Lenient;

@@ -3,11 +3,13 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::claim::Claim;
+use super::host_brief::{hide_unreadable, leeway};
 use super::processes::ProcessSummary;
 use super::services::Services;
 use crate::brief::{self, BRIEF_BYTES, BriefRequest, ProjectFiles, RootInstructions};
-use crate::config::ProjectSettings;
+use crate::config::{ProjectSettings, ReadRules};
 use crate::tasks::blocking;
+use crate::worker::protocol::HostRules;
 
 /// Who a brief is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +40,7 @@ impl Instructed {
         if self.0.load(Ordering::Relaxed) {
             return None;
         }
-        let files = files(claim, &claim.settings(services)).await;
+        let files = files(claim, &claim.settings(services), None).await;
         let found = blocking(move || RootInstructions::find(&files)).await;
         self.0.fetch_or(found.is_none(), Ordering::Relaxed);
         found
@@ -50,21 +52,28 @@ pub(super) async fn compose(
     services: &Services,
     mut processes: Vec<ProcessSummary>,
     audience: BriefFor,
+    host: Option<&HostRules>,
 ) -> String {
     processes.retain(|process| process.running && audience != BriefFor::Reader);
     let request = BriefRequest {
         with_instructions: audience != BriefFor::Chat,
         processes: processes.into_iter().map(|it| (it.process_id, it.command)).collect(),
         budget: BRIEF_BYTES.min(services.settings.limits.reply_bytes * 3 / 4),
+        edits: host.map(|host| leeway(host, "edit")).unwrap_or_default(),
+        commands: host.map(|host| leeway(host, "bash")).unwrap_or_default(),
     };
     let project = claim.settings(services);
-    let files = files(claim, &project).await;
+    let files = files(claim, &project, host).await;
     blocking(move || brief::compose(&files, &project.settings, &request)).await
 }
 
-async fn files(claim: &Claim, project: &ProjectSettings) -> ProjectFiles {
+async fn files(claim: &Claim, project: &ProjectSettings, host: Option<&HostRules>) -> ProjectFiles {
     let [shared, own] = &project.rules;
     let mut rules = vec![shared, own, &project.starters_rules];
     rules.extend(&claim.terms.permissions);
-    ProjectFiles::open(claim.root(), &claim.secrets, &rules).await
+    let mut reading = ReadRules::new(&rules);
+    if let Some(host) = host {
+        hide_unreadable(host, claim.root(), &mut reading);
+    }
+    ProjectFiles::open(claim.root(), &claim.secrets, reading).await
 }

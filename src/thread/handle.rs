@@ -168,7 +168,9 @@ impl Thread {
     /// The project's brief. After it, no result carries the root's instructions.
     pub async fn brief(&self, audience: BriefFor) -> String {
         self.instructed.mark();
-        briefing::compose(&self.claim(), &self.belongings.services, self.processes(), audience)
+        let host = self.turns().host.as_ref().map(|host| host.rules());
+        let services = &self.belongings.services;
+        briefing::compose(&self.claim(), services, self.processes(), audience, host.as_deref())
             .await
     }
 

@@ -15,6 +15,7 @@ mod gate;
 mod grants;
 mod handle;
 mod host;
+mod host_brief;
 mod job;
 mod message;
 mod observer;

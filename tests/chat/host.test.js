@@ -49,7 +49,11 @@ test("chat in OpenCode", async (t) => {
       ["notion-ai/chat", undefined, undefined],
     )
     assert.ok((await providers()).length > 1)
-    assert.ok((await host.call("/agent")).some(({ name }) => name === "build"))
+    const tabs = (await host.call("/agent")).filter((it) => it.mode !== "subagent" && !it.hidden)
+    assert.deepEqual(
+      tabs.map(({ name }) => name),
+      ["build", "plan"],
+    )
     const listed = await models()
     assert.equal(listed.chat.name, "Notion AI (Sonnet 4.6)")
     assert.deepEqual(Object.keys(listed["gpt-5.6-sol"].variants), ["medium", "high"])

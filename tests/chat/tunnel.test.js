@@ -22,10 +22,23 @@ test("the first message starts the tunnel, and Notion's token works through it",
   assert.equal(internet.runs("ngrok").length, 1)
 
   const [, token] = /token: (.*)/.exec(await run(["connect", "notion", "--show-token"]))
-  const response = await internet.fetch(url, {
-    method: "POST",
-    headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
-    body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "ping" }),
-  })
-  assert.equal(response.status, 200)
+  const ping = (token) =>
+    internet.fetch(url, {
+      method: "POST",
+      headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+      body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "ping" }),
+    })
+  assert.equal((await ping(token)).status, 200)
+
+  notion.server = { name: "mine", url, headers: { authorization: `Bearer ${token}` } }
+  const { stdout, stderr } = await place.run(["connect", "notion", "--show-token"])
+  assert.match(stdout, /already has the connection. There is nothing to add/)
+  assert.doesNotMatch(stdout + stderr, /notioncode (serve|login|share)/)
+
+  await run(["logout"])
+  assert.deepEqual([(await ping(token)).status, (await ping(place.token())).status], [401, 200])
+  const again = await run(["login", "--public-url", url], { input: notion.token })
+  assert.match(again, /already has the connection.*give it the new token/)
+  const [, renewed] = /token: (.*)/.exec(await run(["connect", "notion", "--show-token"]))
+  assert.deepEqual([(await ping(token)).status, (await ping(renewed)).status], [401, 200])
 })

@@ -11,6 +11,8 @@ const EXTENSIONS = {
   "image/png": "png",
   "image/jpeg": "jpg",
   "application/pdf": "pdf",
+  "text/csv": "csv",
+  "text/markdown": "md",
   "text/plain": "txt",
 }
 

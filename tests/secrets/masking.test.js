@@ -42,7 +42,7 @@ test("a secret file needs a person under any name, whatever a wildcard allows", 
   for (const filePath of Object.keys(plain)) await server.ok("read", { filePath })
   const found = await server.ok("grep", { pattern: "canary" })
   isClean(found.result.output)
-  assert.match(found.text, /Skipped/)
+  assert.equal(found.text, (await server.ok("grep", { pattern: "nowhere" })).text)
 
   const job = await server.asks("read", { filePath: "hard.txt" }, "read")
   await must(place, "approve", job.permission.id)

@@ -91,7 +91,9 @@ test("the read rule covers every way to a file's content", async (t) => {
   fs.symlinkSync(".env", server.place.path("innocent.txt"))
 
   const found = await server.ok("grep", { pattern: "KEY" })
-  assert.match(found.text, /KEY=public.*Skipped 3 match/s)
+  assert.match(found.text, /KEY=public/)
+  const guess = async (pattern) => (await server.ok("grep", { pattern })).text
+  assert.equal(await guess("KEY=c"), await guess("KEY=x"))
   assert.doesNotMatch(JSON.stringify(found), /canary/)
   for (const [tool, input] of [
     ["read", { filePath: "innocent.txt" }],

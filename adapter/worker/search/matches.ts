@@ -42,7 +42,6 @@ export class Matches {
   private convertedLength = 0
   private readonly legacy: string[] = []
   private readonly seen = new Set<string>()
-  private notAllowed = 0
   /** A pattern that speaks of CR is about the bytes, and is matched against those. */
   private readonly isAboutBytes: boolean
 
@@ -60,7 +59,7 @@ export class Matches {
   }
 
   get isEmpty(): boolean {
-    return !this.found.length && !this.notAllowed
+    return !this.found.length
   }
 
   /** The options that say what matches. */
@@ -77,7 +76,6 @@ export class Matches {
       const path = join(folder, name)
       const verdict = this.verdicts.get(path) ?? this.judge(path)
       this.verdicts.set(path, verdict)
-      if (verdict === "not allowed") this.notAllowed++
       if (verdict !== "plain") return true
       if (matched === undefined) {
         this.verdicts.set(path, "binary")
@@ -125,15 +123,9 @@ export class Matches {
     await ripgrep({ folder, options, input, record: RECORD, take, pattern }, this.job)
   }
 
-  /** Says what was left out. */
+  /** Says what was left out. A word about a match in a forbidden file would betray its content. */
   explain(): void {
     const { job } = this
-    if (this.notAllowed) {
-      job.notes.push(
-        `Skipped ${this.notAllowed} match(es) in files that need read permission. ` +
-          "Use read to ask for it.",
-      )
-    }
     const binary = this.judged("binary")
     if (binary.length) job.notes.push(`Binary, with a match: ${examples(binary, job)}.`)
     const unsearched = this.judged("too much")

@@ -10,9 +10,11 @@ use url::Url;
 
 use super::recipes::{ClientKind, ClientRoute, TOKEN_VARIABLE, note, notion_steps, oauth_steps};
 use crate::auth::Bearer;
+use crate::cli::notion_steps::by_hand;
 use crate::cli::terminal::say;
 use crate::config::{Policy, SECRETS, Settings};
 use crate::control::{Client, ControlRequest, ServerStatus};
+use crate::notion::{self, Account, Credential};
 use crate::thread::Mode;
 
 /// Print the configuration or the steps that connect a client
@@ -60,6 +62,12 @@ impl Connect {
         );
         let server = ServerUrls::find(&settings).await?;
         let oauth = self.oauth || self.client == ClientKind::Chatgpt;
+        if self.client == ClientKind::Notion
+            && !oauth
+            && let Ok(account) = Account::load(&settings.notion)
+        {
+            return self.print_for_chat(&settings, &account, server.public_url).await;
+        }
         let token = Bearer::mcp(&settings)?.0.expose_secret().to_owned();
         let token = self.show_token.then_some(token);
         if server.mode.is_none() {
@@ -88,7 +96,7 @@ impl Connect {
             return Ok(say(if oauth {
                 oauth_steps(self.client, &url)
             } else {
-                let bound = Bearer::mcp(&settings)?.bound_to(&url).0;
+                let bound = Bearer::mcp(&settings)?.bound_to(&url, &settings.paths.state)?.0;
                 notion_steps(&url, self.show_token.then_some(bound.expose_secret()))
             })?);
         }
@@ -121,6 +129,28 @@ impl Connect {
                 )
             }
         })
+    }
+
+    /// For a user who has run `login`. The plugin starts their server, and their tunnel.
+    async fn print_for_chat(
+        &self,
+        settings: &Settings,
+        account: &Account,
+        public_url: Option<Url>,
+    ) -> Result<()> {
+        let url = public_url.context(
+            "there is no public URL yet; send a message in OpenCode, which starts the tunnel, and \
+             run this again",
+        )?;
+        let bound = Bearer::mcp(settings)?.bound_to(&url, &settings.paths.state)?.0;
+        let token = if self.show_token { bound.expose_secret() } else { notion::SHOW_TOKEN };
+        Ok(say(match account.credential {
+            Credential::AccessToken(_) => by_hand(settings, &url, token).await,
+            _ => format!(
+                "There is nothing to add: a message in OpenCode makes this connection.\n{}",
+                notion::connection_details(&url, token)
+            ),
+        })?)
     }
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use url::Url;
 
 use crate::chat::{Failure, PluginOptions};
+use crate::cli::notion_steps;
 use crate::cli::terminal::{ask, one_line, say};
 use crate::config::{self, Settings};
 use crate::control::Client;
@@ -16,7 +17,7 @@ use crate::tunnel::{TunnelProgram, TunnelRequest};
 const VARIABLE: &str = "OPENCODE_NOTION_MCP_URL";
 
 /// Gives whether there is a way in. With `is_by_hand`, the user must add it to Notion.
-pub fn settle(given: Option<Url>, is_by_hand: bool) -> Result<bool> {
+pub async fn settle(given: Option<Url>, is_by_hand: bool) -> Result<bool> {
     let settings = PluginOptions::load()?.settings;
     let installed = TunnelRequest::new(None, user_variables(), None).installed();
     let program = installed.ok().and_then(|found| Some(found.first()?.0));
@@ -26,7 +27,7 @@ pub fn settle(given: Option<Url>, is_by_hand: bool) -> Result<bool> {
     };
     let url = match chosen {
         Some(url) => store(&settings, &url)?,
-        None => settings.public_url,
+        None => settings.public_url.clone(),
     };
     match (&url, program) {
         (Some(url), _) => say(format!("Notion will reach your tools at {url}."))?,
@@ -38,15 +39,17 @@ pub fn settle(given: Option<Url>, is_by_hand: bool) -> Result<bool> {
             return Ok(false);
         }
     }
-    if is_by_hand {
-        say("Notion's official API cannot add the connection, so add it yourself.")?;
-        say(match (url, program) {
-            (Some(url), _) => notion::manual_steps(&url, notion::SHOW_TOKEN),
-            (None, Some(TunnelProgram::Cloudflared)) => "The chat shows the steps. cloudflared's \
+    if let Some(url) = url.as_ref().filter(|_| is_by_hand) {
+        say(notion_steps::by_hand(&settings, url, notion::SHOW_TOKEN).await)?;
+    } else if is_by_hand {
+        say("Notion's official API cannot add the connection. If it has none, you must add it.")?;
+        say(match program {
+            Some(TunnelProgram::Cloudflared) => {
+                "The chat shows the steps. cloudflared's \
                 address changes at each start, and you must then repeat them: prefer tailscale, \
                 ngrok or --public-url."
-                .to_owned(),
-            (None, _) => "The chat shows the steps, once the tunnel has its address.".to_owned(),
+            }
+            _ => "The chat shows the steps, once the tunnel has its address.",
         })?;
     }
     Ok(true)

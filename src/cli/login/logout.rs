@@ -2,12 +2,16 @@
 
 use anyhow::Result;
 
+use crate::auth::Bearer;
 use crate::chat::{Failure, PluginOptions, Registrations};
 use crate::cli::terminal::{one_line, say};
 use crate::notion::{self, Account, Credential};
 use crate::store::Store;
 
-/// Forget the Notion login, and remove the connections that this machine made in Notion
+const REVOKED: &str = "Any MCP token that Notion was given no longer works.";
+
+/// Forget the Notion login, revoke the MCP token that Notion was given, and remove the
+/// connections that this machine made in Notion
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  notioncode logout")]
 pub struct Logout {}
@@ -15,9 +19,10 @@ pub struct Logout {}
 impl Logout {
     pub async fn run(self) -> Result<()> {
         let settings = PluginOptions::load()?.settings;
+        Bearer::revoke_bound(&settings.paths.state)?;
         let account = Account::load(&settings.notion);
         if let Err(Failure::NotLoggedIn) = account {
-            return Ok(say("You were not logged in.")?);
+            return Ok(say(format!("You were not logged in. {REVOKED}"))?);
         }
         // The token is forgotten even if Notion cannot be asked.
         let retire = async {
@@ -34,6 +39,7 @@ impl Logout {
             fs_err::remove_file(fs_err::canonicalize(file)?)?;
             say(one_line(format!("Logged out: {} is deleted.", file.display())))?;
         }
+        say(REVOKED)?;
         for report in reports {
             say(one_line(report))?;
         }

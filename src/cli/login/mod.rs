@@ -51,7 +51,7 @@ impl Login {
         let given_url = given_url.transpose().map_err(|error| anyhow!("--public-url {error}"))?;
         let credential = self.store_token().await?;
         let is_by_hand = matches!(credential, Credential::AccessToken(_));
-        let has_address = address::settle(given_url, is_by_hand)?;
+        let has_address = address::settle(given_url, is_by_hand).await?;
         let has_plugin = self.offer_plugin()?;
         if !has_plugin {
             say("To chat from OpenCode, run `notioncode plugin install`.")?;

@@ -75,7 +75,7 @@ impl AgentsBackend {
         }
         let mut attachments = Vec::new();
         for upload in Upload::check_all(overflow.iter().chain(&message.attachments), MAX_FILES)? {
-            attachments.push(self.upload(&upload).await?);
+            attachments.push(self.upload(&upload).await.map_err(|failure| upload.blame(failure))?);
         }
         if !attachments.is_empty() {
             body["attachments"] = attachments.into();

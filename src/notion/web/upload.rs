@@ -24,8 +24,9 @@ pub async fn attach(
     let thread = space.pointer("thread", &turn.conversation.thread_id);
     let mut steps = Vec::new();
     for upload in uploads {
-        let url = store(space, &thread, &upload).await?;
-        let metadata = process(space, &thread, &upload, &url).await?;
+        let blame = |failure| upload.blame(failure);
+        let url = store(space, &thread, &upload).await.map_err(blame)?;
+        let metadata = process(space, &thread, &upload, &url).await.map_err(blame)?;
         let mut step = json!({
             "id": new_id(), "type": "attachment", "fileUrl": url,
             "fileName": upload.attachment.name, "contentType": upload.media_type,

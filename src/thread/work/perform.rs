@@ -73,7 +73,10 @@ async fn carry_out(
 async fn brief(context: &JobContext) -> ToolResult {
     let JobContext { thread, claim, audience, .. } = context;
     let processes = thread.overview.borrow().processes.iter().map(|it| it.summary()).collect();
-    let brief = briefing::compose(claim, &thread.services, processes, audience.brief).await;
+    let host = context.host.as_ref().map(|host| host.rules());
+    let brief =
+        briefing::compose(claim, &thread.services, processes, audience.brief, host.as_deref())
+            .await;
     ToolResult::new("The project's brief".to_owned(), brief, json!({}))
 }
 

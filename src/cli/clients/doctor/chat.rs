@@ -75,7 +75,7 @@ pub async fn start_daemon(settings: &Settings) -> Result<(McpServer, Registratio
 }
 
 fn server_at(settings: &Settings, public_url: Url) -> Result<(McpServer, Registrations)> {
-    let server = McpServer::of(settings, &Bearer::mcp(settings)?, public_url);
+    let server = McpServer::of(settings, &Bearer::mcp(settings)?, public_url)?;
     Ok((server, Registrations::new(Store::open(&settings.paths.state)?)))
 }
 
