@@ -22,7 +22,8 @@ const FILES = scaled(5000, 500)
 const TREE_FILES = scaled(200_000, 2000)
 const FILES_PER_FOLDER = 100
 const UNPACK = `Unpacking ${number(FILES)} files`
-const REMOVE = "Removing them"
+const REMOVE = "Removing them at once"
+const REMOVE_LATER = "Removing them once they are on the disk"
 
 /** Projects that `prepare.js` fetched. What a command `makes` is removed between runs. */
 const BUILDS = [
@@ -56,7 +57,7 @@ export async function run() {
   await within((scope) => measureFiles(scope, samples))
 
   const ratio = (work) => samples.p50(work, "inside") / samples.p50(work, "outside")
-  const groups = { builds: BUILDS.map(({ name }) => name), files: [UNPACK, REMOVE] }
+  const groups = { builds: BUILDS.map(({ name }) => name), files: [UNPACK, REMOVE, REMOVE_LATER] }
   heading("Commands, inside and outside")
   paragraph(
     `Milliseconds, p50 / the slowest of ${ROUNDS} runs, interleaved, in a git repository.`,
@@ -113,7 +114,7 @@ async function sidesOf(scope, place) {
     const { stdout, stderr } = await promisify(execFile)("bash", ["-c", command], options)
     return { text: stdout + stderr }
   }
-  return Object.entries({ outside, inside })
+  return { sides: Object.entries({ outside, inside }), pid: child.pid }
 }
 
 async function measureBuild(scope, { name, folder, command, says, makes }, samples) {
@@ -122,7 +123,7 @@ async function measureBuild(scope, { name, folder, command, says, makes }, sampl
   fs.cpSync(path.join(workloadFolder, "npm-cache"), `${inputs}/npm-cache`, { recursive: true })
   place.write(".gitignore", `${makes}/\n`)
   commitAll(place)
-  const sides = await sidesOf(scope, place)
+  const { sides } = await sidesOf(scope, place)
   function build(execute) {
     const made = [place.root, "-name", makes, "-prune"]
     execFileSync("find", [...made, "-exec", "rm", "-r", "{}", "+"])
@@ -150,7 +151,8 @@ async function measureFiles(scope, samples) {
   commitAll(place)
   // Each file has content of its own, so that history cannot share one saved version among them.
   const unique = () => textOf(linesOf(2 * KIB, randomUUID()))
-  for (const [side, execute] of interleaved(await sidesOf(scope, place), ROUNDS)) {
+  const { sides, pid } = await sidesOf(scope, place)
+  for (const [side, execute] of interleaved(sides, ROUNDS)) {
     fill(place, `${inputs}/tree`, FILES, unique)
     execFileSync("tar", ["--remove-files", "-cf", "tree.tar", "tree"], { cwd: inputs })
     flush(place)
@@ -162,6 +164,11 @@ async function measureFiles(scope, samples) {
     assert.equal(place.exists("tree"), false)
     samples.add(UNPACK, side, unpack.ms)
     samples.add(REMOVE, side, remove.ms)
+    execFileSync("tar", ["-xf", `${inputs}/tree.tar`], { cwd: place.root })
+    await quiet(pid)
+    flush(place)
+    samples.add(REMOVE_LATER, side, (await timed(() => execute("rm -rf tree"))).ms)
+    assert.equal(place.exists("tree"), false)
   }
 }
 
