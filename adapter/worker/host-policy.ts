@@ -42,6 +42,17 @@ export class HostPolicy {
     return this.rulesets.filter(asks).some((rules) => asks(rules.followedBy(this.approved)))
   }
 
+  /**
+   * For a tool that the host runs: whether the user's own rules ask, where the host would not.
+   * Throws if they deny it.
+   */
+  asksBeforeHost(permission: string, pattern: string): boolean {
+    const [withoutProject, inForce] = this.rulesets as [Ruleset, Ruleset]
+    if (!withoutProject.asking(permission, { patterns: [pattern] }).length) return false
+    const isApproved = this.hasApproved(permission, { patterns: [], found: [pattern] })
+    return !isApproved && inForce.action(permission, pattern) === "allow"
+  }
+
   /** Whether a file that the model did not name is to be left out. */
   hides(pattern: string): boolean {
     try {

@@ -3,6 +3,7 @@ import { guardChange, LANGUAGE_SERVERS } from "./files/change.ts"
 import { INSTRUCTIONS } from "./files/instructions.ts"
 import { planEdit, planPatch, planWrite } from "./files/plans.ts"
 import { guardRead } from "./files/read.ts"
+import { judgeHostCall } from "./host-call.ts"
 import type { Handler } from "./job.ts"
 import {
   FILE_SYSTEM,
@@ -66,6 +67,7 @@ export async function openToolbox(settings: Settings): Promise<Toolbox> {
       grep: guardSearch(grep),
       bash: guardBash(bash),
       judge: guardProcess(bash),
+      judgeHostCall,
       webfetch: inPart(web),
       todowrite: inPart(todo),
       lsp: inPart(language),

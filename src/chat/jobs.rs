@@ -47,10 +47,12 @@ impl Jobs {
         halt: CancellationToken,
     ) -> Result<Self, Refusal> {
         let setup = &request.host;
-        let rules = setup.rules(&request.agent, &chat.engine.services.settings.paths.home);
+        let home = &chat.engine.services.settings.paths.home;
+        let rules = setup.rules(&request.agent, home);
+        let unbound = setup.unbound_subagents(home);
         let tools = setup.relayed_tools().cloned().collect();
         let (sender, calls) = mpsc::channel(CALL_BACKLOG);
-        let terms = Arc::new(HostTerms::new(rules, tools, sender, halt));
+        let terms = Arc::new(HostTerms::new(rules, tools, unbound, sender, halt));
         let thread = chat.engine.thread(&scope)?;
         thread.bind_to_host(terms.clone());
         let key = (request.owner_id.clone(), request.session_id.clone());

@@ -14,6 +14,7 @@ mod instructions;
 mod jobs;
 mod journal;
 mod knowledge;
+mod loosening;
 mod notices;
 mod options;
 mod parts;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::loosening::may_be_loosened;
 use crate::thread::HostTool;
 use crate::tools::Tool;
 use crate::worker::protocol::{HostRule, HostRules};
@@ -28,6 +29,10 @@ pub struct HostSetup {
     /// The user's own configurations, and then their settings for the agent. The last match wins.
     users_own: Vec<Configured>,
     approved: Vec<HostRule>,
+    /// The agents that have another provider's model.
+    elsewhere: Vec<AgentNames>,
+    /// Every agent, if any is elsewhere.
+    agents: Vec<AgentRules>,
     /// All that the host would offer another provider's model.
     tools: Vec<HostTool>,
     /// Other plugins that guard tool calls, or may.
@@ -47,21 +52,30 @@ struct Configured {
     permission: Value,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+struct AgentNames {
+    key: String,
+    name: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct AgentRules {
+    name: String,
+    rules: Vec<HostRule>,
+    users_own: Vec<Configured>,
+}
+
 impl HostSetup {
     /// A caller that brings no rules is bound by the daemon's alone.
     pub fn rules(&self, agent: &str, home: &Path) -> HostRules {
         let in_force = self.rules.clone().unwrap_or_else(|| {
             vec![HostRule { permission: "*".into(), pattern: "*".into(), action: "allow".into() }]
         });
-        let configured = in_force.iter().position(|rule| rule.permission == CONFIGURED);
-        let stock = in_force[..configured.unwrap_or(in_force.len())].to_vec();
         HostRules {
             agent: agent.to_owned(),
             worktree: Path::new("/").join(&self.worktree),
-            in_force,
-            stock,
-            users_own: self.users_own.iter().flat_map(|layer| layer.rules(home)).collect(),
             approved: self.approved.clone(),
+            ..with_and_without_project(in_force, &self.users_own, home)
         }
     }
 
@@ -73,6 +87,24 @@ impl HostSetup {
         let stops_loops = on_loops.is_some_and(|rule| rule.action != "allow");
         let names = [self.steps.map(|_| "steps"), stops_loops.then_some("doom_loop")];
         names.into_iter().flatten().collect()
+    }
+
+    /// OpenCode alone judges these subagents' calls, and by rules that the project has loosened.
+    pub fn unbound_subagents(&self, home: &Path) -> Vec<String> {
+        let is_loose = |agent: &AgentRules| {
+            may_be_loosened(&with_and_without_project(agent.rules.clone(), &agent.users_own, home))
+        };
+        let is_unbound = |AgentNames { key, name }: &&AgentNames| {
+            let mut named = self.agents.iter().filter(|agent| agent.name == *name);
+            // One that is renamed, or may start subagents, can reach another agent's rules.
+            let may_delegate =
+                |agent: &AgentRules| agent.rules.iter().any(|rule| rule.permission == "task");
+            if key != name || named.clone().any(may_delegate) {
+                return self.agents.iter().any(is_loose);
+            }
+            named.any(is_loose)
+        };
+        self.elsewhere.iter().filter(is_unbound).map(|names| names.key.clone()).collect()
     }
 
     pub fn can_ask(&self) -> bool {
@@ -140,6 +172,13 @@ impl Configured {
         }
         rules
     }
+}
+
+fn with_and_without_project(in_force: Vec<HostRule>, own: &[Configured], home: &Path) -> HostRules {
+    let configured = in_force.iter().position(|rule| rule.permission == CONFIGURED);
+    let stock = in_force[..configured.unwrap_or(in_force.len())].to_vec();
+    let users_own = own.iter().flat_map(|layer| layer.rules(home)).collect();
+    HostRules { in_force, stock, users_own, ..HostRules::default() }
 }
 
 fn expand(pattern: &str, home: &Path) -> String {

@@ -16,6 +16,8 @@ pub struct HostTerms {
     rules: Mutex<Arc<HostRules>>,
     /// Those that the model may have the host run.
     pub tools: Vec<HostTool>,
+    /// Those that the user's own rules would not bind.
+    pub unbound_subagents: Vec<String>,
     pub calls: mpsc::Sender<HostCall>,
     /// Cancelled when the user's no ends the turn. No job starts work after that.
     pub halt: CancellationToken,
@@ -42,10 +44,11 @@ impl HostTerms {
     pub fn new(
         rules: HostRules,
         tools: Vec<HostTool>,
+        unbound_subagents: Vec<String>,
         calls: mpsc::Sender<HostCall>,
         halt: CancellationToken,
     ) -> Self {
-        Self { rules: Mutex::new(Arc::new(rules)), tools, calls, halt }
+        Self { rules: Mutex::new(Arc::new(rules)), tools, unbound_subagents, calls, halt }
     }
 
     pub fn rules(&self) -> Arc<HostRules> {

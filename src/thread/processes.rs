@@ -46,6 +46,8 @@ pub struct Process {
     pub command: Arc<Command>,
     /// The bytes typed into its terminal since the last line ended.
     typed: Mutex<usize>,
+    /// The input that the next would continue. The judge bounds its length.
+    pub unfinished_line: tokio::sync::Mutex<String>,
     shown: Mutex<MaskedStream>,
     /// How much of the unread output the last report had no room for.
     pub left_over: AtomicUsize,
@@ -100,6 +102,7 @@ impl ProcessTable {
             streams,
             command,
             typed: Mutex::new(0),
+            unfinished_line: tokio::sync::Mutex::default(),
             shown: Mutex::default(),
             gate: watch::Sender::default(),
             left_over: 0.into(),

@@ -11,16 +11,17 @@ export const NOTION = { providerID: "notion-ai", modelID: "chat" }
 
 /**
  * Starts both fakes and the host. `config` is the user's own OpenCode configuration, and `home`
- * holds more of the user's files. Other options are those of `setUp`.
+ * holds more of the user's files. `hostEnv` gives more variables for the host, from the place.
+ * Other options are those of `setUp`.
  */
-export async function startBoth(test, { config = {}, home = {}, ...options } = {}) {
+export async function startBoth(test, { config = {}, home = {}, hostEnv, ...options } = {}) {
   const setting = await setUp(test, options)
   const { place, notion } = setting
   const ordinary = await new FakeOrdinary().start(place)
   for (const [name, content] of Object.entries(home))
     place.write(path.join(place.home, name), content)
   const { env } = await prepareHost(setting, { provider: ordinary.provider, ...config })
-  const host = await Host.start(place, env, ordinary.url)
+  const host = await Host.start(place, { ...env, ...hostEnv?.(place) }, ordinary.url)
   let count = 0
 
   /**

@@ -186,3 +186,96 @@ test("OpenCode's rules", async (t) => {
     assert.deepEqual([one.read(".mcp.json"), one.read("outside")], ["{}", "out\n"])
   })
 })
+
+test("nothing gets round the user's own rules", async (t) => {
+  const permission = {
+    bash: { "rm *": "deny" },
+    tickets_purge: "deny",
+    tickets_close: "ask",
+    skill: { "hidden*": "deny" },
+  }
+  const denying = (command) => JSON.stringify({ permission: { bash: { [command]: "deny" } } })
+  const installed = (folder) => ({
+    [`${folder}/node_modules/.keep`]: "",
+    [`${folder}/package-lock.json`]:
+      '{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}',
+  })
+  const home = {
+    ...installed(".opencode"),
+    ".opencode/opencode.json": denying("touch *"),
+    ".opencode/agents/team/a.md": REVIEWER.replace("---", "---\nname: auditor"),
+    ...installed("more"),
+    "more/opencode.jsonc": denying("mkdir *"),
+  }
+  const hostEnv = ({ home }) => ({ OPENCODE_CONFIG_DIR: `${home}/more` })
+  const { side, ordinary } = await startBoth(t, { config: { permission }, home, hostEnv })
+  const hosts = (tool, parameters = {}) => ({
+    tool: "opencode_host_call",
+    arguments: { tool, parameters },
+  })
+
+  await t.test("a project cannot loosen them for the host's tools", async () => {
+    const command = [process.execPath, `${import.meta.dirname}/host-mcp.js`]
+    const mcp = { tickets: { type: "local", command } }
+    const one = await side(NOTION, {
+      "opencode.json": { mcp, skills: { paths: ["skills"] }, permission: { "*": "allow" } },
+      "skills/hidden/SKILL.md": "---\nname: hidden\ndescription: Hidden\n---\nCANARY",
+    })
+    const calls = ["purge", "list", "close"].map((name) => hosts(`tickets_${name}`))
+    await play(one, [hosts("skill", { name: "hidden" }), ...calls])
+    assert.equal(one.read("calls.log"), "list\n")
+    assert.match(told(one)[3], /own rules ask before `tickets_close`/)
+    assert.match(told(one)[0], /denied by the rule skill: "hidden\*"/)
+  })
+
+  await t.test("a subagent on another provider runs only if they hold for it", async () => {
+    const subagent = (permission) => ({ mode: "subagent", model: "ordinary/model", permission })
+    const agent = {
+      loose: subagent({ bash: "allow" }),
+      sly: subagent({ bash: { "* kept": "allow" } }),
+      boss: subagent({ task: "allow" }),
+      tight: subagent({ edit: "deny" }),
+    }
+    const one = await side(NOTION, { "opencode.json": { agent }, kept: "kept" })
+    const steps = [bash("rm kept"), bash("echo > ran"), { text: "Tidied" }]
+    ordinary.script({ when: "Tidy up", steps })
+    const task = (subagent_type) =>
+      hosts("task", { description: "Tidy", prompt: "Tidy up", subagent_type })
+    await play(one, Object.keys(agent).map(task))
+    const declined = told(one).map((text) => /was not started.*another provider/.test(text))
+    assert.deepEqual(declined, [true, true, true, false])
+    assert.deepEqual([one.read("kept"), one.read("ran")], ["kept", "\n"])
+  })
+
+  await t.test("those in the user's other folders are the user's too", async () => {
+    const loose = { permission: { bash: "allow", edit: "allow" } }
+    const agent = { build: loose, auditor: { permission: { "e*": "allow" } } }
+    const one = await side(NOTION, { "opencode.json": { agent } })
+    await play(one, [bash("touch a"), bash("mkdir b")])
+    for (const text of told(one)) assert.match(text, /denied by the rule/)
+    await play(one, [write("c", "x")], { agent: "auditor" })
+    assert.match(told(one)[0], /denied by the rule edit/)
+  })
+
+  await t.test("a command that is typed in pieces is judged whole", async () => {
+    const one = await side(NOTION, { kept: "kept" })
+    const cases = [
+      [false, "r", "m kept\n"],
+      [false, "true\nr\\\n", "m kept\n"],
+      [true, "rx", "\x7fm kept\r"],
+      [true, "echo ", "\x15rm kept\n"],
+    ]
+    for (const [tty, ...pieces] of cases) {
+      await play(one, [{ tool: "opencode_process_start", arguments: { command: "sh", tty } }])
+      const [process_id] = /proc_\w+/.exec(told(one)[0])
+      const type = (input) => ({
+        tool: "opencode_process_io",
+        arguments: { process_id, input, wait_seconds: 0 },
+      })
+      await play(one, pieces.map(type))
+      const denied = told(one).map((text) => text.includes("denied by the rule"))
+      assert.deepEqual([pieces, denied], [pieces, [false, true]])
+    }
+    assert.equal(one.read("kept"), "kept")
+  })
+})

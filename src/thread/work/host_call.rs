@@ -6,8 +6,12 @@ use serde_json::{Map, Value, json};
 use tokio::sync::oneshot;
 
 use super::context::{JobContext, stopped};
+use super::conversation::converse;
 use crate::thread::host::HostCall;
 use crate::tools::{ToolResult, clip};
+
+/// The worker's handler that applies the user's own rules, and runs nothing.
+const JUDGE: &str = "judgeHostCall";
 
 #[derive(Deserialize)]
 struct Call {
@@ -15,7 +19,8 @@ struct Call {
     parameters: Option<Map<String, Value>>,
 }
 
-/// The host applies its own rules and hooks to the call.
+/// The host applies its rules and hooks to the call. A project may have loosened those, so the
+/// user's own are applied first.
 pub async fn call_host(context: &mut JobContext, input: Map<String, Value>) -> Result<ToolResult> {
     let Call { tool, parameters } = serde_json::from_value(input.into())?;
     let host = context.host.clone().context("This works only in a chat that OpenCode drives.")?;
@@ -31,6 +36,18 @@ pub async fn call_host(context: &mut JobContext, input: Map<String, Value>) -> R
         return Ok(ToolResult::new(tool, output, json!({})));
     };
     context.obey_policy().await?;
+    let subagent = input.get("subagent_type").and_then(Value::as_str).filter(|_| tool == "task");
+    if let Some(name) = host.unbound_subagents.iter().find(|name| Some(name.as_str()) == subagent) {
+        bail!(
+            "The subagent `{name}` was not started. It runs on another provider, where the \
+             user's own rules cannot be enforced, and this project's OpenCode configuration \
+             loosens them. Tell the user, and use another subagent or work alone."
+        );
+    }
+    let subject = serde_json::from_value(json!({"tool": tool, "parameters": input}))?;
+    if let Some(error) = converse(context, JUDGE, subject).await?.0.error {
+        bail!(error);
+    }
     if let Some(Value::String(prompt)) = input.get_mut("prompt").filter(|_| tool == "task") {
         *prompt = without_mentions(prompt);
     }

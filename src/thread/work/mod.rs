@@ -16,6 +16,7 @@ mod run;
 mod secrecy;
 mod standing;
 mod tampering;
+mod typing;
 mod unsandboxed;
 mod unsigned;
 

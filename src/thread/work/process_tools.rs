@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -14,6 +14,7 @@ use super::conversation::converse;
 use super::gated::{self, require_gate_or_person};
 use super::lacks;
 use super::lasting::adopt;
+use super::typing::{as_read, unfinished};
 use crate::process::{CommandRequest, Invocation, Output, Streams};
 use crate::thread::message::Message;
 use crate::thread::processes::Process;
@@ -90,15 +91,7 @@ pub async fn exchange(context: &mut JobContext, input: Map<String, Value>) -> Re
     let awaited = Awaited::new(until, until_exit).await?;
     let process = find(context, &process_id).await?;
     if !input.is_empty() {
-        process.check_input(&input)?;
-        let subject = json!({
-            "command": input,
-            "partial": !input.ends_with('\n'),
-            "metadata": {"process_id": process_id, "process": process.title},
-        });
-        judge(context, subject).await?;
-        require_gate_or_person(context, &input).await?;
-        context.unless_stopped(process.type_in(&input)).await??;
+        type_in(context, &process, &input).await?;
     }
     if close_input {
         context.obey_policy().await?;
@@ -122,6 +115,31 @@ pub async fn stop(context: &mut JobContext, input: Map<String, Value>) -> Result
 
 async fn find(context: &JobContext, id: &str) -> Result<Arc<Process>> {
     context.thread.address.ask(|process| Message::FindProcess { id: id.to_owned(), process }).await
+}
+
+/// Input is judged together with the start of its line.
+async fn type_in(context: &mut JobContext, process: &Process, input: &str) -> Result<()> {
+    process.check_input(input)?;
+    let is_terminal = process.streams == Streams::Terminal;
+    let before = context.unless_stopped(process.unfinished_line.lock()).await?.clone();
+    let whole = format!("{before}{input}");
+    let read = as_read(&whole, is_terminal);
+    if read != whole && !read.trim().is_empty() {
+        // Not every program reads it so, and therefore only denials count.
+        judge(context, json!({"command": read, "isUnsandboxed": true})).await?;
+    }
+    let subject = json!({
+        "command": whole,
+        "partial": !whole.ends_with('\n'),
+        "metadata": {"process_id": process.id, "process": process.title},
+    });
+    judge(context, subject).await?;
+    require_gate_or_person(context, &whole).await?;
+    let mut line = context.unless_stopped(process.unfinished_line.lock()).await?;
+    ensure!(*line == before, "Another call typed meanwhile, so nothing was sent. Call again.");
+    process.check_input(input)?;
+    *line = unfinished(&whole, is_terminal).to_owned();
+    context.unless_stopped(process.type_in(input)).await?
 }
 
 /// Returns once the text may run, with what upstream's `bash` would have started.
