@@ -7,5 +7,5 @@ pub mod proof;
 mod secret;
 
 pub use bearer::Bearer;
-pub use pairing::{Entrance, LINK_MINUTES, PairedBrowser, Pairing};
+pub use pairing::{LINK_MINUTES, PairedBrowser, Pairing, PairingEntrance};
 pub use secret::{hash, new_secret};

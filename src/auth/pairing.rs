@@ -29,7 +29,7 @@ pub struct Pairing {
 /// Where a browser opened the console. Its key holds only there, so one that is left behind at an
 /// address which has passed to someone else is worth nothing.
 #[derive(Clone, Debug)]
-pub struct Entrance {
+pub struct PairingEntrance {
     pub origin: String,
     pub port: u16,
 }
@@ -62,7 +62,12 @@ impl Pairing {
     }
 
     /// Spends the code, and gives the browser's key. `None` if the code is not good.
-    pub fn pair(&self, code: &str, name: &str, entrance: &Entrance) -> Result<Option<String>> {
+    pub fn pair(
+        &self,
+        code: &str,
+        name: &str,
+        entrance: &PairingEntrance,
+    ) -> Result<Option<String>> {
         let key = new_secret();
         let link = (hash(code), self.now);
         let find = "SELECT 1 FROM console_links WHERE code_hash = ? AND expires > ?";
@@ -89,7 +94,7 @@ impl Pairing {
         })
     }
 
-    pub fn verify(&self, key: &str, entrance: &Entrance) -> Result<Option<PairedBrowser>> {
+    pub fn verify(&self, key: &str, entrance: &PairingEntrance) -> Result<Option<PairedBrowser>> {
         let query = "SELECT * FROM console_browsers
                      WHERE key_hash = ? AND origin = ? AND port = ? AND seen > ?";
         let values = (hash(key), &entrance.origin, entrance.port, self.now - IDLE_SECONDS);
@@ -166,9 +171,9 @@ mod tests {
         fn a_code_pairs_once_in_its_time_and_a_key_holds_at_one_entrance(moves in moves()) {
             let state = tempfile::tempdir().unwrap();
             let mut pairing = Pairing::new(&Store::open(state.path()).unwrap());
-            let here = Entrance { origin: "https://here.example".to_owned(), port: 1 };
-            let other_port = Entrance { port: 2, ..here.clone() };
-            let other_origin = Entrance { origin: "https://there.example".to_owned(), port: 1 };
+            let here = PairingEntrance { origin: "https://here.example".to_owned(), port: 1 };
+            let other_port = PairingEntrance { port: 2, ..here.clone() };
+            let other_origin = PairingEntrance { origin: "https://there.example".to_owned(), port: 1 };
             let mut codes: Vec<(String, i64)> = Vec::new();
             let mut keys: Vec<(String, bool)> = Vec::new();
             for step in moves {

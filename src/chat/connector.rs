@@ -33,12 +33,12 @@ struct CheckedConnection {
     login_id: String,
     bearer: Bearer,
     at: Instant,
-    route: Route,
+    route: ToolRoute,
 }
 
 /// The way from Notion to our tools, as it was found before a turn.
 #[derive(Clone)]
-pub struct Route {
+pub struct ToolRoute {
     pub connection: McpConnection,
     public_url: Url,
     /// Why this machine got no answer there. Some cannot reach their own URL, though Notion can.
@@ -61,7 +61,7 @@ impl Connector {
         login: &LoggedIn,
         tunnel: Option<&TunnelRequest>,
         mut tell: impl FnMut(&str),
-    ) -> Result<Route> {
+    ) -> Result<ToolRoute> {
         let public_url = self.public_url(tunnel).await.context(NOT_SENT)?;
         let mut server = McpServer::of(&self.services.settings, &self.bearer, public_url.clone())?;
         // A connection that `doctor` made before any plugin came has not seen the host's tool.
@@ -96,14 +96,14 @@ impl Connector {
             ensure!(!was_reached, "{NOT_SENT}: {silence}");
             tell(&format!("If Notion's calls fail, this may be why: this machine {silence}."));
         }
-        if let Some(route @ Route { connection: McpConnection::Ready { .. }, .. }) = trusted {
-            return Ok(Route { silence, ..route });
+        if let Some(route @ ToolRoute { connection: McpConnection::Ready { .. }, .. }) = trusted {
+            return Ok(ToolRoute { silence, ..route });
         }
         if silence.is_none() {
             self.journal().learn(reached_name(&public_url), String::new()).await?;
         }
         let connection = registrations.ensure(login, &server).await?;
-        let route = Route { connection, public_url, silence };
+        let route = ToolRoute { connection, public_url, silence };
         let login_id = login.id.clone();
         let bearer = Bearer(server.bearer);
         *last =
@@ -112,7 +112,7 @@ impl Connector {
     }
 
     /// What to tell the user, if the route has broken since it was found.
-    pub(super) async fn breakdown(&self, route: &Route) -> Option<String> {
+    pub(super) async fn breakdown(&self, route: &ToolRoute) -> Option<String> {
         if route.silence.is_some() {
             return None;
         }

@@ -64,7 +64,7 @@ struct HostFile {
 type Outcome = oneshot::Sender<Result<ToolResult, String>>;
 
 /// One turn's.
-pub struct Desk {
+pub struct TurnDesk {
     pub terms: Arc<HostTerms>,
     continues_on_deny: bool,
     /// The calls that the host is running, by their job's id.
@@ -73,12 +73,17 @@ pub struct Desk {
 
 /// Those of the running turns, by owner and session.
 #[derive(Default)]
-pub struct Desks(Mutex<HashMap<(Id, Id), Weak<Desk>>>);
+pub struct Desks(Mutex<HashMap<(Id, Id), Weak<TurnDesk>>>);
 
 impl Desks {
     /// It takes reports until it is dropped.
-    pub fn open(&self, key: (Id, Id), terms: Arc<HostTerms>, continues_on_deny: bool) -> Arc<Desk> {
-        let desk = Arc::new(Desk { terms, continues_on_deny, running: Mutex::default() });
+    pub fn open(
+        &self,
+        key: (Id, Id),
+        terms: Arc<HostTerms>,
+        continues_on_deny: bool,
+    ) -> Arc<TurnDesk> {
+        let desk = Arc::new(TurnDesk { terms, continues_on_deny, running: Mutex::default() });
         let mut desks = lock(&self.0);
         desks.retain(|_, desk| desk.strong_count() > 0);
         desks.insert(key, Arc::downgrade(&desk));
@@ -98,7 +103,7 @@ impl Desks {
     }
 }
 
-impl Desk {
+impl TurnDesk {
     pub fn expect(&self, job_id: &Id, outcome: Outcome) {
         let mut running = lock(&self.running);
         running.retain(|_, outcome| !outcome.is_closed());

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::desk::Desk;
+use super::desk::TurnDesk;
 use super::question::present;
 use super::{Card, CardState, Chat, TurnRequest};
 use crate::refusal::Refusal;
@@ -32,7 +32,7 @@ pub struct Jobs {
     inputs: HashMap<Id, Value>,
     /// The last card's input, and how often it has been repeated.
     last_input: (Value, usize),
-    desk: Arc<Desk>,
+    desk: Arc<TurnDesk>,
     calls: mpsc::Receiver<HostCall>,
     can_ask: bool,
 }

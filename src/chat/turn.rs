@@ -11,7 +11,7 @@ use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::connector::Route;
+use super::connector::ToolRoute;
 use super::drafter::Drafter;
 use super::jobs::Jobs;
 use super::journal::{OpenTurn, Session, TurnRecord};
@@ -48,7 +48,7 @@ struct ChatTurn<'a> {
     jobs: Option<Jobs>,
     /// Cancelled when the user rejects a request without a reason.
     halt: CancellationToken,
-    route: Option<Route>,
+    route: Option<ToolRoute>,
 }
 
 /// Starts a turn, and gives its stream parts as lines of JSON. Dropping the stream stops the turn.

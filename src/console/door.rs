@@ -7,7 +7,7 @@
 use axum::http::{HeaderMap, HeaderName, header};
 use url::Url;
 
-use crate::auth::{Bearer, Entrance, PairedBrowser, Pairing};
+use crate::auth::{Bearer, PairedBrowser, Pairing, PairingEntrance};
 use crate::intake::own_origin;
 use crate::refusal::Refusal;
 use crate::store::Store;
@@ -58,7 +58,7 @@ impl From<anyhow::Error> for Denial {
 #[derive(Clone)]
 pub struct Visitor {
     secret: String,
-    entrance: Entrance,
+    entrance: PairingEntrance,
 }
 
 impl Visitor {
@@ -78,7 +78,7 @@ impl Visitor {
         let offered = Bearer::offered(text(headers, header::AUTHORIZATION).as_bytes());
         let secret = String::from_utf8_lossy(offered.ok_or(Denial::Unpaired)?).into_owned();
         let port = services.local_console.get().and_then(Url::port).unwrap_or_default();
-        Ok(Self { secret, entrance: Entrance { origin: origin.to_owned(), port } })
+        Ok(Self { secret, entrance: PairingEntrance { origin: origin.to_owned(), port } })
     }
 }
 

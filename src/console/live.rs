@@ -36,7 +36,7 @@ pub struct Shown {
 }
 
 #[derive(Serialize)]
-pub struct Update {
+pub struct PageUpdate {
     /// The tab that the page belongs to.
     section: &'static str,
     parts: Vec<Part>,
@@ -59,7 +59,7 @@ pub async fn next_update(
     shares: Arc<Shares>,
     visitor: Visitor,
     shown: Shown,
-) -> Result<Update, Denial> {
+) -> Result<PageUpdate, Denial> {
     let store = engine.services.store.clone();
     let database = blocking(move || store.reader()).await.map_err(anyhow::Error::from)?;
     let deadline = Instant::now() + if shown.hold { HOLD } else { Duration::ZERO };
@@ -79,7 +79,7 @@ pub async fn next_update(
 
 impl Poll {
     /// `None` while there is nothing to tell. Blocks.
-    fn look(&mut self) -> Result<Option<Update>, Denial> {
+    fn look(&mut self) -> Result<Option<PageUpdate>, Denial> {
         let is_due = Instant::now() >= self.deadline || self.engine.stopping.is_cancelled();
         let scene = self.shares.scene();
         let pulse = Some(self.pulse(&scene));
@@ -95,7 +95,7 @@ impl Poll {
         let waiting: Vec<_> = scene.pending.iter().map(|it| Alert::of(&scene, it)).collect();
         let is_same = parts.iter().map(|part| &part.stamp).eq(&self.shown.stamps)
             && waiting.iter().map(|alert| &alert.id).eq(&self.shown.waiting);
-        Ok((is_due || !is_same).then(|| Update { section: location.section(), parts, waiting }))
+        Ok((is_due || !is_same).then(|| PageUpdate { section: location.section(), parts, waiting }))
     }
 
     /// While it stays the same, so does every page.

@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 
 use super::actions::carry_out;
 use super::door::{self, Denial, Visitor};
-use super::live::{self, Update};
+use super::live::{self, PageUpdate};
 use super::shell::shell;
 use crate::engine::Engine;
 use crate::intake::Bodies;
@@ -139,7 +139,7 @@ impl ConsoleEndpoint {
     }
 }
 
-fn encode(update: &Update, takes_gzip: bool) -> anyhow::Result<Response> {
+fn encode(update: &PageUpdate, takes_gzip: bool) -> anyhow::Result<Response> {
     let json = serde_json::to_vec(update)?;
     let kind = [(header::CONTENT_TYPE, "application/json")];
     if !takes_gzip || json.len() < COMPRESSED_FROM {

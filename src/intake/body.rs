@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::room::{Room, Share};
+use super::room::{Room, RoomShare};
 use super::weight::{BUDGET_BYTES, TooManyValues, weigh};
 use crate::tasks::blocking_if_large;
 
@@ -33,7 +33,7 @@ pub struct Received {
     pub bytes: Bytes,
     /// What it will take in memory once it is parsed.
     pub weight: usize,
-    _share: Share,
+    _share: RoomShare,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,7 +60,7 @@ impl Bodies {
     /// Only for a request with a valid token, because its connection is then kept until it has
     /// been answered.
     pub async fn read(&self, parts: &Parts, body: Body) -> Result<Received, Unread> {
-        let connection = parts.extensions.get::<Arc<Share>>();
+        let connection = parts.extensions.get::<Arc<RoomShare>>();
         let share = self.room.enter();
         let reading = self.collect(body, &share, connection);
         let bytes = share.evicted.run_until_cancelled(reading).await.ok_or(Unread::Stalled)??;
@@ -80,8 +80,8 @@ impl Bodies {
     async fn collect(
         &self,
         body: Body,
-        share: &Share,
-        connection: Option<&Arc<Share>>,
+        share: &RoomShare,
+        connection: Option<&Arc<RoomShare>>,
     ) -> Result<Bytes, Unread> {
         let declared = body.size_hint().exact().and_then(|length| length.try_into().ok());
         let expected = declared.unwrap_or(self.limit).min(self.limit);
@@ -111,7 +111,7 @@ impl Bodies {
 }
 
 /// Also starts the client's time for its next step.
-async fn charge(share: &Share, bytes: usize) -> Result<(), Unread> {
+async fn charge(share: &RoomShare, bytes: usize) -> Result<(), Unread> {
     timeout(STEP_DEADLINE, share.resize(bytes)).await.map_err(|_| Unread::Crowded)
 }
 

@@ -7,5 +7,5 @@ mod weight;
 
 pub use body::{Bodies, Unread};
 pub use host::own_origin;
-pub use room::{Room, Share};
+pub use room::{Room, RoomShare};
 pub use weight::{BUDGET_BYTES, weigh};

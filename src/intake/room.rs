@@ -40,7 +40,7 @@ struct Occupant {
 
 /// One client's part of a room, which it gives back when it is dropped.
 #[derive(Debug)]
-pub struct Share {
+pub struct RoomShare {
     room: Arc<Room>,
     arrival: u64,
     /// Its holder must then drop it.
@@ -53,7 +53,7 @@ impl Room {
     }
 
     /// An empty share.
-    pub fn enter(self: &Arc<Self>) -> Share {
+    pub fn enter(self: &Arc<Self>) -> RoomShare {
         let evicted = CancellationToken::new();
         let mut occupants = lock(&self.occupants);
         occupants.arrivals += 1;
@@ -61,7 +61,7 @@ impl Room {
         let occupant =
             Occupant { held: 0, wants_more: false, silent_since: None, evicted: evicted.clone() };
         occupants.by_arrival.insert(arrival, occupant);
-        Share { room: self.clone(), arrival, evicted }
+        RoomShare { room: self.clone(), arrival, evicted }
     }
 }
 
@@ -89,7 +89,7 @@ impl Occupants {
     }
 }
 
-impl Share {
+impl RoomShare {
     /// Waits until there is room for it to have this size. The next step is then the client's.
     pub async fn resize(&self, size: usize) {
         self.protect();
@@ -134,7 +134,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for RoomShare {
     fn drop(&mut self) {
         lock(&self.room.occupants).by_arrival.remove(&self.arrival);
         self.room.freed.notify_waiters();

@@ -28,7 +28,7 @@ pub fn split(text: &[u8]) -> Option<Result<Vec<&str>, Value>> {
 /// The batches of a stream that still wait for replies. Each method returns a batch's answer once
 /// that is whole.
 #[derive(Default)]
-pub struct Batches(Vec<OpenBatch>);
+pub struct WireBatches(Vec<OpenBatch>);
 
 struct OpenBatch {
     awaited: HashSet<RequestId>,
@@ -47,7 +47,7 @@ pub enum Outgoing {
     Replies(Vec<Outgoing>),
 }
 
-impl Batches {
+impl WireBatches {
     pub fn open(
         &mut self,
         messages: &VecDeque<ClientJsonRpcMessage>,

@@ -28,7 +28,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio_util::codec::FramedRead;
 
 use super::Toolbox;
-use super::batch::{self, Batches, Outgoing};
+use super::batch::{self, Outgoing, WireBatches};
 use super::errors::{protocol_error, unread};
 use super::forms::{Outlet, Returned};
 use super::lines::{Line, Lines, id_of};
@@ -71,7 +71,7 @@ pub async fn serve_stdio(mut toolbox: Toolbox) -> Result<()> {
         budget: Arc::new(Semaphore::new(BUDGET_BYTES)),
         parsing: None,
         unread: VecDeque::new(),
-        batches: Batches::default(),
+        batches: WireBatches::default(),
     };
     match toolbox.serve(transport).await {
         Ok(service) => {
@@ -114,7 +114,7 @@ struct StdioTransport {
     parsing: Option<BoxFuture<'static, Incoming>>,
     /// The messages of the last line that `rmcp` has not taken yet.
     unread: VecDeque<ClientJsonRpcMessage>,
-    batches: Batches,
+    batches: WireBatches,
 }
 
 /// A parsed line.

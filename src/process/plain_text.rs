@@ -3,7 +3,7 @@
 
 use memchr::memchr3;
 
-use super::screen::{Revision, Screen};
+use super::screen::{OutputScreen, Revision};
 
 const BELL: u8 = 0x07;
 const BACKSPACE: u8 = 0x08;
@@ -11,7 +11,7 @@ const ESCAPE: u8 = 0x1b;
 
 #[derive(Default)]
 pub struct PlainText {
-    screen: Screen,
+    screen: OutputScreen,
     state: State,
     /// A pipe's other control characters, and its CRs, may be data, so they stay.
     is_terminal: bool,

@@ -13,7 +13,7 @@ const SCREEN_BYTES: usize = 8 << 10;
 const ROW_CHARACTERS: usize = 80;
 
 #[derive(Default)]
-pub struct Screen {
+pub struct OutputScreen {
     text: Vec<u8>,
     /// Where the cursor's line starts.
     line: usize,
@@ -32,7 +32,7 @@ pub struct Revision<'a> {
     pub bytes: &'a [u8],
 }
 
-impl Screen {
+impl OutputScreen {
     /// Starts the next revision.
     pub fn begin(&mut self) {
         let excess = self.text.len().saturating_sub(SCREEN_BYTES);

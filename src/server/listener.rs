@@ -18,7 +18,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::intake::{Room, Share};
+use crate::intake::{Room, RoomShare};
 
 /// A further one takes the place of the longest silent. Both listeners together leave room for
 /// files under the usual limit of 1,024.
@@ -64,7 +64,7 @@ pub async fn serve(
 async fn converse(
     stream: TcpStream,
     router: Router,
-    share: Arc<Share>,
+    share: Arc<RoomShare>,
     closing: CancellationToken,
 ) {
     // The second part of a reply must not wait for the first to be acknowledged.
@@ -92,7 +92,7 @@ async fn converse(
 /// A response's body. When it is over, the next step on its connection is the client's.
 struct Reply {
     body: axum::body::Body,
-    connection: Arc<Share>,
+    connection: Arc<RoomShare>,
 }
 
 impl Body for Reply {

@@ -1,8 +1,8 @@
 //! OAuth 2.1 with one resource owner, who answers in a terminal. `docs/clients.md` describes the
 //! flow.
 //!
-//! A [`OauthClient`] makes a [`SignIn`], and the owner's approval turns it into a [`OAuthGrant`]. These
-//! are in the shared database, so any process can answer and none is lost in a restart.
+//! An [`OauthClient`] makes a [`SignIn`], and the owner's approval turns it into an [`OAuthGrant`].
+//! These are in the shared database, so any process can answer and none is lost in a restart.
 //! Everything here blocks.
 
 mod authority;

@@ -82,7 +82,7 @@ impl ClientKind {
         }
         let (_, section) = self.file_and_section();
         let mut config = json!({section: {"notioncode": entry}});
-        // VS Code does not always expand a variable in a header, but asks for an input and keeps it.
+        // VS Code may not expand a variable in a header, but asks for an input and keeps it.
         if self == Self::Vscode && matches!(route, ClientRoute::Bearer { token: None, .. }) {
             config["inputs"] = json!([{
                 "type": "promptString", "id": TOKEN_INPUT, "description": "notioncode's token",

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::{sleep, timeout};
 
-use super::screen::Screen;
+use super::screen::ShareScreen;
 use super::unshare;
 use crate::auth::oauth::{Authority, GrantScope};
 use crate::cli::Listen;
@@ -54,7 +54,7 @@ enum TunnelChoice {
 struct Sharer {
     settings: Settings,
     offer: ShareOffer,
-    screen: Screen,
+    screen: ShareScreen,
 }
 
 impl Share {
@@ -83,7 +83,7 @@ impl Share {
         };
         let tunnel = request.filter(|_| missing.is_none());
         let offer = ShareOffer { root, keep: self.keep, tunnel, terms };
-        let screen = Screen::new(offer.settings(&settings)?, missing, !self.keep);
+        let screen = ShareScreen::new(offer.settings(&settings)?, missing, !self.keep);
         let mut sharer = Sharer { settings, offer, screen };
         if self.keep {
             return sharer.share().await.map(drop);

@@ -14,7 +14,7 @@ use crate::control::{Client, ControlRequest, Sharing};
 use crate::fs::{Repository, resolve};
 use crate::tunnel::TunnelState;
 
-pub struct Screen {
+pub struct ShareScreen {
     /// The project's.
     settings: Settings,
     /// How to get a tunnel program, if one was wanted and there is none.
@@ -26,7 +26,7 @@ pub struct Screen {
     is_down: bool,
 }
 
-impl Screen {
+impl ShareScreen {
     pub fn new(settings: Settings, missing_program: Option<String>, has_terminal: bool) -> Self {
         Self { settings, missing_program, has_terminal, shown_url: None, is_down: false }
     }

@@ -69,8 +69,8 @@ pub fn await_stored(store: &Store, project: i64) -> Result<()> {
     Ok(())
 }
 
-/// Returns when a command may change the files that ended ones left, with the OS thread that goes on
-/// storing them. It returns whatever comes of that, since spools stay until they can be stored.
+/// Returns when a command may change the files that ended ones left, with the OS thread that goes
+/// on storing them. It returns whatever comes of that, since spools stay until they can be stored.
 pub fn await_read(store: &Store, project: i64) -> Option<JoinHandle<()>> {
     let folder = spools_of(store, project);
     let is_all_read = || closed_in(&folder).all(|spool| is_read(&spool));
