@@ -58,11 +58,12 @@ export class Daemon {
   }
 
   async release(): Promise<void> {
+    if (!this.isInstalling) {
+      await this.#attachment
+        ?.then((attachment) => this.#post(attachment, { op: "release" }))
+        .catch(() => {})
+    }
     this.#released.abort()
-    if (this.isInstalling) return
-    await this.#attachment
-      ?.then((attachment) => this.#post(attachment, { op: "release" }))
-      .catch(() => {})
   }
 
   async #claim(): Promise<Attachment> {

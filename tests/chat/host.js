@@ -104,9 +104,12 @@ export class Host {
     )
     let seen = ""
     for await (const chunk of events) {
-      if (!seen) await this.call("/instance/dispose", {}, directory)
+      const isFirst = !seen
       seen += chunk
       if (seen.includes("server.instance.disposed")) return
+      // If the word has not come by the next heartbeat, it may have been missed.
+      if (isFirst || chunk.includes("server.heartbeat"))
+        await this.call("/instance/dispose", {}, directory)
     }
   }
 
