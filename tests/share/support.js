@@ -6,7 +6,10 @@ import http from "node:http"
 import https from "node:https"
 import path from "node:path"
 import { Readable } from "node:stream"
-import { output } from "../clients/support.js"
+import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js"
+import { Client } from "@modelcontextprotocol/sdk/client/index.js"
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js"
+import { output, REDIRECT } from "../clients/support.js"
 import { stopDaemonAfter } from "../daemon/support.js"
 import { eventually, isAlive, Place } from "../support/place.js"
 import { Caller, Daemon } from "../support/servers.js"
@@ -45,6 +48,35 @@ export async function share(place, args = LOCAL, options = undefined) {
 /** A caller with no ids, on the daemon that is running now. */
 export async function stranger(place) {
   return new Caller(await Daemon.find(place).client())
+}
+
+/** The official client, which is told nothing but the URL. `approve` gets the page's code. */
+export async function signIn(place, internet, url, approve) {
+  const kept = {}
+  const keep = (name) => (value) => Object.assign(kept, { [name]: value })
+  const authProvider = {
+    redirectUrl: REDIRECT,
+    clientMetadata: { client_name: "My chat app", redirect_uris: [REDIRECT] },
+    clientInformation: () => kept.client,
+    saveClientInformation: keep("client"),
+    tokens: () => kept.tokens,
+    saveTokens: keep("tokens"),
+    codeVerifier: () => kept.verifier,
+    saveCodeVerifier: keep("verifier"),
+    redirectToAuthorization: keep("url"),
+  }
+  const { fetch } = internet
+  const transport = () => new StreamableHTTPClientTransport(new URL(url), { authProvider, fetch })
+  const client = new Client({ name: "test", version: "0" })
+  const first = transport()
+  await assert.rejects(client.connect(first), UnauthorizedError)
+  const follow = async (page) => new URL((await fetch(page)).headers.get("location"), page)
+  const page = await follow(kept.url)
+  await approve(/id=code>([A-Z-]+)</.exec(await (await fetch(page)).text())[1])
+  await first.finishAuth((await follow(page)).searchParams.get("code"))
+  await client.connect(transport())
+  place.defer(() => client.close())
+  return new Caller(client)
 }
 
 /** Opens a project: a `Caller` with its ids, and the reply as `opened`. */

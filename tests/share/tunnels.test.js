@@ -2,46 +2,14 @@
 import assert from "node:assert/strict"
 import { test } from "node:test"
 import { stripVTControlCharacters } from "node:util"
-import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js"
-import { Client } from "@modelcontextprotocol/sdk/client/index.js"
-import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js"
-import { freePort, onTerminal, output, REDIRECT, relay } from "../clients/support.js"
+import { freePort, onTerminal, output, relay } from "../clients/support.js"
 import { eventually, gone, isAlive } from "../support/place.js"
-import { Caller, Daemon, serve } from "../support/servers.js"
-import { Internet, LOCAL, openChat, printed, share, sharingPlace } from "./support.js"
+import { Daemon, serve } from "../support/servers.js"
+import { Internet, LOCAL, openChat, printed, share, sharingPlace, signIn } from "./support.js"
 
 async function start(t, programs, options) {
   const place = sharingPlace(t, options)
   return { place, internet: await Internet.start(place, programs) }
-}
-
-/** The official client, which is told nothing but the URL. `approve` gets the page's code. */
-async function signIn(place, internet, url, approve) {
-  const kept = {}
-  const keep = (name) => (value) => Object.assign(kept, { [name]: value })
-  const authProvider = {
-    redirectUrl: REDIRECT,
-    clientMetadata: { client_name: "Phone", redirect_uris: [REDIRECT] },
-    clientInformation: () => kept.client,
-    saveClientInformation: keep("client"),
-    tokens: () => kept.tokens,
-    saveTokens: keep("tokens"),
-    codeVerifier: () => kept.verifier,
-    saveCodeVerifier: keep("verifier"),
-    redirectToAuthorization: keep("url"),
-  }
-  const { fetch } = internet
-  const transport = () => new StreamableHTTPClientTransport(new URL(url), { authProvider, fetch })
-  const client = new Client({ name: "test", version: "0" })
-  const first = transport()
-  await assert.rejects(client.connect(first), UnauthorizedError)
-  const follow = async (page) => new URL((await fetch(page)).headers.get("location"), page)
-  const page = await follow(kept.url)
-  await approve(/id=code>([A-Z-]+)</.exec(await (await fetch(page)).text())[1])
-  await first.finishAuth((await follow(page)).searchParams.get("code"))
-  await client.connect(transport())
-  place.defer(() => client.close())
-  return new Caller(client)
 }
 
 test("a client with only the URL signs in, opens the project and works", async (t) => {
