@@ -1,4 +1,4 @@
-//! `/control`: how owners and the operator talk to a server. `docs/daemon.md` describes the
+//! `/control`: how owners and the operator talk to a server. `docs/control.md` describes the
 //! protocol.
 
 mod client;

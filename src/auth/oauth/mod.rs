@@ -1,4 +1,4 @@
-//! OAuth 2.1 with one resource owner, who answers in a terminal. `docs/clients.md` describes the
+//! OAuth 2.1 with one resource owner, who answers in a terminal. `docs/oauth.md` describes the
 //! flow.
 //!
 //! An [`OauthClient`] makes a [`SignIn`], and the owner's approval turns it into an [`OAuthGrant`].
