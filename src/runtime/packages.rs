@@ -18,19 +18,25 @@ pub struct Package {
     executable: &'static str,
 }
 
-/// The ordinary builds crash on a processor without AVX2.
+/// The ending of the name of Bun's package for this processor.
+#[cfg(target_arch = "aarch64")]
 pub fn variant() -> &'static str {
-    #[cfg(target_arch = "x86_64")]
-    if std::arch::is_x86_feature_detected!("avx2") {
-        return "linux-x64";
-    }
-    "linux-x64-baseline"
+    "linux-aarch64"
+}
+
+/// The ending of the name of Bun's package for this processor. The ordinary build crashes on one
+/// without AVX2.
+#[cfg(target_arch = "x86_64")]
+pub fn variant() -> &'static str {
+    if std::arch::is_x86_feature_detected!("avx2") { "linux-x64" } else { "linux-x64-baseline" }
 }
 
 impl Package {
+    /// Its executable is never run. Only the scripts in it are used, and they work on arm64 too.
     pub fn opencode() -> Self {
+        let variant = if cfg!(target_arch = "aarch64") { "linux-x64" } else { variant() };
         Self {
-            name: format!("opencode-{}", variant()),
+            name: format!("opencode-{variant}"),
             version: &pin().version,
             executable: "package/bin/opencode",
         }
@@ -47,12 +53,6 @@ impl Package {
     /// The package's executable, from a tarball in `from` or else from one downloaded into
     /// `scratch`.
     pub fn executable(&self, from: Option<&Path>, scratch: &Path) -> Result<Vec<u8>> {
-        ensure!(
-            cfg!(all(target_os = "linux", target_arch = "x86_64")),
-            "the pinned packages are for Linux on x64; set OPENCODE_MCP_RUNTIME_DIR to a source \
-             checkout of OpenCode and OPENCODE_MCP_BUN to Bun {}",
-            pin().bun
-        );
         let path = match from {
             Some(folder) => folder.join(self.file_name()),
             None => self.download(scratch)?,
@@ -118,7 +118,7 @@ mod tests {
         let package = Package::bun();
         let error =
             || package.executable(Some(folder.path()), folder.path()).unwrap_err().to_string();
-        assert!(error().contains("no tarball of @oven/bun-linux-x64"), "{}", error());
+        assert!(error().contains("no tarball of @oven/bun-linux-"), "{}", error());
         fs_err::write(folder.path().join(package.file_name()), "altered").unwrap();
         assert!(error().contains("integrity hash") && error().contains("npm pack"), "{}", error());
     }

@@ -19,7 +19,6 @@ use super::stop::Stop;
 
 /// Those that come in the course of ordinary work. The ones that ask a program to end are left out:
 /// Python and most test frameworks handle them, and some of those act differently when traced.
-#[cfg(target_arch = "x86_64")]
 pub(super) const SIGNALS: &[i32] = &[
     libc::SIGALRM,
     libc::SIGVTALRM,
@@ -32,9 +31,6 @@ pub(super) const SIGNALS: &[i32] = &[
     34,
     35,
 ];
-/// Elsewhere the kernel does not let a tracer choose whether a call is restarted.
-#[cfg(not(target_arch = "x86_64"))]
-pub(super) const SIGNALS: &[i32] = &[];
 
 pub(super) const ATTACHING_REQUESTS: &[i32] =
     &[libc::PTRACE_TRACEME as i32, libc::PTRACE_ATTACH as i32, libc::PTRACE_SEIZE as i32];

@@ -153,9 +153,6 @@ fn ways_round() -> Vec<sock_filter> {
 
 /// Stops the setting of a signal's action, and the start of a debugger's tracing.
 fn for_escort() -> Vec<sock_filter> {
-    if SIGNALS.is_empty() {
-        return Vec::new();
-    }
     let allow = finish(libc::SECCOMP_RET_ALLOW);
     let stop = finish(libc::SECCOMP_RET_USER_NOTIF);
     let stop_if_first_is = |values: &[i32]| {

@@ -1,87 +1,111 @@
 //! Has a call made again that a signal interrupted on its way to the listener.
 
-#[cfg(target_arch = "x86_64")]
-pub(super) use x86_64::restart_if_interrupted;
+use std::os::fd::RawFd;
 
-#[cfg(not(target_arch = "x86_64"))]
-pub(super) fn restart_if_interrupted(_tracee: nix::unistd::Pid) -> nix::Result<()> {
-    Err(nix::Error::ENOSYS)
+use libc::user_regs_struct as Registers;
+use nix::unistd::Pid;
+
+use super::caller::Caller;
+use super::decode::stopped_calls;
+use super::ptrace::{registers, transfer};
+use super::resolve::{Last, Walk};
+
+/// Calls that a gate may stop besides those on files, and that never wait by themselves.
+const INSTANT_CALLS: [i64; 17] = [
+    libc::SYS_rt_sigaction,
+    libc::SYS_ptrace,
+    libc::SYS_bind,
+    libc::SYS_listen,
+    libc::SYS_kill,
+    libc::SYS_tkill,
+    libc::SYS_tgkill,
+    libc::SYS_rt_sigqueueinfo,
+    libc::SYS_rt_tgsigqueueinfo,
+    libc::SYS_pidfd_send_signal,
+    libc::SYS_prlimit64,
+    libc::SYS_setpriority,
+    libc::SYS_ioprio_set,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_setscheduler,
+    libc::SYS_sched_setparam,
+    libc::SYS_sched_setattr,
+];
+
+/// A call's number, and its first two arguments.
+type Interrupted = (i64, [u64; 2]);
+
+/// The tracee must be stopped for the delivery of a signal.
+pub(super) fn restart_if_interrupted(tracee: Pid) -> nix::Result<()> {
+    let caller = Caller(tracee);
+    let mut registers = registers(tracee)?;
+    let call = interrupted_call(caller, &registers);
+    if !call.is_some_and(|call| waits_only_for_gate(caller, call)) {
+        return Ok(());
+    }
+    force_restart(&mut registers);
+    transfer(libc::PTRACE_SETREGSET.into(), tracee, libc::NT_PRSTATUS, &mut registers)
 }
 
 #[cfg(target_arch = "x86_64")]
-mod x86_64 {
-    use std::os::fd::RawFd;
-
-    use nix::unistd::Pid;
-
-    use crate::linux::gate::caller::Caller;
-    use crate::linux::gate::decode::stopped_calls;
-    use crate::linux::gate::ptrace::{registers, transfer};
-    use crate::linux::gate::resolve::{Last, Walk};
-
+fn interrupted_call(_caller: Caller, registers: &Registers) -> Option<Interrupted> {
     /// The kernel's own result for a call that fails with `EINTR` unless the handler restarts it.
     const ERESTARTSYS: i64 = -512;
-    /// And for one that is restarted after any handler.
+    let call = (registers.orig_rax.cast_signed(), [registers.rdi, registers.rsi]);
+    (registers.rax.cast_signed() == ERESTARTSYS).then_some(call)
+}
+
+#[cfg(target_arch = "x86_64")]
+fn force_restart(registers: &mut Registers) {
+    /// The kernel's own result for a call that is restarted after any handler.
     const ERESTARTNOINTR: i64 = -513;
+    registers.rax = ERESTARTNOINTR.cast_unsigned();
+}
 
-    /// Calls that a gate may stop besides those on files, and that never wait by themselves.
-    const INSTANT_CALLS: [i64; 17] = [
-        libc::SYS_rt_sigaction,
-        libc::SYS_ptrace,
-        libc::SYS_bind,
-        libc::SYS_listen,
-        libc::SYS_kill,
-        libc::SYS_tkill,
-        libc::SYS_tgkill,
-        libc::SYS_rt_sigqueueinfo,
-        libc::SYS_rt_tgsigqueueinfo,
-        libc::SYS_pidfd_send_signal,
-        libc::SYS_prlimit64,
-        libc::SYS_setpriority,
-        libc::SYS_ioprio_set,
-        libc::SYS_sched_setaffinity,
-        libc::SYS_sched_setscheduler,
-        libc::SYS_sched_setparam,
-        libc::SYS_sched_setattr,
-    ];
+/// Before a tracer sees the signal, the kernel has set the tracee back to make the call again. One
+/// that was only about to make the call looks the same, and [`force_restart`] does it no harm.
+#[cfg(target_arch = "aarch64")]
+fn interrupted_call(caller: Caller, registers: &Registers) -> Option<Interrupted> {
+    /// The instruction `svc #0`.
+    const SYSTEM_CALL: u32 = 0xd400_0001;
+    let mut instruction = [0; 4];
+    caller.read(registers.pc, &mut instruction).ok()?;
+    let call = (registers.regs[8].cast_signed(), [registers.regs[0], registers.regs[1]]);
+    (u32::from_le_bytes(instruction) == SYSTEM_CALL).then_some(call)
+}
 
-    /// The tracee must be stopped for the delivery of a signal.
-    pub fn restart_if_interrupted(tracee: Pid) -> nix::Result<()> {
-        let mut registers = registers(tracee)?;
-        let is_interrupted = registers.rax.cast_signed() == ERESTARTSYS;
-        if !is_interrupted || !waits_only_for_gate(Caller(tracee), &registers) {
-            return Ok(());
+/// The kernel turns the restart into `EINTR` only if the tracer left the program counter as it was.
+/// A tag in its top byte changes the number but not the place: the processor drops the tag when the
+/// handler returns.
+#[cfg(target_arch = "aarch64")]
+fn force_restart(registers: &mut Registers) {
+    const TAG: u64 = 1 << 56;
+    registers.pc |= TAG;
+}
+
+/// A call that can wait outside the gate too must stay open to interruption.
+fn waits_only_for_gate(caller: Caller, (number, [first, second]): Interrupted) -> bool {
+    match number {
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_open | libc::SYS_creat => !is_pipe(caller, libc::AT_FDCWD, first),
+        libc::SYS_openat | libc::SYS_openat2 => !is_pipe(caller, first as RawFd, second),
+        libc::SYS_connect | libc::SYS_sendto | libc::SYS_sendmsg | libc::SYS_sendmmsg => {
+            is_nonblocking(caller, first as RawFd)
         }
-        registers.rax = ERESTARTNOINTR.cast_unsigned();
-        transfer(libc::PTRACE_SETREGSET.into(), tracee, libc::NT_PRSTATUS, &mut registers)
+        libc::SYS_fcntl => second as i32 == libc::F_SETOWN,
+        _ => stopped_calls().chain(INSTANT_CALLS).any(|known| known == number),
     }
+}
 
-    /// A call that can wait outside the gate too must stay open to interruption.
-    fn waits_only_for_gate(caller: Caller, registers: &libc::user_regs_struct) -> bool {
-        match registers.orig_rax.cast_signed() {
-            libc::SYS_open | libc::SYS_creat => !is_pipe(caller, libc::AT_FDCWD, registers.rdi),
-            libc::SYS_openat | libc::SYS_openat2 => {
-                !is_pipe(caller, registers.rdi as RawFd, registers.rsi)
-            }
-            libc::SYS_connect | libc::SYS_sendto | libc::SYS_sendmsg | libc::SYS_sendmmsg => {
-                is_nonblocking(caller, registers.rdi as RawFd)
-            }
-            libc::SYS_fcntl => registers.rsi as i32 == libc::F_SETOWN,
-            number => stopped_calls().chain(INSTANT_CALLS).any(|known| known == number),
-        }
-    }
+fn is_nonblocking(caller: Caller, descriptor: RawFd) -> bool {
+    let info = caller.read_entry(&format!("fdinfo/{descriptor}")).unwrap_or_default();
+    let info = String::from_utf8_lossy(&info);
+    let flags = info.lines().find_map(|line| line.strip_prefix("flags:"));
+    let flags = flags.and_then(|flags| i32::from_str_radix(flags.trim(), 8).ok());
+    flags.is_some_and(|flags| flags & libc::O_NONBLOCK != 0)
+}
 
-    fn is_nonblocking(caller: Caller, descriptor: RawFd) -> bool {
-        let info = caller.read_entry(&format!("fdinfo/{descriptor}")).unwrap_or_default();
-        let info = String::from_utf8_lossy(&info);
-        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"));
-        let flags = flags.and_then(|flags| i32::from_str_radix(flags.trim(), 8).ok());
-        flags.is_some_and(|flags| flags & libc::O_NONBLOCK != 0)
-    }
-
-    fn is_pipe(caller: Caller, start: RawFd, path: u64) -> bool {
-        let walk = Walk { caller, start, is_rooted_at_start: false };
-        let found = caller.read_string(path).and_then(|path| walk.resolve(&path, Last::Follow));
-        matches!(found, Ok(Some(found)) if found.is(libc::S_IFIFO))
-    }
+fn is_pipe(caller: Caller, start: RawFd, path: u64) -> bool {
+    let walk = Walk { caller, start, is_rooted_at_start: false };
+    let found = caller.read_string(path).and_then(|path| walk.resolve(&path, Last::Follow));
+    matches!(found, Ok(Some(found)) if found.is(libc::S_IFIFO))
 }
