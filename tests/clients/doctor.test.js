@@ -3,9 +3,10 @@ import assert from "node:assert/strict"
 import fs from "node:fs"
 import path from "node:path"
 import { test } from "node:test"
+import { tree } from "../history/support.js"
 import { FakeWeb } from "../notion/fake-web.js"
 import { runSql } from "../support/database.js"
-import { Place } from "../support/place.js"
+import { binary, Place } from "../support/place.js"
 import { Daemon, serve } from "../support/servers.js"
 import { website } from "../support/web.js"
 import { freePort, output, relay } from "./support.js"
@@ -58,6 +59,40 @@ test("each fault of the machine has its remedy", async (t) => {
   const detail = await fails(place, {}, "permissions", /chmod .*notioncode; chmod .*config\.toml/)
   await output(place, ["-c", detail.split("`")[1]], { program: "sh" })
   assert.deepEqual((await doctor(place)).failed, [])
+})
+
+test("with a project it does real work there, and leaves nothing behind", async (t) => {
+  const place = new Place(t, { files: { a: "a\n" } })
+  place.env.TMPDIR = place.folder("t")
+  // The project's rules are for models, and must not fail the trial.
+  place.write(path.join(place.config, "config.toml"), 'policy = "read-only"')
+  const before = tree(place.base)
+  const { project } = await doctor(place, {}, place.root)
+  assert.equal(project.detail, `a read, a write, a command and an undo work in ${place.root}`)
+  const ungated = await doctor(place, { OPENCODE_MCP_GATE: "off" }, ".")
+  assert.match(ungated.project.detail, /^a read, a write and an undo work/)
+  assert.deepEqual(tree(place.base), before)
+})
+
+test("a project that cannot be worked in fails, with the cause", async (t) => {
+  const place = new Place(t)
+  for (const [folder, cause] of [
+    ["missing", /cannot use missing/],
+    [place.home, /overlaps your home/],
+  ]) {
+    assert.match((await doctor(place, {}, folder)).project.detail, cause)
+  }
+  for (const [options, cause] of [
+    ["ro", /^FAILED +project +cannot write in .*Read-only/m],
+    // Room for the scratch folder and its file, but for no new version.
+    ["nr_inodes=3", /^FAILED +project .*`write` did not complete.*space/m],
+  ]) {
+    const script = `mount -t tmpfs -o ${options} none "$2" && "$1" doctor "$2"; ls -A "$2" >&2`
+    const line = ["-Urm", "sh", "-c", script, "sh", binary, place.root]
+    const { stdout, stderr } = await place.run(line, { program: "unshare" })
+    assert.match(stdout, cause)
+    assert.match(stderr, /^notioncode: 1 of \d+ checks failed\n$/)
+  }
 })
 
 test("a damaged database fails, and its remedy works", async (t) => {

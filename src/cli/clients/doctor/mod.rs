@@ -4,6 +4,10 @@ mod chat;
 mod check;
 mod machine;
 mod servers;
+mod trial;
+mod trial_server;
+
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use console::style;
@@ -15,8 +19,13 @@ use crate::cli::terminal::{plain, say, say_json};
 
 /// Check the installation, and say how to mend what is wrong. Exits 1 if a check fails
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  notioncode doctor --json\n  notioncode doctor --notion")]
+#[command(after_help = "Examples:\n  notioncode doctor ~/code/app\n  notioncode doctor --json\n  \
+                        notioncode doctor --notion")]
 pub struct Doctor {
+    /// Also try a read, a write and an undo in this project, in a scratch folder that is removed
+    /// afterwards
+    #[arg(value_name = "DIR")]
+    project: Option<PathBuf>,
     /// Print one JSON object, which holds no secret
     #[arg(long)]
     json: bool,
@@ -57,6 +66,9 @@ impl Doctor {
             return vec![Check::new("settings", Err(error))];
         }
         let mut checks = machine::examine(&settings);
+        if let Some(project) = &self.project {
+            checks.push(Check::new("project", trial::run(&settings, project).await));
+        }
         let plugin = Check::new("plugin", chat::plugin());
         let needs_daemon = self.notion || plugin.status != Health::Skipped;
         checks.push(plugin);
