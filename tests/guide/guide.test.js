@@ -70,7 +70,7 @@ class Reader {
   async #awaitScreen(shown, { isOver = true } = {}) {
     const news = () => this.#terminal.output.stdout.slice(this.#seen)
     const isAsShown = () => this.examples.matches(shown, news())
-    await eventually("the screen", isAsShown).catch(() => this.examples.check(shown, news()))
+    await eventually("the screen", isAsShown, 90).catch(() => this.examples.check(shown, news()))
     if (isOver) this.#seen = this.#terminal.output.stdout.length
   }
 
