@@ -24,6 +24,7 @@ mod refusal;
 mod runtime;
 mod sandbox;
 mod scope;
+mod search;
 mod secrets;
 mod server;
 mod share;

@@ -4,6 +4,7 @@ mod access;
 mod arrivals;
 mod bounds;
 mod cgroup;
+mod changes;
 mod copy;
 mod covers;
 mod descriptors;
@@ -29,6 +30,7 @@ pub use access::{landlock_abi, open_exactly};
 pub use arrivals::{Arrival, Arrivals};
 pub use bounds::Bounds;
 pub use cgroup::{Controller, delegated_controllers};
+pub use changes::{ChangeNotice, Changes, FolderWatch};
 pub use copy::{copy_content, next_data};
 pub use descriptors::{Interest, is_quiet, receive_descriptor, send_descriptor, wait_for};
 pub use file_call::FileCall;
@@ -40,7 +42,7 @@ pub use mounts::{PROBE_MODE, has_namespaces, probe};
 pub use paths::{SYSTEM_FOLDERS, widen_pipe};
 pub use range_lock::RangeLock;
 pub use terminal::{Terminal, take_terminal};
-pub use this_process::{forbid_inspection, tune_allocator};
+pub use this_process::{forbid_inspection, lower_priority, tune_allocator};
 pub use tree::{
     Reaper, command_lines, own_memory, signal_descendants, signal_name, start_session, tree_memory,
 };

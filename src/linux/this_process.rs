@@ -14,6 +14,12 @@ pub fn forbid_inspection() -> Result<()> {
     nix::sys::prctl::set_dumpable(false).context("cannot make the process non-dumpable")
 }
 
+/// For the calling OS thread alone. Its reads of the disk then yield to others too.
+pub fn lower_priority() {
+    // SAFETY: It takes a plain number.
+    unsafe { libc::nice(19) };
+}
+
 /// By default glibc hands memory back to the kernel after each call and faults it in again for the
 /// next, yet keeps the buffers of one huge call for good. This makes it keep the small and return
 /// the large.

@@ -16,6 +16,7 @@ use super::services::Services;
 use crate::config::{Approver, Given, ProjectSettings, Rules};
 use crate::history::Workspace;
 use crate::sandbox::{self, Confinement};
+use crate::search::SearchIndex;
 use crate::secrets::Secrets;
 use crate::store::{Store, private_dir};
 use crate::tasks::{blocking, lock};
@@ -46,6 +47,7 @@ pub struct Claim {
     pub terms: Terms,
     pub workspace: Arc<Workspace>,
     pub secrets: Arc<Secrets>,
+    pub index: Arc<SearchIndex>,
     live: LiveSettings,
     /// With the settings that it was last found to hold under.
     posting: Mutex<(Arc<Posting>, Arc<ProjectSettings>)>,
@@ -105,6 +107,8 @@ impl Claim {
         let posting = terms.posting(root, &live.last(), &cache)?;
         crate::history::recover_abandoned(&services.store)?;
         let workspace = Arc::new(Workspace::open(&services.store, services.instance.id(), root)?);
+        let private = &posting.confinement.settings.private;
+        let index = SearchIndex::of(root, private, services.settings.limits.thread_idle);
         let posting = Mutex::new((posting, live.last()));
         let told = Mutex::default();
         let secrets = Secrets::watch(root);
@@ -112,6 +116,7 @@ impl Claim {
             terms,
             workspace,
             secrets,
+            index,
             live,
             posting,
             told,

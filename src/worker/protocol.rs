@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use crate::config::{Policy, Rules};
 use crate::history::ChangeLimits;
 use crate::process::Invocation;
+use crate::search::SearchQuery;
 use crate::secrets::SecretNames;
 use crate::tools::ToolResult;
 
@@ -112,6 +113,7 @@ pub enum WorkerRequest {
     Run(Run),
     Decode { charset: String },
     Reach { url: String, ruled: bool },
+    Narrow(SearchQuery),
 }
 
 /// A tool is about to show files, of which some may be secret.

@@ -5,8 +5,9 @@ import { isPrivate } from "../paths.ts"
 import { mayShowUnasked } from "../secrets.ts"
 import { BARE_RETURN, NOT_UTF8 } from "./content.ts"
 import { type Match, Matches } from "./matches.ts"
-import { type Ending, walking } from "./ripgrep.ts"
+import type { Ending } from "./ripgrep.ts"
 import { type Selection, select } from "./selection.ts"
+import { visiting } from "./visit.ts"
 import { areNamed, examples, noteUnreadable, walk, walkIgnored } from "./walk.ts"
 
 /** A call or an index as code has it, or GNU grep's form of "or". */
@@ -24,7 +25,8 @@ export interface Query {
 /** The `read` rule has allowed this file. */
 export async function grepFile(path: string, query: Query, job: Job): Promise<Match[]> {
   const matches = new Matches(query.pattern, query.limit, () => true, job)
-  const ending = await matches.search(dirname(path), [`./${basename(path)}`], () => true)
+  const visit = { folder: dirname(path), options: [`./${basename(path)}`] }
+  const ending = await matches.search(visit, () => true)
   noteUnreadable(new Set([ending]), job)
   matches.suspect(path)
   await matches.searchConverted()
@@ -43,20 +45,28 @@ export async function grepFolder(base: string, query: Query, job: Job): Promise<
     )
   }
   matches.explain()
-  return matches.found
+  return matches.found.toSorted(byPath)
+}
+
+/** Ripgrep gives files in any order. */
+function byPath({ entry: one }: Match, { entry: other }: Match): number {
+  return Number(one.path > other.path) - Number(one.path < other.path)
 }
 
 async function search(selections: Selection[], extra: string[], matches: Matches, job: Job) {
   const endings = new Set<Ending>()
-  for (const { folder, options, has } of selections) {
+  for (const selection of selections) {
     if (matches.isFull) break
-    endings.add(await matches.search(folder, [...walking(folder), ...options, ...extra, "./"], has))
+    const visit = await visiting(selection, extra, matches.pattern, job)
+    endings.add(await matches.search(visit, selection.has))
   }
   if (!extra.length) noteUnreadable(endings, job)
   const signs = signsOfMisreading(matches)
   if (signs.length && !matches.isFull) {
     const options = [...extra, "--files-with-matches", ...signs.map((sign) => `--regexp=${sign}`)]
-    const { paths } = await walk(selections, { options, limit: Number.POSITIVE_INFINITY }, job)
+    // For a foreign pattern, the note on encodings names files that do not match too.
+    const pattern = /\P{ASCII}/u.test(matches.pattern) ? undefined : matches.pattern
+    const { paths } = await walk(selections, { options, pattern, limit: Infinity }, job)
     for (const path of paths) matches.suspect(path)
   }
   await matches.searchConverted()

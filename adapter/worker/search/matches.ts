@@ -4,6 +4,7 @@ import { join } from "node:path"
 import type { Job } from "../job.ts"
 import { contentOf } from "./content.ts"
 import { type Ending, ripgrep } from "./ripgrep.ts"
+import type { Visit } from "./visit.ts"
 import { examples } from "./walk.ts"
 
 const LINE_BYTES = 2000
@@ -67,13 +68,13 @@ export class Matches {
     return [...(this.isAboutBytes ? [] : ["--crlf"]), `--regexp=${this.pattern}`]
   }
 
-  /** `options` end with what to search, and `has` takes a path from the folder. */
-  search(folder: string, options: string[], has: (path: string) => boolean): Promise<Ending> {
+  /** `has` takes a path from the folder. */
+  search(visit: Visit, has: (path: string) => boolean): Promise<Ending> {
     const take = (record: RegExpExecArray) => {
       const [, remarked, remarkedOfOld, matched, line, column, offset, text = ""] = record
       const name = remarked ?? remarkedOfOld ?? matched ?? ""
       if (!has(name.slice("./".length))) return true
-      const path = join(folder, name)
+      const path = join(visit.folder, name)
       const verdict = this.verdicts.get(path) ?? this.judge(path)
       this.verdicts.set(path, verdict)
       if (verdict !== "plain") return true
@@ -84,8 +85,8 @@ export class Matches {
       const bytesAt = (start: number, length: number) => slice(path, Number(offset) + start, length)
       return this.add(path, Number(line), excerpt(text, Number(column), bytesAt))
     }
-    const all = [...FORMAT, "--binary", ...this.expression, ...options]
-    return ripgrep({ folder, options: all, record: RECORD, take, pattern: this.pattern }, this.job)
+    const options = [...FORMAT, "--binary", ...this.expression, ...visit.options]
+    return ripgrep({ ...visit, options, record: RECORD, take, pattern: this.pattern }, this.job)
   }
 
   /** For a file in which ripgrep found nothing, but which it may have misread. */

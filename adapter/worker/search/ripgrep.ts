@@ -1,24 +1,20 @@
 /** Runs ripgrep, and reads its records. */
-import { dirname, join } from "node:path"
 import type { Job } from "../job.ts"
-import { entryAt } from "../spelling.ts"
+import type { Visit } from "./visit.ts"
 
 const COMMON = ["--no-config", "--no-messages", "--no-ignore-messages", "--null", "--color=never"]
 /** A file's name, as `--files` and `--files-with-matches` give it. */
 export const NAME = /([^\0]*)\0/y
 
-interface Run {
-  folder: string
-  options: string[]
+interface Run extends Visit {
   /** A sticky expression for one record of the output. */
   record: RegExp
   /** Returns whether to go on. */
   take(record: RegExpExecArray): boolean
-  input?: Uint8Array
   /** Ends the run, as unfinished. */
   deadline?: AbortSignal
   /** What to blame if ripgrep refuses to start. */
-  pattern: string
+  pattern?: string
 }
 
 /** `partly` means that some file or folder could not be read. */
@@ -62,16 +58,4 @@ export async function ripgrep(run: Run, job: Job): Promise<Ending> {
   if (complaint)
     throw new Error(`Invalid pattern ${JSON.stringify(run.pattern)}: ${complaint}${advice}`)
   return "partly"
-}
-
-/** The options that decide which files of a folder are visited. */
-export function walking(folder: string): string[] {
-  // Outside a repository, ripgrep would take no notice of `.gitignore`.
-  const rules = isInRepository(folder) ? [] : ["--no-require-git"]
-  return ["--hidden", "--glob=!.git/", ...rules]
-}
-
-function isInRepository(folder: string): boolean {
-  if (entryAt(join(folder, ".git"))) return true
-  return folder !== "/" && isInRepository(dirname(folder))
 }

@@ -18,6 +18,8 @@ export interface Selection {
   folder: string
   /** Narrow ripgrep's walk, and leave out nothing that `has` accepts. */
   options: string[]
+  /** If there are any, the name of each file that `has` accepts holds one of them. */
+  names: string[]
   /** Whether the glob says where its files are, so that it means them even if they are ignored. */
   isSpecific: boolean
   /** Whether all its files lie in the folder itself. */
@@ -55,6 +57,7 @@ export function select(
     return {
       folder,
       options: [...depthOptions(rests), ...nameOptions(rests)],
+      names: nameParts(rests),
       isSpecific: rests.every(isSpecific),
       isShallow: rests.every((parts) => parts.length === 1 && parts[0] !== "**"),
       has: (path) => isWanted(path) && !(unwanted.length && isUnwanted(join(fromBase, path))),
@@ -140,7 +143,7 @@ function startOf({ root }: Settings, base: string, glob: string, parts: string[]
 function matcher(globs: string[]): (path: string) => boolean {
   const literalBrackets = globs.map((glob) => glob.replace(/(?<!\\)[[\]]/g, "\\$&"))
   const spellings = new Set([...globs, ...literalBrackets].map((glob) => glob.normalize()))
-  const compiled = Array.from(spellings, (glob) => new Bun.Glob(glob))
+  const compiled = Array.from(spellings, (glob) => new Bun.Glob(glob.replace(/^!/, "\\!")))
   return (path) => compiled.some((glob) => glob.match(path.normalize()))
 }
 
@@ -158,4 +161,15 @@ function nameOptions(rests: string[][]): string[] {
   const names = rests.map((parts) => parts.at(-1) ?? "*")
   if (!names.every((name) => /^[\w.*+@-]+$/.test(name) && !name.includes("**"))) return []
   return [...names.map((name) => `--type-add=wanted:${name}`), "--type=wanted"]
+}
+
+/** Of each glob for a name, its longest plain stretch. Other letters have several spellings. */
+function nameParts(rests: string[][]): string[] {
+  const longest = rests.map((parts) => {
+    const name = (parts.at(-1) ?? "").normalize()
+    const afterBrackets = name.replace(/^.*([\]}]|\\.)/s, "")
+    const stretches = afterBrackets.match(/[\w.-]+/g) ?? []
+    return stretches.toSorted((one, other) => other.length - one.length)[0] ?? ""
+  })
+  return longest.includes("") ? [] : longest
 }

@@ -3,8 +3,9 @@ import { join, relative } from "node:path"
 import type { Job } from "../job.ts"
 import { isPrivate, locate } from "../paths.ts"
 import { entryAt, namesIn } from "../spelling.ts"
-import { type Ending, NAME, ripgrep, walking } from "./ripgrep.ts"
+import { type Ending, NAME, ripgrep } from "./ripgrep.ts"
 import type { Selection } from "./selection.ts"
+import { visiting } from "./visit.ts"
 
 /** Ignored folders can be huge, and the look into them only explains an empty answer. */
 const IGNORED_MS = 1000
@@ -13,6 +14,7 @@ const NAMED_IN_NOTE = 5
 interface Walk {
   /** What makes ripgrep name a file. By default it names them all. */
   options?: string[]
+  /** What each file that is wanted matches. */
   pattern?: string
   limit: number
   deadline?: AbortSignal
@@ -20,7 +22,7 @@ interface Walk {
 }
 
 export async function walk(selections: Selection[], how: Walk, job: Job) {
-  const { options = ["--files"], pattern = "", limit, deadline, accept = () => true } = how
+  const { options = ["--files"], pattern, limit, deadline, accept = () => true } = how
   const paths = new Set<string>()
   const endings = new Set<Ending>()
   for (const selection of selections) {
@@ -32,8 +34,8 @@ export async function walk(selections: Selection[], how: Walk, job: Job) {
       if (!isPrivate(job.settings, path) && accept(path)) paths.add(path)
       return paths.size < limit
     }
-    const all = [...walking(folder), ...selection.options, ...options, "./"]
-    endings.add(await ripgrep({ folder, options: all, record: NAME, take, deadline, pattern }, job))
+    const visit = await visiting(selection, options, pattern, job)
+    endings.add(await ripgrep({ ...visit, record: NAME, take, deadline, pattern }, job))
   }
   return { paths: [...paths].sort(), endings }
 }
@@ -55,7 +57,12 @@ export async function areNamed(selections: Selection[], job: Job): Promise<boole
   const broad = selections.filter((selection) => !selection.isSpecific)
   if (broad.some(({ folder }) => folder === job.settings.root)) return false
   // A folder in which everything is ignored can have been named for nothing else.
-  const whole = broad.map((selection) => ({ ...selection, options: [], has: () => true }))
+  const whole = broad.map((selection) => ({
+    ...selection,
+    options: [],
+    names: [],
+    has: () => true,
+  }))
   const accept = (path: string) => !isPlaceholder(path)
   const { paths } = await walk(whole, { limit: 1, accept }, job)
   return !paths.length
@@ -83,7 +90,8 @@ export function noteUnreadable(endings: Set<Ending>, job: Job): void {
 /** The nearest few, for a note. */
 export function examples(paths: string[], { settings: { root } }: Job): string {
   const depth = (path: string) => path.split("/").length
-  const nearest = paths.toSorted((one, other) => depth(one) - depth(other)).slice(0, NAMED_IN_NOTE)
+  const byDepth = paths.toSorted().sort((one, other) => depth(one) - depth(other))
+  const nearest = byDepth.slice(0, NAMED_IN_NOTE)
   const more = paths.length > nearest.length ? " and more" : ""
   return nearest.map((path) => relative(root, path)).join(", ") + more
 }

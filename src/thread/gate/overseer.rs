@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::mem::{Discriminant, discriminant};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ use crate::linux::sockets::{Socket, SocketCall};
 use crate::network::Screen;
 use crate::process::Overseer;
 use crate::protected::Watch;
+use crate::search::SearchIndex;
 
 /// A call that was let go on this long ago has happened.
 const SETTLED: Duration = Duration::from_millis(200);
@@ -28,6 +30,7 @@ const REFUSAL: Verdict = Verdict::Refuse(libc::EACCES);
 pub struct FileOverseer {
     pub record: CommandRecord,
     pub watch: Watch,
+    pub index: Arc<SearchIndex>,
     /// Judges its socket calls.
     pub screen: Screen,
     /// Holds at most a hold for each waiting caller, and a few notes.
@@ -66,20 +69,9 @@ impl Overseer for FileOverseer {
     }
 
     fn judge(&mut self, call: &FileCall) -> Verdict {
-        self.take_rulings();
-        self.keep_pace(call);
-        if let Some(concern) = self.watch.judge(call) {
-            return self.hold(Hold::Protected(concern));
-        }
-        if self.state.may_lose {
-            self.record.give_up(call);
-            return Verdict::Allow;
-        }
-        match self.record.before(call) {
-            Ok(()) if self.record.has_replaced_file() => Verdict::AllowByName,
-            Ok(()) => Verdict::Allow,
-            Err(failure) => self.hold(Hold::Unkeepable(failure)),
-        }
+        let verdict = self.judge_file(call);
+        self.index.expect(call);
+        verdict
     }
 
     fn judge_socket(&mut self, socket: &Socket, call: &SocketCall) -> Verdict {
@@ -123,6 +115,23 @@ impl Overseer for FileOverseer {
 }
 
 impl FileOverseer {
+    fn judge_file(&mut self, call: &FileCall) -> Verdict {
+        self.take_rulings();
+        self.keep_pace(call);
+        if let Some(concern) = self.watch.judge(call) {
+            return self.hold(Hold::Protected(concern));
+        }
+        if self.state.may_lose {
+            self.record.give_up(call);
+            return Verdict::Allow;
+        }
+        match self.record.before(call) {
+            Ok(()) if self.record.has_replaced_file() => Verdict::AllowByName,
+            Ok(()) => Verdict::Allow,
+            Err(failure) => self.hold(Hold::Unkeepable(failure)),
+        }
+    }
+
     fn hold(&mut self, hold: Hold) -> Verdict {
         let matter = hold.matter();
         let state = &mut self.state;

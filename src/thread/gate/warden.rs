@@ -15,11 +15,13 @@ use crate::network::Egress;
 use crate::process::{Command, Overseer};
 use crate::protected::IsGranted;
 use crate::sandbox::{Confinement, Home};
+use crate::search::SearchIndex;
 use crate::thread::sponsor::Sponsor;
 
 /// What the gate must know of a command.
 pub struct GateTerms<'a> {
     pub workspace: &'a Workspace,
+    pub index: Arc<SearchIndex>,
     pub confinement: &'a Confinement,
     pub home: &'a Home,
     pub sponsor: Arc<Sponsor>,
@@ -40,7 +42,8 @@ pub struct Warden {
 
 impl Warden {
     pub fn new(terms: GateTerms) -> Result<(Self, Box<dyn Overseer>)> {
-        let GateTerms { workspace, confinement, home, sponsor, has_gate, is_granted, job } = terms;
+        let GateTerms { workspace, index, confinement, home, sponsor, has_gate, is_granted, job } =
+            terms;
         let outer = confinement.outer_git_directory();
         let bases = outer.into_iter().chain([&*confinement.root]).map(PathBuf::from).collect();
         let (tell, news) = unbounded_channel();
@@ -49,6 +52,7 @@ impl Warden {
         let egress = screen.egress.clone();
         let overseer = FileOverseer {
             screen,
+            index,
             record: CommandRecord::new(workspace, job, bases),
             watch: confinement.watch().with_grants(is_granted),
             news: tell,

@@ -134,6 +134,10 @@ async fn serve(
             commits.note_formatting(call).await;
             Value::Null
         }
+        WorkerRequest::Narrow(query) => {
+            let index = call.context.claim.index.clone();
+            blocking(move || index.narrow(&query)).await.into()
+        }
         WorkerRequest::Decode { charset } => {
             let encoding = encoding_rs::Encoding::for_label_no_replacement(charset.as_bytes());
             blocking(move || encoding.map(|encoding| encoding.decode(&contents).0).into()).await

@@ -44,6 +44,7 @@ pub async fn start(context: &mut JobContext, request: CommandRequest) -> Result<
     let home = context.thread.outfit.home().await?;
     let (warden, overseer) = Warden::new(GateTerms {
         workspace: &context.claim.workspace,
+        index: context.claim.index.clone(),
         confinement: &posting.confinement,
         home: &home,
         sponsor: Sponsor::new(services, &context.claim),
@@ -69,6 +70,7 @@ pub async fn start_outside(
     let home = context.thread.outfit.home().await?;
     let (warden, overseer) = Warden::new(GateTerms {
         workspace: &context.claim.workspace,
+        index: context.claim.index.clone(),
         confinement: &posting.confinement,
         home: &home,
         sponsor: Sponsor::new(services, &context.claim),

@@ -1,0 +1,183 @@
+//! What a file must have, in its name and its text, for a search to find it.
+
+use std::path::PathBuf;
+
+use memchr::memmem::Finder;
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Class, Hir, HirKind};
+use serde::Deserialize;
+
+use super::grams::{Gram, Symbol, Window};
+use super::signature::may_have;
+
+/// Each gram of a longer pattern would be tried on each file.
+const MAX_PATTERN_BYTES: usize = 2048;
+
+/// One run of ripgrep, as the worker tells of it.
+#[derive(Debug, Deserialize)]
+pub struct SearchQuery {
+    pub folder: PathBuf,
+    /// The regular expression that a file must match.
+    pub pattern: Option<String>,
+    /// If there are any, a file's name holds one of these.
+    pub names: Vec<String>,
+}
+
+pub struct Requirement<'a> {
+    names: Vec<Finder<'a>>,
+    text: Needs,
+}
+
+/// All of these are in any text that matches.
+#[derive(Default)]
+struct Needs {
+    grams: Vec<Gram>,
+    /// One of each list.
+    choices: Vec<Vec<Needs>>,
+}
+
+impl<'a> Requirement<'a> {
+    /// `None` if it would rule out nothing.
+    pub fn of(query: &'a SearchQuery) -> Option<Self> {
+        let text = query.pattern.as_deref().and_then(Needs::of).unwrap_or_default();
+        let names: Vec<_> = query.names.iter().map(Finder::new).collect();
+        (!text.is_empty() || !names.is_empty()).then_some(Self { names, text })
+    }
+
+    pub fn allows_name(&self, name: &[u8]) -> bool {
+        self.names.is_empty() || self.names.iter().any(|part| part.find(name).is_some())
+    }
+
+    pub fn allows_text(&self, signature: &[u8]) -> bool {
+        self.text.are_met(signature)
+    }
+}
+
+impl Needs {
+    fn of(pattern: &str) -> Option<Self> {
+        if pattern.len() > MAX_PATTERN_BYTES {
+            return None;
+        }
+        let expression = ParserBuilder::new().utf8(false).build().parse(pattern).ok()?;
+        Some(Self::after(Window::default(), &expression))
+    }
+
+    fn after(mut window: Window, expression: &Hir) -> Self {
+        let mut needs = Self::default();
+        needs.add(&mut window, expression);
+        needs
+    }
+
+    /// `window` holds the letters that are sure to come just before.
+    fn add(&mut self, window: &mut Window, expression: &Hir) {
+        match expression.kind() {
+            HirKind::Empty => {}
+            HirKind::Literal(literal) => {
+                let grams = literal.0.iter().filter_map(|&byte| window.push(Symbol::of(byte)));
+                self.grams.extend(grams);
+            }
+            HirKind::Class(class) => self.grams.extend(window.push(symbol_of(class))),
+            HirKind::Capture(capture) => self.add(window, &capture.sub),
+            HirKind::Concat(parts) => parts.iter().for_each(|part| self.add(window, part)),
+            HirKind::Repetition(repetition) => {
+                if repetition.min > 0 {
+                    self.add(window, &repetition.sub);
+                }
+                window.push(Symbol::Break);
+            }
+            HirKind::Alternation(branches) => {
+                let choice: Vec<_> = branches.iter().map(|it| Self::after(*window, it)).collect();
+                if !choice.iter().any(Self::is_empty) {
+                    self.choices.push(choice);
+                }
+                window.push(Symbol::Break);
+            }
+            // Older releases of ripgrep take `\<` for a character.
+            HirKind::Look(_) => _ = window.push(Symbol::Break),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.grams.is_empty() && self.choices.is_empty()
+    }
+
+    fn are_met(&self, signature: &[u8]) -> bool {
+        let is_met = |choice: &Vec<Self>| choice.iter().any(|needs| needs.are_met(signature));
+        self.grams.iter().all(|&gram| may_have(signature, gram)) && self.choices.iter().all(is_met)
+    }
+}
+
+/// The symbol that all its members are, such as `[aA]`'s. If they differ, a break promises nothing.
+fn symbol_of(class: &Class) -> Symbol {
+    const BEYOND_ASCII: u32 = 0x80;
+    let ranges: Vec<(u32, u32)> = match class {
+        Class::Unicode(set) => set.iter().map(|it| (it.start().into(), it.end().into())).collect(),
+        Class::Bytes(set) => set.iter().map(|it| (it.start().into(), it.end().into())).collect(),
+    };
+    let codes = |(start, end): (u32, u32)| start.min(BEYOND_ASCII)..=end.min(BEYOND_ASCII);
+    let mut symbols = ranges.into_iter().flat_map(codes).map(|code| Symbol::of(code as u8));
+    let first = symbols.next().unwrap_or(Symbol::Break);
+    if symbols.all(|symbol| symbol == first) { first } else { Symbol::Break }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::super::signature::Signer;
+    use super::*;
+
+    const WORDS: &[&str] =
+        &["abcd", "ab", "CD", "e", "_1", "s", "K", "\u{17f}", "\u{212a}", "é", "É", " ", "-"];
+    const ATOMS: &[&str] = &["[aA]", "[a-e]", ".", r"\w", r"\b", r"\P{ASCII}", "(?i)", "[sk]"];
+    const REPEATS: &[&str] = &["?", "*", "+", "{2}", "{0}"];
+
+    fn allows(pattern: &str, text: &str) -> bool {
+        let signature = Signer::new().sign(text.as_bytes()).unwrap();
+        Needs::of(pattern).unwrap().are_met(&signature)
+    }
+
+    fn patterns() -> impl Strategy<Value = String> {
+        let leaf = prop_oneof![4 => select(WORDS), 1 => select(ATOMS)].prop_map(str::to_owned);
+        leaf.prop_recursive(3, 16, 5, |inner| {
+            let several = prop::collection::vec(inner.clone(), 2..5);
+            prop_oneof![
+                3 => several.clone().prop_map(|parts| parts.concat()),
+                1 => several.prop_map(|parts| format!("({})", parts.join("|"))),
+                1 => (inner, select(REPEATS)).prop_map(|(part, times)| format!("({part}){times}")),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(300))]
+
+        #[test]
+        fn no_match_is_ruled_out(
+            pattern in patterns(),
+            words in prop::collection::vec(select(WORDS), 2000),
+        ) {
+            let text = words.concat();
+            let mut signer = Signer::new();
+            let needs = Needs::of(&pattern).unwrap();
+            for found in regex::Regex::new(&pattern).unwrap().find_iter(&text).take(20) {
+                let signature = signer.sign(found.as_str().as_bytes()).unwrap();
+                prop_assert!(needs.are_met(&signature), "{:?}", found.as_str());
+            }
+        }
+    }
+
+    #[test]
+    fn other_text_is_ruled_out() {
+        let text = "fn open_project(root: &Path) -> Result<Project>";
+        for pattern in ["open_project", "(?i)OPEN_PRO", r"fn \w+_project\(", "missing|root"] {
+            assert!(allows(pattern, text), "{pattern}");
+        }
+        for pattern in
+            ["close_window", "(?i)CLOSE_WINDOW", "(zebra_herd|yellow_bird)+", "é+unknown"]
+        {
+            assert!(!allows(pattern, text), "{pattern}");
+        }
+    }
+}
