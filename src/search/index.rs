@@ -84,10 +84,11 @@ impl SearchIndex {
         let index = Arc::downgrade(self);
         std::thread::spawn(move || {
             lower_priority();
-            let mut goes_on = index.upgrade().is_some_and(|index| index.plant());
-            while goes_on {
+            if !index.upgrade().is_some_and(|index| index.plant()) {
+                return;
+            }
+            while index.upgrade().is_some_and(|index| index.tend()) {
                 std::thread::sleep(QUIET / 2);
-                goes_on = index.upgrade().is_some_and(|index| index.tend());
             }
         });
     }

@@ -58,11 +58,11 @@ impl Tree {
     pub fn new(root: &Path, changes: Changes) -> Self {
         Self {
             root: root.to_owned(),
-            root_inode: None,
+            root_inode: inode_of(root),
             changes,
             folders: BTreeMap::new(),
             left: BTreeSet::new(),
-            doubts: BTreeMap::new(),
+            doubts: BTreeMap::from([(root.to_owned(), Instant::now())]),
             linked: HashSet::new(),
             memory: 0,
         }
@@ -90,7 +90,7 @@ impl Tree {
             }
         }
         // Nothing reports that a folder above the root has moved.
-        let inode = self.root.metadata().ok().map(|metadata| metadata.ino());
+        let inode = inode_of(&self.root);
         if inode != self.root_inode || self.doubts.len() > MAX_DOUBTS {
             self.root_inode = inode;
             self.linked.clear();
@@ -257,6 +257,10 @@ impl Tree {
     fn is_linked(&self, file: &IndexedFile) -> bool {
         !self.linked.is_empty() && self.linked.contains(&file.inode)
     }
+}
+
+fn inode_of(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|metadata| metadata.ino())
 }
 
 /// Paths are ordered part by part, so all that are below `folder` lie between it and this.

@@ -1,6 +1,7 @@
 // The command line of `scripts/bench`.
 const USUAL = [
   "peers",
+  "search",
   "tasks",
   "tools",
   "large",
@@ -29,7 +30,9 @@ export const quick = words.includes("--quick")
 export const sections = named.length ? [...new Set(named)] : USUAL
 /** The binary of an earlier release. */
 export const baseline = process.env.NOTIONCODE_BENCH_BASELINE || undefined
-export const needsPeers = ["peers", "tasks", "large"].some((name) => sections.includes(name))
+export const needsPeers = ["peers", "search", "tasks", "large"].some((name) =>
+  sections.includes(name),
+)
 
 export function scaled(full, whenQuick) {
   return quick ? whenQuick : full

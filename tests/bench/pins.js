@@ -34,6 +34,7 @@ export const PROJECTS = {
 }
 
 export const projectFolder = path.join(repository, "target/bench-projects")
+export const crateFolder = path.join(repository, "target/bench-crates")
 export const baselineRuntime = path.join(repository, "target/baseline-runtime")
 export const workloadFolder = path.join(repository, "target/bench-workloads")
 export const peerFolder = path.join(repository, "target/bench-peers")

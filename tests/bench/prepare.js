@@ -4,6 +4,7 @@ import fs from "node:fs"
 import path from "node:path"
 import { needsPeers, sections } from "./options.js"
 import {
+  crateFolder,
   NPM_PACKAGES,
   PROJECTS,
   PYTHON_PACKAGES,
@@ -86,6 +87,10 @@ function fetchNpmProject(folder, name, { version, tools, test, files = {} }) {
   run("npm", ...NPM_INSTALL, "--no-package-lock", "--save-dev", "--prefix", folder, ...tools)
 }
 
+function fetchCrates() {
+  run("cargo", "vendor", "--quiet", "--locked", "--respect-source-config", crateFolder)
+}
+
 function fetchProjects() {
   for (const [name, project] of Object.entries(PROJECTS)) {
     const fetch = project.isPython ? fetchPythonProject : fetchNpmProject
@@ -94,5 +99,7 @@ function fetchProjects() {
 }
 
 if (sections.includes("tasks")) provide(projectFolder, PROJECTS, fetchProjects)
+if (sections.includes("search"))
+  provide(crateFolder, fs.readFileSync("Cargo.lock", "utf8"), fetchCrates)
 if (needsPeers) provide(peerFolder, [PYTHON_PACKAGES, NPM_PACKAGES], installPeers)
 if (sections.includes("gate")) provide(workloadFolder, WORKLOADS, fetchWorkloads)

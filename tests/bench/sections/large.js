@@ -8,6 +8,7 @@ import { codingTools, desktopCommander, filesystem } from "../peers.js"
 import { quiet } from "../processes.js"
 import { interleaved, repeat, Samples } from "../samples.js"
 import { within } from "../scope.js"
+import { judge } from "../targets.js"
 
 const PEERS = [codingTools, desktopCommander, filesystem]
 const CONTENDERS = [...OURS, ...PEERS]
@@ -15,7 +16,7 @@ const FILE_MB = scaled(10, 1)
 const FILES = scaled(50_000, 2000)
 const OUTPUT_MB = scaled(200, 10)
 const ROUNDS = scaled(3, 1)
-const CALLS = scaled(2, 1)
+const CALLS = scaled(5, 1)
 const LINES_READ = 100
 
 export async function run(scope) {
@@ -72,6 +73,22 @@ export async function run(scope) {
   }
   const measures = groups.flatMap(([, , ...cases]) => cases.map(([name]) => name))
   print(measures, results)
+  judgeTargets(measures, results.warm)
+}
+
+function judgeTargets([head, tail, edit, , , glob], warm) {
+  const speed = (measure, ...peers) => {
+    const able = peers.filter(({ name }) => warm.has(measure, name))
+    return (
+      Math.min(...able.map(({ name }) => warm.p50(measure, name))) / warm.p50(measure, stdio.name)
+    )
+  }
+  const gains = [head, tail].map((measure) => speed(measure, codingTools))
+  judge("window", `${gains.map(times).join(" and ")} as fast`, Math.min(...gains) >= 4)
+  const costs = [head, tail].map((measure) => 1 / speed(measure, filesystem))
+  judge("windowAlone", `${costs.map(times).join(" and ")} the time`, Math.max(...costs) <= 3)
+  judge("largeEdit", `${times(speed(edit, ...PEERS))} as fast`, speed(edit, ...PEERS) >= 2)
+  judge("glob", `${times(speed(glob, ...PEERS))} as fast`, speed(glob, ...PEERS) >= 5)
 }
 
 /** A peer's failure is a result; ours breaks the section. */

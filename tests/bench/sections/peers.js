@@ -56,7 +56,11 @@ export async function run(scope) {
       await quiet(child.pid)
       add("before", memory(family(child.pid)).pss)
       for (const verb of VERBS.filter((verb) => verbs[verb])) {
-        add(verb, await repeat(CALLS[verb], () => JOBS[verb](verbs, inputs[verb]), WARM_UPS))
+        const job = () => JOBS[verb](verbs, inputs[verb])
+        await repeat(WARM_UPS, job)
+        // The first search starts our index.
+        if (verb === "search") await quiet(child.pid)
+        add(verb, await repeat(CALLS[verb], job))
       }
       add("after", memory(family(child.pid)).pss)
     })
@@ -77,7 +81,7 @@ function print(samples) {
   paragraph(
     `Milliseconds, p50 / p99, from ${ROUNDS} fresh processes of each contender, interleaved, with every result checked.`,
     `Each process makes ${CALLS.read} reads, ${CALLS.edit} edits, ${CALLS.search} searches and ${CALLS.shell} commands,`,
-    `after ${WARM_UPS} of each that do not count. p50 is the median of the processes' medians; p99 is of all samples.`,
+    `after ${WARM_UPS} of each that do not count, and searches once it has gone quiet. p50 is the median of the processes' medians; p99 is of all samples.`,
     "The project is not a git repository. PSS is of the process tree, after the first read and right after the workload.",
     "The daemon's first read includes `claim` and `begin`, and its PSS includes a spare worker.",
   )
@@ -118,6 +122,8 @@ function judgeTargets(samples) {
   const rivals = [codingTools, desktopCommander]
   const means = rivals.map((peer) => speed(peer, ...VERBS))
   judge("mean", `${means.map(times).join(" and ")} as fast`, Math.min(...means) >= 2)
+  const ofFiles = rivals.map((peer) => speed(peer, "read", "edit", "search"))
+  judge("meanOfFiles", `${ofFiles.map(times).join(" and ")} as fast`, Math.min(...ofFiles) > 1)
   const list = speed(codingTools, "list")
   judge("list", `${times(list)} as fast`, list >= 5)
   for (const [measure, most] of Object.entries({ read: 2.5, first: 2 })) {

@@ -1,12 +1,13 @@
 // Each of our tools on each interface: the first call of a fresh process, and warm calls.
 import { Place } from "../../support/place.js"
 import { everyTool } from "../every-tool.js"
-import { heading, paragraph, spread, table } from "../markdown.js"
+import { heading, paragraph, spread, table, times } from "../markdown.js"
 import { scaled } from "../options.js"
-import { OURS } from "../ours.js"
+import { OURS, stdio } from "../ours.js"
 import { quiet } from "../processes.js"
 import { interleaved, repeat, Samples } from "../samples.js"
 import { within } from "../scope.js"
+import { judge } from "../targets.js"
 
 const ROUNDS = scaled(2, 1)
 const CALLS = scaled(20, 3)
@@ -58,6 +59,10 @@ export async function run(scope) {
       ...interfaces.flatMap((on) => [first.p50(name, on), spread(warm, name, on)]),
     ]),
   )
+  const firstOf = (tool) =>
+    first.p50(calls.find(({ name }) => name.startsWith(tool)).name, stdio.name)
+  const costs = ["todowrite", "webfetch"].map((tool) => firstOf(tool) / firstOf("read"))
+  judge("firstCalls", `${costs.map(times).join(" and ")} the time`, Math.max(...costs) <= 1.5)
 }
 
 function bySettings(calls) {
