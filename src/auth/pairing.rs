@@ -7,7 +7,7 @@ use rusqlite::{OptionalExtension, Row};
 use serde::Serialize;
 
 use super::secret::{hash, new_id, new_secret};
-use crate::store::Store;
+use crate::store::{Store, read_time};
 
 pub const LINK_MINUTES: i64 = 10;
 /// 132 bits. A longer code would make a larger QR code.
@@ -128,14 +128,12 @@ impl Pairing {
 }
 
 fn read(row: &Row) -> rusqlite::Result<PairedBrowser> {
-    let time =
-        |name| row.get(name).map(|second| Timestamp::from_second(second).unwrap_or_default());
     Ok(PairedBrowser {
         id: row.get("id")?,
         name: row.get("name")?,
         origin: row.get("origin")?,
-        paired_at: time("paired")?,
-        seen_at: time("seen")?,
+        paired_at: read_time(row, "paired")?,
+        seen_at: read_time(row, "seen")?,
     })
 }
 

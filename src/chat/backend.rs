@@ -34,7 +34,7 @@ pub trait Backend: Send + Sync {
 
     /// Sends the message once and follows the turn to its end, reading it back if the stream is
     /// lost.
-    async fn send(&self, ticket: &Ticket, message: &Message, updates: &Updates) -> Ending;
+    async fn send(&self, ticket: &Ticket, message: &UserMessage, updates: &Updates) -> Ending;
 
     /// Follows a turn that may have been sent, replaying its reply from the start. Sends no
     /// message.
@@ -100,7 +100,7 @@ pub struct ModelChoice {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Message {
+pub struct UserMessage {
     pub text: String,
     pub attachments: Vec<AttachedFile>,
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use crate::engine::{Engine, Verdict};
+use crate::engine::{Consent, Engine};
 use crate::refusal::Refusal;
 use crate::scope::Id;
 use crate::tasks::lock;
@@ -113,16 +113,16 @@ impl TurnDesk {
     async fn take(&self, engine: &Engine, news: HostNews) -> Result<(), Refusal> {
         match news {
             HostNews::Allowed { permission_id } => {
-                engine.approve(&permission_id, Verdict::Once, None).await?;
+                engine.approve(&permission_id, Consent::Once, None).await?;
             }
             HostNews::Rejected { permission_id, reason } => {
                 if reason.is_none() {
                     self.halt();
                 }
-                engine.approve(&permission_id, Verdict::Reject, reason.as_deref()).await?;
+                engine.approve(&permission_id, Consent::Reject, reason.as_deref()).await?;
             }
             HostNews::Unseen { permission_id } => {
-                engine.approve(&permission_id, Verdict::Reject, Some(UNSEEN)).await?;
+                engine.approve(&permission_id, Consent::Reject, Some(UNSEEN)).await?;
             }
             HostNews::Completed { call_id, output, attachments } => {
                 let mut result = ToolResult::new(String::new(), output, json!({}));

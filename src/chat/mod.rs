@@ -28,11 +28,13 @@ mod request;
 mod screen;
 mod service;
 mod setup;
+mod start;
 mod turn;
 
 pub use backend::{
-    AttachedFile, Backend, Counters, Ending, LoggedIn, Logins, McpConnection, McpServer, Message,
-    Model, ModelChoice, ModelList, Preferences, Removal, TextEdit, Ticket, Update, Updates, Usage,
+    AttachedFile, Backend, Counters, Ending, LoggedIn, Logins, McpConnection, McpServer, Model,
+    ModelChoice, ModelList, Preferences, Removal, TextEdit, Ticket, Update, Updates, Usage,
+    UserMessage,
 };
 use card::{Card, CardState};
 
@@ -45,4 +47,4 @@ pub use prompt::MAX_ATTACHMENT_MIB;
 pub use registrations::Registrations;
 pub use request::TurnRequest;
 pub use service::Chat;
-pub use turn::start_turn;
+pub use start::start_turn;

@@ -5,18 +5,36 @@ use std::fmt::Display;
 use anyhow::Result;
 
 use super::journal::Journal;
+use super::{Chat, TurnRequest};
 use crate::engine::Engine;
 use crate::scope::{Id, Scope};
 use crate::tools::clip;
 
 const COMMAND_BYTES: usize = 120;
 
+/// `is_first` says whether the turn is its session's first.
+pub async fn about_setup(
+    chat: &Chat,
+    request: &TurnRequest,
+    scope: &Scope,
+    is_first: bool,
+) -> Result<Vec<String>> {
+    let setup = &request.host;
+    if setup.is_subagent {
+        return Ok(Vec::new());
+    }
+    let mut notices = vec![
+        unguarded(&chat.journal, &scope.env_id, &setup.guards).await?,
+        unapplied(&chat.journal, &scope.env_id, &request.agent, &setup.unapplied()).await?,
+    ];
+    if is_first {
+        notices.push(other_processes(&chat.engine, scope).await);
+    }
+    Ok(notices.into_iter().flatten().collect())
+}
+
 /// Names each plugin once for a project.
-pub async fn unguarded(
-    journal: &Journal,
-    env_id: &Id,
-    guards: &[String],
-) -> Result<Option<String>> {
+async fn unguarded(journal: &Journal, env_id: &Id, guards: &[String]) -> Result<Option<String>> {
     let untold = untold(journal, &format!("guard {env_id}"), guards).await?;
     Ok((!untold.is_empty()).then(|| {
         format!(
@@ -28,7 +46,7 @@ pub async fn unguarded(
 }
 
 /// Names each setting once for a project and agent.
-pub async fn unapplied(
+async fn unapplied(
     journal: &Journal,
     env_id: &Id,
     agent: &str,
@@ -58,7 +76,7 @@ async fn untold(journal: &Journal, topic: &str, names: &[impl Display]) -> Resul
 }
 
 /// The processes of the project's other sessions, which this one can neither see nor stop.
-pub async fn other_processes(engine: &Engine, scope: &Scope) -> Option<String> {
+async fn other_processes(engine: &Engine, scope: &Scope) -> Option<String> {
     let projects = engine.report(false).await.projects;
     let project = projects.into_iter().find(|project| project.env_id == scope.env_id)?;
     let others = project.threads.into_iter().filter(|thread| thread.thread_id != scope.thread_id);

@@ -10,7 +10,7 @@ use super::host_message::{HostMessage, HostPart};
 use super::instructions;
 use super::knowledge::{Gap, Knowledge};
 use super::recap::{RECAP_KIB, Recap};
-use super::{AttachedFile, Failure, Message, TurnRequest};
+use super::{AttachedFile, Failure, TurnRequest, UserMessage};
 use crate::scope::Scope;
 use crate::secrets::Mask;
 
@@ -50,7 +50,7 @@ pub struct Prompt {
 
 /// A message that is ready to send.
 pub struct Draft {
-    pub message: Message,
+    pub message: UserMessage,
     /// What the conversation knows once it has this message.
     pub knowledge: Knowledge,
     /// For the user.
@@ -105,7 +105,8 @@ impl Prompt {
 
         let attachments = own_attachments(&said)?;
         let own_files = attachments.len();
-        let message = Message { text: without(&self.secrets, sections.join("\n\n")), attachments };
+        let message =
+            UserMessage { text: without(&self.secrets, sections.join("\n\n")), attachments };
         let mut draft = Draft { message, knowledge, notices, own_files };
         draft.attach_earlier(&missed, |file| self.masked(file));
         Ok(draft)
@@ -146,7 +147,7 @@ impl Draft {
         let system = request.instructions.iter().map(|instructions| instructions.system.as_str());
         let sections: Vec<_> = system.chain(request.messages.iter().flat_map(texts)).collect();
         let text = format!("{SUMMARY_USAGE}\n\n{}", mask.text(&sections.join("\n\n")));
-        let message = Message { text: without(secrets, text), attachments: Vec::new() };
+        let message = UserMessage { text: without(secrets, text), attachments: Vec::new() };
         Self { message, knowledge: Knowledge::default(), notices: Vec::new(), own_files: 0 }
     }
 
@@ -221,7 +222,7 @@ fn without(secrets: &[SecretString], text: String) -> String {
 mod tests {
     use super::*;
 
-    fn build(messages: serde_json::Value) -> Result<Message, Failure> {
+    fn build(messages: serde_json::Value) -> Result<UserMessage, Failure> {
         let ids = json!({"env_id": "e", "thread_id": "t", "turn_id": "u"});
         let prompt = Prompt {
             connection: "notioncode_1".into(),

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use bytes::Bytes;
-use futures_util::Stream;
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -15,14 +13,14 @@ use super::connector::ToolRoute;
 use super::drafter::Drafter;
 use super::jobs::Jobs;
 use super::journal::{OpenTurn, Session, TurnRecord};
-use super::notices::{other_processes, unapplied, unguarded};
+use super::notices::about_setup;
 use super::parts::Parts;
 use super::prompt::Draft;
 use super::screen::ChatView;
 use super::{
-    Card, Chat, Ending, Failure, LoggedIn, Message, TextEdit, Ticket, TurnRequest, Update, Usage,
+    Card, Chat, Ending, Failure, LoggedIn, TextEdit, Ticket, TurnRequest, Update, Usage,
+    UserMessage,
 };
-use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::thread::Events;
 
@@ -30,8 +28,6 @@ const STOPPED: &str = "This turn was stopped.";
 const SHUT_DOWN: &str =
     "The notioncode daemon was stopped. Send a message to pick the conversation up again.";
 const NO_SUMMARY: &str = "Notion gave no summary, so the session is as it was.";
-/// Writes that a slow host may fall behind by, before it slows the read from Notion.
-const BACKLOG: usize = 32;
 const UPDATE_BACKLOG: usize = 64;
 /// Long enough to wait out a rate limit. The session stays held meanwhile. If the stop is lost, the
 /// next turn's `prepare` makes up for it.
@@ -51,40 +47,8 @@ struct ChatTurn<'a> {
     route: Option<ToolRoute>,
 }
 
-/// Starts a turn, and gives its stream parts as lines of JSON. Dropping the stream stops the turn.
-pub fn start_turn(
-    chat: Arc<Chat>,
-    request: TurnRequest,
-) -> Result<impl Stream<Item = Bytes>, Refusal> {
-    let lease = chat.engine.lease(&request.owner_id)?;
-    let (lines, mut reader) = mpsc::channel(BACKLOG);
-    let left = CancellationToken::new();
-    let listening = left.clone().drop_guard();
-    tokio::spawn(async move {
-        let _lease = lease;
-        run(&chat, &Arc::new(request), lines, left).await;
-    });
-    Ok(futures_util::stream::poll_fn(move |context| {
-        let _listening = &listening;
-        reader.poll_recv(context)
-    }))
-}
-
-async fn run(
-    chat: &Chat,
-    request: &Arc<TurnRequest>,
-    lines: mpsc::Sender<Bytes>,
-    left: CancellationToken,
-) {
-    let mut screen = ChatView::new(lines);
-    let outcome = drive(chat, request, &mut screen, &left).await;
-    let failure = outcome.err().map(|error| format!("{error:#}"));
-    let ending = failure.as_deref().unwrap_or("completed");
-    tracing::info!(session = %request.session_id, "chat turn ended: {ending}");
-    screen.finish(failure.as_deref()).await;
-}
-
-async fn drive(
+/// Returns when the turn has ended, the host has `left`, or the daemon stops.
+pub async fn drive(
     chat: &Chat,
     request: &Arc<TurnRequest>,
     screen: &mut ChatView,
@@ -202,7 +166,10 @@ impl ChatTurn<'_> {
         chat.engine.begin(&request.owner_id, scope.clone(), Some(events.clone()))?;
         self.scope = Some(scope.clone());
         self.jobs = Some(Jobs::bind(chat, request, scope.clone(), events, self.halt.clone())?);
-        self.tell_of_setup(&scope).await?;
+        let is_first = self.session.ticket.is_none();
+        for notice in about_setup(chat, request, &scope, is_first).await? {
+            self.screen.parts.notice(&notice);
+        }
 
         let tell = |notice: &str| self.screen.parts.notice(notice);
         let route = chat.connector.route(&self.login, request.tunnel.as_ref(), tell).await?;
@@ -216,7 +183,7 @@ impl ChatTurn<'_> {
     }
 
     /// Sends `message`, or without one reads the turn back, and shows text and jobs as they come.
-    async fn follow(&mut self, ticket: &Ticket, message: Option<&Message>) -> Result<Ending> {
+    async fn follow(&mut self, ticket: &Ticket, message: Option<&UserMessage>) -> Result<Ending> {
         let backend = self.login.backend.clone();
         let (updates, mut inbox) = mpsc::channel(UPDATE_BACKLOG);
         let mut call = pin!(match message {
@@ -272,25 +239,6 @@ impl ChatTurn<'_> {
         for card in cards {
             self.screen.parts.card(&card);
         }
-    }
-
-    async fn tell_of_setup(&mut self, scope: &Scope) -> Result<()> {
-        let setup = &self.request.host;
-        if setup.is_subagent {
-            return Ok(());
-        }
-        let (journal, env_id) = (&self.chat.journal, &scope.env_id);
-        let mut notices = vec![
-            unguarded(journal, env_id, &setup.guards).await?,
-            unapplied(journal, env_id, &self.request.agent, &setup.unapplied()).await?,
-        ];
-        if self.session.ticket.is_none() {
-            notices.push(other_processes(&self.chat.engine, scope).await);
-        }
-        for notice in notices.iter().flatten() {
-            self.screen.parts.notice(notice);
-        }
-        Ok(())
     }
 
     /// As in OpenCode, that is no error.

@@ -11,7 +11,7 @@ use super::prompter::{Prompter, answer, show};
 use super::terminal::{say, say_json};
 use crate::auth::oauth::{Authority, GrantScope};
 use crate::control::Client;
-use crate::engine::{Pending, Verdict};
+use crate::engine::{Consent, Pending};
 use crate::store::Store;
 
 /// A server that is suspended must not hide the others' requests.
@@ -81,9 +81,9 @@ impl Approve {
             );
             show(pending)?;
             let verdict = match (self.reject, self.always) {
-                (true, _) => Verdict::Reject,
-                (_, true) => Verdict::Always,
-                _ => Verdict::Once,
+                (true, _) => Consent::Reject,
+                (_, true) => Consent::Always,
+                _ => Consent::Once,
             };
             return answer(client, pending, verdict, self.reason).await;
         }

@@ -14,7 +14,7 @@ use super::terminal::{diff, one_line, plain, prompt, say};
 use crate::auth::oauth;
 use crate::config::Grant;
 use crate::control::{Client, ControlRequest};
-use crate::engine::{Pending, Verdict};
+use crate::engine::{Consent, Pending};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -69,9 +69,9 @@ impl Prompter {
         };
         let (word, rest) = line.trim().split_once([' ', ',', ':']).unwrap_or((line.trim(), ""));
         let answered = match (word.to_lowercase().as_str(), rest.trim()) {
-            ("y" | "yes", "") => answer(client, pending, Verdict::Once, None).await,
-            ("a" | "always", "") => answer(client, pending, Verdict::Always, None).await,
-            ("n" | "no", why) => answer(client, pending, Verdict::Reject, Some(why.into())).await,
+            ("y" | "yes", "") => answer(client, pending, Consent::Once, None).await,
+            ("a" | "always", "") => answer(client, pending, Consent::Always, None).await,
+            ("n" | "no", why) => answer(client, pending, Consent::Reject, Some(why.into())).await,
             _ => {
                 self.left_waiting.insert(id.to_string());
                 Ok(say(format!("Left waiting. Answer later with `notioncode approve {id}`."))?)
@@ -189,14 +189,14 @@ pub fn show(pending: &Pending) -> io::Result<()> {
 pub async fn answer(
     client: &Client,
     pending: &Pending,
-    reply: Verdict,
+    reply: Consent,
     reason: Option<String>,
 ) -> Result<()> {
     let permission_id = pending.request.id.to_string();
     client.send(&ControlRequest::Approve { permission_id, reply, reason }).await?;
     Ok(say(match reply {
-        Verdict::Once => "Allowed once.",
-        Verdict::Always => "Allowed from now on. `notioncode allow` lists and removes grants.",
-        Verdict::Reject => "Rejected.",
+        Consent::Once => "Allowed once.",
+        Consent::Always => "Allowed from now on. `notioncode allow` lists and removes grants.",
+        Consent::Reject => "Rejected.",
     })?)
 }

@@ -1,6 +1,8 @@
 //! Settings and paths. A flag beats the environment, which beats `config.toml`; nothing is read
 //! from a workspace.
 
+mod access;
+mod addresses;
 mod file;
 mod grants;
 mod hosts;
@@ -13,7 +15,11 @@ mod root;
 mod rules;
 mod settings;
 mod sources;
+mod tokens;
+mod values;
 
+pub use access::GateChoice;
+pub use addresses::{is_loopback, public_url};
 pub use file::{is_per_project, read_text, set_in_file};
 pub use grants::{Grant, GrantFile, StoredGrant};
 pub use hosts::HostPattern;
@@ -23,9 +29,9 @@ pub use policy::Policy;
 pub use project::{Drift, ProjectSettings, needs_restart, normal};
 pub use read_rules::{ReadRules, rule_concerns};
 pub use rules::Rules;
-pub use settings::{
-    Approver, GateChoice, Paths, Replies, Settings, is_loopback, is_own_secret, public_url, token,
-};
-pub use sources::{Flags, Given, SECRETS, forget_opencode_secrets, switch};
+pub use settings::{Approver, Paths, Replies, Settings};
+pub use sources::{Flags, Given};
+pub use tokens::{SECRETS, forget_opencode_secrets, is_own_secret, token};
+pub use values::switch;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::file::is_per_project;
 use super::grants::{Grant, GrantFile, StoredGrant};
-use super::sources::{Given, switch};
+use super::sources::Given;
+use super::values::switch;
 use super::{Policy, Rules, Settings};
 
 /// Each starter or call brings its own, so a server need not agree with the file on them.

@@ -1,13 +1,11 @@
-//! Finds a setting's value, and reads it as people type it.
+//! Finds a setting's value among the flags, the environment and the file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt::{self, Display};
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
 use super::file::{ConfigFile, Table, is_per_project, key};
@@ -18,10 +16,6 @@ pub type Flags = Vec<(&'static str, Option<String>)>;
 
 /// What a starter's flags and environment set, by variable.
 pub type Given = BTreeMap<String, String>;
-
-pub const SECRETS: [&str; 2] = ["OPENCODE_MCP_TOKEN", "NOTION_TOKEN_V2"];
-/// They open an OpenCode server, which could do what our sandbox forbids.
-pub const OPENCODE_SECRETS: [&str; 2] = ["OPENCODE_SERVER_PASSWORD", "OPENCODE_API_TOKEN"];
 
 /// These would mean handing work to another model. Never refuse by prefix: a stdio server inherits
 /// its host's variables.
@@ -52,26 +46,14 @@ pub struct Sources {
     overridden: BTreeSet<&'static str>,
 }
 
-struct FoundSetting {
-    value: Value,
+pub(super) struct FoundSetting {
+    pub value: Value,
     /// How an error names it.
-    label: String,
-    in_file: bool,
+    pub label: String,
+    pub in_file: bool,
 }
 
-/// Takes them out of the environment, so that no program that we start can inherit them.
-///
-/// # Safety
-///
-/// The process must have one OS thread.
-pub unsafe fn forget_opencode_secrets() {
-    for name in OPENCODE_SECRETS {
-        // SAFETY: No other OS thread can be reading the environment.
-        unsafe { std::env::remove_var(name) };
-    }
-}
-
-fn as_text(value: &Value) -> String {
+pub(super) fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
@@ -149,7 +131,12 @@ impl Sources {
         self.given.iter().map(|(name, value)| (*name, value))
     }
 
-    fn find(&mut self, name: &'static str) -> Result<Option<FoundSetting>> {
+    /// If it was given, a daemon gets it in this spelling, which means the same in any folder.
+    pub(super) fn restate(&mut self, name: &'static str, text: impl Into<OsString>) {
+        self.given.entry(name).and_modify(|given| *given = text.into());
+    }
+
+    pub(super) fn find(&mut self, name: &'static str) -> Result<Option<FoundSetting>> {
         let in_file = self.unread.remove(&key(name));
         let written = in_file.as_ref().map(as_text);
         let found = self.choose(name, in_file)?;
@@ -196,144 +183,13 @@ impl Sources {
         }))
     }
 
-    /// `parse`'s error continues a sentence that starts with the setting's name.
-    pub(super) fn parsed<T>(
-        &mut self,
-        name: &'static str,
-        parse: impl FnOnce(&str) -> Result<T>,
-    ) -> Result<Option<T>> {
-        let Some(FoundSetting { value, label, .. }) = self.find(name)? else { return Ok(None) };
-        parse(&as_text(&value)).map(Some).map_err(|error| anyhow!("{label} {error:#}"))
-    }
-
-    pub(super) fn number<T>(
-        &mut self,
-        name: &'static str,
-        range: RangeInclusive<T>,
-        default: T,
-    ) -> Result<T>
-    where
-        T: FromStr + PartialOrd + Display,
-    {
-        let parse = |text: &str| {
-            let number = text.parse().ok().filter(|number| range.contains(number));
-            number.with_context(|| {
-                format!(
-                    "must be a whole number from {} to {}, not `{text}`",
-                    range.start(),
-                    range.end()
-                )
-            })
-        };
-        let number = self.parsed(name, parse)?.unwrap_or(default);
-        self.note_meaning(name, &number);
-        Ok(number)
-    }
-
-    pub(super) fn switch(&mut self, name: &'static str, default: bool) -> Result<bool> {
-        let parse = |text: &str| {
-            switch(text)
-                .with_context(|| format!("must be on or off (or true or false), not `{text}`"))
-        };
-        let is_on = self.parsed(name, parse)?.unwrap_or(default);
-        self.note_meaning(name, is_on);
-        Ok(is_on)
-    }
-
-    /// The first is the default.
-    pub(super) fn choice<T: Copy, const N: usize>(
-        &mut self,
-        name: &'static str,
-        choices: [(&str, T); N],
-    ) -> Result<T> {
-        let parse = |text: &str| {
-            let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-            let words = choices.map(|(word, _)| word);
-            let (first, last) = (words[..N - 1].join(", "), words[N - 1]);
-            found.copied().with_context(|| format!("must be {first} or {last}, not `{text}`"))
-        };
-        let (word, choice) = self.parsed(name, parse)?.unwrap_or(choices[0]);
-        self.note_meaning(name, word);
-        Ok(choice)
-    }
-
-    /// JSON in a variable; a table, or JSON in a string, in the file. A bare word counts as a
-    /// switch or a string.
-    pub(super) fn json<T>(
-        &mut self,
-        name: &'static str,
-        check: impl FnOnce(Value) -> Result<T>,
-    ) -> Result<Option<T>> {
-        self.parsed(name, |text| {
-            if text.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-                return check(switch(text).map_or_else(|| text.into(), Value::from));
-            }
-            check(serde_json::from_str(text).context("is not valid JSON")?)
-        })
-    }
-
-    pub(super) fn path(&mut self, name: &'static str) -> Result<Option<PathBuf>> {
-        let Some(found) = self.find(name)? else { return Ok(None) };
-        let text = found
-            .value
-            .as_str()
-            .with_context(|| format!("{} must be a path, in quotes", found.label))?;
-        let path = self.absolute(text, found.in_file)?;
-        self.given.entry(name).and_modify(|given| *given = path.clone().into());
-        self.note_meaning(name, path.display());
-        Ok(Some(path))
-    }
-
-    /// Existing folders, with symbolic links resolved.
-    pub(super) fn folders(&mut self, name: &'static str) -> Result<Vec<PathBuf>> {
-        let Some(found) = self.find(name)? else { return Ok(Vec::new()) };
-        let real = |text: String| {
-            let path = self.absolute(&text, found.in_file)?;
-            path.canonicalize().with_context(|| {
-                format!("{} names {}, which cannot be used", found.label, path.display())
-            })
-        };
-        let folders =
-            found.items(&[':', ','])?.into_iter().map(real).collect::<Result<Vec<_>>>()?;
-        self.given
-            .entry(name)
-            .and_modify(|given| *given = serde_json::json!(folders).to_string().into());
-        Ok(folders)
-    }
-
-    pub(super) fn list(&mut self, name: &'static str, separators: &[char]) -> Result<Vec<String>> {
-        self.find(name)?.map_or(Ok(Vec::new()), |found| found.items(separators))
-    }
-
-    fn absolute(&self, text: &str, in_file: bool) -> Result<PathBuf> {
+    pub(super) fn absolute(&self, text: &str, in_file: bool) -> Result<PathBuf> {
         let path = Path::new(text);
         Ok(match path.strip_prefix("~") {
             Ok(rest) => self.home.join(rest),
             Err(_) if in_file => self.file.with_file_name("").join(path),
             Err(_) => std::path::absolute(path)?,
         })
-    }
-}
-
-impl FoundSetting {
-    /// An array, or text with separators.
-    fn items(&self, separators: &[char]) -> Result<Vec<String>> {
-        let items = match self.value.as_str() {
-            Some(text) if text.starts_with('[') => serde_json::from_str(text),
-            Some(text) => Ok(text.split(separators).map(|item| item.trim().to_owned()).collect()),
-            None => serde_json::from_value(self.value.clone()),
-        };
-        let items: Vec<String> =
-            items.ok().with_context(|| format!("{} must be a list of texts", self.label))?;
-        Ok(items.into_iter().filter(|item| !item.is_empty()).collect())
-    }
-}
-
-pub fn switch(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "on" | "yes" | "1" => Some(true),
-        "false" | "off" | "no" | "0" => Some(false),
-        _ => None,
     }
 }
 

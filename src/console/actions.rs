@@ -10,7 +10,7 @@ use super::pages::{ServedProject, grant_key};
 use crate::auth::Pairing;
 use crate::auth::oauth::{Authority, GrantScope};
 use crate::config::GrantFile;
-use crate::engine::{Engine, Scene, Verdict};
+use crate::engine::{Consent, Engine, Scene};
 use crate::history::{Run, Span};
 use crate::legible::plain;
 use crate::refusal::Refusal;
@@ -22,7 +22,7 @@ use crate::thread::Services;
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub enum ConsoleAction {
-    Answer { id: String, verdict: Verdict, reason: Option<String> },
+    Answer { id: String, verdict: Consent, reason: Option<String> },
     StopProcess { id: String },
     AllowSignIn { code: String, scope: GrantScope },
     RejectSignIn { id: String },
@@ -50,9 +50,9 @@ pub async fn carry_out(
         ConsoleAction::Answer { id, verdict, reason } => {
             engine.approve(&id, verdict, reason.as_deref()).await?;
             notice(match verdict {
-                Verdict::Once => "Allowed once.",
-                Verdict::Always => "Allowed from now on. You can revoke that under Access.",
-                Verdict::Reject => "Rejected.",
+                Consent::Once => "Allowed once.",
+                Consent::Always => "Allowed from now on. You can revoke that under Access.",
+                Consent::Reject => "Rejected.",
             })
         }
         ConsoleAction::StopProcess { id } => {

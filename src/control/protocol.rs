@@ -8,7 +8,7 @@ use url::Url;
 
 use crate::chat::{HostReport, Preferences, TurnRequest};
 use crate::config::{Drift, Settings};
-use crate::engine::{Report, Verdict};
+use crate::engine::{Consent, Report};
 use crate::fs::resolve;
 use crate::linux::Level;
 use crate::scope::{Id, Scope};
@@ -71,7 +71,7 @@ pub enum ControlRequest {
     },
     Approve {
         permission_id: String,
-        reply: Verdict,
+        reply: Consent,
         reason: Option<String>,
     },
     StopProcess {

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::operations::Engine;
+use super::state::Engine;
 use crate::refusal::Refusal;
 use crate::scope::{Id, Scope};
 use crate::tasks::lock;

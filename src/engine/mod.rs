@@ -1,14 +1,18 @@
 //! Claims, owners and turns. Nothing here knows a transport.
 
+mod claims;
 mod housekeeping;
 mod lasting;
 mod ledger;
-mod operations;
+mod lifetime;
 mod registry;
 mod scene;
+mod state;
 mod status;
+mod turns;
 
+pub use claims::Lease;
 pub use lasting::Awake;
-pub use operations::{Engine, Lease};
 pub use scene::{LiveThread, Scene};
-pub use status::{Pending, Report, ThreadStatus, Verdict};
+pub use state::Engine;
+pub use status::{Consent, Pending, Report, ThreadStatus};

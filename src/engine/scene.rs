@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::operations::Engine;
+use super::state::Engine;
 use super::status::Pending;
 use crate::scope::Id;
 use crate::tasks::lock;

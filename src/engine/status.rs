@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::operations::Engine;
+use super::state::Engine;
 use crate::config::{Approver, Grant, GrantFile, Settings, StoredGrant};
 use crate::linux::{own_memory, tree_memory};
 use crate::refusal::Refusal;
@@ -101,7 +101,7 @@ pub struct Pending {
 /// A person's answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Consent {
     Once,
     Always,
     Reject,
@@ -143,7 +143,7 @@ impl Engine {
     pub async fn approve(
         &self,
         permission_id: &str,
-        verdict: Verdict,
+        verdict: Consent,
         reason: Option<&str>,
     ) -> Result<(), Refusal> {
         let gone = || Refusal::Unknown("that request is no longer waiting".to_owned());
@@ -153,18 +153,18 @@ impl Engine {
         };
         let (claim, job, question) =
             self.open_jobs().into_iter().find_map(asking).ok_or_else(gone)?;
-        if verdict == Verdict::Always {
+        if verdict == Consent::Always {
             self.remember(&claim, question.always).await?;
         }
         let reason = reason.map(str::trim).filter(|reason| !reason.is_empty());
         let answer = Answer {
             permission_id: permission_id.to_owned(),
-            reply: if verdict == Verdict::Reject { Reply::Reject } else { Reply::Once },
+            reply: if verdict == Consent::Reject { Reply::Reject } else { Reply::Once },
             by: Approver::Operator,
             reason: reason.map(|reason| clip(reason, REASON_BYTES)),
         };
         // A new grant may have answered it already.
-        let is_taken = job.answer(answer).await.is_ok() || verdict == Verdict::Always;
+        let is_taken = job.answer(answer).await.is_ok() || verdict == Consent::Always;
         is_taken.then_some(()).ok_or_else(gone)
     }
 

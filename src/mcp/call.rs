@@ -1,4 +1,4 @@
-//! Takes a call out of its envelope, and carries it out.
+//! Carries out a call whose tool and thread are known.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,131 +9,45 @@ use rmcp::service::RequestContext;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::arguments::{BatchSetting, take_in};
+use super::arguments::BatchSetting;
 use super::asking::Asking;
 use super::batch_reply::{BatchReply, least_share};
-use super::chat_client::ChatClient;
-use super::instructions::OwedInstructions;
 use super::reader::{Reader, ReaderJobs};
 use super::recipient::Recipient;
-use super::tools::{Catalog, IDS};
+use super::reply;
+use super::tools::Catalog;
 use super::waiting::{Waiter, addressee};
-use super::{Toolbox, opening, reply};
 use crate::config::Approver;
 use crate::engine::Engine;
 use crate::refusal::Refusal;
 use crate::runtime::pin;
-use crate::scope::{Id, Scope};
+use crate::scope::Scope;
 use crate::share::Shares;
 use crate::thread::{
     Addressee, Answer, Audience, BriefFor, Job, Reply, StartedBatch, Thread, start_batch,
 };
 use crate::tools::budget::ENVELOPE_BYTES;
-use crate::tools::{Control, Kind, Page, Tool, clip};
+use crate::tools::{Control, Kind, Page, Tool};
 
 /// Time for a cancel, or a stop, to be confirmed or forced.
 const STOP_WAIT: Duration = Duration::from_secs(7);
 
-struct Call<'a> {
-    engine: &'a Engine,
-    shares: &'a Shares,
-    thread: Arc<Thread>,
-    scope: Scope,
+pub struct Call<'a> {
+    pub engine: &'a Engine,
+    pub shares: &'a Shares,
+    pub thread: Arc<Thread>,
+    pub scope: Scope,
     /// It fits the tool's schema.
-    input: JsonObject,
-    recipient: Recipient,
-    reader: Option<&'a Reader>,
-    reader_jobs: &'a ReaderJobs,
-    context: &'a RequestContext<RoleServer>,
-    asking: &'a Asking<'a>,
-}
-
-/// `recipient` is corrected by what the call's thread shows, for a refusal too.
-pub async fn call(
-    toolbox: &Toolbox,
-    name: &str,
-    arguments: JsonObject,
-    context: &RequestContext<RoleServer>,
-    asking: &Asking<'_>,
-    recipient: &mut Recipient,
-) -> Result<CallToolResult, Refusal> {
-    let catalog = toolbox.catalog().await?;
-    let Some(&(tool, ref shown)) = catalog.find(name, &toolbox.engine) else {
-        let names: Vec<_> = catalog.tools(&toolbox.engine).map(|tool| tool.name).collect();
-        return Err(Refusal::Unknown(format!(
-            "Unknown tool {:?}. The tools are {}.",
-            clip(name, 80),
-            names.join(", ")
-        )));
-    };
-    let reader = Reader::of(context);
-    if reader.is_some() && !tool.kind.is_for_readers() {
-        return Err(Refusal::Invalid(format!(
-            "{name} needs the scope tools:execute, and this client has only tools:read. Ask the \
-             user to connect it again."
-        )));
-    }
-    let opens = tool.kind == Kind::Control(Control::ProjectOpen) && toolbox.fixed.is_none();
-    if opens && opening::wants_ids(&arguments) {
-        let audience = if reader.is_some() { BriefFor::Reader } else { BriefFor::Client };
-        let input = take_in(shown, arguments).await?;
-        return opening::open(toolbox, &input, audience, recipient).await;
-    }
-    let scope = match &toolbox.fixed {
-        Some(scope) => scope.clone(),
-        None => scope_of(&arguments)?,
-    };
-    let _awake = toolbox.shares.wake(&scope).await?;
-    let engine = &*toolbox.engine;
-    let thread = engine.thread(&scope)?;
-    if thread.is_in_chat_turn() {
-        *recipient = Recipient::new(&engine.services.settings, Some(ChatClient::Notion));
-    }
-    recipient.root = Some(thread.root());
-    let recipient = recipient.clone();
-    let reader_jobs = &*toolbox.reader_jobs;
-    let input = take_in(shown, arguments).await?;
-    let mut call = Call {
-        engine,
-        shares: &toolbox.shares,
-        thread,
-        scope,
-        input,
-        recipient,
-        reader,
-        reader_jobs,
-        context,
-        asking,
-    };
-    let owed = match tool.kind {
-        Kind::Control(_) => None,
-        // OpenCode gives a chat its instructions.
-        _ if call.thread.is_in_chat_turn() => None,
-        _ => OwedInstructions::find(&call.thread, &mut call.recipient).await,
-    };
-    let mut reply = call.carry_out(tool, catalog).await?;
-    if let Some(owed) = owed.filter(|_| call.will_arrive()) {
-        owed.add_to(&mut reply, &call.thread, &call.scope);
-    }
-    Ok(reply)
-}
-
-fn scope_of(arguments: &JsonObject) -> Result<Scope, Refusal> {
-    let [env_id, thread_id, turn_id] = IDS.map(|name| {
-        let text = arguments.get(name).and_then(Value::as_str).unwrap_or_default();
-        Id::try_from(text.to_owned()).map_err(|rule| {
-            Refusal::Invalid(format!(
-                "The argument {name} is missing or invalid: {rule}. Copy env_id, thread_id and \
-                 turn_id exactly from the user's latest message into every call. If it has none, \
-                 get them from opencode_project_open."
-            ))
-        })
-    });
-    Ok(Scope { env_id: env_id?, thread_id: thread_id?, turn_id: turn_id? })
+    pub input: JsonObject,
+    pub recipient: Recipient,
+    pub reader: Option<&'a Reader>,
+    pub reader_jobs: &'a ReaderJobs,
+    pub context: &'a RequestContext<RoleServer>,
+    pub asking: &'a Asking<'a>,
 }
 
 impl Call<'_> {
-    async fn carry_out(
+    pub async fn carry_out(
         &mut self,
         tool: &'static Tool,
         catalog: &Catalog,
@@ -329,7 +243,7 @@ impl Call<'_> {
     }
 
     /// Whether the caller will be shown this call's reply.
-    fn will_arrive(&self) -> bool {
+    pub fn will_arrive(&self) -> bool {
         !self.asking.ends_in_form() && !self.context.ct.is_cancelled()
     }
 

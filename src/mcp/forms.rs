@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::auth::new_secret;
 use crate::config::Grant;
-use crate::engine::{Engine, Verdict};
+use crate::engine::{Consent, Engine};
 use crate::scope::Id;
 use crate::tasks::lock;
 use crate::thread::{Job, JobView, Question};
@@ -140,11 +140,11 @@ impl Forms {
 }
 
 /// A form that is dismissed, or accepted with no choice made, leaves the request waiting.
-fn verdict(result: &Value) -> Option<Verdict> {
+fn verdict(result: &Value) -> Option<Consent> {
     match (result["action"].as_str()?, result["content"]["answer"].as_str()) {
-        ("accept", Some("once")) => Some(Verdict::Once),
-        ("accept", Some("always")) => Some(Verdict::Always),
-        ("accept", Some("no")) | ("decline", _) => Some(Verdict::Reject),
+        ("accept", Some("once")) => Some(Consent::Once),
+        ("accept", Some("always")) => Some(Consent::Always),
+        ("accept", Some("no")) | ("decline", _) => Some(Consent::Reject),
         _ => None,
     }
 }

@@ -9,10 +9,11 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use super::asking::Asking;
 use super::chat_client::{ChatClient, page_bytes_for_model};
+use super::dispatch::dispatch;
 use super::reader::Reader;
 use super::recipient::Recipient;
 use super::withdrawal::OnlyWatches;
-use super::{Toolbox, call, reply};
+use super::{Toolbox, reply};
 use crate::config::VERSION;
 
 /// The list changes only with the settings.
@@ -79,7 +80,7 @@ impl ServerHandler for Toolbox {
             Recipient::new(&self.engine.services.settings, ChatClient::of(&context));
         recipient.page_bytes = recipient.page_bytes.min(page_bytes_for_model(&context));
         let outcome =
-            call::call(self, &request.name, arguments, &context, &asking, &mut recipient).await;
+            dispatch(self, &request.name, arguments, &context, &asking, &mut recipient).await;
         if let Some(form) = asking.into_result() {
             return Ok(form.into());
         }

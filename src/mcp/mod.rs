@@ -6,6 +6,7 @@ mod batch;
 mod batch_reply;
 mod call;
 mod chat_client;
+mod dispatch;
 mod errors;
 mod form_stream;
 mod forms;

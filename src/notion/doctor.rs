@@ -6,8 +6,8 @@ use tokio::sync::mpsc;
 
 use super::{Account, AccountLogins};
 use crate::chat::{
-    Backend, Ending, Failure, LoggedIn, Logins, McpConnection, McpServer, Message, ModelChoice,
-    Preferences, Registrations, Update,
+    Backend, Ending, Failure, LoggedIn, Logins, McpConnection, McpServer, ModelChoice, Preferences,
+    Registrations, Update, UserMessage,
 };
 use crate::config::NotionSettings;
 
@@ -100,7 +100,7 @@ async fn test_turn(backend: &dyn Backend) -> Result<String, Failure> {
     let send = async {
         // Moved in, so that the channel closes when the turn ends.
         let updates = updates;
-        let message = Message { text: TEST_MESSAGE.into(), attachments: Vec::new() };
+        let message = UserMessage { text: TEST_MESSAGE.into(), attachments: Vec::new() };
         tokio::time::timeout(TEST_TURN_TIMEOUT, backend.send(&ticket, &message, &updates)).await
     };
     let listen = async {

@@ -11,6 +11,7 @@
 
 mod channel;
 mod command;
+mod follower;
 mod oversight;
 mod plain_text;
 mod protocol;

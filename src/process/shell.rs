@@ -9,7 +9,8 @@ use anyhow::{Context, Result, anyhow};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::command::{Command, RunnerConnection};
+use super::command::Command;
+use super::follower::RunnerConnection;
 use super::oversight::{Overseer, Oversight, Seat};
 use super::protocol::{CommandRequest, RunnerKind, Streams};
 use crate::linux::gate::{Gate, Way};

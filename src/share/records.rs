@@ -13,7 +13,7 @@ use super::offer::{ShareOffer, SharedChat};
 use super::table::{ChatEntry, ShareEntry};
 use super::worktree::Worktree;
 use crate::scope::Id;
-use crate::store::Store;
+use crate::store::{Store, read_time};
 
 /// For each chat. The oldest go first.
 const REMEMBERED_REQUESTS: i64 = 4096;
@@ -52,8 +52,8 @@ impl ShareRecords {
                 env_id: id(row, "env")?,
                 thread_id: id(row, "thread")?,
                 worktree: row.get::<_, Option<String>>("worktree")?.map(parse).transpose()?,
-                opened_at: time(row, "opened")?,
-                used_at: time(row, "used")?,
+                opened_at: read_time(row, "opened")?,
+                used_at: read_time(row, "used")?,
             };
             Ok(ChatEntry::new(row.get::<_, String>("share")?.into(), id(row, "turn")?, shown))
         };
@@ -118,9 +118,4 @@ fn parse<T: DeserializeOwned>(json: String) -> rusqlite::Result<T> {
 fn id(row: &Row, column: &str) -> rusqlite::Result<Id> {
     Id::try_from(row.get::<_, String>(column)?)
         .map_err(|rule| FromSqlError::Other(rule.into()).into())
-}
-
-fn time(row: &Row, column: &str) -> rusqlite::Result<Timestamp> {
-    let seconds = row.get(column)?;
-    Timestamp::from_second(seconds).map_err(|_| FromSqlError::OutOfRange(seconds).into())
 }

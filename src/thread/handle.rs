@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use tokio::sync::{mpsc, watch};
 use tracing::{Instrument, Span};
 
+use super::admission::Admission;
 use super::audience::Audience;
 use super::batches::{Batch, Batches};
 use super::briefing::{self, BriefFor, Instructed};
@@ -22,7 +23,6 @@ use super::observer::observer;
 use super::outfit::Outfit;
 use super::processes::{Process, ProcessSummary};
 use super::services::{Mode, Services};
-use super::slots::{Permits, Reserve, Slots};
 use super::task::Task;
 use super::turns::{Turn, Turns};
 use super::work::{self, Assignment, Belongings};
@@ -33,8 +33,6 @@ use crate::tasks::{blocking_if_large, lock};
 use crate::tools::budget::rough_size;
 use crate::tools::{Control, Kind, Tool};
 
-/// Twice the number of processes that a thread can have.
-const PROCESS_CALLS: usize = 32;
 /// Unless the operator says otherwise, a standalone server keeps its one worker.
 const DAEMON_WORKER_IDLE: Duration = Duration::from_secs(30);
 
@@ -44,12 +42,7 @@ pub struct Thread {
     pub(super) belongings: Arc<Belongings>,
     pub instructed: Instructed,
     pub batches: Batches,
-    slots: Slots,
-    process_reads: Slots,
-    process_stops: Slots,
-    /// Commands have their own, so that a long one leaves the other tools usable.
-    command_reserve: Reserve,
-    tool_reserve: Reserve,
+    admission: Admission,
 }
 
 impl Thread {
@@ -73,16 +66,11 @@ impl Thread {
             claim.clone(),
         );
         services.tasks.spawn(task.run());
-        let slots = |limit, kind| Slots::new("This thread", limit, kind);
         Arc::new(Self {
             belongings: Arc::new(belongings),
             instructed: Instructed::default(),
             batches: Batches::default(),
-            slots: slots(limits.jobs_per_thread, "running jobs (OPENCODE_MCP_MAX_CONCURRENT)"),
-            process_reads: slots(PROCESS_CALLS, "waits for a process's output"),
-            process_stops: slots(PROCESS_CALLS, "stops in progress"),
-            command_reserve: Reserve::default(),
-            tool_reserve: Reserve::default(),
+            admission: Admission::new(limits.jobs_per_thread),
         })
     }
 
@@ -95,8 +83,8 @@ impl Thread {
         audience: Audience,
     ) -> Result<Arc<Job>, Refusal> {
         let (claim, turn) = self.require_open(scope)?;
-        let permits = self.take_permits(tool, &input).await?;
         let services = self.belongings.services.clone();
+        let permits = self.admission.admit(tool, &input, &services.running_jobs).await?;
         let watched = claim.clone();
         let (observer, input) = blocking_if_large(rough_size(&input), move || {
             (observer(services, &watched, turn.events, tool, &input), input)
@@ -316,23 +304,5 @@ impl Thread {
             return Err(Refusal::Conflict(advice.to_owned()));
         };
         Ok((turns.claim.clone(), turn.clone()))
-    }
-
-    /// Reading and stopping a process start no work, and may be the way out of the limit, so they
-    /// do not count towards it.
-    async fn take_permits(
-        &self,
-        tool: &Tool,
-        input: &Map<String, Value>,
-    ) -> Result<Permits, Refusal> {
-        let types = input.get("input").is_some_and(|text| text != "");
-        let reserve =
-            if tool.kind == Kind::Bash { &self.command_reserve } else { &self.tool_reserve };
-        let (in_thread, in_server) = match tool.kind {
-            Kind::ProcessStop => (&self.process_stops, None),
-            Kind::ProcessIo if !types => (&self.process_reads, None),
-            _ => (&self.slots, Some((&self.belongings.services.running_jobs, reserve))),
-        };
-        Permits::take(in_thread, in_server, input).await
     }
 }

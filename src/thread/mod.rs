@@ -3,6 +3,7 @@
 //! [`Thread`] is the handle on that task, and `task` is its loop. `job` has the states that a job
 //! goes through, and `work` is what a job does meanwhile. Nothing here knows a transport.
 
+mod admission;
 mod audience;
 mod batches;
 mod batching;

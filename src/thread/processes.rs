@@ -223,7 +223,7 @@ impl Process {
     }
 
     /// Only the newest few are kept until they are read.
-    pub fn add_notes(&self, notes: impl IntoIterator<Item = String>) {
+    fn add_notes(&self, notes: impl IntoIterator<Item = String>) {
         self.gate.send_modify(|gate| {
             gate.notes.extend(notes);
             gate.notes.drain(..gate.notes.len().saturating_sub(MAX_NOTES));

@@ -110,7 +110,7 @@ pub enum WorkerRequest {
     Show(Show),
     Commit(Commit),
     Formatted,
-    Run(Run),
+    Run(RunRequest),
     Decode { charset: String },
     Reach { url: String, ruled: bool },
     Narrow(SearchQuery),
@@ -151,7 +151,7 @@ pub enum Commands {
 /// A command that has been judged.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Run {
+pub struct RunRequest {
     pub invocation: Invocation,
     pub timeout_milliseconds: f64,
     /// `None` for a formatter, whose output nobody reads and whose children must not outlive it.

@@ -11,7 +11,7 @@ import { runSql } from "../support/database.js"
 import { ALLOW_ALL, eventually } from "../support/place.js"
 import { Caller, connectHttp, serve } from "../support/servers.js"
 import { website } from "../support/web.js"
-import { App, freePort, OAUTH, onTerminal, output, post, REDIRECT, visit } from "./support.js"
+import { App, freePort, keptInMemory, OAUTH, onTerminal, output, post, REDIRECT, visit } from "./support.js"
 
 const start = (t, { env, ...options } = {}) =>
   serve(t, { transport: "http", env: { ...OAUTH, ...env }, ...options })
@@ -42,19 +42,7 @@ test("on one server", async (t) => {
   const app = await App.register(server)
 
   await t.test("the official client signs in, and calls at once across an expiry", async () => {
-    const kept = {}
-    const keep = (name) => (value) => Object.assign(kept, { [name]: value })
-    const authProvider = {
-      redirectUrl: REDIRECT,
-      clientMetadata: { client_name: "SDK", redirect_uris: [REDIRECT] },
-      clientInformation: () => kept.client,
-      saveClientInformation: keep("client"),
-      tokens: () => kept.tokens,
-      saveTokens: keep("tokens"),
-      codeVerifier: () => kept.verifier,
-      saveCodeVerifier: keep("verifier"),
-      redirectToAuthorization: keep("url"),
-    }
+    const { kept, authProvider } = keptInMemory("SDK")
     // No refresh is sent until every call has met the expired token.
     const refreshes = []
     let together

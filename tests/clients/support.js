@@ -10,6 +10,24 @@ import { binary } from "../support/place.js"
 export const OAUTH = { OPENCODE_MCP_OAUTH: "on" }
 export const REDIRECT = "https://client.example/back"
 
+/** An `authProvider` for the official client, and what it has `kept`. */
+export function keptInMemory(clientName) {
+  const kept = {}
+  const keep = (name) => (value) => Object.assign(kept, { [name]: value })
+  const authProvider = {
+    redirectUrl: REDIRECT,
+    clientMetadata: { client_name: clientName, redirect_uris: [REDIRECT] },
+    clientInformation: () => kept.client,
+    saveClientInformation: keep("client"),
+    tokens: () => kept.tokens,
+    saveTokens: keep("tokens"),
+    codeVerifier: () => kept.verifier,
+    saveCodeVerifier: keep("verifier"),
+    redirectToAuthorization: keep("url"),
+  }
+  return { kept, authProvider }
+}
+
 /** Runs the calling test file again in a network that has only loopback, and returns only there. */
 export function enterLoopbackOnly() {
   if (process.argv[2] === "isolated") return

@@ -6,7 +6,7 @@ import { runInference } from "./fake-web-turn.js"
 
 const id = (number) => `00000000-0000-4000-8000-${String(number).padStart(12, "0")}`
 export const [USER, SPACE, VIEW, FREE_SPACE, OTHER_MODULE] = [1, 2, 3, 4, 5].map(id)
-export const COOKIE = "v03%3Afake-cookie-value"
+const COOKIE = "v03%3Afake-cookie-value"
 const EXTENSIONS = {
   "image/png": "png",
   "image/jpeg": "jpg",

@@ -9,7 +9,7 @@ import { Readable } from "node:stream"
 import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js"
 import { Client } from "@modelcontextprotocol/sdk/client/index.js"
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js"
-import { output, REDIRECT } from "../clients/support.js"
+import { keptInMemory, output } from "../clients/support.js"
 import { stopDaemonAfter } from "../daemon/support.js"
 import { eventually, isAlive, Place } from "../support/place.js"
 import { Caller, Daemon } from "../support/servers.js"
@@ -52,19 +52,7 @@ export async function stranger(place) {
 
 /** The official client, which is told nothing but the URL. `approve` gets the page's code. */
 export async function signIn(place, internet, url, approve) {
-  const kept = {}
-  const keep = (name) => (value) => Object.assign(kept, { [name]: value })
-  const authProvider = {
-    redirectUrl: REDIRECT,
-    clientMetadata: { client_name: "My chat app", redirect_uris: [REDIRECT] },
-    clientInformation: () => kept.client,
-    saveClientInformation: keep("client"),
-    tokens: () => kept.tokens,
-    saveTokens: keep("tokens"),
-    codeVerifier: () => kept.verifier,
-    saveCodeVerifier: keep("verifier"),
-    redirectToAuthorization: keep("url"),
-  }
+  const { kept, authProvider } = keptInMemory("My chat app")
   const { fetch } = internet
   const transport = () => new StreamableHTTPClientTransport(new URL(url), { authProvider, fetch })
   const client = new Client({ name: "test", version: "0" })

@@ -136,6 +136,27 @@ function circles(graph) {
   return [...found.values()]
 }
 
+/** The same graph, of the folders and the single files that lie directly in `src`. */
+function byFolder(graph) {
+  const top = (file) => file.split("/")[1]
+  const folders = new Map([...graph.keys()].map((file) => [top(file), new Set()]))
+  for (const [file, others] of graph) {
+    for (const other of others) if (top(other) !== top(file)) folders.get(top(file)).add(top(other))
+  }
+  return folders
+}
+
+/** The names that more than one file gives to a `pub` type. */
+function sharedNames(modules) {
+  const TYPE = /^pub (?:struct|enum|trait|type) (?!Result\b)(\w+)/gm
+  const types = [...modules.values()].flatMap(({ file, code }) =>
+    [...code.matchAll(TYPE)].map(([, name]) => ({ name, file })),
+  )
+  return [...Map.groupBy(types, ({ name }) => name)]
+    .filter(([, same]) => same.length > 1)
+    .map(([name, same]) => `${name}: ${same.map(({ file }) => file).join(", ")}`)
+}
+
 const isLinux = (file) => file.startsWith("src/linux/")
 
 function linuxElsewhere(modules) {
@@ -160,6 +181,14 @@ const crate = rustModules(read("src", ".rs"))
 
 test("no Rust files import each other in a circle", () => {
   assert.deepEqual(circles(rustImports(crate)), [])
+})
+
+test("no folders of src import each other in a circle", () => {
+  assert.deepEqual(circles(byFolder(rustImports(crate))), [])
+})
+
+test("no two public types share a name", () => {
+  assert.deepEqual(sharedNames(crate), [])
 })
 
 test("no TypeScript files import each other in a circle", () => {
@@ -188,10 +217,12 @@ test("each check finds its fault in a sample, and overlooks comments and tests",
         "src/c.rs",
         "// crate::b::Two prctl()\n#[cfg(test)]\nmod tests {\n    use crate::b::Two;\n}\n",
       ],
-      ["src/linux/mod.rs", "use crate::c::Three;\nuse landlock::ABI;\n"],
+      ["src/linux/mod.rs", "use crate::c::Three;\nuse landlock::ABI;\npub enum Two {}\n"],
     ]),
   )
   assert.deepEqual(circles(rustImports(sample)), ["src/a/one.rs -> src/b.rs -> src/a/one.rs"])
+  assert.deepEqual(circles(byFolder(rustImports(sample))), ["a -> b.rs -> a"])
+  assert.deepEqual(sharedNames(sample), ["Two: src/b.rs, src/linux/mod.rs"])
   assert.deepEqual(linuxElsewhere(sample), ['src/a/one.rs: "/proc'])
   assert.deepEqual(importsOfLinux(sample), ["src/linux/mod.rs -> src/c.rs"])
 

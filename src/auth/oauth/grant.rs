@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::renewal::{GRACE_SECONDS, Renewal};
 use super::{Authority, GrantScope, OauthClient, OauthError, Result, SignIn, new_id, sign_in};
 use crate::auth::{hash, new_secret};
+use crate::store::read_time;
 
 /// Each request looks its token up, so revocation does not wait for this.
 pub(super) const ACCESS_SECONDS: i64 = 8 * 3600;
@@ -269,15 +270,13 @@ fn read_current(row: &rusqlite::Row) -> rusqlite::Result<Current> {
 }
 
 fn read(row: &rusqlite::Row) -> rusqlite::Result<OAuthGrant> {
-    let time =
-        |name| row.get(name).map(|second| Timestamp::from_second(second).unwrap_or_default());
     Ok(OAuthGrant {
         id: row.get("id")?,
         client_name: row.get("client_name")?,
         redirect_uri: row.get("redirect_uri")?,
         audience: row.get("audience")?,
         scope: if row.get("can_execute")? { GrantScope::Execute } else { GrantScope::Read },
-        created_at: time("created")?,
-        renewed_at: time("renewed")?,
+        created_at: read_time(row, "created")?,
+        renewed_at: read_time(row, "renewed")?,
     })
 }

@@ -1,7 +1,6 @@
 //! The record of one command, told of each call before it happens.
 
 use std::path::{Path, PathBuf};
-use std::thread::JoinHandle;
 
 use super::changed::{Changed, Tally};
 use super::disk::{exists, is_folder, look, names_in, open_file};
@@ -89,12 +88,19 @@ impl CommandRecord {
 
     /// Stores what the command has done so far, so that later edits by others are not counted as
     /// its own. Every call that was let go on must have happened by now. It returns once the files
-    /// have been read, with the OS thread that goes on storing them.
-    pub fn settle(&mut self, is_being_written: &dyn Fn(&Path) -> bool) -> Option<JoinHandle<()>> {
-        let storing =
-            self.settle_but(|path, old| is_being_written(path) || must_carry_over(path, old));
+    /// have been read.
+    pub fn settle(&mut self, is_being_written: &dyn Fn(&Path) -> bool) {
+        if self.set_aside(is_being_written) {
+            self.await_read();
+        }
+    }
+
+    /// Leaves what the command has done so far to be stored. Returns whether there is anything.
+    pub(super) fn set_aside(&mut self, is_being_written: &dyn Fn(&Path) -> bool) -> bool {
+        let has_news =
+            self.set_aside_but(|path, old| is_being_written(path) || must_carry_over(path, old));
         self.paths.zones.settle();
-        storing
+        has_news
     }
 
     /// What has changed since this was last asked. It stores nothing, so calls may be under way.
@@ -115,21 +121,22 @@ impl CommandRecord {
         Finished::new(keeper.store.clone(), keeper.origin.project, changed, has_news)
     }
 
-    fn settle_but(&mut self, carries_over: impl Fn(&Path, &Old) -> bool) -> Option<JoinHandle<()>> {
+    fn set_aside_but(&mut self, carries_over: impl Fn(&Path, &Old) -> bool) -> bool {
         let keeper = &mut self.paths.keeper;
         let pins = keeper.pin(carries_over);
         self.tally.add(self.paths.zones.root(), &pins.pinned, keeper.spool_path());
-        let storing = match keeper.close(pins) {
-            Ok(true) => await_read(&keeper.store, keeper.origin.project),
-            Ok(false) => None,
-            Err(error) => {
-                tracing::warn!("cannot store a command's changes yet: {error:#}");
-                None
-            }
-        };
+        let has_news = keeper.close(pins).unwrap_or_else(|error| {
+            tracing::warn!("cannot store a command's changes yet: {error:#}");
+            false
+        });
         self.paths.forget_names();
         self.parting.forget_names();
-        storing
+        has_news
+    }
+
+    fn await_read(&self) {
+        let keeper = &self.paths.keeper;
+        await_read(&keeper.store, keeper.origin.project);
     }
 
     fn write(&mut self, path: &Path) -> Result<(), CannotKeep> {
@@ -206,11 +213,14 @@ impl CommandRecord {
         let shuts_out = is_kept && mode & needed != needed;
         // Afterwards neither what the command has made of it nor its old content can be read.
         if shuts_out && self.paths.keeper.touches().keys().any(|other| other.starts_with(path)) {
-            self.settle_but(|other, old| {
+            let has_news = self.set_aside_but(|other, old| {
                 // In a shut folder, not even the mode of an unreadable file can be seen.
                 let is_last_chance = is_folder && open_file(other).is_none();
                 !other.starts_with(path) || must_carry_over(other, old) && !is_last_chance
             });
+            if has_news {
+                self.await_read();
+            }
         }
         if is_base {
             return self.paths.keep_mode_of_base(path);

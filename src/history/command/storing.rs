@@ -1,7 +1,6 @@
 //! Stores the spools that no command can add to, in the order in which they ended.
 
 use std::path::{Path, PathBuf};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -69,21 +68,20 @@ pub fn await_stored(store: &Store, project: i64) -> Result<()> {
     Ok(())
 }
 
-/// Returns when a command may change the files that ended ones left, with the OS thread that goes
-/// on storing them. It returns whatever comes of that, since spools stay until they can be stored.
-pub fn await_read(store: &Store, project: i64) -> Option<JoinHandle<()>> {
+/// Returns when a command may change the files that ended ones left, while an OS thread goes on
+/// storing them. It returns whatever comes of that, since spools stay until they can be stored.
+pub fn await_read(store: &Store, project: i64) {
     let folder = spools_of(store, project);
     let is_all_read = || closed_in(&folder).all(|spool| is_read(&spool));
     if is_all_read() {
-        return None;
+        return;
     }
     let own = store.clone();
     let started = std::thread::Builder::new().spawn(move || let_earlier_be_stored(&own, project));
-    let storing = started.inspect_err(|_| let_earlier_be_stored(store, project)).ok()?;
+    let Ok(storing) = started else { return let_earlier_be_stored(store, project) };
     while !storing.is_finished() && !is_all_read() {
         std::thread::sleep(PAUSE);
     }
-    Some(storing)
 }
 
 /// For a caller that goes on whatever comes of it.

@@ -19,8 +19,8 @@ use super::attachment::{self, Upload};
 use super::retry::Retry;
 use super::{Lenient, Profile, from_ticket, http, new_id, to_ticket};
 use crate::chat::{
-    Backend, Ending, Failure, McpConnection, McpServer, Message, ModelChoice, ModelList, Removal,
-    Ticket, Updates,
+    Backend, Ending, Failure, McpConnection, McpServer, ModelChoice, ModelList, Removal, Ticket,
+    Updates, UserMessage,
 };
 use crate::config::NotionSettings;
 
@@ -63,7 +63,7 @@ impl AgentsBackend {
     async fn run(
         &self,
         ticket: &Ticket,
-        message: &Message,
+        message: &UserMessage,
         updates: &Updates,
     ) -> Result<Ending, Failure> {
         let turn: AgentsTurn = from_ticket(ticket)?;
@@ -140,7 +140,7 @@ impl Backend for AgentsBackend {
         Ok(to_ticket(&AgentsTurn { turn_id: new_id(), session_id }))
     }
 
-    async fn send(&self, ticket: &Ticket, message: &Message, updates: &Updates) -> Ending {
+    async fn send(&self, ticket: &Ticket, message: &UserMessage, updates: &Updates) -> Ending {
         self.run(ticket, message, updates).await.unwrap_or_else(Ending::NotSent)
     }
 

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use crate::chat::{
-    AttachedFile, Backend, Ending, Failure, McpServer, Message, ModelChoice, Ticket, Update,
-    Updates,
+    AttachedFile, Backend, Ending, Failure, McpServer, ModelChoice, Ticket, Update, Updates,
+    UserMessage,
 };
 use crate::config::NotionSettings;
 use crate::notion;
@@ -115,7 +115,7 @@ async fn send(
     backend: &dyn Backend,
     previous: Option<&Ticket>,
     choice: ModelChoice,
-    message: Message,
+    message: UserMessage,
 ) -> WatchedTurn {
     let ticket = backend.prepare(previous, &choice).await.unwrap();
     watch(ticket, async |ticket, updates| backend.send(ticket, &message, updates).await).await
@@ -126,7 +126,7 @@ async fn say(backend: &dyn Backend, previous: Option<&Ticket>, text: &str) -> Wa
         backend,
         previous,
         ModelChoice::default(),
-        Message { text: text.into(), attachments: Vec::new() },
+        UserMessage { text: text.into(), attachments: Vec::new() },
     )
     .await
 }
@@ -142,8 +142,13 @@ async fn attach(
         media_type: media_type.into(),
         bytes: content.into(),
     }];
-    send(backend, previous, ModelChoice::default(), Message { text: "Look".into(), attachments })
-        .await
+    send(
+        backend,
+        previous,
+        ModelChoice::default(),
+        UserMessage { text: "Look".into(), attachments },
+    )
+    .await
 }
 
 async fn recover(backend: &dyn Backend, ticket: &Ticket) -> WatchedTurn {
@@ -155,7 +160,7 @@ async fn recover(backend: &dyn Backend, ticket: &Ticket) -> WatchedTurn {
 async fn abandon(backend: &dyn Backend) -> Ticket {
     let ticket = backend.prepare(None, &ModelChoice::default()).await.unwrap();
     let (updates, mut inbox) = mpsc::channel(1);
-    let message = Message { text: "Work".into(), attachments: Vec::new() };
+    let message = UserMessage { text: "Work".into(), attachments: Vec::new() };
     tokio::select! {
         ending = backend.send(&ticket, &message, &updates) => panic!("{ending:?}"),
         () = async { while !matches!(inbox.recv().await, Some(Update::Text(_))) {} } => {}

@@ -63,7 +63,7 @@ async fn a_conversation_continues_across_models_and_dialects() {
         &*backend,
         Some(&first.ticket),
         choice("GPT-5.6-Sol", Some("high")),
-        Message::default(),
+        UserMessage::default(),
     )
     .await;
     assert_eq!(second.blocks, ["Port 443"]);
@@ -73,7 +73,7 @@ async fn a_conversation_continues_across_models_and_dialects() {
     );
 
     fake.script(json!([{"text": "Three"}]));
-    send(&*backend, Some(&second.ticket), choice("brand-new", None), Message::default()).await;
+    send(&*backend, Some(&second.ticket), choice("brand-new", None), UserMessage::default()).await;
     let state = fake.state();
     let chosen: Vec<_> = state["turns"]
         .as_array()

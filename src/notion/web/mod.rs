@@ -33,8 +33,8 @@ use super::attachment::{self, Upload};
 use super::catalog::{ModelCatalog, Selection};
 use super::{Profile, forward, from_ticket, http, to_ticket};
 use crate::chat::{
-    Backend, Ending, Failure, McpConnection, McpServer, Message, ModelChoice, ModelList, Removal,
-    Ticket, Updates,
+    Backend, Ending, Failure, McpConnection, McpServer, ModelChoice, ModelList, Removal, Ticket,
+    Updates, UserMessage,
 };
 use crate::config::NotionSettings;
 use crate::tasks::blocking_if_large;
@@ -123,7 +123,7 @@ impl WebBackend {
     async fn run(
         &self,
         ticket: &Ticket,
-        message: &Message,
+        message: &UserMessage,
         updates: &Updates,
     ) -> Result<Ending, Failure> {
         let (space, turn) = self.resume(ticket).await?;
@@ -192,7 +192,7 @@ impl Backend for WebBackend {
         Ok(to_ticket(&previous.next(&thread.messages, selection)))
     }
 
-    async fn send(&self, ticket: &Ticket, message: &Message, updates: &Updates) -> Ending {
+    async fn send(&self, ticket: &Ticket, message: &UserMessage, updates: &Updates) -> Ending {
         self.run(ticket, message, updates).await.unwrap_or_else(Ending::NotSent)
     }
 

@@ -15,7 +15,7 @@ use super::unsigned::CommitWatch;
 use crate::process::{Command, CommandRequest, Streams};
 use crate::secrets::{MaskedStream, Secrets};
 use crate::thread::job::Job;
-use crate::worker::protocol::Run;
+use crate::worker::protocol::RunRequest;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 const PROGRESS_BYTES: usize = 8000;
@@ -33,8 +33,8 @@ pub enum WaitEnd {
 }
 
 /// Answers with how the command ended, and the end of its output.
-pub async fn run(call: &mut WorkerCall<'_>, run: Run) -> Result<(Value, Vec<u8>)> {
-    let Run { invocation, timeout_milliseconds, save_to } = run;
+pub async fn run(call: &mut WorkerCall<'_>, run: RunRequest) -> Result<(Value, Vec<u8>)> {
+    let RunRequest { invocation, timeout_milliseconds, save_to } = run;
     let time_limit = Duration::try_from_secs_f64(timeout_milliseconds / 1000.0)
         .map_or(LONGEST_TIMEOUT, |limit| limit.min(LONGEST_TIMEOUT));
     let is_formatter = save_to.is_none();

@@ -185,9 +185,8 @@ impl Command<'_> {
     }
 
     fn settle(&mut self) {
-        if let Some(storing) = self.record.settle(&|_| false) {
-            storing.join().unwrap();
-        }
+        self.record.set_aside(&|_| false);
+        super::await_stored(&self.project.store, self.project.workspace.project).unwrap();
     }
 
     fn finish(self) -> Changed {
