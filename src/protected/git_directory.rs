@@ -40,6 +40,12 @@ pub(super) fn is_git_directory(folder: &Path, exists: Exists) -> bool {
         || is_of_worktree()
 }
 
+/// Whether it is the file of a repository's own settings.
+pub fn is_git_config(path: &Path) -> bool {
+    (has_name(path, "config") || has_name(path, "config.worktree"))
+        && path.parent().is_some_and(|folder| is_git_directory(folder, &exists_now))
+}
+
 /// Opens only a regular file: a FIFO would hang the server, and a device may act on being opened.
 pub(super) fn open_regular(path: &Path) -> Option<File> {
     path.metadata().ok().filter(|metadata| metadata.is_file())?;

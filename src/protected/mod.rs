@@ -17,5 +17,6 @@ mod tree;
 mod watch;
 
 pub use concern::{Concern, Group};
+pub use git_directory::is_git_config;
 pub use project::Protected;
 pub use watch::{IsGranted, Watch};

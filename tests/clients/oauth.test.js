@@ -11,7 +11,17 @@ import { runSql } from "../support/database.js"
 import { ALLOW_ALL, eventually } from "../support/place.js"
 import { Caller, connectHttp, serve } from "../support/servers.js"
 import { website } from "../support/web.js"
-import { App, freePort, keptInMemory, OAUTH, onTerminal, output, post, REDIRECT, visit } from "./support.js"
+import {
+  App,
+  freePort,
+  keptInMemory,
+  OAUTH,
+  onTerminal,
+  output,
+  post,
+  REDIRECT,
+  visit,
+} from "./support.js"
 
 const start = (t, { env, ...options } = {}) =>
   serve(t, { transport: "http", env: { ...OAUTH, ...env }, ...options })

@@ -72,6 +72,19 @@ test("a push that needs the user's credential is told how, and then arrives", as
   assert.match((await ask(turn, "git push")).text, /no hook/)
 })
 
+test("only approved changes to git's settings go unmentioned, under any name", async (t) => {
+  const place = new Place(t, { env: ALLOW_ALL })
+  git(place.root, "init", "-q", "--bare", "store.git")
+  const server = await serve(t, { place })
+  const set = (value) => `git -C store.git config branch.main.remote ${value}`
+  await allow(server, place, await ask(server, set("origin")))
+  const next = await ask(server, "git push")
+  assert.match(next.text, /no hook/)
+  await server.reply(next, "reject")
+  await server.sh(set("other"))
+  assert.match((await ask(server, "git push")).text, /may run: store\.git\/config\./)
+})
+
 test("no model, rule or earlier answer allows it", async (t) => {
   const env = { OPENCODE_MCP_PERMISSIONS: '{"*":{"*":"allow","echo 1 >> ran":"allow"}}' }
   const server = await serve(t, { env })

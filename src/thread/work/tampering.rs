@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::fs::Stamp;
 use crate::history::changed_paths;
-use crate::protected::Protected;
+use crate::protected::{Protected, is_git_config};
 use crate::tasks::blocking;
 use crate::thread::claim::Claim;
 
@@ -40,7 +40,11 @@ impl Tampering {
         let command = command.to_owned();
         blocking(move || {
             let changed = changed_paths(&claim.workspace, "opencode_unsandboxed");
-            let changed = changed.context("It was not run, because the record cannot be read")?;
+            let mut changed =
+                changed.context("It was not run, because the record cannot be read")?;
+            // An approved `git push -u` changes git's settings, and must not mark every later push.
+            changed.retain(|it| !(it.is_approved && is_git_config(&it.path)));
+            let changed: Vec<_> = changed.into_iter().map(|it| it.path).collect();
             let posting = claim.last_posting();
             let protected = Protected::new(claim.root(), posting.confinement.outer_git_directory());
             let obeyed = protected.obeyed_among(&changed);
