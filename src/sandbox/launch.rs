@@ -32,7 +32,7 @@ impl Launch {
             grants.read.extend([path.clone(), home.start.clone()]);
         }
         grants.read.push(home.programs.clone());
-        grants.write.extend([&home.home, &home.tmp, &home.shared_tmp].map(PathBuf::clone));
+        grants.write = confinement.writable_with(&home);
         confinement.caches.furnish(&home)?;
         let mut covers = confinement.covers(&home);
         if let Occupant::Program { .. } = occupant {

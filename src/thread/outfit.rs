@@ -19,7 +19,7 @@ use crate::linux::{Level, Network};
 use crate::network::direct_to_proxy;
 use crate::process::Shell;
 use crate::runtime::Runtime;
-use crate::sandbox::{Confinement, Home, Launch, Lifespan};
+use crate::sandbox::{Confinement, Home, Launch, Lifespan, ModeGuard};
 use crate::secrets::SECRET_NAMES;
 use crate::tasks::blocking;
 use crate::worker::protocol::{self, Areas, ToWorker, WorkerSettings};
@@ -72,7 +72,8 @@ async fn prepare_worker(outfit: Arc<Outfit>, posting: Arc<Posting>) -> Result<(L
         let bun = Occupant::Program { path: runtime.bun, arguments: runtime.args, gate };
         let confinement = &posting.confinement;
         let screen = outfit.sponsor.screen(confinement, &home, gate.is_some(), None)?;
-        let fence = gate.map(|way| Fence { way, watch: confinement.watch(), screen });
+        let modes = ModeGuard::new(confinement, &home);
+        let fence = gate.map(|way| Fence { way, watch: confinement.watch(), modes, screen });
         let mut launch = Launch::new(bun, &runtime.readable, confinement, home)?;
         if gate.is_some() {
             put_behind_gate(&mut launch, &services, confinement)?;

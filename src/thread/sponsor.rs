@@ -53,11 +53,9 @@ impl Sponsor {
         has_gate: bool,
         desk: Option<Box<dyn Desk>>,
     ) -> Result<Screen> {
-        let private = [&home.home, &home.tmp, &home.shared_tmp];
-        let writable = confinement.writable().iter().chain(private);
         let site = Site {
             root: &confinement.root,
-            writable: writable.cloned().collect(),
+            writable: confinement.writable_with(home),
             is_restricted: is_restricted(confinement, has_gate),
             server_ports: self.services.ports.get().map_or(&[], Vec::as_slice),
             grantor: self.clone(),

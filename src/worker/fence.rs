@@ -10,11 +10,13 @@ use crate::linux::gate::{Gate, Judge, Verdict, Way};
 use crate::linux::sockets::{Socket, SocketCall};
 use crate::network::Screen;
 use crate::protected::Watch;
+use crate::sandbox::ModeGuard;
 
 /// The gate of a worker. What a language server does belongs to no job, so nobody can be asked.
 pub struct Fence {
     pub way: Way,
     pub watch: Watch,
+    pub modes: ModeGuard,
     pub screen: Screen,
 }
 
@@ -28,10 +30,8 @@ impl Fence {
 
 impl Judge for Fence {
     fn judge(&mut self, call: &FileCall) -> Verdict {
-        match self.watch.judge(call) {
-            Some(_) => Verdict::Refuse(libc::EACCES),
-            None => Verdict::Allow,
-        }
+        let is_refused = self.modes.forbids(call) || self.watch.judge(call).is_some();
+        if is_refused { Verdict::Refuse(libc::EACCES) } else { Verdict::Allow }
     }
 
     fn judge_socket(&mut self, socket: &Socket, call: &SocketCall) -> Verdict {

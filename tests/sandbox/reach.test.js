@@ -72,9 +72,10 @@ for (const [name, { abi, bare, ordinary }] of LEVELS) {
       python(`import os; os.readlink("/proc/${await server.workerPid()}/fd/3")`),
       python(`import socket; socket.socket(socket.AF_UNIX).connect("${place.base}/socket")`),
       python(`import socket; socket.socket(socket.AF_UNIX).connect("\\0${place.base}")`),
-      bare
-        ? `echo a > ${place.base}-in-shared-temp`
-        : python('import os; os.chmod("../other/file", 0o777)'),
+      ...(bare ? [`echo a > ${place.base}-in-shared-temp`] : []),
+      python('import os; os.chmod("../other/file", 0o777)'),
+      python('import os; os.chmod("../other", 0)'),
+      python('import os; os.symlink("../other/file", "link"); os.chmod("link", 0o777)'),
     ]) {
       await assertDenied(server, command)
     }
@@ -92,6 +93,9 @@ for (const [name, { abi, bare, ordinary }] of LEVELS) {
 
     await server.sh(
       'cat /etc/os-release; cp /dev/null a; mkdir d; mv a d; echo a > ~/a; echo a > "$TMPDIR/opencode/a"',
+    )
+    await server.sh(
+      'mkdir -p "$CARGO_HOME" && chmod 700 . d/a ~/a "$TMPDIR/opencode/a" "$CARGO_HOME"',
     )
     assert.match((await server.ok("read", { filePath: "$TMPDIR/opencode/a" })).text, /1: a/)
     assert.ok((await server.sh("echo $TMPDIR")).length < 48)

@@ -150,6 +150,11 @@ impl Confinement {
         &self.grants.write
     }
 
+    /// [`Self::writable`], and the thread's private folders.
+    pub fn writable_with(&self, home: &Home) -> Vec<PathBuf> {
+        self.writable().iter().chain([&home.home, &home.tmp, &home.shared_tmp]).cloned().collect()
+    }
+
     /// The folders in place of which commands see their own.
     pub fn covers(&self, home: &Home) -> Vec<Cover> {
         let is_granted = |path: &PathBuf| {

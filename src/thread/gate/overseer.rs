@@ -19,6 +19,7 @@ use crate::linux::sockets::{Socket, SocketCall};
 use crate::network::Screen;
 use crate::process::Overseer;
 use crate::protected::Watch;
+use crate::sandbox::ModeGuard;
 use crate::search::SearchIndex;
 
 /// A call that was let go on this long ago has happened.
@@ -30,6 +31,7 @@ const REFUSAL: Verdict = Verdict::Refuse(libc::EACCES);
 pub struct FileOverseer {
     pub record: CommandRecord,
     pub watch: Watch,
+    pub modes: ModeGuard,
     pub index: Arc<SearchIndex>,
     /// Judges its socket calls.
     pub screen: Screen,
@@ -118,6 +120,9 @@ impl FileOverseer {
     fn judge_file(&mut self, call: &FileCall) -> Verdict {
         self.take_rulings();
         self.keep_pace(call);
+        if self.modes.forbids(call) {
+            return REFUSAL;
+        }
         if let Some(concern) = self.watch.judge(call) {
             return self.hold(Hold::Protected(concern));
         }

@@ -14,7 +14,7 @@ use crate::history::{CommandRecord, JobRef, Workspace};
 use crate::network::Egress;
 use crate::process::{Command, Overseer};
 use crate::protected::IsGranted;
-use crate::sandbox::{Confinement, Home};
+use crate::sandbox::{Confinement, Home, ModeGuard};
 use crate::search::SearchIndex;
 use crate::thread::sponsor::Sponsor;
 
@@ -26,6 +26,7 @@ pub struct GateTerms<'a> {
     pub home: &'a Home,
     pub sponsor: Arc<Sponsor>,
     pub has_gate: bool,
+    pub modes: ModeGuard,
     pub is_granted: IsGranted,
     pub job: JobRef,
 }
@@ -42,8 +43,17 @@ pub struct Warden {
 
 impl Warden {
     pub fn new(terms: GateTerms) -> Result<(Self, Box<dyn Overseer>)> {
-        let GateTerms { workspace, index, confinement, home, sponsor, has_gate, is_granted, job } =
-            terms;
+        let GateTerms {
+            workspace,
+            index,
+            confinement,
+            home,
+            sponsor,
+            has_gate,
+            modes,
+            is_granted,
+            job,
+        } = terms;
         let outer = confinement.outer_git_directory();
         let bases = outer.into_iter().chain([&*confinement.root]).map(PathBuf::from).collect();
         let (tell, news) = unbounded_channel();
@@ -55,6 +65,7 @@ impl Warden {
             index,
             record: CommandRecord::new(workspace, job, bases),
             watch: confinement.watch().with_grants(is_granted),
+            modes,
             news: tell,
             rulings: heard,
             runtime: tokio::runtime::Handle::current(),

@@ -10,7 +10,7 @@ use crate::linux::Network;
 use crate::linux::gate::can_take_sockets;
 use crate::process::{Command, CommandRequest, Invocation};
 use crate::protected::IsGranted;
-use crate::sandbox::Launch;
+use crate::sandbox::{Launch, ModeGuard};
 use crate::tasks::blocking;
 use crate::thread::gate::{GateTerms, Hold, IRREVERSIBLE, Warden};
 use crate::thread::job::PermissionRequest;
@@ -49,6 +49,7 @@ pub async fn start(context: &mut JobContext, request: CommandRequest) -> Result<
         home: &home,
         sponsor: Sponsor::new(services, &context.claim),
         has_gate: way.is_some(),
+        modes: ModeGuard::new(&posting.confinement, &home),
         is_granted: granted_paths(context),
         job: context.job.reference(),
     })?;
@@ -76,6 +77,7 @@ pub async fn start_outside(
         sponsor: Sponsor::new(services, &context.claim),
         // Its gate stops no socket call.
         has_gate: false,
+        modes: ModeGuard::default(),
         is_granted: granted_paths(context),
         job: context.job.reference(),
     })?;
