@@ -32,7 +32,8 @@ pub fn redact(settings: &Settings, root: &Path, diffs: &mut [FileDiff]) -> Resul
     passed.extend(project.variables);
     secrets.learn_variables(&passed);
     for file in diffs.iter() {
-        secrets.learn_patch(file.moved_from.as_ref().unwrap_or(&file.path), &file.patch);
+        let path = root.join(file.moved_from.as_ref().unwrap_or(&file.path));
+        secrets.learn_patch(&path, &file.patch);
     }
     let mask = secrets.last_mask();
     diffs.iter_mut().for_each(|file| mask.apply(&mut file.patch));

@@ -13,7 +13,7 @@ use super::values::{self, Secret};
 use crate::fs::Stamp;
 
 const MOST_FILES: usize = 1024;
-const MOST_READ_BYTES: u64 = 256 << 10;
+pub const MOST_READ_BYTES: u64 = 256 << 10;
 /// Of all values together. Those that came first stay.
 const MOST_VALUE_BYTES: usize = 1 << 20;
 const EXAMPLES: [&str; 3] = [".env.example", ".env.sample", ".env.template"];
@@ -58,15 +58,19 @@ impl SecretFiles {
         let Some((metadata, text)) = secrecy(path).and_then(|_| read_text(path)) else {
             return false;
         };
-        let example = EXAMPLES.iter().find_map(|name| read_text(&path.with_file_name(name)));
-        let example = example.map(|(_, text)| text).unwrap_or_default();
-        let is_secret = self.learn_file(path, &text, &example);
+        let is_secret = self.learn_version(path, &text);
         let identity = identity(&metadata);
         if is_secret && !self.identities.contains(&identity) {
             self.identities.push_back(identity);
             self.identities.drain(..self.identities.len().saturating_sub(MOST_FILES));
         }
         is_secret
+    }
+
+    /// Says whether the file is secret when it holds this text.
+    pub fn learn_version(&mut self, path: &Path, text: &str) -> bool {
+        let example = EXAMPLES.iter().find_map(|name| read_text(&path.with_file_name(name)));
+        self.learn_file(path, text, &example.map(|(_, text)| text).unwrap_or_default())
     }
 
     /// Says whether a file with this name and text is secret. A mere setting that `example` has

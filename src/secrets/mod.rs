@@ -3,6 +3,7 @@
 //! `names` is the one definition of a secret file, and `values` of a secret value. `search` finds
 //! a project's files, and `project` keeps a [`Mask`] of their values current.
 
+mod diffs;
 mod files;
 mod mask;
 mod names;
@@ -13,7 +14,8 @@ mod stream;
 mod tests;
 mod values;
 
+pub use files::MOST_READ_BYTES;
 pub use mask::Mask;
-pub use names::{SECRET_NAMES, SecretNames};
+pub use names::{SECRET_NAMES, SecretNames, secrecy};
 pub use project::Secrets;
 pub use stream::MaskedStream;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use super::diffs::{secret_versions, shown_lines};
 use super::files::{SecretFiles, identity};
 use super::mask::Mask;
 use super::names::secrecy;
@@ -101,12 +102,23 @@ impl Secrets {
 
     /// For the versions in a file's diff, which may be on the disk no more. Blocks.
     pub fn learn_patch(&self, path: &Path, patch: &str) {
-        if secrecy(path).is_none() {
-            return;
+        if secrecy(path).is_some() {
+            self.learn_version(path, &shown_lines(patch));
         }
-        let hunks = patch.lines().skip_while(|line| !line.starts_with("@@"));
-        let lines: Vec<_> = hunks.filter_map(|line| line.strip_prefix(['+', '-', ' '])).collect();
-        self.with_files(|files| files.learn_file(path, &lines.join("\n"), ""));
+    }
+
+    /// For the secret files that an output shows a diff of, as `git log -p` does.
+    pub async fn learn_output(self: &Arc<Self>, root: &Path, output: &str) {
+        for (name, text) in secret_versions(output) {
+            let secrets = self.clone();
+            let path = root.join(name);
+            blocking(move || secrets.learn_version(&path, &text)).await;
+        }
+    }
+
+    /// For what a file with a secret's name once held. Blocks.
+    pub fn learn_version(&self, path: &Path, text: &str) {
+        self.with_files(|files| files.learn_version(path, text));
     }
 
     /// For variables that the operator passes on. Blocks.

@@ -112,6 +112,9 @@ impl Claim {
         let posting = Mutex::new((posting, live.last()));
         let told = Mutex::default();
         let secrets = Secrets::watch(root);
+        for (path, text) in crate::history::old_secrets(&workspace)? {
+            secrets.learn_version(&path, &text);
+        }
         Ok(Arc::new(Self {
             terms,
             workspace,

@@ -180,3 +180,30 @@ test("requests, events, the log and diffs are masked", async (t) => {
   }
   isClean(seen.slice(-2).map((text) => text.slice(text.indexOf("@@"))))
 })
+
+test("the values of a file that a job moved stay masked in the next server", async (t) => {
+  const first = await open(t)
+  await first.sh("mv .env old.txt")
+  await must(first.place, "log")
+  await first.client.close()
+  const next = await serve(t, { place: first.place })
+  assert.equal(await next.sh("cat old.txt"), FILES[".env"].replace(VALUE, MASKED))
+})
+
+test("a diff shows no value that a secret file once held", async (t) => {
+  const key = (number) => `API_KEY=canary-${number}f3a9c1e5b2d4086\n`
+  const plain = "BUILD_KEY=public-0f3a9c1e5b2d4086\n"
+  const files = { "a b/.env": key(1), "é/.env.local": key(2), ".env": key(3), "z.txt": plain }
+  const place = new Place(t, { files, env: ALLOW_ALL })
+  git(place.root, "init", "-q")
+  git(place.root, "add", ".")
+  git(place.root, "commit", "-qm", "Add")
+  git(place.root, "rm", "-rq", "a b", "é")
+  git(place.root, "commit", "-qm", "Remove")
+  place.write(".env", key(4))
+  const server = await serve(t, { place })
+  isClean(await server.ok("bash", { command: "git diff --no-prefix --color" }))
+  const log = await server.ok("bash", { command: "git log -p" })
+  isClean(log)
+  assert.ok(log.text.includes(`-API_KEY=${MASKED}`) && log.text.includes(`+${plain}`), log.text)
+})

@@ -33,6 +33,9 @@ pub async fn perform(assignment: Assignment, job: Arc<Job>) -> WorkReport {
     };
     report.notes.splice(..0, context.notes);
     report.exit = context.exit;
+    if let Some(result) = &report.result {
+        context.claim.secrets.learn_output(context.claim.root(), &result.output).await;
+    }
     let mask = context.claim.secrets.current_mask().await;
     if mask.is_empty() || context.may_show_secrets {
         let fitting = move || fit(report, result_bytes, tool, reply_bytes);
