@@ -57,6 +57,11 @@ impl PlainText {
         self.screen.revision()
     }
 
+    /// How many lines have gone only because they looked like progress.
+    pub fn guesses(&self) -> u64 {
+        self.screen.guesses
+    }
+
     /// How many of the first bytes are only text.
     fn text_length(&self, bytes: &[u8]) -> usize {
         let end = if self.is_terminal {

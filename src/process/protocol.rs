@@ -84,6 +84,8 @@ pub struct Exit {
     pub saved: Option<Saved>,
     /// Why it was ended, if it took too much.
     pub overrun: Option<String>,
+    /// Those that were left out because they looked like progress.
+    pub collapsed_lines: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -95,6 +97,18 @@ pub enum Saved {
 }
 
 impl Exit {
+    /// What the model must be told beside the output.
+    pub fn notes(&self) -> impl Iterator<Item = String> + use<> {
+        let collapsed = (self.collapsed_lines > 0).then(|| {
+            format!(
+                "Left out as progress: {} CR-ended line(s). If they are data, pipe the output to \
+                 `tr '\\r' '\\n'`.",
+                self.collapsed_lines
+            )
+        });
+        self.overrun.clone().into_iter().chain(collapsed)
+    }
+
     /// The status, or the signal's name.
     pub fn summary(&self) -> Option<String> {
         self.signal.clone().or_else(|| self.code.map(|code| code.to_string()))

@@ -81,6 +81,10 @@ impl Relay {
         self.unsent.take(TAIL_BYTES)
     }
 
+    pub fn collapsed_lines(&self) -> u64 {
+        self.plain_text.guesses()
+    }
+
     /// What background children write from now on is not saved.
     pub fn finish_saving(&mut self) -> Option<Saved> {
         self.saved.take()?.outcome()

@@ -245,6 +245,7 @@ fn describe(status: ExitStatus, relay: &mut Relay) -> Exit {
         background: Vec::new(),
         saved: relay.finish_saving(),
         overrun: None,
+        collapsed_lines: relay.collapsed_lines(),
     }
 }
 

@@ -21,6 +21,8 @@ pub struct OutputScreen {
     column: Option<usize>,
     /// Where the text starts that a CR parts from the cursor's line, while that may yet redraw it.
     doubted: Option<usize>,
+    /// How many lines have gone only because they looked like progress.
+    pub guesses: u64,
     /// How much of `text` had been given out at `begin`, and how much of that still stands.
     given: usize,
     standing: usize,
@@ -76,7 +78,7 @@ impl OutputScreen {
             return self.go_to_column(0);
         }
         if self.line < self.text.len() {
-            self.settle(|earlier, later| is_wipe(earlier, later) || is_redraw(earlier, later));
+            self.guess(|earlier, later| is_wipe(earlier, later) || is_redraw(earlier, later));
         }
         self.doubted.get_or_insert(self.line);
         self.text.push(b'\r');
@@ -85,13 +87,14 @@ impl OutputScreen {
 
     /// The line is about to end, so all that follows its last CR is known.
     pub fn settle_line(&mut self) {
-        self.settle(is_redraw);
+        self.guess(is_redraw);
     }
 
     /// The program moves the cursor or erases, so its last CR was a movement too.
     pub fn obey_return(&mut self) {
         if self.line < self.text.len() {
-            return self.settle(|_, _| true);
+            self.settle(|_, _| true);
+            return;
         }
         let Some(start) = self.doubted.take() else { return };
         self.replace(start + self.doubted_text(start).len(), self.line, &[]);
@@ -99,14 +102,22 @@ impl OutputScreen {
         self.column = Some(0);
     }
 
-    fn settle(&mut self, replaces: impl Fn(&[u8], &[u8]) -> bool) {
-        let Some(start) = self.doubted.take() else { return };
+    fn guess(&mut self, replaces: impl Fn(&[u8], &[u8]) -> bool) {
+        self.guesses += u64::from(self.settle(replaces));
+    }
+
+    /// Returns whether any text has gone.
+    fn settle(&mut self, replaces: impl Fn(&[u8], &[u8]) -> bool) -> bool {
+        let Some(start) = self.doubted.take() else { return false };
         let earlier = self.doubted_text(start);
         let later = &self.text[self.line..];
-        if !later.is_empty() && (is_blank(earlier) || replaces(earlier, later)) {
-            self.replace(start, self.line, &[]);
-            self.line = start;
+        let has_text = !is_blank(earlier);
+        if later.is_empty() || has_text && !replaces(earlier, later) {
+            return false;
         }
+        self.replace(start, self.line, &[]);
+        self.line = start;
+        has_text
     }
 
     fn doubted_text(&self, start: usize) -> &[u8] {

@@ -165,6 +165,13 @@ test("on a pipe, text before a CR goes only if it is plainly redrawn", async (t)
   }
   assert.equal(await shown("  Building [=>  ] 1/5: a\r\x1b[K  Finished\n"), "  Finished\n")
   assert.equal(await shown("busy\r    \rdone\n"), "done\n")
+
+  // Data can look like progress, so the model is told of each guess, and how to get round it.
+  const told = async (command) => (await server.ok("bash", { command })).text
+  server.place.write("f", "cpu 10%\rcpu 55%\rcpu 7%\r")
+  const [, remedy] = /Left out as progress: 2 CR.*`(.*)`/.exec(await told("cat f"))
+  assert.equal(await server.sh(`cat f | ${remedy}`), "cpu 10%\ncpu 55%\ncpu 7%\n")
+  assert.doesNotMatch(await told(String.raw`printf '\r1%%\r\033[K2%%\na\r\n'`), /Left out/)
 })
 
 test("a call waits for a pattern or for the exit", async (t) => {

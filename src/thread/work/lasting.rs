@@ -62,7 +62,7 @@ impl Lasting {
         let mut notes = self.serve_holds(gated).await.unwrap_or_default();
         let process = &self.process;
         process.command.gone().await;
-        notes.extend(process.command.exit().and_then(|exit| exit.overrun));
+        notes.extend(process.command.exit().unwrap_or_default().notes());
         process.finish(notes);
         if process.streams != Streams::OutputOnly {
             self.record_exit().await;

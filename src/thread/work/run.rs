@@ -54,7 +54,7 @@ pub async fn run(call: &mut WorkerCall<'_>, run: RunRequest) -> Result<(Value, V
     if !is_formatter {
         let context = &mut *call.context;
         context.exit = exit.summary();
-        context.notes.extend(exit.overrun.clone());
+        context.notes.extend(exit.notes());
         context.notes.extend(gated.warden.take_notes());
         context.notes.extend(hint.clone());
         context.notes.extend(commits.note().await);

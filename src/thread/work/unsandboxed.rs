@@ -132,7 +132,7 @@ async fn carry_out(
     let exit = gated.command.exited().await;
     let Output { skipped, bytes, .. } = gated.command.read_text(OUTPUT_BYTES);
     context.exit = exit.summary();
-    context.notes.extend(exit.overrun.clone());
+    context.notes.extend(exit.notes());
     context.notes.extend(match (ending, &exit.signal, exit.code) {
         (WaitEnd::TimedOut, ..) => Some(format!(
             "It was stopped after {} s (OPENCODE_MCP_JOB_TIMEOUT_SECONDS).",
