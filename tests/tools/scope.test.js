@@ -71,8 +71,17 @@ test("a wildcard rule allows only what the words show", async (t) => {
     "\\rm  sub/a",
     "X=1 'rm' sub/a",
     "/bin/rm sub/a",
+    "env rm sub/a",
+    "/usr/bin/env -i -u X Y=1 /bin/rm sub/a",
+    "timeout -s KILL 5 nice -n 1 command rm sub/a",
+    "ls sub/a | xargs -I {} rm {}",
+    "find sub -name a -exec rm {} +",
+    "bash -ec 'ls && rm sub/a'",
   ]) {
     await server.fails("bash", { command }, /denied by the rule/)
+  }
+  for (const command of ["env -i git rm sub/a", "command -v rm", "find . -name rm", "sh rm"]) {
+    await server.reply(await server.asks("bash", { command }, "bash"), "reject")
   }
   assert.deepEqual(fs.readdirSync(server.place.root), ["log", "sub"])
 })

@@ -4,6 +4,8 @@
  * would otherwise pass unjudged.
  */
 
+import { wrapped } from "./wrappers.ts"
+
 const VARIABLE = String.raw`\$(?:[A-Za-z_]\w*(?!\w)|\{[A-Za-z_]\w*\}|\?)`
 const BARE = String.raw`[^\s'"\\$\x60;&|<>(){}#!]`
 const WORD = String.raw`(?:${BARE}|'[^']*'|"(?:[^"\\$\x60]|\\[^\n]|${VARIABLE})*"|\\[^\n]|${VARIABLE})+`
@@ -22,8 +24,11 @@ const NOT_PLAIN = new Set(
 /** With `-v`, these evaluate an array subscript, or assign. */
 const EVALUATING = new Set(["printf", "test"])
 
+/** Around one command. Each costs a pass over its words. */
+const MAX_WRAPPERS = 8
+
 /** The simple commands of a plain line, or nothing if the line is not plain. */
-export function simpleCommands(line: string): string[] | undefined {
+function simpleCommands(line: string): string[] | undefined {
   const commands: string[] = []
   let start = 0
   let program: string | undefined
@@ -73,12 +78,19 @@ export interface Judgement {
 /** `found` holds the commands that upstream found in the line. */
 export function judgement(line: string, found: string[]): Judgement {
   const commands = simpleCommands(line)
-  const spellings = [...new Set([...found, ...(commands ?? [])])].map(usualSpelling)
+  const spellings = [...new Set([...found, ...(commands ?? [])])].flatMap((one) => spellingsOf(one))
   if (!commands) return { patterns: [...new Set([...found, line])], opaque: line, spellings }
   // As upstream has it, changing folder needs no rule of its own, unless it is all that the line
   // does.
   const acting = commands.filter((command) => !/^cd(\s|$)/.test(command))
   return { patterns: [...new Set([...(acting.length ? acting : [line]), ...found])], spellings }
+}
+
+/** Its usual spelling, and that of each command that it wraps. */
+function spellingsOf(command: string, depth = 0): string[] {
+  const usual = usualSpelling(command)
+  const inner = depth < MAX_WRAPPERS ? wrapped(usual.split(" ")) : []
+  return [usual, ...inner.flatMap((one) => spellingsOf(one, depth + 1))]
 }
 
 /** With single spaces, and without quotes, leading assignments or the program's folder. */
