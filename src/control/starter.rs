@@ -27,8 +27,9 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 
 /// Besides the settings that are not a project's, all that a daemon keeps of its starter: whose it
 /// is, and how this machine reaches the network.
-const INHERITED: [&str; 16] = [
+const INHERITED: [&str; 17] = [
     "HOME",
+    "SSH_AUTH_SOCK",
     "USER",
     "LOGNAME",
     "LANG",

@@ -7,7 +7,7 @@ mod modes;
 mod process_tree;
 mod settings;
 
-pub use confinement::{Confinement, ordinary_variables, unsandboxed_variables, user_variables};
+pub use confinement::{Confinement, storable_variables, unsandboxed_variables, user_variables};
 pub use home::{Home, clean_up, remove_tree};
 pub use launch::Launch;
 pub use modes::ModeGuard;

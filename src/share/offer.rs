@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::worktree::Worktree;
 use crate::config::{ProjectSettings, Settings, is_per_project};
-use crate::sandbox::ordinary_variables;
+use crate::sandbox::storable_variables;
 use crate::scope::Id;
 use crate::thread::Terms;
 use crate::tunnel::TunnelRequest;
@@ -64,7 +64,7 @@ impl ShareOffer {
         if let Some(settings) = &mut stored.terms.settings {
             settings.retain(|name, _| is_per_project(name));
         }
-        stored.terms.env = stored.terms.env.map(|env| ordinary_variables(env, allowed));
+        stored.terms.env = stored.terms.env.map(|env| storable_variables(env, allowed));
         stored
     }
 }

@@ -182,3 +182,26 @@ test("a chat ends after a week without a call, and a missing folder is waited fo
     return Date.now() / 1000 - used < 3600
   })
 })
+
+test("after a restart, an approved command still finds the user's agent", async (t) => {
+  const place = sharingPlace(t)
+  const [first, second] = ["first", "second"].map((name) => place.write(`../agents/${name}`, ""))
+  const env = { SSH_AUTH_SOCK: first, PUSH_TOKEN: "canary" }
+  await output(place, ["share", ...LOCAL, "--keep"], { env })
+  await output(place, ["stop", "--force"])
+  assert.doesNotMatch(await dumpSql(place), /canary/)
+  place.env.SSH_AUTH_SOCK = second
+  await startDaemon(t, { place })
+  const chat = await openChat(await stranger(place))
+  const command = "echo at $SSH_AUTH_SOCK"
+  const outside = async () => {
+    const job = await chat.call("opencode_unsandboxed", { command, reason: "To push" })
+    await output(place, ["approve", job.permission.id])
+    return (await chat.settled(job)).result.output
+  }
+  assert.equal(await outside(), `at ${first}\n`)
+  // As after a new login.
+  fs.rmSync(first)
+  assert.equal(await outside(), `at ${second}\n`)
+  assert.equal(await chat.sh(command), "at\n")
+})

@@ -3,6 +3,7 @@
 mod caches;
 mod grants;
 mod reach;
+mod session;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -10,4 +11,4 @@ mod toolchains;
 mod variables;
 
 pub use reach::Confinement;
-pub use variables::{ordinary_variables, unsandboxed_variables, user_variables};
+pub use variables::{storable_variables, unsandboxed_variables, user_variables};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::caches::Caches;
+use super::session::{is_of_session, renew_agent};
 use super::toolchains::{CERTIFICATE_VARIABLES, HOMES};
 use crate::linux::plan::Occupant;
 use crate::sandbox::home::Home;
@@ -72,7 +73,7 @@ pub fn user_variables() -> BTreeMap<String, String> {
 }
 
 /// Those that hold no credentials, and the `extra` ones that the user has allowed.
-pub fn ordinary_variables(
+fn ordinary_variables(
     mut variables: BTreeMap<String, String>,
     extra: &[String],
 ) -> BTreeMap<String, String> {
@@ -81,6 +82,19 @@ pub fn ordinary_variables(
         passes && !OUR_SECRETS.contains(&name.as_str()) && !value.contains('\0')
     });
     variables
+}
+
+/// Those that may be kept on the disk for a later server.
+pub fn storable_variables(
+    variables: BTreeMap<String, String>,
+    extra: &[String],
+) -> BTreeMap<String, String> {
+    let mut session = variables.clone();
+    // In `ssh://me@host` there is only a name.
+    let has_password =
+        |value: &str| url::Url::parse(value).is_ok_and(|url| url.password().is_some());
+    session.retain(|name, value| is_of_session(name) && !has_password(value));
+    ordinary_variables(variables, extra).into_iter().chain(session).collect()
 }
 
 /// All of the user's, for a command that a person has allowed outside the sandbox. No program is
@@ -96,6 +110,7 @@ pub fn unsandboxed_variables(
         };
         *path = path.split(':').filter(is_safe).collect::<Vec<_>>().join(":");
     }
+    renew_agent(&mut variables);
     let names: Vec<_> = variables.keys().cloned().collect();
     let mut variables = complete(variables, &names, Path::new("/nonexistent"));
     let home = || user_home().to_string_lossy().into_owned();
