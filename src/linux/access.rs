@@ -56,6 +56,20 @@ pub fn restrict(abi: u8, grants: &Grants, terminals: &Terminals) -> Result<()> {
     enforce(rules)
 }
 
+/// Does `work` on an OS thread that can reach only `grants`, if the kernel has Landlock. Blocks.
+pub fn do_confined<T: Send>(grants: &Grants, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    // The first ABI forbids every rename between folders.
+    let abi = Some(landlock_abi()).filter(|abi| *abi > 1);
+    let confined = || {
+        if let Some(abi) = abi {
+            restrict(abi, grants, &Terminals::Reserved(Vec::new()))?;
+        }
+        work()
+    };
+    let outcome = std::thread::scope(|scope| scope.spawn(confined).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// Opens a path that was canonical when it was granted. A symlink in it now could be a command's,
 /// so that fails.
 pub fn open_exactly(path: &Path) -> nix::Result<OwnedFd> {

@@ -26,7 +26,7 @@ mod terminal;
 mod this_process;
 mod tree;
 
-pub use access::{landlock_abi, open_exactly};
+pub use access::{do_confined, landlock_abi, open_exactly};
 pub use arrivals::{Arrival, Arrivals};
 pub use bounds::Bounds;
 pub use cgroup::{Controller, delegated_controllers};

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use git2::{BranchType, RepositoryOpenFlags, WorktreeAddOptions};
 use serde::{Deserialize, Serialize};
 
-use super::worktree_guard::{ensure_nothing_planted, ensure_self_contained};
+use super::worktree_guard::{ensure_nothing_planted, ensure_self_contained, within};
 use super::worktree_work::{in_commits, in_files};
 use crate::config::Paths;
 use crate::fs::{Repository, resolve};
@@ -73,11 +73,19 @@ impl Worktree {
         };
         let directory = worktree.git_directory(&git);
         ensure!(!worktree.top.exists() && !directory.exists(), "{label} is taken; try again");
-        let branch = git.branch(&worktree.branch, &head, false)?.into_reference();
+        let commit = head.id();
+        worktree.change(&git, |git| {
+            git.branch(&worktree.branch, &git.find_commit(commit)?, false)?;
+            Ok(())
+        })?;
         let check_out = || {
-            let mut options = WorktreeAddOptions::new();
-            git.worktree(&label, &worktree.top, Some(options.lock(true).reference(Some(&branch))))?;
-            fs_err::write(directory.join("locked"), LOCK_REASON)?;
+            worktree.change(&git, |git| {
+                let branch = git.find_branch(&worktree.branch, BranchType::Local)?;
+                let mut options = WorktreeAddOptions::new();
+                options.lock(true).reference(Some(branch.get()));
+                git.worktree(&label, &worktree.top, Some(&options))?;
+                Ok(fs_err::write(directory.join("locked"), LOCK_REASON)?)
+            })?;
             ensure!(
                 worktree.root.canonicalize().is_ok_and(|real| real == worktree.root),
                 "the project's folder is not in the last commit"
@@ -112,7 +120,7 @@ impl Worktree {
         }
         if !self.top.exists() {
             // Git may now prune its data. The branch stays.
-            let _ = fs_err::remove_file(lock);
+            let _ = self.change(&git, |_| Ok(fs_err::remove_file(lock)?));
             return Ok(None);
         }
         // Not through its `.git` file, which the chat could point elsewhere.
@@ -130,10 +138,26 @@ impl Worktree {
     }
 
     fn remove(&self, git: &git2::Repository) -> Result<()> {
-        remove_tree(&self.top);
-        remove_tree(&self.git_directory(git));
-        // This is refused while another worktree is on it.
-        Ok(git.find_branch(&self.branch, BranchType::Local)?.delete()?)
+        self.change(git, |git| {
+            remove_tree(&self.top);
+            remove_tree(&self.git_directory(git));
+            // This is refused while another worktree is on it.
+            Ok(git.find_branch(&self.branch, BranchType::Local)?.delete()?)
+        })
+    }
+
+    /// All that writes goes through here. `work` gets the repository, opened anew.
+    fn change(
+        &self,
+        git: &git2::Repository,
+        work: impl FnOnce(&git2::Repository) -> Result<()> + Send,
+    ) -> Result<()> {
+        // By the path that was checked, since libgit2's has been through any link.
+        let common = self.origin.ancestors().nth(if git.is_worktree() { 2 } else { 0 });
+        let (common, folder) = common.zip(self.top.parent()).context("it has no folder")?;
+        let is_same = git.commondir() == common;
+        ensure!(is_same, "the repository's git directory has moved");
+        within(git, [common, folder], || work(&open(&self.origin)?))
     }
 
     fn git_directory(&self, git: &git2::Repository) -> PathBuf {

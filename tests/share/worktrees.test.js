@@ -182,6 +182,15 @@ test("making one runs nothing and follows nothing that the repository names", as
   await openChat(caller, WORKTREE)
 })
 
+test("the user's git settings hold for one, with the files that they include", async (t) => {
+  const { place } = await repository(t)
+  fs.appendFileSync(`${place.home}/.gitconfig`, "[include]\npath = ~/dots/first\n")
+  place.write(`${place.home}/dots/first`, "[include]\npath = more/second\n")
+  place.write(`${place.home}/dots/more/second`, "[core]\nautocrlf = true\n")
+  const { directory } = (await openChat(await keep(place), WORKTREE)).opened
+  assert.equal(fs.readFileSync(`${directory}/a.txt`, "utf8"), "one\r\n")
+})
+
 test("without a repository or a commit, it says so", async (t) => {
   const place = sharingPlace(t)
   const caller = await keep(place)
