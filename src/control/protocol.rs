@@ -130,6 +130,9 @@ pub struct Sharing {
     pub keep: bool,
     /// The project's, and those of its worktrees.
     pub env_ids: BTreeSet<Id>,
+    /// The other shared projects, which the same address and the same grants open.
+    #[serde(default)]
+    pub others: Vec<String>,
     pub tunnel: TunnelState,
 }
 

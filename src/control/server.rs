@@ -259,7 +259,9 @@ impl ControlEndpoint {
 
     fn sharing(&self, ShareStatus { name, root, env_id, keep, chats }: ShareStatus) -> Sharing {
         let env_ids = chats.into_iter().map(|chat| chat.env_id).chain([env_id]).collect();
-        Sharing { name, root, keep, env_ids, tunnel: self.tunnel.state() }
+        let names = self.shares.list().into_iter().map(|share| share.name);
+        let others = names.filter(|other| *other != name).collect();
+        Sharing { name, root, keep, env_ids, others, tunnel: self.tunnel.state() }
     }
 
     async fn drift(&self) -> Drift {

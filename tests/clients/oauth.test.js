@@ -310,7 +310,7 @@ test("on one server", async (t) => {
       await output(place, ["oauth", "list"]),
       new RegExp(`${id} .*run commands\n.*Test app`),
     )
-    await output(place, ["oauth", "revoke", id])
+    assert.match(await output(place, ["oauth", "revoke", id]), /has started goes on/)
     assert.deepEqual([await works(server, kept), await works(server, ended)], [true, false])
     assert.equal((await place.run(["oauth", "revoke", id])).code, 1)
     await output(place, ["oauth", "revoke", "--all"])

@@ -27,7 +27,7 @@ test("only what was shared opens, by its name", async (t) => {
   assert.equal(one.opened.directory, place.root)
   assert.equal(one.opened.turn_id, one.scope.turn_id)
   const namesake = place.folder("elsewhere/Project")
-  assert.match(await keep(place, namesake), /as Project-2,/)
+  assert.match(await keep(place, namesake), /as Project-2,.*can also open: project\./s)
   await caller.fails(OPEN, {}, /one of these as `project`: "Project-2", "project"/)
   for (const project of ["attached", place.root, "..", "project/..", "../attached"]) {
     await caller.fails(OPEN, { project }, /No shared project is called.*"project"/)

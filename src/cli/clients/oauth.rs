@@ -8,6 +8,9 @@ use crate::auth::oauth::{Authority, GrantScope, OauthClient, Registration};
 use crate::cli::terminal::{local_time, one_line, say, say_json};
 use crate::store::Store;
 
+const REVOKED: &str = "Revoked. What it has started goes on: `notioncode status` shows that, and \
+    `notioncode unshare` or `notioncode stop --force` ends it.";
+
 const OPENCODE_REDIRECT: &str = "http://127.0.0.1:19876/mcp/oauth/callback";
 
 /// List and revoke what OAuth clients have been granted, or register a client in advance
@@ -66,7 +69,7 @@ impl Oauth {
                     found || all,
                     "there is no such grant or client; `notioncode oauth list` shows their ids"
                 );
-                Ok(say(if found { "Revoked." } else { "There was nothing to revoke." })?)
+                Ok(say(if found { REVOKED } else { "There was nothing to revoke." })?)
             }
             OauthAction::Register { name, redirect_uri, read_only } => {
                 let uris = redirect_uri.iter().map(|uri| uri.trim().to_owned()).collect();

@@ -100,6 +100,10 @@ impl ShareScreen {
                 "Chats can also read the rest of the repository {top}, and its history."
             ))?;
         }
+        if !sharing.others.is_empty() {
+            let others = one_line(sharing.others.join(", "));
+            warn(&format!("Clients at this address can also open: {others}."))?;
+        }
         say(match self.settings.policy {
             Policy::Auto => {
                 "Edits and commands run at once. What cannot be undone waits for you, except in \
