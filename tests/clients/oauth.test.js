@@ -45,6 +45,55 @@ test("when it is off, its paths are 404", async (t) => {
   assert.equal((await ping(server)).headers.get("www-authenticate"), "Bearer")
 })
 
+// On a server of its own: where `approve` has just been watching, a call waits for the answer.
+test("tools:read can read, and can neither act nor see what others did", async (t) => {
+  const files = { "a.txt": "hello\n", ".env": "KEY=hidden\n" }
+  const server = await start(t, { files, env: ALLOW_ALL })
+  const app = await App.register(server)
+  const asked = await app.signIn({ scope: "tools:read offline_access" })
+  const narrowed = await app.signIn({ scope: "tools:read tools:execute" }, "--read-only")
+  assert.deepEqual([asked.scope, narrowed.scope], ["tools:read", "tools:read"])
+  const reader = await caller(server, await app.refresh(asked))
+  const names = async ({ client }) =>
+    (await client.listTools()).tools.map(({ name }) => name).sort()
+  const own = [
+    "opencode_batch_read",
+    "opencode_job_list",
+    "opencode_job_result",
+    "opencode_native_info",
+  ]
+  assert.deepEqual(await names(reader), ["glob", "grep", ...own, "opencode_project_open", "read"])
+  for (const name of await names(server)) {
+    if (!(await names(reader)).includes(name))
+      await reader.fails(name, {}, /needs the scope tools:execute/)
+  }
+  const read = await reader.ok("read", { filePath: "a.txt" })
+  await reader.ok("opencode_job_result", { job_id: read.job_id })
+
+  const secret = await server.asks("read", { filePath: ".env" }, "read")
+  await server.place.run(["approve", secret.permission.id])
+  for (const { job_id } of [secret, await server.ok("bash", { command: "cat .env" })]) {
+    await reader.fails("opencode_job_result", { job_id }, /no jobs but its own/)
+  }
+  await server.ok("opencode_process_start", { command: "cat" })
+  const { jobs, processes } = await reader.call("opencode_job_list")
+  assert.deepEqual([jobs.map(({ job_id }) => job_id), processes], [[read.job_id], []])
+  const calls = [{ tool: "read", arguments: { filePath: "a.txt" } }]
+  const [mine] = (await reader.ok("opencode_batch_read", { calls })).results
+  await reader.ok("opencode_job_result", { job_id: mine.job_id })
+  const [theirs] = (await server.ok("opencode_batch_read", { calls })).results
+  await reader.fails("opencode_job_result", { job_id: theirs.job_id }, /its own/)
+  calls.push({ tool: "webfetch", arguments: { url: server.url } })
+  await reader.fails("opencode_batch_read", { calls }, /needs the scope tools:execute/)
+  assert.doesNotMatch((await reader.call("opencode_project_open")).text, /Running processes/)
+  await (await caller(server, narrowed)).fails(
+    "opencode_job_result",
+    { job_id: read.job_id },
+    /its own/,
+  )
+  assert.match((await reader.asks("read", { filePath: ".env" }, "read")).text, /Only the user can/)
+})
+
 test("on one server", async (t) => {
   const files = { "a.txt": "hello\n", ".env": "KEY=hidden\n" }
   const server = await start(t, { files, env: ALLOW_ALL })
@@ -318,54 +367,6 @@ test("on one server", async (t) => {
     assert.match(
       (await ping(server, "x")).headers.get("www-authenticate"),
       /invalid_token.*resource_metadata=/,
-    )
-  })
-
-  await t.test("tools:read can read, and can neither act nor see what others did", async () => {
-    const asked = await app.signIn({ scope: "tools:read offline_access" })
-    const narrowed = await app.signIn({ scope: "tools:read tools:execute" }, "--read-only")
-    assert.deepEqual([asked.scope, narrowed.scope], ["tools:read", "tools:read"])
-    const reader = await caller(server, await app.refresh(asked))
-    const names = async ({ client }) =>
-      (await client.listTools()).tools.map(({ name }) => name).sort()
-    const own = [
-      "opencode_batch_read",
-      "opencode_job_list",
-      "opencode_job_result",
-      "opencode_native_info",
-    ]
-    assert.deepEqual(await names(reader), ["glob", "grep", ...own, "opencode_project_open", "read"])
-    for (const name of await names(server)) {
-      if (!(await names(reader)).includes(name))
-        await reader.fails(name, {}, /needs the scope tools:execute/)
-    }
-    const read = await reader.ok("read", { filePath: "a.txt" })
-    await reader.ok("opencode_job_result", { job_id: read.job_id })
-
-    const secret = await server.asks("read", { filePath: ".env" }, "read")
-    await server.place.run(["approve", secret.permission.id])
-    for (const { job_id } of [secret, await server.ok("bash", { command: "cat .env" })]) {
-      await reader.fails("opencode_job_result", { job_id }, /no jobs but its own/)
-    }
-    await server.ok("opencode_process_start", { command: "cat" })
-    const { jobs, processes } = await reader.call("opencode_job_list")
-    assert.deepEqual([jobs.map(({ job_id }) => job_id), processes], [[read.job_id], []])
-    const calls = [{ tool: "read", arguments: { filePath: "a.txt" } }]
-    const [mine] = (await reader.ok("opencode_batch_read", { calls })).results
-    await reader.ok("opencode_job_result", { job_id: mine.job_id })
-    const [theirs] = (await server.ok("opencode_batch_read", { calls })).results
-    await reader.fails("opencode_job_result", { job_id: theirs.job_id }, /its own/)
-    calls.push({ tool: "webfetch", arguments: { url: server.url } })
-    await reader.fails("opencode_batch_read", { calls }, /needs the scope tools:execute/)
-    assert.doesNotMatch((await reader.call("opencode_project_open")).text, /Running processes/)
-    await (await caller(server, narrowed)).fails(
-      "opencode_job_result",
-      { job_id: read.job_id },
-      /its own/,
-    )
-    assert.match(
-      (await reader.asks("read", { filePath: ".env" }, "read")).text,
-      /Only the user can/,
     )
   })
 

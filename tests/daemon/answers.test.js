@@ -173,11 +173,12 @@ describe("answers", { concurrency: 2 }, () => {
     const turn = await attachedTurn(place, terminal)
     let asked = 0
     const answer = async (command, line) => {
-      const job = await turn.asks("bash", { command }, "bash")
+      // The terminal is watching, so the call may wait for its answer.
+      const call = turn.call("bash", { command })
       asked++
       await eventually("the question", () => terminal.output.stdout.split("[a]lways")[asked])
       terminal.stdin.write(line)
-      return turn.settled(job)
+      return turn.settled(await call)
     }
     assert.match((await answer("echo one", "no, Use printf\n")).text, /The user says: Use printf/)
     assert.equal((await answer("printf two", "a\n")).result.output, "two")
