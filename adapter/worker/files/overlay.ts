@@ -105,6 +105,11 @@ export function stageText(entry: Entry, original: string, { text, encoding }: Te
   return { before: stretch(original), after: stretch(text) }
 }
 
+/** How the daemon knows this content. */
+export function versionOf(bytes: Buffer): string {
+  return `sha256:${Bun.CryptoHasher.hash("sha256", bytes, "hex")}`
+}
+
 export function counted(limits: ChangeLimits, path: string, size: number, others = 0): number {
   const { fileBytes, totalBytes } = limits
   if (size > fileBytes) {

@@ -2,7 +2,8 @@
 import { closeSync, constants, openSync, readFileSync, readSync, statSync } from "node:fs"
 import { requireRegular } from "../paths.ts"
 import type { ChangeLimits } from "../protocol.ts"
-import { counted, mebibytes } from "./overlay.ts"
+import { BLOCK_BYTES, countEnds, isEnding, passEnds } from "./line-ends.ts"
+import { counted, mebibytes, versionOf } from "./overlay.ts"
 import { decode, encodingOf, isText, SAMPLE_LENGTH, shown } from "./text.ts"
 
 /**
@@ -13,12 +14,16 @@ const SMALL_BYTES = 2 ** 20
 export const CHUNK_BYTES = 64 * 1024
 /** Enough to tell an image or a PDF by. */
 const SIGNATURE_BYTES = 32
-const [LF, CR, SPACE] = [10, 13, 32]
+const SPACE = 32
 
 export class Source {
   readonly isText: boolean
+  /** How many lines come before those that the tool is given. */
+  skipped = 0
   private readonly start: Buffer
-  private consumed = 0
+  /** The bytes that the tool has been given. */
+  private from = 0
+  private to = 0
 
   private constructor(
     readonly path: string,
@@ -44,12 +49,7 @@ export class Source {
     const bytes = readFileSync(path)
     const text = encodingOf(bytes).startsWith("utf-16") ? decode(bytes) : undefined
     const whole = text && !text.legacy ? Buffer.from(shown(text.text)) : bytes
-    return new Source(
-      path,
-      whole.length,
-      `sha256:${Bun.CryptoHasher.hash("sha256", bytes, "hex")}`,
-      whole,
-    )
+    return new Source(path, whole.length, versionOf(bytes), whole)
   }
 
   /** The file's start, changed so that upstream agrees with `isText` and can still see an image. */
@@ -61,24 +61,36 @@ export class Source {
   }
 
   all(): Buffer {
-    this.consumed = this.size
     return this.slice(0, this.size)
   }
 
-  /**
-   * Ends soon after `lastLine`. Upstream would only count the rest, at a hundred times the cost of
-   * `linesLeft`.
-   */
-  *chunks(lastLine: number, { fileBytes }: ChangeLimits): Generator<Buffer> {
-    for (let lines = 0, lineBytes = 0; lines <= lastLine;) {
-      let chunk = this.slice(this.consumed, CHUNK_BYTES)
-      if (!chunk.length) return
-      const ends = count(chunk, LF)
-      lines += ends
-      if (lines > lastLine) chunk = chunk.subarray(0, chunk.lastIndexOf(LF) + 1)
-      this.consumed += chunk.length
+  /** Passes up to `lines` whole lines, which upstream would take one Effect each to count. */
+  skip(lines: number): void {
+    let last: { start: number; count: number } | undefined
+    for (const [start, block] of this.blocks(0)) {
+      const count = Math.min(countEnds(block), lines - this.skipped)
+      if (count) last = { start, count }
+      this.skipped += count
+      if (this.skipped === lines) break
+    }
+    if (!last) return
+    const block = this.slice(last.start, BLOCK_BYTES + 1)
+    this.from = last.start + passEnds(block, BLOCK_BYTES, last.count).end
+    this.to = this.from
+  }
+
+  /** The next `lines` lines. */
+  *chunks(lines: number, { fileBytes }: ChangeLimits): Generator<Buffer> {
+    let lineBytes = 0
+    for (let left = lines; left > 0; ) {
+      const ahead = this.slice(this.to, CHUNK_BYTES + 1)
+      if (!ahead.length) return
+      const { count, end } = passEnds(ahead, CHUNK_BYTES, left)
+      left -= count
+      const chunk = ahead.subarray(0, left ? CHUNK_BYTES : end)
+      this.to += chunk.length
       // Upstream holds each line whole before it cuts it.
-      lineBytes = ends || chunk.includes(CR) ? 0 : lineBytes + chunk.length
+      lineBytes = count ? 0 : lineBytes + chunk.length
       if (lineBytes > fileBytes) {
         const limit = mebibytes(fileBytes)
         throw new Error(`${this.path} has a line past the ${limit} limit. Use bash for it.`)
@@ -87,26 +99,28 @@ export class Source {
     }
   }
 
-  /** The lines after those that the tool took. As it has them, they end with LF, CR or both. */
+  /** The lines after those that the tool took. */
   linesLeft(): number {
+    if (this.to >= this.size) return 0
+    // From the block's own start, so that the same blocks are counted for every window.
+    const first = this.to - (this.to % BLOCK_BYTES)
     let lines = 0
-    let last: number | undefined = LF
-    for (let start = this.consumed; start < this.size; start += SMALL_BYTES) {
-      // One byte more, to see what follows a CR at the end.
-      const ahead = this.slice(start, SMALL_BYTES + 1)
-      const chunk = ahead.subarray(0, SMALL_BYTES)
-      lines += count(chunk, LF) + count(chunk, CR, (at) => ahead[at + 1] !== LF)
-      last = chunk.at(-1) ?? last
+    let isEnded = true
+    for (const [start, block] of this.blocks(first)) {
+      if (start === first) lines -= passEnds(block, this.to - first, Infinity).count
+      lines += countEnds(block)
+      isEnded = isEnding(block.at(-1))
     }
-    return last === LF || last === CR ? lines : lines + 1
+    return isEnded ? lines : lines + 1
   }
 
   /** Whether the bytes that the tool took were UTF-8. */
   wasUtf8(): boolean {
     const decoder = new TextDecoder("utf-8", { fatal: true })
     try {
-      for (let at = 0; at < this.consumed; at += CHUNK_BYTES) {
-        decoder.decode(this.slice(at, CHUNK_BYTES), { stream: at + CHUNK_BYTES < this.size })
+      for (let at = this.from; at < this.to; at += CHUNK_BYTES) {
+        const chunk = this.slice(at, Math.min(CHUNK_BYTES, this.to - at))
+        decoder.decode(chunk, { stream: at + chunk.length < this.size })
       }
       return true
     } catch {
@@ -114,26 +128,22 @@ export class Source {
     }
   }
 
-  private slice(start: number, length: number): Buffer {
+  /** Each with its offset, and one byte of the next. It is valid only until the next is taken. */
+  private *blocks(first: number): Generator<[number, Buffer]> {
+    const buffer = this.whole ? undefined : Buffer.allocUnsafe(BLOCK_BYTES + 1)
+    for (let start = first; start < this.size; start += BLOCK_BYTES)
+      yield [start, this.slice(start, BLOCK_BYTES + 1, buffer)]
+  }
+
+  private slice(start: number, length: number, into?: Buffer): Buffer {
     if (this.whole) return this.whole.subarray(start, start + length)
     // Opened anew each time, because upstream abandons a stream without closing it.
     const descriptor = openSync(this.path, constants.O_RDONLY | constants.O_NONBLOCK)
     try {
-      const buffer = Buffer.allocUnsafe(length)
+      const buffer = into ?? Buffer.allocUnsafe(length)
       return buffer.subarray(0, readSync(descriptor, buffer, 0, length, start))
     } finally {
       closeSync(descriptor)
     }
   }
-}
-
-function count(
-  bytes: Buffer,
-  wanted: number,
-  accept: (at: number) => boolean = () => true,
-): number {
-  let found = 0
-  for (let at = bytes.indexOf(wanted); at >= 0; at = bytes.indexOf(wanted, at + 1))
-    if (accept(at)) found++
-  return found
 }
