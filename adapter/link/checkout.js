@@ -7,10 +7,8 @@ Bun.plugin({
     build.module("@npmcli/arborist", () => ({ loader: "object", exports: { ...noDownloads } })),
 })
 
-export { Database } from "@opencode-ai/core/database/database"
 export { LayerNode } from "@opencode-ai/core/effect/layer-node"
 export { FSUtil } from "@opencode-ai/core/fs-util"
-export { SessionProjector } from "@opencode-ai/core/session/projector"
 export { Diff } from "diff"
 export { Cause, Context, Effect, Layer, Option, Scope, Stream } from "effect"
 export { FetchHttpClient } from "effect/unstable/http"
@@ -19,8 +17,6 @@ export { RuntimeFlags } from "@/effect/runtime-flags"
 export { Format } from "@/format"
 export { LSP } from "@/lsp/lsp"
 export { Permission } from "@/permission"
-export { Session } from "@/session/session"
-export { Todo } from "@/session/todo"
 export { ApplyPatchTool as applyPatchTool } from "@/tool/apply_patch"
 export { EditTool as editTool } from "@/tool/edit"
 export { GlobTool as globTool } from "@/tool/glob"

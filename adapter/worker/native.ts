@@ -32,7 +32,6 @@ const AGENT = {
 }
 
 export const FILE_SYSTEM = "@opencode/FileSystem"
-export const PROJECT_ID = "global"
 
 /** Services by upstream's keys. */
 export type Services = Record<string, unknown>
@@ -50,7 +49,6 @@ export interface Call {
   /** Values for Effect's own references, by key. */
   references?: Services
   timeout?: { milliseconds: number; message: string }
-  session?: string
 }
 
 export interface NativeTool {
@@ -105,9 +103,9 @@ export class Upstream {
   }
 
   with(services: Services): Upstream {
-    return new Upstream(
-      Context.makeUnsafe(new Map([...this.context.mapUnsafe, ...Object.entries(services)])),
-    )
+    const all = new Map(this.context.mapUnsafe)
+    for (const key in services) all.set(key, services[key])
+    return new Upstream(Context.makeUnsafe(all))
   }
 
   /** With these implementations behind the `perCall` services. */
@@ -136,7 +134,7 @@ export class Upstream {
   private execute(tool: Tool, input: Input, job: Job, call: Call): Promise<Result> {
     job.signal.throwIfAborted()
     const effect = tool.execute(input, {
-      sessionID: call.session ?? "ses_toolbox",
+      sessionID: "ses_toolbox",
       messageID: "msg_toolbox",
       callID: job.id,
       agent: AGENT.name,
@@ -187,7 +185,7 @@ function fixedServices({ root, lsp, formatter, replyBytes }: Settings): Services
   const tool_output = { max_bytes: outputBytes(replyBytes) }
   const config = { shell: Bun.which("bash") ?? "/bin/sh", lsp, formatter, tool_output }
   const project = {
-    id: PROJECT_ID,
+    id: "global",
     worktree: root,
     sandboxes: [],
     time: { created: 0, updated: 0 },
@@ -217,5 +215,5 @@ export const outputFiles = {
   writeFileString: (path: string, text: string) => Effect.sync(() => saveOutput(path, text)),
 }
 
-/** Nothing listens to upstream's events, outside its own database. */
+/** Nothing listens to upstream's events. */
 export const noEvents: Services = { "@opencode/EventV2Bridge": { publish: () => Effect.void } }

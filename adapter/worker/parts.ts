@@ -4,7 +4,7 @@
  */
 import { dirname, extname, join } from "node:path"
 import type { Handler, Job } from "./job.ts"
-import type { NativeTool } from "./native.ts"
+import type { NativeTool, Upstream } from "./native.ts"
 import type { Settings } from "./protocol.ts"
 
 export interface Part {
@@ -20,11 +20,11 @@ export interface Language extends Part {
   diagnostics(): Promise<Record<string, unknown[]>>
 }
 
-function lazily<Loaded extends Part>(name: string): (settings: Settings) => Promise<Loaded> {
+function lazily<Given, Loaded extends Part>(name: string): (given: Given) => Promise<Loaded> {
   let loading: Promise<Loaded> | undefined
-  return (settings) => {
+  return (given) => {
     loading ??= import(join(dirname(Bun.main), name + extname(Bun.main))).then(
-      (part): Loaded => part.start(settings),
+      (part): Loaded => part.start(given),
     )
     // A full disk, say, must not end the tool for good.
     loading.catch(() => {
@@ -34,6 +34,5 @@ function lazily<Loaded extends Part>(name: string): (settings: Settings) => Prom
   }
 }
 
-export const web = lazily<Part>("web")
-export const todo = lazily<Part>("todo")
-export const language = lazily<Language>("language")
+export const web = lazily<Upstream, Part>("web")
+export const language = lazily<Settings, Language>("language")

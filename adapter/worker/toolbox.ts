@@ -13,7 +13,7 @@ import {
   type Services,
   Upstream,
 } from "./native.ts"
-import { language, type Part, todo, web } from "./parts.ts"
+import { language, web } from "./parts.ts"
 import type { Settings } from "./protocol.ts"
 import { guardSearch, RIPGREP } from "./search/guard.ts"
 import { guardBash, guardProcess, TRUNCATE } from "./shell/bash.ts"
@@ -28,6 +28,7 @@ import {
   readTool,
   Stream,
   Truncate,
+  todowriteTool,
   writeTool,
 } from "./upstream.js"
 
@@ -43,7 +44,7 @@ export async function openToolbox(settings: Settings): Promise<Toolbox> {
   const shell = upstream.with({
     [TRUNCATE]: { ...base.service(Truncate.Service), ...perCall(TRUNCATE, ["write"]) },
   })
-  const [read, write, edit, patch, glob, grep, bash] = await Promise.all([
+  const [read, write, edit, patch, glob, grep, bash, todo] = await Promise.all([
     upstream.tool(readTool),
     upstream.tool(writeTool),
     upstream.tool(editTool),
@@ -51,11 +52,8 @@ export async function openToolbox(settings: Settings): Promise<Toolbox> {
     upstream.tool(globTool),
     upstream.tool(grepTool),
     shell.tool(bashTool),
+    upstream.tool(todowriteTool),
   ])
-  const inPart =
-    (load: (settings: Settings) => Promise<Part>): Handler =>
-    async (input, job) =>
-      (await load(settings)).handler(input, job)
 
   return {
     handlers: {
@@ -68,13 +66,13 @@ export async function openToolbox(settings: Settings): Promise<Toolbox> {
       bash: guardBash(bash),
       judge: guardProcess(bash),
       judgeHostCall,
-      webfetch: inPart(web),
-      todowrite: inPart(todo),
-      lsp: inPart(language),
+      webfetch: async (input, job) => (await web(base)).handler(input, job),
+      todowrite: (input, job) => todo.run(input, job),
+      lsp: async (input, job) => (await language(settings)).handler(input, job),
     },
     async allTools() {
-      const parts = await Promise.all([web, todo, language].map((load) => load(settings)))
-      return [read, write, edit, patch, glob, grep, bash, ...parts.map((part) => part.tool)]
+      const [fetch, lsp] = await Promise.all([web(base), language(settings)])
+      return [read, write, edit, patch, glob, grep, bash, fetch.tool, todo, lsp.tool]
     },
   }
 }
@@ -102,6 +100,8 @@ function guardedServices(): Services {
     [INSTRUCTIONS]: perCall(INSTRUCTIONS, ["resolve"]),
     [RIPGREP]: perCall(RIPGREP, ["glob", "grep"]),
     [SPAWNER]: perCall(SPAWNER, ["spawn"]),
+    // Each call gives the whole list, and its reply and its record hold it. No tool reads it back.
+    "@opencode/SessionTodo": { update: () => Effect.void },
     // Formatting waits for the commit.
     "@opencode/Format": { file: () => Effect.succeed(false) },
   }

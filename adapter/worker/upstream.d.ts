@@ -106,10 +106,4 @@ export const LSP: Provider<{
 
 export const Format: Provider<{ file(path: string): Effect.Effect<boolean> }>
 
-export const Database: Provider<{ db: { run(sql: string): Effect.Effect<unknown, unknown> } }>
-
-export const Session: Provider<{ create(input: { title: string }): Effect.Effect<{ id: string }> }>
-
 export const RuntimeFlags: { readonly node: Node }
-export const SessionProjector: { readonly node: Node }
-export const Todo: { readonly node: Node }

@@ -5,9 +5,9 @@ import { type Content, contentOf, isTooLargeForMarkdown } from "./fetch/content.
 import { download } from "./fetch/download.ts"
 import { beginning } from "./files/beginning.ts"
 import type { Handler, Job } from "./job.ts"
-import { type NativeTool, Upstream } from "./native.ts"
+import type { NativeTool, Upstream } from "./native.ts"
 import type { Part } from "./parts.ts"
-import type { Input, Result, Settings } from "./protocol.ts"
+import type { Input, Result } from "./protocol.ts"
 import { FetchHttpClient, Layer, Scope, webfetchTool } from "./upstream.js"
 
 const DEFAULT_TIMEOUT_SECONDS = 30
@@ -16,8 +16,8 @@ const PREVIEW_BYTES = 32 * 1024
 
 class TooLargeForMarkdown extends Error {}
 
-export async function start(settings: Settings): Promise<Part> {
-  const base = await Upstream.start(settings, [], {})
+/** It runs on the worker's own services, which are built and warm. */
+export async function start(base: Upstream): Promise<Part> {
   const client = await base.run(Layer.buildWithScope(FetchHttpClient.layer, Scope.makeUnsafe()))
   const tool = await base.with(Object.fromEntries(client.mapUnsafe)).tool(webfetchTool)
   return { tool, handler: guardFetch(tool) }

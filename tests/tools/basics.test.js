@@ -184,15 +184,11 @@ for (const transport of TRANSPORTS) {
       assert.match(site.requests[0].headers["user-agent"], /^notioncode\/\d/)
     })
 
-    await t.test("todowrite goes to a session in a private database", async () => {
+    await t.test("todowrite gives the list back", async () => {
       const todos = [{ content: "Write the tést", status: "in_progress", priority: "high" }]
-      assert.deepEqual((await server.ok("todowrite", { todos })).result.metadata.todos, todos)
-      const query =
-        "import sqlite3,sys; print(sqlite3.connect(sys.argv[1]).execute('select content from todo join session on session.id = session_id').fetchall())"
-      assert.equal(
-        await server.sh(`/usr/bin/python3 -c "${query}" ~/.local/share/opencode/*.db`),
-        "[('Write the tést',)]\n",
-      )
+      const { result } = await server.ok("todowrite", { todos })
+      assert.deepEqual(result.metadata.todos, todos)
+      assert.deepEqual(JSON.parse(result.output), todos)
     })
 
     await t.test("an unknown tool starts nothing", async () => {

@@ -1,8 +1,19 @@
 /** The addresses that `webfetch` never contacts, whatever the rules allow. */
-import { isIPv6 } from "node:net"
 
 /** An IPv4 address, mapped into IPv6 or behind NAT64. */
 const IPV4_PREFIXES = ["::ffff:", "64:ff9b::"]
+
+/**
+ * For the host of a parsed URL, where an address has one spelling. `node:net` takes longer to load
+ * than a small page to fetch.
+ */
+export function isAddress(host: string): boolean {
+  return isIPv6(host) || /^(\d+\.){3}\d+$/.test(host)
+}
+
+function isIPv6(address: string): boolean {
+  return address.includes(":")
+}
 
 /** All 128 bits. An IPv4 address counts as its mapped form. */
 function bitsOf(address: string): bigint {

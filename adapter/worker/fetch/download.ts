@@ -1,11 +1,9 @@
 /** Fetches for `webfetch`: every hop is judged, and neither size nor time can run away. */
 import { lookup } from "node:dns/promises"
-import { isIP } from "node:net"
 import { networkInterfaces } from "node:os"
-import { brotliDecompressSync, unzipSync } from "node:zlib"
 import { describe, type Job } from "../job.ts"
 import { Policy } from "../policy.ts"
-import { refusal } from "./addresses.ts"
+import { isAddress, refusal } from "./addresses.ts"
 
 /** Upstream's limit, which it checks only after buffering the whole body. */
 const MAX_BYTES = 5 * 2 ** 20
@@ -14,11 +12,11 @@ const REDIRECTS = new Set([301, 302, 303, 307, 308])
 const PROXY = ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"].some(
   (name) => process.env[name],
 )
-const DECOMPRESSORS: Record<string, typeof unzipSync | undefined> = {
-  gzip: unzipSync,
-  "x-gzip": unzipSync,
-  deflate: unzipSync,
-  br: brotliDecompressSync,
+const DECOMPRESSORS: Record<string, "unzipSync" | "brotliDecompressSync" | undefined> = {
+  gzip: "unzipSync",
+  "x-gzip": "unzipSync",
+  deflate: "unzipSync",
+  br: "brotliDecompressSync",
 }
 
 export interface Download {
@@ -99,7 +97,7 @@ async function reach(url: URL, job: Job): Promise<boolean> {
     if (!job.settings.network)
       throw new Error("the operator has turned the network off (OPENCODE_MCP_NETWORK).")
     const host = hostOf(url)
-    if (isIP(host)) requireFetchable(host, url, job)
+    if (isAddress(host)) requireFetchable(host, url, job)
     if (host === "localhost") requireFetchable("127.0.0.1", url, job)
     return await job.request("reach", { url: url.href, ruled: isRuled(url, job) })
   } catch (error) {
@@ -190,8 +188,10 @@ async function readBody(response: Response): Promise<Buffer> {
   }
   const body = Buffer.concat(chunks)
   const decompress = DECOMPRESSORS[response.headers.get("content-encoding")?.toLowerCase() ?? ""]
+  if (!decompress || !length) return body
+  const zlib = process.getBuiltinModule("node:zlib")
   try {
-    return decompress && length ? decompress(body, { maxOutputLength: MAX_BYTES }) : body
+    return zlib[decompress](body, { maxOutputLength: MAX_BYTES })
   } catch (error) {
     throw (error as NodeJS.ErrnoException).code === "ERR_BUFFER_TOO_LARGE" ? tooLarge : error
   }

@@ -11,8 +11,9 @@ use super::module::{Shape, Unit, Use};
 use super::unpack::PackedFiles;
 
 /// Services that the adapter replaces. Their own layers are the only way from the tools to the
-/// model providers.
-const REPLACED_SERVICES: [&str; 3] = ["@opencode/Config", "@opencode/Agent", "@opencode/Plugin"];
+/// model providers and the database.
+const REPLACED_SERVICES: [&str; 4] =
+    ["@opencode/Config", "@opencode/Agent", "@opencode/Plugin", "@opencode/EventV2Bridge"];
 
 const INFERENCE_SERVICES: [&str; 7] =
     ["LLM", "SessionPrompt", "Provider", "ModelsDev", "Auth", "Account", "MCP"];
@@ -49,8 +50,8 @@ pub fn settle_dynamic_imports(graph: &mut Graph, files: &PackedFiles) -> Result<
         let mut wanted = Vec::new();
         for unit in module.units.iter_mut().filter(|unit| !unit.loads.is_empty()) {
             let source = unit.span.source_text(&module.source);
-            // Database migrations load with their module, and the shell tool loads its parser on
-            // first use.
+            // The plain link keeps the database, whose migrations load with their module. The shell
+            // tool loads its parser on first use.
             let is_needed = unit.awaits || source.contains(PARSER_IMPORT);
             for (span, target) in &unit.loads {
                 let replacement = if is_needed {

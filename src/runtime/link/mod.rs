@@ -24,7 +24,7 @@ use super::{Linking, bun, embedded};
 
 /// Each is a bundle of its own, so that a worker never loads the code of a tool that it does not
 /// use.
-const ENTRIES: [&str; 4] = ["main", "web", "todo", "language"];
+const ENTRIES: [&str; 3] = ["main", "web", "language"];
 
 /// The entry's name in the graph. No packed file can have it.
 const ENTRY: &str = "_entry.js";

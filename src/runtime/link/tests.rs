@@ -135,7 +135,7 @@ fn a_replaced_service_no_longer_reaches_inference() {
              extends s()(\"@opencode/{key}\"){{}}var o{key}=make({{service:S{key},layer:P}});"
         )
     };
-    let services = ["Config", "Agent", "Plugin"].map(service).concat();
+    let services = ["Config", "Agent", "Plugin", "EventV2Bridge"].map(service).concat();
     let library = format!(
         "import{{x}}from'~/helper.js';var P=s()(\"@opencode/Provider\");{services}export{{nAgent}}"
     );
