@@ -15,6 +15,7 @@ export const CHUNK_BYTES = 64 * 1024
 /** Enough to tell an image or a PDF by. */
 const SIGNATURE_BYTES = 32
 const SPACE = 32
+const BOM = Buffer.from("\uFEFF")
 
 export class Source {
   readonly isText: boolean
@@ -82,8 +83,9 @@ export class Source {
   /** The next `lines` lines. */
   *chunks(lines: number, { fileBytes }: ChangeLimits): Generator<Buffer> {
     let lineBytes = 0
-    for (let left = lines; left > 0; ) {
-      const ahead = this.slice(this.to, CHUNK_BYTES + 1)
+    for (let left = lines; left > 0;) {
+      const start = this.to
+      const ahead = this.slice(start, CHUNK_BYTES + 1)
       if (!ahead.length) return
       const { count, end } = passEnds(ahead, CHUNK_BYTES, left)
       left -= count
@@ -95,7 +97,8 @@ export class Source {
         const limit = mebibytes(fileBytes)
         throw new Error(`${this.path} has a line past the ${limit} limit. Use bash for it.`)
       }
-      yield chunk
+      // Upstream drops a BOM at the start of what it is given, and one inside a file must stay.
+      yield start > 0 && start === this.from ? Buffer.concat([BOM, chunk]) : chunk
     }
   }
 

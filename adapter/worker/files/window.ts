@@ -22,7 +22,7 @@ interface Display {
 export function windowOf(input: Input, source?: Source): { input: Input; lines: number } {
   const offset = Number(input.offset) || 1
   const limit = Number(input.limit ?? DEFAULT_LINES)
-  // With the line before, upstream still knows an offset past the end, and strips no second BOM.
+  // With the line before, upstream still knows an offset past the end.
   if (source?.isText && Number.isSafeInteger(input.offset) && offset > 2) source.skip(offset - 2)
   const own = offset - (source?.skipped ?? 0)
   return { input: own === offset ? input : { ...input, offset: own }, lines: own + limit }
