@@ -30,7 +30,7 @@ export async function connect(
   const socket: Bun.SocketHandler<undefined> = {
     data(socket, chunk) {
       const send: Send = (message, contents = []) => {
-        unsent.push(head(message, contents), ...contents.filter((bytes) => bytes.length))
+        unsent.push(frameOf(message, contents))
         flush(socket)
       }
       incoming.push(chunk)
@@ -51,7 +51,8 @@ export async function connect(
   await Bun.connect({ fd: DESCRIPTOR, socket } as unknown as Bun.UnixSocketOptions)
 }
 
-function head(message: Outgoing, contents: Uint8Array[]): Buffer {
+/** In one piece, so that the daemon wakes once. */
+function frameOf(message: Outgoing, contents: Uint8Array[]): Buffer {
   let json = JSON.stringify(message)
   // Upstream cuts long lines by UTF-16 units, which can leave half a character that no UTF-8 reader
   // accepts.
@@ -65,5 +66,5 @@ function head(message: Outgoing, contents: Uint8Array[]): Buffer {
   frame.writeUInt32BE(contents.reduce((sum, bytes) => sum + bytes.length, 4 + length))
   frame.writeUInt32BE(length, 4)
   frame.write(json, 8)
-  return frame
+  return contents.length ? Buffer.concat([frame, ...contents]) : frame
 }

@@ -96,8 +96,8 @@ export function locate(
       `Permission denied: ${real} is one of notioncode's own files, which no grant covers.`,
     )
   }
-  const patterns = [real, named, written].map((path) => relative(root, path))
-  return { real, patterns: [...new Set(patterns)] }
+  const names = new Set([real, named, written])
+  return { real, patterns: Array.from(names, (path) => relative(root, path)) }
 }
 
 export function isPrivate(settings: Settings, path: string): boolean {

@@ -77,6 +77,8 @@ export interface ChangeLimits {
 export interface FileChange {
   path: string
   base: string | null
+  /** How many of the base's bytes stay at its start and at its end, round those that are sent. */
+  kept: [start: number, end: number]
   /** How many of the frame's trailing bytes are this file's; `null` deletes it. */
   length: number | null
   mode?: number

@@ -6,10 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use bytes::Bytes;
 use nix::fcntl::AtFlags;
 use nix::unistd::{AccessFlags, faccessat};
-use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
 use super::access::OpenedFolders;
 use super::check::{Author, Check};
@@ -33,15 +32,16 @@ use crate::protected::Protected;
 const MAX_DRAFTS: usize = 4;
 
 /// One file as a worker wants it. Nothing in it is trusted.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default)]
 pub struct FileChange {
     /// Absolute, with symbolic links resolved, except a last one that is itself to be deleted.
     pub path: PathBuf,
-    /// The SHA-256, in hex, of the content that the tool saw. `None` if there must be no file.
+    /// The [`content_id`] of what the tool saw. `None` if there must be no file.
     pub base: Option<String>,
+    /// How many of the base's bytes stay at its start and at its end, round `bytes`.
+    pub kept: [usize; 2],
     /// `None` deletes the file.
-    #[serde(skip)]
-    pub bytes: Option<Vec<u8>>,
+    pub bytes: Option<Bytes>,
     /// For a new file that is not moved. By default 0666, less the umask.
     pub mode: Option<u32>,
     /// On the new file of a move. The deletion of the source is another entry.
@@ -52,11 +52,16 @@ pub struct FileChange {
 #[derive(Debug, Default)]
 pub struct Change {
     steps: Vec<Step>,
-    contents: HashMap<ObjectId, Vec<u8>>,
+    contents: HashMap<ObjectId, Bytes>,
     versions: HashMap<PathBuf, [String; 2]>,
     drafts: HashMap<PathBuf, File>,
     diffs: Vec<FileDiff>,
     protected: bool,
+}
+
+/// How workers and threads name a file's content. It is the id of its saved version, in hex.
+pub fn content_id(bytes: &[u8]) -> String {
+    hex::encode(object_id(bytes))
 }
 
 impl Workspace {
@@ -76,7 +81,8 @@ impl Workspace {
             let bases = [&self.root].into_iter().chain(also_writable);
             let place = ConfinedPath::beneath(bases, &file.path)
                 .map_err(|reason| CommitError::refused(&file.path, reason))?;
-            let length = file.bytes.as_ref().map_or(0, Vec::len);
+            let sent = file.bytes.as_ref().map_or(0, Bytes::len);
+            let length = file.kept.into_iter().fold(sent, usize::saturating_add);
             check_size(&place.path, length)?;
             let found = Found::at(&place)?;
             let mut is_first = paths.insert(place.path.clone());
@@ -175,9 +181,17 @@ impl Change {
         self.protected
     }
 
-    /// The file as it was found, if at all: `sha256:<hex>` and `stat:<size>:<mtime in ns>`.
+    /// The file as it was found, if at all: its [`content_id`] and `stat:<size>:<mtime in ns>`.
     pub fn versions(&self, path: &Path) -> Option<[String; 2]> {
         self.versions.get(path).cloned()
+    }
+
+    /// Each file that stays, with the [`content_id`] and the bytes that it will have.
+    pub fn results(&self) -> impl Iterator<Item = (&PathBuf, String, &Bytes)> {
+        self.steps.iter().filter_map(|step| {
+            let id = step.after?.id;
+            Some((&step.place.path, hex::encode(id), &self.contents[&id]))
+        })
     }
 
     fn add(
@@ -192,7 +206,7 @@ impl Change {
                 "is a symbolic link; change the file that it points to",
             ));
         }
-        let digest = found.as_ref().map(|found| hex::encode(Sha256::digest(&found.bytes)));
+        let digest = found.as_ref().map(|found| hex::encode(found.version.id));
         if digest != file.base {
             return Err(CommitError::Moved(place.path));
         }
@@ -204,13 +218,15 @@ impl Change {
         }
         check_writable(&place)?;
         let before = found.as_ref().map(|found| found.version);
+        let old = found.as_ref().map(|found| found.bytes.as_slice()).unwrap_or_default();
+        let result = file.bytes.map(|bytes| spliced(old, file.kept, bytes, &place)).transpose()?;
         if let Some((Found { bytes, metadata, version }, digest)) = found.zip(digest) {
             let Stamp { size, modified, .. } = Stamp::of(&metadata);
-            let versions = [format!("sha256:{digest}"), format!("stat:{size}:{modified}")];
+            let versions = [digest, format!("stat:{size}:{modified}")];
             self.versions.insert(place.path.clone(), versions);
-            self.contents.insert(version.id, bytes);
+            self.contents.insert(version.id, bytes.into());
         }
-        let after = file.bytes.map(|bytes| {
+        let after = result.map(|bytes| {
             // Without one, the content is written when it is staged.
             if self.drafts.len() < MAX_DRAFTS
                 && let Ok(draft) = draft(&place, &bytes)
@@ -248,6 +264,21 @@ impl Change {
             }
         }
         Ok(())
+    }
+}
+
+fn spliced(
+    old: &[u8],
+    [start, end]: [usize; 2],
+    middle: Bytes,
+    place: &ConfinedPath,
+) -> Result<Bytes, CommitError> {
+    match start + end {
+        0 => Ok(middle),
+        kept if kept > old.len() => {
+            Err(CommitError::refused(&place.path, "is shorter than what the tool keeps of it"))
+        }
+        _ => Ok([&old[..start], &middle, &old[old.len() - end..]].concat().into()),
     }
 }
 

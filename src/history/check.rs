@@ -12,7 +12,7 @@ use nix::fcntl::OFlag;
 
 use super::access::OpenedFolders;
 use super::contents::Contents;
-use super::current::{current_metadata, current_version, read_current};
+use super::current::{current_metadata, read_current};
 use super::error::CommitError;
 use super::git_index::{MAX_INDEX_BYTES, is_index, same_entries};
 use super::git_path::GitPath;
@@ -69,7 +69,8 @@ impl Check<'_> {
             return Ok(Some(rebased(step, Some(current))).filter(Step::has_effect));
         }
         // A folder that is in the way is looked at with the other names.
-        let current = look(&step.place, current_version)?.filter(|version| !version.is_folder());
+        let current = look(&step.place, |place| self.contents.version_at(place, step.before))?;
+        let current = current.filter(|version| !version.is_folder());
         let is_known = current.is_none_or(|version| version.id != Version::UNKNOWN);
         if is_known && same_content(current, step.before) {
             return Ok(Some(rebased(step, current)));

@@ -3,12 +3,16 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::Seek;
+use std::io::{self, Seek};
 use std::os::unix::fs::FileExt;
 
 use anyhow::Result;
+use bytes::Bytes;
 
+use super::current::{current_version, mode_if_holding};
 use super::objects::{ObjectId, Objects, VersionStore};
+use super::step::Version;
+use crate::fs::ConfinedPath;
 use crate::store::Store;
 
 /// While it lives, no saved version is swept.
@@ -16,7 +20,7 @@ pub(super) struct Contents<'a> {
     store: &'a Store,
     pub versions: VersionStore,
     /// Of a file tool's change.
-    in_memory: Option<&'a HashMap<ObjectId, Vec<u8>>>,
+    in_memory: Option<&'a HashMap<ObjectId, Bytes>>,
     /// Of a restore from a snapshot.
     snapshots: Option<&'a Objects>,
 }
@@ -26,7 +30,7 @@ impl<'a> Contents<'a> {
         Ok(Self { store, versions: VersionStore::hold(store)?, in_memory: None, snapshots: None })
     }
 
-    pub fn with_memory(self, in_memory: &'a HashMap<ObjectId, Vec<u8>>) -> Self {
+    pub fn with_memory(self, in_memory: &'a HashMap<ObjectId, Bytes>) -> Self {
         Self { in_memory: Some(in_memory), ..self }
     }
 
@@ -43,6 +47,19 @@ impl<'a> Contents<'a> {
             Some(bytes) => Ok(bytes.len() as u64),
             None => self.versions.size(id),
         }
+    }
+
+    /// What is at `place` now. To compare it with a `likely` version is quicker than to hash it.
+    pub fn version_at(
+        &self,
+        place: &ConfinedPath,
+        likely: Option<Version>,
+    ) -> io::Result<Option<Version>> {
+        let known = likely.filter(Version::is_file).and_then(|Version { id, .. }| {
+            let mode = mode_if_holding(place, self.memory(&id)?)?;
+            Some(Version { mode, id })
+        });
+        known.map_or_else(|| current_version(place), |version| Ok(Some(version)))
     }
 
     /// Only for what is known to be small.
@@ -91,7 +108,7 @@ impl<'a> Contents<'a> {
     }
 
     fn memory(&self, id: &ObjectId) -> Option<&'a [u8]> {
-        self.in_memory?.get(id).map(Vec::as_slice)
+        self.in_memory?.get(id).map(|bytes| &bytes[..])
     }
 
     fn snapshot(&self, id: &ObjectId) -> Option<&Objects> {

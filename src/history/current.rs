@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use nix::fcntl::OFlag;
@@ -11,6 +11,8 @@ use super::access::open_as_owner;
 use super::objects::{hash_file, object_id};
 use super::step::Version;
 use crate::fs::{ConfinedPath, read_entry};
+
+const BLOCK_BYTES: usize = 64 << 10;
 
 /// `None` also where a file or a symbolic link stands in place of a parent folder.
 pub(super) fn current_metadata(place: &ConfinedPath) -> io::Result<Option<Metadata>> {
@@ -36,6 +38,19 @@ pub(super) fn current_version(place: &ConfinedPath) -> io::Result<Option<Version
         Version::UNKNOWN
     };
     Ok(Some(Version { mode: metadata.mode(), id }))
+}
+
+/// The mode of the file at `place`, if it can be read and has just these bytes.
+pub(super) fn mode_if_holding(place: &ConfinedPath, bytes: &[u8]) -> Option<u32> {
+    let fits = |found: &Metadata| found.is_file() && found.len() == bytes.len() as u64;
+    let mode = place.metadata().ok()?.filter(fits)?.mode();
+    let file = place.open(OFlag::O_RDONLY).ok()?;
+    let mut buffer = vec![0; BLOCK_BYTES.min(bytes.len())];
+    for (offset, block) in (0..).step_by(BLOCK_BYTES).zip(bytes.chunks(BLOCK_BYTES)) {
+        let read = &mut buffer[..block.len()];
+        file.read_exact_at(read, offset).ok().filter(|()| read == block)?;
+    }
+    file.metadata().ok().filter(fits).map(|_| mode)
 }
 
 /// The target of a symbolic link, or the first `limit` bytes of a file.

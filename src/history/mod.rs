@@ -54,7 +54,7 @@ mod transaction;
 mod undo;
 mod writer;
 
-pub use change::{Change, FileChange};
+pub use change::{Change, FileChange, content_id};
 pub use changed_paths::changed_paths;
 pub use command::{CannotKeep, Changed, CommandRecord, is_cache};
 pub use diff::{ChangeKind, ChangedFile, FileDiff};

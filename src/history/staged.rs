@@ -10,6 +10,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use xattr::FileExt as _;
 
+use super::contents::Contents;
 use super::current::{current_metadata, current_version};
 use super::step::{Step, Version, same_content};
 use crate::fs::ConfinedPath;
@@ -75,10 +76,12 @@ impl Staged<'_> {
 
     /// Puts the staged file in place of the old one. If that turns out to be a version that someone
     /// has saved since the check, it is put back.
-    pub fn replace(&self) -> Result<(), StepFailure> {
+    pub fn replace(&self, contents: &Contents) -> Result<(), StepFailure> {
         let target = &self.step.place;
+        let before = self.step.before;
+        let is_expected = |found| same_content(found, before);
         match self.swap() {
-            Ok(()) if holds(&self.place, self.step.before) => {
+            Ok(()) if contents.version_at(&self.place, before).is_ok_and(is_expected) => {
                 let old = self.place.open(HANDLE_ONLY);
                 remove(&self.place)?;
                 old.into_iter().for_each(close_later);

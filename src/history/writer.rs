@@ -195,7 +195,7 @@ impl<'a> Writer<'a> {
         if staged.step.before.is_none() {
             return staged.add();
         }
-        match staged.replace() {
+        match staged.replace(self.contents) {
             // The file is a mount point.
             Err(StepFailure::Io(error))
                 if matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EROFS))

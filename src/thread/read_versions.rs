@@ -4,8 +4,6 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use sha2::{Digest, Sha256};
-
 use crate::history::Change;
 use crate::tasks::lock;
 
@@ -32,11 +30,10 @@ impl ReadVersions {
         }
     }
 
-    /// The thread has written these bytes. If it had read the file, it knows this version too.
-    pub fn update(&self, path: &Path, bytes: &[u8]) {
+    /// The thread has written this version. If it had read the file, it knows this one too.
+    pub fn update(&self, path: &Path, version: String) {
         let was_read = lock(&self.0).versions.contains_key(path);
         if was_read {
-            let version = format!("sha256:{}", hex::encode(Sha256::digest(bytes)));
             self.remember(path.to_owned(), version);
         }
     }

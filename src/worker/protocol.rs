@@ -172,6 +172,8 @@ pub struct Commit {
 pub struct ProposedFile {
     pub path: PathBuf,
     pub base: Option<String>,
+    /// How many of the base's bytes stay at its start and at its end, round those that are sent.
+    pub kept: [usize; 2],
     /// How many of the frame's contents are this file's. `None` deletes it.
     pub length: Option<usize>,
     pub mode: Option<u32>,

@@ -5,6 +5,9 @@ const MAX_DIFFERENCES = 1000
 /** This much of a wanted string is left to `indexOf`, which is quick but may be quadratic. */
 const PROBE_LENGTH = 32
 
+/** Long strings are compared this much at a time, which the engine does natively. */
+const BLOCK_LENGTH = 4096
+
 type Sequence = string | string[]
 
 /** An index in the old sequence and one in the new. */
@@ -32,9 +35,17 @@ export function* occurrences(items: Sequence, wanted: Sequence, start = 0): Gene
 /** How many items both start with, and how many of the others both end with. */
 export function commonEnds(one: Sequence, other: Sequence): [head: number, tail: number] {
   const most = Math.min(one.length, other.length)
+  const sharesBlock = (start: number, end?: number) =>
+    typeof one === "string" && one.slice(start, end) === other.slice(start, end)
   let head = 0
+  while (head + BLOCK_LENGTH <= most && sharesBlock(head, head + BLOCK_LENGTH)) head += BLOCK_LENGTH
   while (head < most && one[head] === other[head]) head++
   let tail = 0
+  while (
+    head + tail + BLOCK_LENGTH <= most &&
+    sharesBlock(-tail - BLOCK_LENGTH, -tail || undefined)
+  )
+    tail += BLOCK_LENGTH
   while (head + tail < most && one[one.length - 1 - tail] === other[other.length - 1 - tail]) tail++
   return [head, tail]
 }

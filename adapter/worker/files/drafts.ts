@@ -133,13 +133,18 @@ function update(draft: Draft, hunks: Hunk[]): void {
   }
 }
 
+function stageWhole(entry: Entry, original: string, file: Text) {
+  const splice = { start: 0, end: original.length, text: file.text }
+  return stageText(entry, { ...file, text: original }, splice)
+}
+
 function stageAddition({ path, entry, file }: Draft): string[] {
-  return [`*** Add File: ${path}`, `+${stageText(entry, "", file as Text).after}`]
+  return [`*** Add File: ${path}`, `+${stageWhole(entry, "", file as Text).after}`]
 }
 
 function stageUpdate(source: Draft, target: Draft): string[] {
   const original = source.history?.original.text ?? ""
-  const { before, after } = stageText(target.entry, original, target.file as Text)
+  const { before, after } = stageWhole(target.entry, original, target.file as Text)
   source.entry.view = before
   if (source !== target) target.entry.movedFrom = source.path
   const move = source === target ? [] : [`*** Move to: ${target.path}`]

@@ -8,7 +8,14 @@ import { Lines, type Place } from "./lines.ts"
 import { Revision, type Step, stepsBetween, textsOf } from "./revision.ts"
 import { ENDINGS, endingFinder, looseSpans, type Span, withReturns } from "./spans.ts"
 import { unescapedReadings } from "./spelling.ts"
-import { endsWithRawByte, literal, requireStorable, type Text, withLineFeeds } from "./text.ts"
+import {
+  endsWithRawByte,
+  literal,
+  requireStorable,
+  type Splice,
+  type Text,
+  withLineFeeds,
+} from "./text.ts"
 
 export interface Edit {
   oldString: string
@@ -24,8 +31,8 @@ interface Change {
   next: string[]
 }
 
-/** The file's text after the edit. */
-export function applyEdit(file: Text, path: string, edit: Edit): string {
+/** What the edit changes in the file's text. */
+export function applyEdit(file: Text, path: string, edit: Edit): Splice {
   // The file's own BOM is no part of its text, though a model may quote it.
   const quotesBom = file.encoding !== "utf-8" && /^\uFEFF./s.test(edit.oldString)
   const asInFile = (text: string) => literal(quotesBom ? text.replace(/^\uFEFF/, "") : text)
@@ -35,9 +42,9 @@ export function applyEdit(file: Text, path: string, edit: Edit): string {
   for (const reading of [oldString, ...unescapedReadings(oldString, newString)]) {
     // A CR alone in the new text is a character, unless the old text ends lines that way.
     const next = newString.split(/\r(?!\n)/.test(reading) ? ENDINGS : /\r?\n/)
-    const text = editor.attempt({ old: reading.split(ENDINGS), next })
-    if (text === undefined) continue
-    if (text !== file.text) return text
+    const splice = editor.attempt({ old: reading.split(ENDINGS), next })
+    if (!splice) continue
+    if (splice.text !== file.text.slice(splice.start, splice.end)) return splice
     throw new Error(
       `This edit changes nothing in ${path}, which already has the new text. To change only ` +
         "line endings, use write.",
@@ -64,7 +71,7 @@ class Editor {
   }
 
   /** Nothing if the old text is not in the file. */
-  attempt(change: Change): string | undefined {
+  attempt(change: Change): Splice | undefined {
     const wanted = change.old.join("\n")
     const exact = occurrences(this.plain, wanted).map((at): Span => [at, at + wanted.length])
     const spans = this.chosen(exact, (span) => span)
@@ -137,7 +144,7 @@ class Editor {
   }
 
   /** Whole lines, in another spelling. */
-  private replaceLines(change: Change): string | undefined {
+  private replaceLines(change: Change): Splice | undefined {
     for (const fit of ["loose", "sparse"] as const) {
       const found = this.lines.places(change.old, fit)
       const places = this.chosen(found, ({ start, end }) => [start, end])
@@ -145,7 +152,7 @@ class Editor {
       const steps = this.stepsOf(change, places.length)
       const revision = new Revision(this.lines)
       for (const place of places) revision.apply(this.fromFirstWord(change, place) ?? steps, place)
-      return revision.text()
+      return { start: 0, end: this.file.text.length, text: revision.text() }
     }
     return undefined
   }
@@ -162,7 +169,7 @@ class Editor {
   }
 
   /** Text that starts or ends inside a line, in another spelling. */
-  private replaceParts(given: Change): string | undefined {
+  private replaceParts(given: Change): Splice | undefined {
     const [oldString, newString] = [given.old.join("\n"), given.next.join("\n")]
     const lead = oldString.slice(0, oldString.length - oldString.trimStart().length)
     const trail = oldString.slice(oldString.trimEnd().length)
@@ -186,15 +193,17 @@ class Editor {
   }
 
   /** Each span is revised like a small file. `spans` are offsets in the text with LF endings. */
-  private replaceSpans(spans: Span[], change: Change): string {
+  private replaceSpans(spans: Span[], change: Change): Splice {
     const { text } = this.file
     const steps = this.stepsOf(change, spans.length)
     const endingAfter = endingFinder(text)
     const revised = new Map<string, string>()
     const parts: string[] = []
-    let copied = 0
+    const real = withReturns(text, spans)
+    const first = real[0]?.[0] ?? 0
+    let copied = first
     const mayBeShifted = this.edit.all && text.includes("\x1b$")
-    for (const [start, end] of withReturns(text, spans)) {
+    for (const [start, end] of real) {
       const found = text.slice(start, end)
       // In Shift-JIS, GB18030 and Big5 the later bytes of a character can look like ASCII, and in
       // ISO-2022 all of them do.
@@ -212,7 +221,7 @@ class Editor {
       parts.push(text.slice(copied, start), replacement)
       copied = end
     }
-    return parts.join("") + text.slice(copied)
+    return { start: first, end: copied, text: parts.join("") }
   }
 
   private revise(found: string, steps: Step[], ending: string): string {

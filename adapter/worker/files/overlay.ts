@@ -7,7 +7,7 @@ import { requireRegular } from "../paths.ts"
 import type { ChangeLimits, FileChange } from "../protocol.ts"
 import { Effect } from "../upstream.js"
 import { commonEnds } from "./common.ts"
-import { encode, type Text } from "./text.ts"
+import { encode, encodedLength, type Splice, type Text } from "./text.ts"
 
 export interface Entry {
   /** What is on disk. For a symlink, which can only be deleted, its target. */
@@ -15,8 +15,8 @@ export interface Entry {
   mode?: number
   /** What the tool reads. */
   view: string
-  /** Turns what the tool wrote into the file's bytes. */
-  store(text: string): Buffer
+  /** Turns what the tool wrote into the file's bytes, or those between the `kept` ones. */
+  store(text: string): { bytes: Buffer; kept?: FileChange["kept"] }
   movedFrom?: string
   /** `null` once removed. */
   written?: string | null
@@ -29,7 +29,7 @@ export class Overlay {
   constructor(private readonly limits: ChangeLimits) {}
 
   load(path: string): Entry {
-    const entry: Entry = { view: "", store: (text) => Buffer.from(text) }
+    const entry: Entry = { view: "", store: (text) => ({ bytes: Buffer.from(text) }) }
     const stats = lstatSync(path, { throwIfNoEntry: false })
     if (stats?.isSymbolicLink()) {
       entry.base = readlinkSync(path, "buffer")
@@ -77,12 +77,13 @@ export class Overlay {
     for (const [path, { base, mode, written, store, movedFrom }] of this.entries) {
       if (written === undefined)
         throw new Error(`The tool left out ${path}, so nothing was changed.`)
-      const bytes = written === null ? undefined : store(written)
-      total = counted(this.limits, path, bytes?.length ?? 0, total)
+      const { bytes, kept = [0, 0] } = written === null ? {} : store(written)
+      total = counted(this.limits, path, kept[0] + (bytes?.length ?? 0) + kept[1], total)
       if (bytes) contents.push(bytes)
       files.push({
         path,
-        base: base ? Bun.CryptoHasher.hash("sha256", base, "hex") : null,
+        base: base ? versionOf(base) : null,
+        kept,
         length: bytes?.length ?? null,
         mode: base ? undefined : mode,
         moved_from: movedFrom,
@@ -93,21 +94,41 @@ export class Overlay {
 }
 
 /**
- * Gives the stretch in which `original` and `result` differ, before and after, each as one line of
- * JSON. Upstream's tool replaces the one by the other, and so has nothing to search for and no
- * ending or BOM to normalise. The entry puts what the tool writes back between the rest.
+ * Gives the stretch that `splice` changes, before and after, each as one line of JSON. Upstream's
+ * tool replaces the one by the other, and so has nothing to search for and no ending or BOM to
+ * normalise. The entry puts what the tool writes back between the rest.
  */
-export function stageText(entry: Entry, original: string, { text, encoding }: Text) {
-  const [head, tail] = commonEnds(original, text)
+export function stageText(entry: Entry, { text, encoding }: Text, splice: Splice) {
+  const old = text.slice(splice.start, splice.end)
+  const [head, tail] = commonEnds(old, splice.text)
+  const start = splice.start + head
+  const end = splice.end - tail
+  entry.store = (written) => {
+    // The daemon has the rest of a file that exists. Half a character has no bytes.
+    const keeps = entry.base !== undefined && encoding.startsWith("utf-8")
+    const from = keeps ? start - Number(isInsideCharacter(text, start)) : 0
+    const to = keeps ? end + Number(isInsideCharacter(text, end)) : text.length
+    const bytes = encode(
+      text.slice(from, start) + JSON.parse(written) + text.slice(end, to),
+      encoding,
+    )
+    const bom = encodedLength("", encoding)
+    const keptEnd = encodedLength(text.slice(to), encoding) - bom
+    if (from === 0) return { bytes, kept: [0, keptEnd] }
+    const keptStart = encodedLength(text.slice(0, from), encoding)
+    return { bytes: bytes.subarray(bom), kept: [keptStart, keptEnd] }
+  }
   const stretch = (whole: string) => JSON.stringify(whole.slice(head, whole.length - tail))
-  entry.store = (written) =>
-    encode(text.slice(0, head) + JSON.parse(written) + text.slice(text.length - tail), encoding)
-  return { before: stretch(original), after: stretch(text) }
+  return { before: stretch(old), after: stretch(splice.text) }
 }
 
-/** How the daemon knows this content. */
+function isInsideCharacter(text: string, at: number): boolean {
+  return (text.codePointAt(at - 1) ?? 0) > 0xffff
+}
+
+/** The id by which the daemon knows this content: git's, with SHA-256. */
 export function versionOf(bytes: Buffer): string {
-  return `sha256:${Bun.CryptoHasher.hash("sha256", bytes, "hex")}`
+  return new Bun.CryptoHasher("sha256").update(`blob ${bytes.length}\0`).update(bytes).digest("hex")
 }
 
 export function counted(limits: ChangeLimits, path: string, size: number, others = 0): number {

@@ -34,7 +34,7 @@ export const planWrite: Planner = ({ filePath, content }, settings) => {
       }
       // Upstream hands back one BOM if the content has one; a file that had a BOM keeps its own.
       if (encoding !== "utf-8")
-        entry.store = (text) => encode(literal(text.replace(/^\uFEFF/, "")), encoding)
+        entry.store = (text) => ({ bytes: encode(literal(text.replace(/^\uFEFF/, "")), encoding) })
       return { filePath: target.real, content }
     },
   }
@@ -53,13 +53,13 @@ export const planEdit: Planner = (input, settings) => {
       if (!entry.base || oldString === "") return { ...input, filePath: target.real }
       const file = decode(entry.base)
       requireText(file, target.real)
-      const text = applyEdit(file, target.real, {
+      const splice = applyEdit(file, target.real, {
         oldString,
         newString,
         all: input.replaceAll === true,
         requireLength: (length) => counted(settings.changeLimits, target.real, length),
       })
-      const { before, after } = stageText(entry, file.text, { ...file, text })
+      const { before, after } = stageText(entry, file, splice)
       entry.view = before
       // Upstream checks the type of `replaceAll`, and would expand a `$` if it were true.
       const replaceAll = input.replaceAll === true ? false : input.replaceAll

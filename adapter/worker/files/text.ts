@@ -19,7 +19,9 @@ export const SAMPLE_LENGTH = 4096
 /** One byte in ten of compressed data is a control character, so this tells it from a stray NUL. */
 const MOST_CONTROLS_WITH_NUL = 0.02
 const MOST_CONTROLS = 0.3
-const ESC = 27
+/** Other than white space, and the ESC of a coloured log. */
+// biome-ignore lint/suspicious/noControlCharactersInRegex: they are what it counts
+const CONTROLS = /[\0-\x08\x0e-\x1a\x1c-\x1f]/g
 
 export type Encoding = "utf-8" | "utf-8-bom" | "utf-16le" | "utf-16be"
 
@@ -27,6 +29,13 @@ export interface Text {
   encoding: Encoding
   /** Whether some bytes are not valid in that encoding. */
   legacy: boolean
+  text: string
+}
+
+/** What takes the place of a text's part from `start` to `end`. */
+export interface Splice {
+  start: number
+  end: number
   text: string
 }
 
@@ -60,6 +69,12 @@ export function encode(text: string, encoding: Encoding): Buffer {
   if (!encoding.startsWith("utf-16")) return bytes
   const units = Buffer.from(bytes.toString(), "utf16le")
   return encoding === "utf-16be" ? units.swap16() : units
+}
+
+/** The length of what `encode` gives, and so with any BOM. */
+export function encodedLength(text: string, encoding: Encoding): number {
+  const isPlain = encoding === "utf-8" && !text.includes(ESCAPE_LEAD)
+  return isPlain ? Buffer.byteLength(text) : encode(text, encoding).length
 }
 
 /**
@@ -100,11 +115,6 @@ export function withLineFeeds(text: string): string {
   return text.replace(/\r\n?/g, "\n")
 }
 
-/** Other than white space, and the ESC of a coloured log. */
-function isControl(code: number): boolean {
-  return code < 9 || (code > 13 && code < 32 && code !== ESC)
-}
-
 /**
  * Content decides, never a name. UTF-32 and UTF-16 without a BOM count as binary, because their
  * bytes only look like lines.
@@ -113,8 +123,7 @@ export function isText(text: string): boolean {
   const start = text.slice(0, SAMPLE_LENGTH)
   // In these encodings every newline has a NUL beside it.
   if (start.includes("\n") && !/(?<!\0)\n(?!\0)/.test(start)) return false
-  let controls = 0
-  for (let at = 0; at < start.length; at++) if (isControl(start.charCodeAt(at))) controls++
+  const controls = start.match(CONTROLS)?.length ?? 0
   const share = start.includes("\0") ? MOST_CONTROLS_WITH_NUL : MOST_CONTROLS
   return controls <= 1 + start.length * share
 }

@@ -51,6 +51,8 @@ fn bad_changes_are_refused_and_write_nothing() {
         (vec![project.delete("absent")], "does not exist"),
         (project.rename("file", "folder/inner", ""), "only be moved to a new file"),
         (vec![FileChange { base: None, ..write("file") }], "has changed since"),
+        (vec![FileChange { kept: [1000, 0], ..write("file") }], "shorter than"),
+        (vec![FileChange { kept: [usize::MAX, 1], ..write("file") }], "32 MiB"),
         (vec![project.write("large", vec![0; CHANGE_LIMITS.file_bytes + 1])], "32 MiB"),
         (
             (0..=CHANGE_LIMITS.files)

@@ -18,7 +18,7 @@ pub const NEW: &[u8] = &[b'n'; 10_000];
 /// A journalled change with every kind of step, of which nothing is written yet.
 pub struct Paused {
     store: Store,
-    memory: HashMap<ObjectId, Vec<u8>>,
+    memory: HashMap<ObjectId, bytes::Bytes>,
     pending: Pending,
 }
 
@@ -53,7 +53,7 @@ impl Paused {
         steps.push(step("script", Some(Version { mode: 0o100755, id: object_id(b"6") })));
 
         let store = project.store.clone();
-        let memory = HashMap::from([(object_id(NEW), NEW.to_vec())]);
+        let memory = HashMap::from([(object_id(NEW), NEW.into())]);
         let contents = Contents::hold(&store).unwrap().with_memory(&memory);
         let check =
             Check { author: Author::Tool, contents: &contents, opened: &Default::default() };

@@ -15,8 +15,6 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
 use super::*;
 use crate::fs::ConfinedPath;
 use crate::history::step::{Step, Version};
@@ -74,12 +72,12 @@ impl Project {
     }
 
     fn delete(&self, name: &str) -> FileChange {
-        let base = content_of(&self.path(name)).map(|bytes| hex::encode(Sha256::digest(bytes)));
-        FileChange { path: self.path(name), base, bytes: None, mode: None, moved_from: None }
+        let base = content_of(&self.path(name)).map(|bytes| content_id(&bytes));
+        FileChange { path: self.path(name), base, ..FileChange::default() }
     }
 
     fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> FileChange {
-        FileChange { bytes: Some(bytes.as_ref().to_vec()), ..self.delete(name) }
+        FileChange { bytes: Some(bytes.as_ref().to_vec().into()), ..self.delete(name) }
     }
 
     fn rename(&self, from: &str, to: &str, text: &str) -> Vec<FileChange> {

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::approval::Approval;
 use super::context::{Belongings, JobContext, WorkerCall, stopped};
 use crate::fs::read_entry;
-use crate::history::{CHANGE_LIMITS, Change, CommitError, FileChange, FileDiff, Lock};
+use crate::history::{CHANGE_LIMITS, Change, CommitError, FileChange, FileDiff, Lock, content_id};
 use crate::linux::files::open_base;
 use crate::sandbox::ProcessTree;
 use crate::tasks::blocking;
@@ -53,14 +52,17 @@ struct Disk {
 /// A change that was valid a moment ago.
 struct Checked {
     change: Change,
-    /// The new contents of each file that stays.
-    contents: Vec<(PathBuf, Bytes)>,
-    /// The new contents of the files that the thread will know once they are written.
-    known: Vec<(PathBuf, Bytes)>,
+    /// The files that have changed since the thread read them, so that it does not know the result.
+    unknown: Vec<PathBuf>,
+}
+
+struct Written {
+    diffs: Value,
+    with_bom: Vec<PathBuf>,
 }
 
 enum Attempt {
-    Written { diffs: Value },
+    Written(Written),
     NeedsApproval { checked: Box<Checked>, metadata: Value },
 }
 
@@ -83,17 +85,13 @@ impl Commits {
             bail!("{} is one of notioncode's own files, which no grant covers.", path.display());
         }
         let writable = confinement.writable_beside_root(&*call.context.thread.outfit.home().await?);
-        let shares = split(&files, contents)?;
-        let starts_with_bom =
-            |share: &Option<Bytes>| share.as_ref().is_some_and(|it| it.starts_with(BOM));
-        let marked = paths.iter().zip(&shares).filter(|(_, share)| starts_with_bom(share));
-        self.with_bom = marked.map(|(path, _)| path.clone()).collect();
+        let changes = file_changes(files, contents)?;
         if !ask {
             self.take_lock(call, &paths).await?;
         }
         let approval = self.approval.clone();
         let attempt = self.on_disk(call, move |disk| {
-            let checked = disk.check(files, shares, &writable, overwrite)?;
+            let checked = disk.check(changes, &writable, overwrite)?;
             if let Some(approval) = approval {
                 if let Some(path) = approval.first_difference(&checked.approval()) {
                     return Err(CommitError::Refused(stale(&path)));
@@ -102,10 +100,10 @@ impl Commits {
                 let metadata = request_metadata(&checked.change);
                 return Ok(Attempt::NeedsApproval { checked: Box::new(checked), metadata });
             }
-            Ok(Attempt::Written { diffs: disk.write(checked)? })
+            Ok(Attempt::Written(disk.write(checked)?))
         });
-        let diffs = match attempt.await {
-            Ok(Attempt::Written { diffs }) => diffs,
+        let Written { diffs, with_bom } = match attempt.await {
+            Ok(Attempt::Written(written)) => written,
             Ok(Attempt::NeedsApproval { checked, metadata }) => {
                 self.lock = None;
                 let request = PermissionRequest::new("edit", patterns, metadata);
@@ -132,6 +130,7 @@ impl Commits {
             Err(error) => return Err(error.into()),
         };
         self.saved = paths;
+        self.with_bom = with_bom;
         // A formatter rewrites the whole file, so no other change may land until it has finished.
         if call.posting.orders.formatter == false {
             self.lock = None;
@@ -201,31 +200,24 @@ impl Disk {
     /// With `overwrite`, the new contents were made without regard to the old.
     fn check(
         &self,
-        files: Vec<ProposedFile>,
-        shares: Vec<Option<Bytes>>,
+        changes: Vec<FileChange>,
         writable: &[PathBuf],
         overwrite: bool,
     ) -> Result<Checked, CommitError> {
-        let changes = files.into_iter().zip(&shares).map(file_change).collect();
         let change = self.claim.workspace.prepare(changes, writable)?;
-        let files = change.paths().into_iter().zip(shares.clone());
-        let contents = files.filter_map(|(path, bytes)| Some((path, bytes?))).collect();
-        let mut known = Vec::new();
-        for (path, bytes) in change.paths().into_iter().zip(shares) {
-            if !self.thread.read_versions.is_stale(&change, &path) {
-                known.extend(bytes.map(|bytes| (path, bytes)));
-            } else if overwrite {
-                return Err(CommitError::Refused(format!(
-                    "Refused as stale: {} has changed since you read it. Read it again first.",
-                    path.display()
-                )));
-            }
+        let mut unknown = change.paths();
+        unknown.retain(|path| self.thread.read_versions.is_stale(&change, path));
+        if let Some(path) = unknown.first().filter(|_| overwrite) {
+            return Err(CommitError::Refused(format!(
+                "Refused as stale: {} has changed since you read it. Read it again first.",
+                path.display()
+            )));
         }
-        Ok(Checked { change, contents, known })
+        Ok(Checked { change, unknown })
     }
 
-    /// The last moment at which a cancel leaves the files untouched. Returns the diffs.
-    fn write(&self, Checked { change, known, .. }: Checked) -> Result<Value, CommitError> {
+    /// The last moment at which a cancel leaves the files untouched.
+    fn write(&self, Checked { change, unknown }: Checked) -> Result<Written, CommitError> {
         if self.job.stopping.is_cancelled() || self.worker.is_gone() {
             return Err(CommitError::Refused(stopped().to_string()));
         }
@@ -233,12 +225,19 @@ impl Disk {
             return Err(CommitError::Refused("the files are not locked".to_owned()));
         };
         self.claim.workspace.commit(&change, lock, &self.job.reference())?;
-        for (path, bytes) in known {
-            self.thread.read_versions.update(&path, &bytes);
+        let mut with_bom = Vec::new();
+        for (path, id, bytes) in change.results() {
+            if !unknown.contains(path) {
+                self.thread.read_versions.update(path, id);
+            }
+            if bytes.starts_with(BOM) {
+                with_bom.push(path.clone());
+            }
         }
         let reply_bytes = self.thread.services.settings.limits.reply_bytes;
         let share = reply_bytes / change.diffs().len().clamp(1, MOST_SHARES);
-        Ok(change.diffs().iter().map(|diff| shown_diff(diff, share)).collect())
+        let diffs = change.diffs().iter().map(|diff| shown_diff(diff, share)).collect();
+        Ok(Written { diffs, with_bom })
     }
 
     fn take_formatted(&self, path: &Path, had_bom: bool) -> Result<(), CommitError> {
@@ -247,22 +246,25 @@ impl Disk {
         let read = |folder| read_entry(folder, Path::new(name), libc::S_IFREG, limit);
         let Ok(mut bytes) = open_base(folder).and_then(read) else { return Ok(()) };
         if let Some(lock) = self.lock.as_ref().filter(|_| had_bom && !bytes.starts_with(BOM)) {
-            let base = Some(hex::encode(Sha256::digest(&bytes)));
+            let base = Some(content_id(&bytes));
             bytes.splice(..0, BOM.iter().copied());
             let path = path.to_owned();
             let file =
-                FileChange { path, base, bytes: Some(bytes.clone()), mode: None, moved_from: None };
+                FileChange { path, base, bytes: Some(bytes.clone().into()), ..Default::default() };
             let change = self.claim.workspace.prepare(vec![file], &[folder.to_owned()])?;
             self.claim.workspace.commit(&change, lock, &self.job.reference())?;
         }
-        self.thread.read_versions.update(path, &bytes);
+        self.thread.read_versions.update(path, content_id(&bytes));
         Ok(())
     }
 }
 
 impl Checked {
     fn approval(&self) -> Approval {
-        Approval::new(self.change.diffs(), &self.contents, self.change.protected())
+        let results = self.change.results();
+        let contents: Vec<_> =
+            results.map(|(path, _, bytes)| (path.clone(), bytes.clone())).collect();
+        Approval::new(self.change.diffs(), &contents, self.change.protected())
     }
 }
 
@@ -271,21 +273,15 @@ fn stale(path: &Path) -> String {
     format!("Refused as stale: {path} changed while this awaited approval. Read it again first.")
 }
 
-fn file_change((file, bytes): (ProposedFile, &Option<Bytes>)) -> FileChange {
-    let ProposedFile { path, base, mode, moved_from, .. } = file;
-    FileChange { path, base, bytes: bytes.as_deref().map(<[u8]>::to_vec), mode, moved_from }
-}
-
-/// Each file's share of a frame's contents.
-fn split(files: &[ProposedFile], mut contents: Bytes) -> Result<Vec<Option<Bytes>>> {
-    let mut shares = Vec::new();
-    for file in files {
-        let length = file.length.unwrap_or(0);
-        ensure!(length <= contents.len(), "a commit is cut short");
-        let share = contents.split_to(length);
-        shares.push(file.length.map(|_| share));
+/// Gives each file its share of a frame's contents.
+fn file_changes(files: Vec<ProposedFile>, mut contents: Bytes) -> Result<Vec<FileChange>> {
+    let mut changes = Vec::new();
+    for ProposedFile { path, base, kept, length, mode, moved_from } in files {
+        ensure!(length.unwrap_or(0) <= contents.len(), "a commit is cut short");
+        let bytes = length.map(|length| contents.split_to(length));
+        changes.push(FileChange { path, base, kept, bytes, mode, moved_from });
     }
-    Ok(shares)
+    Ok(changes)
 }
 
 fn shown_diff(diff: &FileDiff, budget: usize) -> Value {
