@@ -44,12 +44,22 @@ test("file changes", async (t) => {
       `caf\xe9\nx = 2\n${SHIFT_JIS}\n`,
     )
     assert.equal(await edited("caf\xe9 = 1\n", "= 1", "= 2"), "caf\xe9 = 2\n")
-    assert.equal(await edited("caf\xe9\nx\n", "caf\uFFFD\nx", "caf\uFFFD\ny"), "caf\xe9\ny\n")
-    assert.equal(await patched("caf\xe9\nx\n", "@@", " caf\uFFFD", "-x", "+y"), "caf\xe9\ny\n")
+    assert.equal(await edited("caf\xe9\nx\n", "café\nx", "café\ny"), "caf\xe9\ny\n")
+    assert.equal(await patched("caf\xe9\nx\n", "@@", " café", "-x", "+y"), "caf\xe9\ny\n")
+    assert.equal(await edited("\x93caf\xe9\x94 1\n", "“café” 1", "“café” 2"), "\x93caf\xe9\x94 2\n")
+    assert.equal(await patched("\x80 1\n", "@@", "-€ 1", "+€ 2", "+€ 3"), "\x80 2\n\x80 3\n")
+    const every = Array.from({ length: 128 }, (_, at) => String.fromCharCode(128 + at)).join(" ")
+    assert.equal(
+      await patched(`a\n${every}\nb\n`, "@@", "-a", "+c", "@@", "-b", "+d"),
+      `c\n${every}\nd\n`,
+    )
   })
 
   await t.test("a touched line that cannot be kept is refused, with the reason", async () => {
-    await refusedEdit("caf\xe9 = 1\n", "caf\uFFFD = 1", "caf\uFFFD = 2", /not UTF-8/)
+    await refusedEdit("caf\xe9 = 1\n", "caf\uFFFD = 1", "caf\uFFFD = 2", /not UTF-8.*1: café/s)
+    await refusedEdit("caf\xe9 = 1\n", "café = 1", "cafè = 1", /not UTF-8/)
+    await refusedEdit("caf\xe9\ncaf\xc3\xa9 = 1\n", "café = 1", "cafés = 1", /not UTF-8/)
+    await refusedEdit("\x95\x5c\n", "•\\", "•/", /not UTF-8/)
     await refusedEdit("caf\xe9\nx\n", "x", "é", /not UTF-8/)
     await refusedEdit(`${SHIFT_JIS}\n`, "\\", "/", /not UTF-8/, true)
     await refusedPatch("caf\xe9\nx\n", ["@@", "-x", "+é"], /not UTF-8/)
@@ -62,13 +72,15 @@ test("file changes", async (t) => {
       assert.match((await server.ok("read", { filePath: file(bytes) })).text, /\n1: héllo\n/)
     }
     assert.match(
-      (await server.ok("read", { filePath: file(latin1("caf\xe9\n")) })).text,
-      /not UTF-8/,
+      (await server.ok("read", { filePath: file(latin1("\x93caf\xe9\x94 \xc3\xa9\n")) })).text,
+      /\n1: “café” é\n.*not UTF-8/s,
     )
     assert.match(
       (await server.ok("read", { filePath: file(latin1("caf\xe9\n".repeat(300000))) })).text,
       /not UTF-8/,
     )
+    for (const long of ["漢".repeat(50000), `a${"😀".repeat(50000)}`])
+      assert.doesNotMatch((await server.ok("read", { filePath: file(long) })).text, /not UTF-8/)
     assert.doesNotMatch((await server.ok("read", { filePath: file("\uFFFD\n") })).text, /not UTF-8/)
   })
 

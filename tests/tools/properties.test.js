@@ -1,6 +1,7 @@
 // After any edit or patch of any bytes, either the job failed and the file is unchanged, or only
 // touched lines differ.
 import assert from "node:assert/strict"
+import { isUtf8 } from "node:buffer"
 import test from "node:test"
 import { ALLOW_ALL, random } from "../support/place.js"
 import { patch, serve } from "../support/servers.js"
@@ -46,7 +47,12 @@ function makeLines({ next, pick }, numbered) {
 const join = (lines) => lines.map(({ body, ending }) => body + ending).join("")
 /** A line as a model quotes it from `read`, now and then with other white space. */
 const quote = ({ next }, { body }) => {
-  const shown = Buffer.from(body, "latin1").toString()
+  const shown = body.replace(/[\x80-\xff]+/g, (run) => {
+    const bytes = Buffer.from(run, "latin1")
+    return new TextDecoder(isUtf8(bytes) ? "utf-8" : "windows-1252", { ignoreBOM: true }).decode(
+      bytes,
+    )
+  })
   return next(5) ? shown : shown.trim()
 }
 

@@ -100,8 +100,8 @@ class Editor {
       cause = "It has backslash escapes that the file lacks, and so has newString. Remove them."
     else if (!looseSpans(this.plain, quoted).next().done)
       cause = `The file differs in the white space at its ends. Quote whole lines. ${cause}`
-    else if (this.file.legacy && /\P{ASCII}/u.test(oldString))
-      cause = `The file is not UTF-8, so quote only its ASCII text. ${cause}`
+    else if (this.file.legacy && oldString.includes("\uFFFD"))
+      cause = `The file is not UTF-8, so quote it as read shows it. ${cause}`
     else if (quoted.every((line) => /^(\d+:( |$)|$)/.test(line)))
       cause = `Leave out the line numbers that read shows. ${cause}`
     return new Error(`Could not find oldString in ${this.path}. ${cause}`)
@@ -139,7 +139,7 @@ class Editor {
     const growth = next.join("\n").length - old.join("\n").length
     this.edit.requireLength(this.file.text.length + count * growth)
     const steps = stepsBetween(old, next)
-    for (const line of textsOf(steps, "+")) requireStorable(this.file, this.path, line)
+    requireStorable(this.file, this.path, textsOf(steps, "+"), old)
     return steps
   }
 

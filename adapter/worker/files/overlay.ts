@@ -98,24 +98,22 @@ export class Overlay {
  * tool replaces the one by the other, and so has nothing to search for and no ending or BOM to
  * normalise. The entry puts what the tool writes back between the rest.
  */
-export function stageText(entry: Entry, { text, encoding }: Text, splice: Splice) {
+export function stageText(entry: Entry, file: Text, splice: Splice) {
+  const { text } = file
   const old = text.slice(splice.start, splice.end)
   const [head, tail] = commonEnds(old, splice.text)
   const start = splice.start + head
   const end = splice.end - tail
   entry.store = (written) => {
     // The daemon has the rest of a file that exists. Half a character has no bytes.
-    const keeps = entry.base !== undefined && encoding.startsWith("utf-8")
+    const keeps = entry.base !== undefined && file.encoding.startsWith("utf-8")
     const from = keeps ? start - Number(isInsideCharacter(text, start)) : 0
     const to = keeps ? end + Number(isInsideCharacter(text, end)) : text.length
-    const bytes = encode(
-      text.slice(from, start) + JSON.parse(written) + text.slice(end, to),
-      encoding,
-    )
-    const bom = encodedLength("", encoding)
-    const keptEnd = encodedLength(text.slice(to), encoding) - bom
+    const bytes = encode(text.slice(from, start) + JSON.parse(written) + text.slice(end, to), file)
+    const bom = encodedLength("", file)
+    const keptEnd = encodedLength(text.slice(to), file) - bom
     if (from === 0) return { bytes, kept: [0, keptEnd] }
-    const keptStart = encodedLength(text.slice(0, from), encoding)
+    const keptStart = encodedLength(text.slice(0, from), file)
     return { bytes: bytes.subarray(bom), kept: [keptStart, keptEnd] }
   }
   const stretch = (whole: string) => JSON.stringify(whole.slice(head, whole.length - tail))

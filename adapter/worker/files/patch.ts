@@ -22,7 +22,7 @@ interface Found {
  */
 export function applyHunks(file: Text, path: string, given: Hunk[], isOrdered: boolean): string {
   for (const { steps } of given)
-    for (const line of textsOf(steps, "+")) requireStorable(file, path, line)
+    requireStorable(file, path, textsOf(steps, "+"), textsOf(steps, " -"))
   let hunks = joinInsertions(given)
   let { text } = file
   for (let pass = 1; hunks.length; pass++) {

@@ -34,7 +34,9 @@ export const planWrite: Planner = ({ filePath, content }, settings) => {
       }
       // Upstream hands back one BOM if the content has one; a file that had a BOM keeps its own.
       if (encoding !== "utf-8")
-        entry.store = (text) => ({ bytes: encode(literal(text.replace(/^\uFEFF/, "")), encoding) })
+        entry.store = (text) => ({
+          bytes: encode(literal(text.replace(/^\uFEFF/, "")), { encoding, legacy: false }),
+        })
       return { filePath: target.real, content }
     },
   }

@@ -36,10 +36,8 @@ export function guardRead(tool: NativeTool): Handler {
     if (!source) return result
     complete(result, source)
     job.seen = { path: target.real, version: source.version }
-    if (result.output.includes("\uFFFD") && !source.wasUtf8()) {
-      job.notes.push(
-        "This file is not UTF-8: other bytes show as U+FFFD. Edits to its ASCII text keep them.",
-      )
+    if (source.isLegacy) {
+      job.notes.push("This file is not UTF-8, and is shown as Windows-1252. Edits keep its bytes.")
     }
     return result
   }

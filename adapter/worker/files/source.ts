@@ -1,10 +1,11 @@
 /** The one file that a `read` was asked for. */
+import { isUtf8 } from "node:buffer"
 import { closeSync, constants, openSync, readFileSync, readSync, statSync } from "node:fs"
 import { requireRegular } from "../paths.ts"
 import type { ChangeLimits } from "../protocol.ts"
 import { BLOCK_BYTES, countEnds, isEnding, passEnds } from "./line-ends.ts"
 import { counted, mebibytes, versionOf } from "./overlay.ts"
-import { decode, encodingOf, isText, SAMPLE_LENGTH, shown } from "./text.ts"
+import { decode, encodingOf, isText, legacyView, SAMPLE_LENGTH, shown } from "./text.ts"
 
 /**
  * A smaller file is read whole and known by its hash; a larger one is streamed and known by its
@@ -21,6 +22,8 @@ export class Source {
   readonly isText: boolean
   /** How many lines come before those that the tool is given. */
   skipped = 0
+  /** Whether some of the bytes that the tool took were not UTF-8. */
+  isLegacy = false
   private readonly start: Buffer
   /** The bytes that the tool has been given. */
   private from = 0
@@ -89,7 +92,7 @@ export class Source {
       if (!ahead.length) return
       const { count, end } = passEnds(ahead, CHUNK_BYTES, left)
       left -= count
-      const chunk = ahead.subarray(0, left ? CHUNK_BYTES : end)
+      const chunk = ahead.subarray(0, left ? chunkEnd(ahead, end) : end)
       this.to += chunk.length
       // Upstream holds each line whole before it cuts it.
       lineBytes = count ? 0 : lineBytes + chunk.length
@@ -97,8 +100,11 @@ export class Source {
         const limit = mebibytes(fileBytes)
         throw new Error(`${this.path} has a line past the ${limit} limit. Use bash for it.`)
       }
+      const isValid = isUtf8(chunk)
+      this.isLegacy ||= !isValid
+      const text = isValid ? chunk : Buffer.from(shown(legacyView(chunk)))
       // Upstream drops a BOM at the start of what it is given, and one inside a file must stay.
-      yield start > 0 && start === this.from ? Buffer.concat([BOM, chunk]) : chunk
+      yield start > 0 && start === this.from ? Buffer.concat([BOM, text]) : text
     }
   }
 
@@ -115,20 +121,6 @@ export class Source {
       isEnded = isEnding(block.at(-1))
     }
     return isEnded ? lines : lines + 1
-  }
-
-  /** Whether the bytes that the tool took were UTF-8. */
-  wasUtf8(): boolean {
-    const decoder = new TextDecoder("utf-8", { fatal: true })
-    try {
-      for (let at = this.from; at < this.to; at += CHUNK_BYTES) {
-        const chunk = this.slice(at, Math.min(CHUNK_BYTES, this.to - at))
-        decoder.decode(chunk, { stream: at + chunk.length < this.size })
-      }
-      return true
-    } catch {
-      return false
-    }
   }
 
   /** Each with its offset, and one byte of the next. It is valid only until the next is taken. */
@@ -149,4 +141,13 @@ export class Source {
       closeSync(descriptor)
     }
   }
+}
+
+/** The end of the file, or else of the last line, or else of the last character. */
+function chunkEnd(ahead: Buffer, lineEnd: number): number {
+  if (ahead.length <= CHUNK_BYTES) return ahead.length
+  if (lineEnd) return lineEnd
+  let end = CHUNK_BYTES
+  while (end > CHUNK_BYTES - 3 && ((ahead[end] ?? 0) & 0xc0) === 0x80) end--
+  return end
 }

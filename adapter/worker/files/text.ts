@@ -3,7 +3,9 @@
  * string.
  *
  * Upstream decodes files as UTF-8 and normalises what it finds, so every byte that would not
- * survive that travels as a private-use character, and turns back into the byte afterwards.
+ * survive that travels as another character, and turns back into the byte afterwards. One that is
+ * not UTF-8 travels as Windows-1252 has it, which is most often right. Whatever could be mistaken
+ * for such a character travels as private-use characters, one for each of its bytes.
  */
 import { isUtf8 } from "node:buffer"
 
@@ -11,6 +13,10 @@ const ESCAPE_BASE = 0x10fe00
 const ESCAPES = /[\u{10FE00}-\u{10FEFF}]+/gu
 /** The first half of every escape, which is quicker to look for than the range. */
 const ESCAPE_LEAD = "\uDBFF"
+/** In the view of a legacy file, a byte that is not UTF-8. */
+const WESTERN = /[\x80-\u2122]/g
+/** In Shift-JIS, GB18030 and Big5 the last byte of a character can look like ASCII. */
+const LEGACY_CHARACTERS = /\P{ASCII}+[0-9@-~]?/gu
 
 /** A line ends with CRLF, LF or a CR alone, as `read` counts them. */
 const LINE = /[^\r\n]*(?:\r\n?|\n)|[^\r\n]+/g
@@ -57,24 +63,29 @@ export function decode(bytes: Buffer): Text {
   const encoding = marked === "utf-8-bom" ? marked : "utf-8"
   const body = bytes.subarray(encoding === "utf-8" ? 0 : 3)
   if (isUtf8(body)) return { encoding, legacy: false, text: literal(body.toString()) }
-  const text = body.toString("latin1").replace(/[\x80-\xff]+/g, (run) => {
-    const raw = Buffer.from(run, "latin1")
-    return isUtf8(raw) ? literal(raw.toString()) : escaped(raw)
-  })
-  return { encoding, legacy: true, text }
+  return { encoding, legacy: true, text: legacyView(body) }
 }
 
-export function encode(text: string, encoding: Encoding): Buffer {
-  const bytes = unescaped(encoding === "utf-8" ? text : `\uFEFF${text}`)
+export function legacyView(bytes: Buffer): string {
+  const western = new TextDecoder("windows-1252")
+  return bytes.toString("latin1").replace(/[\x80-\xff]+/g, (run) => {
+    const raw = Buffer.from(run, "latin1")
+    return isUtf8(raw) ? escaped(raw) : western.decode(raw)
+  })
+}
+
+export function encode(text: string, { encoding, legacy }: Omit<Text, "text">): Buffer {
+  const view = legacy ? withWesternEscaped(text) : text
+  const bytes = unescaped(encoding === "utf-8" ? view : `\uFEFF${view}`)
   if (!encoding.startsWith("utf-16")) return bytes
   const units = Buffer.from(bytes.toString(), "utf16le")
   return encoding === "utf-16be" ? units.swap16() : units
 }
 
 /** The length of what `encode` gives, and so with any BOM. */
-export function encodedLength(text: string, encoding: Encoding): number {
-  const isPlain = encoding === "utf-8" && !text.includes(ESCAPE_LEAD)
-  return isPlain ? Buffer.byteLength(text) : encode(text, encoding).length
+export function encodedLength(text: string, file: Text): number {
+  const isPlain = file.encoding === "utf-8" && !file.legacy && !text.includes(ESCAPE_LEAD)
+  return isPlain ? Buffer.byteLength(text) : encode(text, file).length
 }
 
 /**
@@ -92,7 +103,7 @@ export function shown(text: string): string {
 }
 
 export function endsWithRawByte(text: string, end: number): boolean {
-  return text[end - 2] === ESCAPE_LEAD
+  return text.charAt(end - 1).search(WESTERN) === 0
 }
 
 /** Each line with its own ending, so that joining them gives the text back. */
@@ -136,15 +147,31 @@ export function requireText({ text }: Text, path: string): void {
   }
 }
 
-/** Refuses new text that would leave a file in two encodings. */
-export function requireStorable(file: Text, path: string, added: string): void {
-  if (file.legacy && /\P{ASCII}/u.test(added)) {
+/**
+ * Refuses new lines that might leave a file in two encodings. The encoding of a legacy file is only
+ * a guess, so they may just repeat characters of the `quoted` lines, which keeps their bytes.
+ */
+export function requireStorable(file: Text, path: string, added: string[], quoted: string[]): void {
+  if (!file.legacy) return
+  const charactersOf = (lines: string[]) => new Set(lines.join("\n").match(LEGACY_CHARACTERS))
+  const known = charactersOf(file.text.includes(ESCAPE_LEAD) ? [] : quoted)
+  const isKnown = (characters: string) => known.has(characters) && file.text.includes(characters)
+  if (!charactersOf(added).values().every(isKnown)) {
     throw new Error(
-      `${path} is not UTF-8, so a changed line with non-ASCII text cannot be stored in ` +
-        "its encoding. " +
+      `${path} is not UTF-8, so this non-ASCII text cannot be stored in its encoding. ` +
         "Change ASCII text only, or convert the file first (iconv).",
     )
   }
+}
+
+function withWesternEscaped(text: string): string {
+  const bytes = Uint8Array.from({ length: 256 }, (_, byte) => byte)
+  const characters = new TextDecoder("windows-1252").decode(bytes)
+  return text.replace(WESTERN, (character) => {
+    const byte = characters.indexOf(character)
+    if (byte < 0) throw new Error(`${character} cannot be stored in a file that is not UTF-8.`)
+    return String.fromCodePoint(ESCAPE_BASE + byte)
+  })
 }
 
 function escaped(bytes: Uint8Array): string {

@@ -24,9 +24,8 @@ export function contentOf(path: string): Content {
   if (!bytes) return { kind: "plain" }
   if (isUtf8(bytes) && !bytes.includes(0) && !hasBareReturn(bytes)) return { kind: "plain" }
   if (!isText(decode(bytes.subarray(0, SAMPLE_LENGTH)).text)) return { kind: "binary" }
-  const { text, legacy, encoding } = decode(bytes)
-  const readable = legacy && encoding === "utf-8" ? asWestern(bytes) : shown(text)
-  const lines = withLineFeeds(readable)
+  const { text, legacy } = decode(bytes)
+  const lines = withLineFeeds(shown(text))
   return { kind: "converted", text: lines.endsWith("\n") ? lines : `${lines}\n`, legacy }
 }
 
@@ -45,13 +44,4 @@ function hasBareReturn(bytes: Buffer): boolean {
     if (bytes[at + 1] !== LF) return true
   }
   return false
-}
-
-/** What is not UTF-8 is most often Windows-1252, or the Latin-1 that is part of it. */
-function asWestern(bytes: Buffer): string {
-  const western = new TextDecoder("windows-1252")
-  return bytes.toString("latin1").replace(/[\x80-\xff]+/g, (run) => {
-    const raw = Buffer.from(run, "latin1")
-    return isUtf8(raw) ? raw.toString() : western.decode(raw)
-  })
 }

@@ -117,7 +117,7 @@ export class Matches {
         input.subarray(Number(offset) + start).subarray(0, length)
       return this.add(path, Number(line) - linesBefore, excerpt(text, Number(column), bytesAt))
     }
-    // `read` shows U+FFFD for what is not UTF-8, and a model may copy that into its pattern.
+    // A command's output has U+FFFD for what is not UTF-8, and a model may copy that into its pattern.
     const pattern = this.pattern.replaceAll("\uFFFD", String.raw`\P{ASCII}`)
     const options = [...FORMAT, "--text", "--encoding=none", `--regexp=${pattern}`, "-"]
     const folder = this.job.settings.root
