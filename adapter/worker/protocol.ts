@@ -95,6 +95,14 @@ export interface FileDiff {
 /** What a person's grants must cover, for a line to run without a question. */
 export type Commands = { asked: string[]; prefixes: string[] } | { line: string }
 
+/** What is true of each file that a run of ripgrep is to find. */
+export interface Sought {
+  /** It matches this. */
+  pattern?: string
+  /** It is not UTF-8, or has a CR alone. */
+  onlyIrregular?: boolean
+}
+
 export interface Requests {
   ask: {
     request: { permission: string; patterns: string[]; metadata: Input; commands?: Commands }
@@ -121,7 +129,7 @@ export interface Requests {
   /** `ruled` says that the operator's rules allow the URL. The answer is whether it is proxied. */
   reach: { request: { url: string; ruled: boolean }; answer: boolean }
   /** A file's name must hold one of `names`. The answer is an ignore file for what cannot fit. */
-  narrow: { request: { folder: string; pattern?: string; names: string[] }; answer: string | null }
+  narrow: { request: Sought & { folder: string; names: string[] }; answer: string | null }
   formatted: { request: Record<never, never>; answer: null }
   /** The frame's bytes as text, or `null` if the charset is unknown. */
   decode: { request: { charset: string }; answer: string | null }

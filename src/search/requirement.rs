@@ -1,5 +1,6 @@
 //! What a file must have, in its name and its text, for a search to find it.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use memchr::memmem::Finder;
@@ -9,23 +10,29 @@ use serde::Deserialize;
 
 use super::grams::{Gram, Symbol, Window};
 use super::signature::may_have;
+use super::survey::IndexedFile;
 
 /// Each gram of a longer pattern would be tried on each file.
 const MAX_PATTERN_BYTES: usize = 2048;
 
 /// One run of ripgrep, as the worker tells of it.
 #[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct SearchQuery {
     pub folder: PathBuf,
     /// The regular expression that a file must match.
     pub pattern: Option<String>,
     /// If there are any, a file's name holds one of these.
     pub names: Vec<String>,
+    /// Whether only those files are wanted that are not UTF-8, or have a CR alone.
+    #[serde(default)]
+    pub only_irregular: bool,
 }
 
 pub struct Requirement<'a> {
     names: Vec<Finder<'a>>,
     text: Needs,
+    only_irregular: bool,
 }
 
 /// All of these are in any text that matches.
@@ -41,15 +48,19 @@ impl<'a> Requirement<'a> {
     pub fn of(query: &'a SearchQuery) -> Option<Self> {
         let text = query.pattern.as_deref().and_then(Needs::of).unwrap_or_default();
         let names: Vec<_> = query.names.iter().map(Finder::new).collect();
-        (!text.is_empty() || !names.is_empty()).then_some(Self { names, text })
+        let only_irregular = query.only_irregular;
+        let is_useful = only_irregular || !text.is_empty() || !names.is_empty();
+        is_useful.then_some(Self { names, text, only_irregular })
     }
 
-    pub fn allows_name(&self, name: &[u8]) -> bool {
+    pub fn allows_name(&self, file: &IndexedFile) -> bool {
+        let name = file.name().as_bytes();
         self.names.is_empty() || self.names.iter().any(|part| part.find(name).is_some())
     }
 
-    pub fn allows_text(&self, signature: &[u8]) -> bool {
-        self.text.are_met(signature)
+    pub fn allows_text(&self, file: &IndexedFile) -> bool {
+        let Some(signature) = file.signature() else { return true };
+        (file.is_irregular || !self.only_irregular) && self.text.are_met(signature)
     }
 }
 
@@ -134,7 +145,7 @@ mod tests {
     const REPEATS: &[&str] = &["?", "*", "+", "{2}", "{0}"];
 
     fn allows(pattern: &str, text: &str) -> bool {
-        let signature = Signer::new().sign(text.as_bytes()).unwrap();
+        let signature = Signer::new().sign(text.as_bytes());
         Needs::of(pattern).unwrap().are_met(&signature)
     }
 
@@ -162,7 +173,7 @@ mod tests {
             let mut signer = Signer::new();
             let needs = Needs::of(&pattern).unwrap();
             for found in regex::Regex::new(&pattern).unwrap().find_iter(&text).take(20) {
-                let signature = signer.sign(found.as_str().as_bytes()).unwrap();
+                let signature = signer.sign(found.as_str().as_bytes());
                 prop_assert!(needs.are_met(&signature), "{:?}", found.as_str());
             }
         }

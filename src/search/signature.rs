@@ -1,14 +1,12 @@
 //! A file's grams as a few bits each. A signature may claim a gram that the file lacks, but never
 //! denies one that it has.
 
-use std::io::{self, BufRead};
-
 use super::grams::{GRAM_BITS, Gram, Symbol, Window};
 
 /// With these, a signature denies seven in ten of the grams that are not there.
 const BITS_PER_GRAM: usize = 3;
 
-/// Makes signatures, in a few megabytes however long the text is.
+/// Keeps its tables from one signature to the next.
 pub struct Signer {
     is_seen: Vec<bool>,
     seen: Vec<Gram>,
@@ -20,34 +18,20 @@ impl Signer {
     }
 
     /// A signature is never empty.
-    pub fn sign(&mut self, text: impl BufRead) -> io::Result<Vec<u8>> {
+    pub fn sign(&mut self, text: &[u8]) -> Vec<u8> {
+        let mut window = Window::default();
+        for gram in text.iter().filter_map(|&byte| window.push(Symbol::of(byte))) {
+            if !std::mem::replace(&mut self.is_seen[gram as usize], true) {
+                self.seen.push(gram);
+            }
+        }
+        let mut signature = vec![0; 1 + self.seen.len() * BITS_PER_GRAM / 8];
         for gram in self.seen.drain(..) {
             self.is_seen[gram as usize] = false;
-        }
-        self.collect(text)?;
-        let mut signature = vec![0; 1 + self.seen.len() * BITS_PER_GRAM / 8];
-        for &gram in &self.seen {
             let (byte, bit) = place(&signature, gram);
             signature[byte] |= bit;
         }
-        Ok(signature)
-    }
-
-    fn collect(&mut self, mut text: impl BufRead) -> io::Result<()> {
-        let mut window = Window::default();
-        loop {
-            let chunk = text.fill_buf()?;
-            if chunk.is_empty() {
-                return Ok(());
-            }
-            for gram in chunk.iter().filter_map(|&byte| window.push(Symbol::of(byte))) {
-                if !std::mem::replace(&mut self.is_seen[gram as usize], true) {
-                    self.seen.push(gram);
-                }
-            }
-            let length = chunk.len();
-            text.consume(length);
-        }
+        signature
     }
 }
 

@@ -1,8 +1,8 @@
 //! Reads from the disk what the index keeps of a file or a folder.
 
 use std::ffi::OsStr;
-use std::fs::{File, Metadata};
-use std::io::{BufRead, BufReader, Read};
+use std::fs::Metadata;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,6 @@ use crate::linux::has_writer;
 
 /// A larger file would take the memory and time of thousands, and is seldom source.
 const MAX_FILE_BYTES: u64 = 32 << 20;
-const BUFFER_BYTES: usize = 64 << 10;
 /// An ignored folder of so few files, and no folders, is indexed all the same. Otherwise each
 /// search would send ripgrep to every `__pycache__`, to learn that it is ignored.
 const MAX_IGNORED_FILES: usize = 500;
@@ -28,6 +27,8 @@ pub struct IndexedFile {
     name_length: u16,
     /// Its lower half, which is enough to suspect that two names are one file.
     pub inode: u32,
+    /// Whether it is not UTF-8, or has a CR alone.
+    pub is_irregular: bool,
 }
 
 impl IndexedFile {
@@ -110,13 +111,18 @@ impl<'a> Survey<'a> {
 
     pub fn read(&mut self, path: &Path) -> IndexedFile {
         let name = path.file_name().unwrap_or_default().as_bytes();
-        let (inode, signature) = self.sign(path).unwrap_or_default();
-        let name_then_signature = [name, &signature].concat().into();
-        IndexedFile { name_then_signature, name_length: name.len() as u16, inode }
+        let (inode, text) = self.trusted_text(path).unzip();
+        let signature = text.as_ref().map(|text| self.signer.sign(text)).unwrap_or_default();
+        IndexedFile {
+            name_then_signature: [name, &signature].concat().into(),
+            name_length: name.len() as u16,
+            inode: inode.unwrap_or_default(),
+            is_irregular: text.is_some_and(|text| is_irregular(&text)),
+        }
     }
 
-    /// `None` if a signature could mislead, now or after a change that nothing would report.
-    fn sign(&mut self, path: &Path) -> Option<(u32, Vec<u8>)> {
+    /// With its inode. `None` if the text could mislead, now or after a change that goes unreported.
+    fn trusted_text(&mut self, path: &Path) -> Option<(u32, Vec<u8>)> {
         let file = open_direct(path, OFlag::O_RDONLY).ok()?;
         let metadata = file.metadata().ok()?;
         let inode = metadata.ino() as u32;
@@ -128,14 +134,18 @@ impl<'a> Survey<'a> {
         if !is_ordinary(&metadata) || has_writer(&file) != Some(false) {
             return None;
         }
-        let mut text = BufReader::with_capacity(BUFFER_BYTES, File::take(file, MAX_FILE_BYTES));
-        // Ripgrep decodes UTF-16 before it searches.
-        if Encoding::for_bom(text.fill_buf().ok()?).is_some_and(|(found, _)| found != UTF_8) {
-            return None;
-        }
+        let mut text = Vec::with_capacity(metadata.len() as usize + 1);
+        file.take(MAX_FILE_BYTES).read_to_end(&mut text).ok()?;
         self.text_bytes += metadata.len();
-        Some((inode, self.signer.sign(text).ok()?))
+        // Ripgrep decodes UTF-16 before it searches.
+        let is_decoded = Encoding::for_bom(&text).is_some_and(|(found, _)| found != UTF_8);
+        (!is_decoded).then_some((inode, text))
     }
+}
+
+fn is_irregular(text: &[u8]) -> bool {
+    let mut returns = memchr::memchr_iter(b'\r', text);
+    str::from_utf8(text).is_err() || returns.any(|index| text.get(index + 1) != Some(&b'\n'))
 }
 
 /// Every search is told to skip these.

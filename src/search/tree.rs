@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -250,8 +249,7 @@ impl Tree {
     }
 
     fn may_meet(&self, file: &IndexedFile, wanted: &Requirement) -> bool {
-        let may_match = |signature| wanted.allows_text(signature) || self.is_linked(file);
-        wanted.allows_name(file.name().as_bytes()) && file.signature().is_none_or(may_match)
+        wanted.allows_name(file) && (wanted.allows_text(file) || self.is_linked(file))
     }
 
     fn is_linked(&self, file: &IndexedFile) -> bool {

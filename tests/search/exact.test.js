@@ -59,6 +59,7 @@ function patternOf({ next, pick }) {
     () => plain().replace(/\P{ASCII}/gu, next(2) ? "." : "\uFFFD"),
     () => "(?i)(open|close)_?(project|window)",
     () => `${plain()}_nowhere`,
+    () => pick(["^wi.e", "é_", "^.{9} .{9}$", "(unclosed_group"]),
   ])()
 }
 

@@ -57,7 +57,8 @@ async function search(selections: Selection[], extra: string[], matches: Matches
   const endings = new Set<Ending>()
   for (const selection of selections) {
     if (matches.isFull) break
-    const visit = await visiting(selection, extra, matches.pattern, job)
+    // Ripgrep runs even if no file is left, to say what is wrong with the pattern.
+    const visit = await visiting(selection, extra, { pattern: matches.pattern }, job)
     endings.add(await matches.search(visit, selection.has))
   }
   if (!extra.length) noteUnreadable(endings, job)
@@ -66,7 +67,8 @@ async function search(selections: Selection[], extra: string[], matches: Matches
     const options = [...extra, "--files-with-matches", ...signs.map((sign) => `--regexp=${sign}`)]
     // For a foreign pattern, the note on encodings names files that do not match too.
     const pattern = /\P{ASCII}/u.test(matches.pattern) ? undefined : matches.pattern
-    const { paths } = await walk(selections, { options, pattern, limit: Infinity }, job)
+    const how = { options, pattern, onlyIrregular: true, limit: Number.POSITIVE_INFINITY }
+    const { paths } = await walk(selections, how, job)
     for (const path of paths) matches.suspect(path)
   }
   await matches.searchConverted()

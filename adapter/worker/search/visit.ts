@@ -1,6 +1,7 @@
 /** Decides which files a run of ripgrep visits, with the help of the daemon's index. */
 import { dirname, join } from "node:path"
 import type { Job } from "../job.ts"
+import type { Sought } from "../protocol.ts"
 import { entryAt } from "../spelling.ts"
 import type { Selection } from "./selection.ts"
 
@@ -9,23 +10,27 @@ export interface Visit {
   /** They end with what to search. */
   options: string[]
   input?: Uint8Array
+  /** Whether the index has ruled out every file. */
+  isEmpty?: boolean
 }
 
-/** Leaves out no file of the selection that matches `pattern`. */
+/** Leaves out no file of the selection that is sought. */
 export async function visiting(
   selection: Selection,
   extra: string[],
-  pattern: string | undefined,
+  { pattern, onlyIrregular }: Sought,
   job: Job,
 ): Promise<Visit> {
   const { folder, names } = selection
   const options = [...walking(folder), ...selection.options, ...extra]
   // The index knows nothing of what is behind a symlink.
   const isKnown = !extra.includes("--follow")
-  const sieve = isKnown ? await job.request("narrow", { folder, pattern, names }) : null
+  const sieve = isKnown
+    ? await job.request("narrow", { folder, names, pattern, onlyIrregular })
+    : null
   if (sieve === null) return { folder, options: [...options, "./"] }
   options.push("--ignore-file=/dev/stdin", "./")
-  return { folder, options, input: Buffer.from(sieve) }
+  return { folder, options, input: Buffer.from(sieve), isEmpty: !sieve.includes("!") }
 }
 
 function walking(folder: string): string[] {

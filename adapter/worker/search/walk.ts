@@ -2,6 +2,7 @@
 import { join, relative } from "node:path"
 import type { Job } from "../job.ts"
 import { isPrivate, locate } from "../paths.ts"
+import type { Sought } from "../protocol.ts"
 import { entryAt, namesIn } from "../spelling.ts"
 import { type Ending, NAME, ripgrep } from "./ripgrep.ts"
 import type { Selection } from "./selection.ts"
@@ -11,11 +12,9 @@ import { visiting } from "./visit.ts"
 const IGNORED_MS = 1000
 const NAMED_IN_NOTE = 5
 
-interface Walk {
+interface Walk extends Sought {
   /** What makes ripgrep name a file. By default it names them all. */
   options?: string[]
-  /** What each file that is wanted matches. */
-  pattern?: string
   limit: number
   deadline?: AbortSignal
   accept?(path: string): boolean
@@ -34,7 +33,8 @@ export async function walk(selections: Selection[], how: Walk, job: Job) {
       if (!isPrivate(job.settings, path) && accept(path)) paths.add(path)
       return paths.size < limit
     }
-    const visit = await visiting(selection, options, pattern, job)
+    const visit = await visiting(selection, options, how, job)
+    if (visit.isEmpty) continue
     endings.add(await ripgrep({ ...visit, record: NAME, take, deadline, pattern }, job))
   }
   return { paths: [...paths].sort(), endings }
