@@ -1,4 +1,5 @@
 // Chat on /control, as the plugin calls it: the journal, the connection, logins and failures.
+
 import assert from "node:assert/strict"
 import { test } from "node:test"
 import { freePort } from "../clients/support.js"
@@ -8,9 +9,8 @@ import { eventually } from "../support/place.js"
 import { Daemon } from "../support/servers.js"
 import { website } from "../support/web.js"
 import { measureChatLatency } from "./latency.js"
+import { bash } from "./script.js"
 import { counting, Owner, setUp, stopDaemon } from "./setting.js"
-
-const bash = (command) => ({ tool: "bash", arguments: { command } })
 
 test("chat through the web API", async (t) => {
   const setting = await setUp(t, { env: { NOTION_ARRIVAL_SECONDS: "2" } })

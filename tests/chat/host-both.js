@@ -60,10 +60,6 @@ export async function startBoth(test, { config = {}, home = {}, hostEnv, ...opti
   return { ...setting, ordinary, host, env, side, both }
 }
 
-export const bash = (command) => ({ tool: "bash", arguments: { command } })
-export const read = (filePath) => ({ tool: "read", arguments: { filePath } })
-export const write = (filePath, content) => ({ tool: "write", arguments: { filePath, content } })
-
 /** What the model was told by each call of its last turn. */
 export const told = ({ fake }) => fake.turns.at(-1).results.map(({ content }) => content[0].text)
 

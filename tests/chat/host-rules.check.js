@@ -1,9 +1,11 @@
 // What a user's rules do to another provider, they do to Notion AI.
+
 import assert from "node:assert/strict"
 import { test } from "node:test"
 import { website } from "../support/web.js"
-import { bash, NOTION, play, read, startBoth, told, write } from "./host-both.js"
+import { NOTION, play, startBoth, told } from "./host-both.js"
 import { ORDINARY } from "./ordinary.js"
+import { bash, read, write } from "./script.js"
 
 const ASKS = { "opencode.json": { permission: { bash: "ask", edit: "ask" } } }
 const REVIEWER = "---\ndescription: Reviews\npermission:\n  edit: deny\n---\nReview."

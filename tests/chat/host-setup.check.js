@@ -1,4 +1,5 @@
 // The rest of a user's set-up in OpenCode: subagents, MCP servers, formatters, plugins and picks.
+
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import path from "node:path"
@@ -6,8 +7,9 @@ import { test } from "node:test"
 import { eventually, gone, isAlive, runtime, UNTIL_GO } from "../support/place.js"
 import { Daemon } from "../support/servers.js"
 import { Host } from "./host.js"
-import { bash, NOTION, play, read, startBoth, told, write } from "./host-both.js"
+import { NOTION, play, startBoth, told } from "./host-both.js"
 import { ORDINARY } from "./ordinary.js"
+import { bash, read, write } from "./script.js"
 
 const GUARD = 'export const Guard = async () => ({ "tool.execute.before": async () => {} })'
 const SERVER = "echo $$ > pid; exec sleep 600"

@@ -1,8 +1,10 @@
 // What Notion and the user are told follows the user's set-up, on the real OpenCode.
+
 import assert from "node:assert/strict"
 import { test } from "node:test"
-import { bash, NOTION, play, read, startBoth, told } from "./host-both.js"
+import { NOTION, play, startBoth, told } from "./host-both.js"
 import { ORDINARY } from "./ordinary.js"
+import { bash, read } from "./script.js"
 
 test("what is told follows the set-up", async (t) => {
   const permission = { read: { "private/*": "deny", Makefile: "deny" } }

@@ -1,5 +1,6 @@
 // Chat from end to end: the real OpenCode, the plugin, the daemon and the tools, with a fake
 // Notion.
+
 import assert from "node:assert/strict"
 import fs from "node:fs"
 import path from "node:path"
@@ -8,23 +9,15 @@ import { eventually, gone, isAlive } from "../support/place.js"
 import { Daemon } from "../support/servers.js"
 import { PNG, website } from "../support/web.js"
 import { Host, prepareHost, Session } from "./host.js"
+import { bash, file } from "./script.js"
 import { counting, setUp, stopDaemon } from "./setting.js"
 
 const FIRST_TURN = { runInferenceTranscript: 1 }
 /** A later turn reads its thread first. */
 const LATER_TURN = { syncRecordValuesMain: 1, runInferenceTranscript: 1 }
 const RIVAL_REPLY = 'data: {"choices":[{"delta":{"content":"Other"},"finish_reason":"stop"}]}\n\n'
-const bash = (command) => ({ tool: "bash", arguments: { command } })
 const said = (turn) => turn.text.split("The user says:\n\n")[1]
 const model = (modelID) => ({ providerID: "notion-ai", modelID })
-const file = (filename, mime, content) => {
-  return {
-    type: "file",
-    filename,
-    mime,
-    url: `data:${mime};base64,${Buffer.from(content).toString("base64")}`,
-  }
-}
 
 test("chat in OpenCode", async (t) => {
   const setting = await setUp(t, { files: { "a.txt": "old\n" } })

@@ -1,4 +1,5 @@
 // What the model is told on the real OpenCode: Notion AI against an ordinary provider.
+
 import assert from "node:assert/strict"
 import { execFileSync } from "node:child_process"
 import path from "node:path"
@@ -6,14 +7,11 @@ import { test } from "node:test"
 import { Session } from "../chat/host.js"
 import { NOTION, startBoth } from "../chat/host-both.js"
 import { ORDINARY } from "../chat/ordinary.js"
+import { file } from "../chat/script.js"
 import { PNG } from "../support/web.js"
 
 const skill = (name, body) => `---\nname: ${name}\ndescription: About ${name}\n---\n${body}\n`
 const count = (text, word) => text.split(word).length - 1
-const file = (filename, mime, content) => {
-  const url = `data:${mime};base64,${Buffer.from(content).toString("base64")}`
-  return { type: "file", filename, mime, url }
-}
 
 /** All that the model has been given in the conversation of its last turn. */
 function held({ fake, isNotion }) {

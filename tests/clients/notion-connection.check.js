@@ -1,9 +1,11 @@
 // The way from Notion to the tools, and both of Notion's APIs, on the real OpenCode.
+
 import assert from "node:assert/strict"
 import { once } from "node:events"
 import net from "node:net"
 import { test } from "node:test"
 import { Host, prepareHost } from "../chat/host.js"
+import { bash } from "../chat/script.js"
 import { counting, setUp, stopDaemon } from "../chat/setting.js"
 import { withMcp } from "../notion/fake.js"
 import { FakeAgents } from "../notion/fake-agents.js"
@@ -11,7 +13,6 @@ import { FakeWeb, OTHER_MODULE } from "../notion/fake-web.js"
 import { eventually } from "../support/place.js"
 import { PNG } from "../support/web.js"
 
-const bash = (command) => ({ tool: "bash", arguments: { command } })
 const LIMITED = { status: 429, headers: { "retry-after": "0" } }
 const picture = (_, index) => {
   const url = `data:image/png;base64,${Buffer.from(PNG).toString("base64")}`

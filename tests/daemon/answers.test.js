@@ -5,6 +5,7 @@ import { describe, test } from "node:test"
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client"
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio"
 import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js"
+import { output } from "../clients/support.js"
 import { atLevel, ENDS } from "../sandbox/levels.js"
 import { binary, eventually, Place } from "../support/place.js"
 import { serve, TRANSPORTS } from "../support/servers.js"
@@ -13,12 +14,6 @@ import { attachedTurn, startDaemon } from "./support.js"
 const OPERATOR = { OPENCODE_MCP_APPROVER: "operator" }
 const NODE = { node: path.resolve(process.execPath, "../..") }
 const ALLOWED = { OPENCODE_MCP_PERMISSIONS: '{"bash":"allow","edit":"allow"}' }
-
-async function must(place, args, options) {
-  const { code, stdout, stderr } = await place.run(args, options)
-  assert.equal(code, 0, stderr)
-  return stdout
-}
 
 async function refuses(place, args, words, options) {
   const { code, stderr } = await place.run(args, options)
@@ -94,7 +89,7 @@ describe("answers", { concurrency: 2 }, () => {
           if (job.permission) {
             prompts++
             const [program, ...args] = launch([binary, "approve", job.permission.id, "--always"])
-            await must(place, args, { program })
+            await output(place, args, { program })
           }
           job = await server.call("opencode_job_result", { job_id: job.job_id })
         }
@@ -112,7 +107,7 @@ describe("answers", { concurrency: 2 }, () => {
     const first = await server.asks("bash", { command: "echo one" }, "bash")
     const waiting = await server.asks("bash", { command: "echo two" }, "bash")
     assert.equal((await server.reply(first, "always")).isError, true)
-    assert.match(await must(place, ["approve", first.job_id, "--always"]), /command 'echo \*'/)
+    assert.match(await output(place, ["approve", first.job_id, "--always"]), /command 'echo \*'/)
     assert.equal((await server.settled(waiting)).result.output, "two\n")
     assert.equal(await server.sh("echo three"), "three\n")
     for (const command of ["echo a > a", "echo $(id)", "echo a; id", "echoes", "A=1 echo"]) {
@@ -120,10 +115,10 @@ describe("answers", { concurrency: 2 }, () => {
     }
     const other = await serve(t, { place, root: place.folder("other") })
     await other.asks("bash", { command: "echo four" }, "bash")
-    assert.match(await must(place, ["allow"]), /^command 'echo \*'/)
-    await must(place, ["allow", "command", "echo *", "--remove"])
+    assert.match(await output(place, ["allow"]), /^command 'echo \*'/)
+    await output(place, ["allow", "command", "echo *", "--remove"])
     await server.asks("bash", { command: "echo five" }, "bash")
-    await must(place, ["allow", "command", "echo *", "--everywhere"])
+    await output(place, ["allow", "command", "echo *", "--everywhere"])
     assert.equal(await other.sh("echo six"), "six\n")
     place.write(`${place.config}/config.toml`, '[permissions.bash]\n"echo *" = "deny"\n')
     await server.fails("bash", { command: "echo seven" }, /denied by the rule/)
@@ -135,13 +130,13 @@ describe("answers", { concurrency: 2 }, () => {
     const write = (filePath, content = "{}") => ["write", { filePath, content }]
     for (const name of ["a.txt", "opencode.json"]) {
       const job = await server.asks(...write(name), "edit")
-      await must(place, ["approve", job.job_id, "--always"])
+      await output(place, ["approve", job.job_id, "--always"])
       await server.settled(job)
     }
     await server.ok(...write("b.txt"))
     await server.ok(...write("opencode.json", "{ }"))
     const job = await server.asks(...write("sub/opencode.json"), "edit")
-    await must(place, ["approve", job.job_id, "--reject", "--reason", "Use the one in the root"])
+    await output(place, ["approve", job.job_id, "--reject", "--reason", "Use the one in the root"])
     assert.match((await server.settled(job)).text, /The user says: Use the one in the root/)
     assert.equal(place.exists("sub/opencode.json"), false)
   })
@@ -149,10 +144,10 @@ describe("answers", { concurrency: 2 }, () => {
   test("a granted path does not cover its neighbours in a command", async (t) => {
     const server = await serve(t, { env: ALLOWED, files: { ".envrc": "", ".mcp.json": "" } })
     const { place } = server
-    await must(place, ["allow", "write", ".envrc"])
+    await output(place, ["allow", "write", ".envrc"])
     const job = await server.asks("bash", { command: "rm .envrc; rm .mcp.json" }, "edit")
     assert.deepEqual([job.permission.patterns, place.exists(".envrc")], [[".mcp.json"], false])
-    await must(place, ["allow", "write", ".mcp.json"])
+    await output(place, ["allow", "write", ".mcp.json"])
     await server.settled(job)
     assert.equal(place.exists(".mcp.json"), false)
   })
@@ -161,7 +156,7 @@ describe("answers", { concurrency: 2 }, () => {
     const server = await serve(t, { env: { ...ALLOWED, OPENCODE_MCP_GATE: "off" } })
     const job = await server.asks("bash", { command: "echo one" }, "irreversible")
     await refuses(server.place, ["approve", job.job_id, "--always"], /has no "always"/)
-    await must(server.place, ["approve", job.job_id])
+    await output(server.place, ["approve", job.job_id])
     assert.equal((await server.settled(job)).result.output, "one\n")
   })
 
@@ -195,20 +190,20 @@ describe("answers", { concurrency: 2 }, () => {
     const env = { DATABASE_URL: "postgres://me:hunter2@db/app" }
     const probe = 'printf %s "$DATABASE_URL" | wc -c'
     assert.equal(await server.sh(probe), "0\n")
-    await must(place, ["allow", "env", "DATABASE_URL"], { env, cwd: place.folder("project/src") })
+    await output(place, ["allow", "env", "DATABASE_URL"], { env, cwd: place.folder("project/src") })
     assert.equal(await server.sh(probe), `${env.DATABASE_URL.length}\n`)
-    const listed = (await must(place, ["allow"])) + (await must(place, ["allow", "--json"]))
+    const listed = (await output(place, ["allow"])) + (await output(place, ["allow", "--json"]))
     assert.match(listed, /env DATABASE_URL/)
     assert.doesNotMatch(listed, /hunter2/)
     assert.equal(await server.sh(`F=${place.state}/grants.json; cat $F 2>/dev/null | wc -c`), "0\n")
-    await must(place, ["allow", "env", "DATABASE_URL", "--remove"])
+    await output(place, ["allow", "env", "DATABASE_URL", "--remove"])
     assert.equal(await server.sh(probe), "0\n")
 
     await server.fails("read", { filePath: book }, /outside/)
-    await must(place, ["allow", "read", "../shelf"])
+    await output(place, ["allow", "read", "../shelf"])
     assert.equal(await server.sh(`cat ${book}`), "words\n")
     await server.fails("write", { filePath: `${shelf}/new.txt`, content: "" }, /outside/)
-    await must(place, ["allow", "write", shelf])
+    await output(place, ["allow", "write", shelf])
     await server.ok("write", { filePath: `${shelf}/new.txt`, content: "" })
 
     await refuses(place, ["allow", "env", "UNSET"], /not set in this shell/)
@@ -217,7 +212,10 @@ describe("answers", { concurrency: 2 }, () => {
     await refuses(place, ["allow", "read", "../missing"], /does not exist/)
     await refuses(place, ["allow", "host", "*"], /write a host such as/)
     await refuses(place, ["allow", "host", "example.com", "--remove"], /not granted/)
-    assert.match(await must(place, ["allow", "host", "https://Example.com/a"]), /example\.com:443/)
+    assert.match(
+      await output(place, ["allow", "host", "https://Example.com/a"]),
+      /example\.com:443/,
+    )
   })
 
   /** `call` makes a call whose form gets this answer, and gives the reply's text. */
@@ -229,7 +227,7 @@ describe("answers", { concurrency: 2 }, () => {
     assert.equal(place.exists(".envrc"), false)
     await call(command, accept("once"))
     const left = /approve (per_\w+)/.exec(await call(command, { action: "cancel" }))
-    await must(place, ["approve", left[1], "--reject"])
+    await output(place, ["approve", left[1], "--reject"])
     await call(command, accept("always"))
     await call(command, undefined)
     assert.equal(place.read(".envrc"), "x\n".repeat(3))

@@ -6,17 +6,15 @@ import http from "node:http"
 import https from "node:https"
 import path from "node:path"
 import test from "node:test"
-import { atLevel, ENDS, git } from "../sandbox/levels.js"
+import { atLevel, ENDS, git, rustFolders } from "../sandbox/levels.js"
 import { Place, repository } from "../support/place.js"
 import { serve } from "../support/servers.js"
 import { enterOwnNetwork, listen } from "./world.js"
 
 enterOwnNetwork()
 
-const output = (command) => execFileSync("sh", ["-c", command], { encoding: "utf8" }).trim()
 const TOOLS = {
-  rustup: output("rustup show home"),
-  proxies: path.dirname(output("command -v cargo")),
+  ...rustFolders(),
   pnpm: path.join(repository, "tests/node_modules/@pnpm/exe.linux-x64"),
   node: path.resolve(process.execPath, "../.."),
 }

@@ -20,6 +20,12 @@ export function withoutNamespaces(line) {
   ]
 }
 
+/** The folders of this machine's Rust, which an ordinary user must be shown. */
+export function rustFolders() {
+  const output = (command) => execFileSync("sh", ["-c", command], { encoding: "utf8" }).trim()
+  return { rustup: output("rustup show home"), proxies: path.dirname(output("command -v cargo")) }
+}
+
 export function git(cwd, ...args) {
   const identity = [
     "-c",
@@ -87,7 +93,7 @@ const [UNSHARE, REBOOT, PIDFD_GETFD] = [272, 169, 438]
 const [FAIL_WITH_EPERM, NOTIFY, NEW_LISTENER] = [0x50001, 0x7fc00000, 8]
 
 /** As on WSL2, which has a seccomp listener above every process. */
-export const underAnotherListener = filtered(REBOOT, NOTIFY, NEW_LISTENER)
+const underAnotherListener = filtered(REBOOT, NOTIFY, NEW_LISTENER)
 
 /** As in Docker without `CAP_SYS_PTRACE`. */
 export const withoutTakingDescriptors = filtered(PIDFD_GETFD, FAIL_WITH_EPERM, 0)

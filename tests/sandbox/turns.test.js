@@ -1,24 +1,21 @@
 // The user and the AI take turns with one package manager. Nothing here needs a registry.
 import assert from "node:assert/strict"
-import { execFileSync } from "node:child_process"
+import { execSync } from "node:child_process"
 import fs from "node:fs"
 import path from "node:path"
 import test, { describe } from "node:test"
 import { ALLOW_ALL, repository } from "../support/place.js"
 import { serve } from "../support/servers.js"
-import { atLevel, ENDS } from "./levels.js"
+import { atLevel, ENDS, rustFolders } from "./levels.js"
 
-const output = (command) => execFileSync("sh", ["-c", command], { encoding: "utf8" }).trim()
-const RUST = {
-  rustup: output("rustup show home"),
-  proxies: path.dirname(output("command -v cargo")),
-}
+const RUST = rustFolders()
 const NODE = {
   pnpm: path.join(repository, "tests/node_modules/@pnpm/exe.linux-x64"),
   node: path.dirname(process.execPath),
 }
 const PACKAGES = ["one", "two", "three", "four"]
-const checksums = (folder) => output(`find ${folder} -type f -exec cksum {} + | sort`)
+const checksums = (folder) =>
+  execSync(`find ${folder} -type f -exec cksum {} + | sort`, { encoding: "utf8" })
 
 describe("taking turns", { concurrency: 2 }, () => {
   for (const level of ENDS) {

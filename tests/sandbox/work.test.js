@@ -6,13 +6,9 @@ import test from "node:test"
 import { ALLOW_ALL, eventually, Place } from "../support/place.js"
 import { serve } from "../support/servers.js"
 import { website } from "../support/web.js"
-import { git, ordinaryUser } from "./levels.js"
+import { git, ordinaryUser, rustFolders } from "./levels.js"
 
-const output = (command) => execFileSync("sh", ["-c", command], { encoding: "utf8" }).trim()
-const TOOLCHAINS = {
-  rustup: output("rustup show home"),
-  proxies: path.dirname(output("command -v cargo")),
-}
+const TOOLCHAINS = rustFolders()
 const OPTIONS = {
   env: ALLOW_ALL,
   files: {
