@@ -31,6 +31,9 @@ use crate::protected::Protected;
 /// Each holds a descriptor for as long as the change waits for its approval.
 const MAX_DRAFTS: usize = 4;
 
+/// Hashing this much takes far longer than starting an OS thread.
+const HASHED_ASIDE_BYTES: usize = 1 << 20;
+
 /// One file as a worker wants it. Nothing in it is trusted.
 #[derive(Debug, Default)]
 pub struct FileChange {
@@ -206,8 +209,11 @@ impl Change {
                 "is a symbolic link; change the file that it points to",
             ));
         }
-        let digest = found.as_ref().map(|found| hex::encode(found.version.id));
-        if digest != file.base {
+        let old = found.as_ref().map(|found| found.bytes.as_slice()).unwrap_or_default();
+        let splice = || file.bytes.clone().map(|bytes| spliced(old, file.kept, bytes, &place));
+        let (id, result) = hash_during(old, splice);
+        let before = found.as_ref().map(|found| Version { mode: found.metadata.mode(), id });
+        if before.map(|_| hex::encode(id)) != file.base {
             return Err(CommitError::Moved(place.path));
         }
         if found.is_none() && file.bytes.is_none() {
@@ -217,26 +223,22 @@ impl Change {
             ));
         }
         check_writable(&place)?;
-        let before = found.as_ref().map(|found| found.version);
-        let old = found.as_ref().map(|found| found.bytes.as_slice()).unwrap_or_default();
-        let result = file.bytes.map(|bytes| spliced(old, file.kept, bytes, &place)).transpose()?;
-        if let Some((Found { bytes, metadata, version }, digest)) = found.zip(digest) {
+        if let Some(Found { bytes, metadata }) = found {
             let Stamp { size, modified, .. } = Stamp::of(&metadata);
-            let versions = [digest, format!("stat:{size}:{modified}")];
+            let versions = [hex::encode(id), format!("stat:{size}:{modified}")];
             self.versions.insert(place.path.clone(), versions);
-            self.contents.insert(version.id, bytes.into());
+            self.contents.insert(id, bytes.into());
         }
-        let after = result.map(|bytes| {
+        let after = result.transpose()?.map(|bytes| {
             // Without one, the content is written when it is staged.
-            if self.drafts.len() < MAX_DRAFTS
-                && let Ok(draft) = draft(&place, &bytes)
-            {
+            let has_room = self.drafts.len() < MAX_DRAFTS;
+            let (id, draft) = hash_during(&bytes, || has_room.then(|| draft(&place, &bytes)));
+            if let Some(Ok(draft)) = draft {
                 self.drafts.insert(place.path.clone(), draft);
             }
             let fresh =
                 libc::S_IFREG | file.mode.map_or(default_permissions(0o666), |mode| mode & 0o777);
-            let version =
-                Version { mode: before.map_or(fresh, |before| before.mode), id: object_id(&bytes) };
+            let version = Version { mode: before.map_or(fresh, |before| before.mode), id };
             self.contents.insert(version.id, bytes);
             version
         });
@@ -265,6 +267,17 @@ impl Change {
         }
         Ok(())
     }
+}
+
+/// The id of `bytes`, and the outcome of `work`.
+fn hash_during<T>(bytes: &[u8], work: impl FnOnce() -> T) -> (ObjectId, T) {
+    std::thread::scope(|scope| {
+        let start = || std::thread::Builder::new().spawn_scoped(scope, || object_id(bytes)).ok();
+        let aside = (bytes.len() >= HASHED_ASIDE_BYTES).then(start).flatten();
+        let outcome = work();
+        let id = aside.and_then(|hashing| hashing.join().ok());
+        (id.unwrap_or_else(|| object_id(bytes)), outcome)
+    })
 }
 
 fn spliced(

@@ -6,8 +6,6 @@ use std::path::Path;
 
 use super::error::CommitError;
 use super::limits::CHANGE_LIMITS;
-use super::objects::object_id;
-use super::step::Version;
 use crate::fs::{ConfinedPath, read_entry};
 
 /// A file or symbolic link as it was read.
@@ -15,7 +13,6 @@ use crate::fs::{ConfinedPath, read_entry};
 pub(super) struct Found {
     pub bytes: Vec<u8>,
     pub metadata: Metadata,
-    pub version: Version,
 }
 
 impl Found {
@@ -32,8 +29,7 @@ impl Found {
         let read = |parent| read_entry(parent, name, metadata.mode(), CHANGE_LIMITS.file_bytes);
         let bytes = place.open_parent().and_then(read);
         let bytes = bytes.map_err(|error| CommitError::io(&place.path, error))?;
-        let version = Version { mode: metadata.mode(), id: object_id(&bytes) };
-        Ok(Some(Self { bytes, metadata, version }))
+        Ok(Some(Self { bytes, metadata }))
     }
 }
 
