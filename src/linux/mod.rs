@@ -15,6 +15,7 @@ pub mod gate;
 mod launcher;
 mod lease;
 mod level;
+mod listening;
 mod meter;
 mod mount_tree;
 mod mounts;

@@ -11,6 +11,8 @@ use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 use socket2::{Domain, Type};
 
+use super::listening::tcp_listeners;
+
 const LISTENING: &str = "0A";
 const UNIX_LISTENING: &[u8] = b"00010000";
 const UNIX_DATAGRAM: &[u8] = b"0002";
@@ -121,17 +123,23 @@ fn unix_server(line: &[u8]) -> Option<SocketId> {
 
 fn bound_sockets(is_datagram: bool) -> impl Iterator<Item = (SocketAddr, SocketId)> {
     let tables = if is_datagram { ["udp", "udp6"] } else { ["tcp", "tcp6"] };
-    let files = tables.into_iter().filter_map(|name| File::open(format!("/proc/net/{name}")).ok());
-    files.flat_map(move |file| {
-        let lines = BufReader::new(file).lines().map_while(Result::ok).skip(1);
-        // The kernel lists those that listen first, so the many connections need not be read.
-        lines.map_while(move |line| {
-            let fields: Vec<_> = line.split_whitespace().collect();
-            let [_, address, _, state, _, _, _, _, _, id, ..] = fields[..] else { return None };
-            let entry = (parse_address(address)?, id.parse().ok()?);
-            (is_datagram || state == LISTENING).then_some(entry)
-        })
+    [Domain::IPV4, Domain::IPV6].into_iter().zip(tables).flat_map(move |(family, table)| {
+        let told = if is_datagram { None } else { tcp_listeners(family) };
+        told.unwrap_or_else(|| read_table(table, is_datagram))
     })
+}
+
+fn read_table(name: &str, is_datagram: bool) -> Vec<(SocketAddr, SocketId)> {
+    let Ok(file) = File::open(format!("/proc/net/{name}")) else { return Vec::new() };
+    let lines = BufReader::new(file).lines().map_while(Result::ok).skip(1);
+    let parse = |line: String| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let [_, address, _, state, _, _, _, _, _, id, ..] = fields[..] else { return None };
+        let entry = (parse_address(address)?, id.parse().ok()?);
+        (is_datagram || state == LISTENING).then_some(entry)
+    };
+    // The kernel lists those that listen first, so the many connections need not be read.
+    lines.map_while(parse).collect()
 }
 
 /// The address is in words of 32 bits, each in the machine's byte order.
@@ -167,5 +175,20 @@ mod tests {
         let id = fstat(&datagrams).unwrap().st_ino;
         assert_eq!(listeners(datagrams.local_addr().unwrap(), true), [id]);
         assert!(serving_sockets().contains(&id));
+    }
+
+    #[test]
+    fn both_of_the_kernels_lists_have_every_listener() {
+        for (family, table, address) in
+            [(Domain::IPV4, "tcp", "127.0.0.78:0"), (Domain::IPV6, "tcp6", "[::ffff:127.0.0.78]:0")]
+        {
+            // More than the kernel's first datagram holds.
+            let servers: Vec<_> = (0..100).map(|_| TcpListener::bind(address).unwrap()).collect();
+            let lists = [tcp_listeners(family).unwrap(), read_table(table, false)];
+            for server in &servers {
+                let entry = (server.local_addr().unwrap(), fstat(server).unwrap().st_ino);
+                assert!(lists.iter().all(|list| list.contains(&entry)), "{entry:?}");
+            }
+        }
     }
 }
