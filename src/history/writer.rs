@@ -5,7 +5,7 @@
 //! new inode would lose something (hard links, the owner, an attribute), the file is overwritten in
 //! place instead.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek};
@@ -28,7 +28,10 @@ use super::staged::{
 };
 use super::step::{Step, Version};
 use crate::fs::ConfinedPath;
-use crate::linux::files::{flush_file_system, reserve, umask, write_out};
+use crate::linux::files::{flush_file_system, reserve, start_write_out, umask, write_out};
+
+/// So many staged files may be on their way to the device at once. Each holds a descriptor.
+const MAX_UNWRITTEN: usize = 32;
 
 pub(super) fn default_permissions(widest: u32) -> u32 {
     widest & !umask()
@@ -46,6 +49,8 @@ pub(super) struct Writer<'a> {
     drafts: Option<&'a HashMap<PathBuf, File>>,
     /// The positions of the steps that turned out to need an overwrite.
     in_place: HashSet<usize>,
+    /// Staged files that the device may not have yet, oldest first.
+    unwritten: VecDeque<File>,
 }
 
 impl<'a> Writer<'a> {
@@ -59,6 +64,7 @@ impl<'a> Writer<'a> {
             detached: None,
             drafts: None,
             in_place: HashSet::new(),
+            unwritten: VecDeque::new(),
         }
     }
 
@@ -104,6 +110,7 @@ impl<'a> Writer<'a> {
     fn try_perform(&mut self, action: Action, position: usize) -> Result<(), StepFailure> {
         let step = &self.steps[position];
         let Some(version) = step.after.or(step.before) else { return Ok(()) };
+        self.await_device(if action == Action::Stage { MAX_UNWRITTEN - 1 } else { 0 })?;
         match action {
             Action::MakeFolder => make_folder(&step.place, version)?,
             Action::Stage => self.stage(position, version)?,
@@ -149,10 +156,18 @@ impl<'a> Writer<'a> {
         if file.metadata()?.len() == 0 {
             self.contents.copy_to(&after.id, &file).map_err(io::Error::other)?;
         }
+        set_permissions(&file, after)?;
         if !self.is_large() {
-            write_out(&file)?;
+            start_write_out(&file);
+            self.unwritten.push_back(file);
         }
-        Ok(set_permissions(&file, after)?)
+        Ok(())
+    }
+
+    /// Waits until the device has all but the newest `spared` of the staged files.
+    fn await_device(&mut self, spared: usize) -> io::Result<()> {
+        let due = self.unwritten.len().saturating_sub(spared);
+        self.unwritten.drain(..due).try_for_each(|file| write_out(&file))
     }
 
     /// A staged file that is like the one that it follows. `None` if that has other names.
