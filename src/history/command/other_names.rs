@@ -54,6 +54,11 @@ pub fn other_names_of(project: &Workspace, paths: &[PathBuf]) -> Vec<(PathBuf, P
     pairs
 }
 
+/// What the names of a file with several have in common.
+pub fn identity_if_linked(path: &Path) -> Option<(u64, u64)> {
+    look(path).ok()?.filter(Present::has_other_names).as_ref().map(identity)
+}
+
 fn is_worth_walking(zones: &mut Zones, folder: &Path) -> bool {
     matches!(zones.of_folder(folder), Zone::Sources | Zone::Git)
 }

@@ -103,10 +103,13 @@ impl TouchedPaths {
 
     /// The file at `from` may get the name `to`, by a link or a move.
     pub fn bring_file(&mut self, from: &Path, to: &Path) -> Result<(), CannotKeep> {
-        if self.zones.of_file(to) == Zone::Sources && !self.zones.of_file(from).is_kept() {
+        let zone = self.zones.of_file(to);
+        if zone == Zone::Sources && !self.zones.of_file(from).is_kept() {
             self.threaten_other_names(from, Threat::Content)?;
         }
-        self.create_file(to);
+        if !zone.is_kept() || matches!(look(to), Ok(None)) {
+            self.create_file(to);
+        }
         Ok(())
     }
 
@@ -126,16 +129,8 @@ impl TouchedPaths {
         kept.or_else(|cause| self.lose(CannotKeep::new(base, cause)))
     }
 
-    /// The call may put something at the path, if nothing is there.
+    /// The call may put something at the path, which was free a moment ago.
     pub fn create_file(&mut self, path: &Path) {
-        let zone = self.zones.of_file(path);
-        if self.admits(&zone, path) && self.is_untouched_and_free(path) {
-            self.note_new(path, &zone);
-        }
-    }
-
-    /// The call may put something at the path, where the gate has just seen nothing.
-    pub fn create_at_free_name(&mut self, path: &Path) {
         let zone = self.zones.of_file(path);
         if self.admits(&zone, path) && !self.keeper.touches().contains_key(path) {
             self.note_new(path, &zone);
@@ -224,10 +219,6 @@ impl TouchedPaths {
             }
         }
         zone.is_kept() && !(*zone == Zone::Objects && self.new_objects.contains(path))
-    }
-
-    fn is_untouched_and_free(&self, path: &Path) -> bool {
-        !self.keeper.touches().contains_key(path) && matches!(look(path), Ok(None))
     }
 
     fn note_new(&mut self, path: &Path, zone: &Zone) {

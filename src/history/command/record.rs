@@ -1,11 +1,13 @@
 //! The record of one command, told of each call before it happens.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::changed::{Changed, Tally};
 use super::disk::{exists, is_folder, look, names_in, open_file};
 use super::finished::Finished;
 use super::keeper::{CannotKeep, Keeper, Threat};
+use super::other_names::identity_if_linked;
 use super::parting::Parting;
 use super::paths::TouchedPaths;
 use super::spool::{Base, Origin};
@@ -50,10 +52,10 @@ impl CommandRecord {
             FileCall::Write { path } => self.write(path)?,
             FileCall::MakeFolder { path } => self.paths.create_folder(path),
             FileCall::MakeNode { path } => {
-                self.paths.create_at_free_name(path);
+                self.paths.create_file(path);
                 self.paths.heed_marker(path);
             }
-            FileCall::Symlink { path, .. } => self.paths.create_at_free_name(path),
+            FileCall::Symlink { path, .. } => self.paths.create_file(path),
             FileCall::Link { from, to } => self.link(from.as_deref(), to)?,
             FileCall::Remove { path } => self.paths.threaten(path, Threat::Removal)?,
             FileCall::Rename { from, to, .. } if from == to => {}
@@ -97,8 +99,16 @@ impl CommandRecord {
 
     /// Leaves what the command has done so far to be stored. Returns whether there is anything.
     pub(super) fn set_aside(&mut self, is_being_written: &dyn Fn(&Path) -> bool) -> bool {
-        let has_news =
-            self.set_aside_but(|path, old| is_being_written(path) || must_carry_over(path, old));
+        // A write through one name of a file changes them all, so they carry over together.
+        let touched = self.paths.keeper.touches().keys();
+        let busy = touched.filter(|path| is_being_written(path));
+        let linked: HashSet<_> = busy.filter_map(|path| identity_if_linked(path)).collect();
+        let is_linked = |path: &Path| {
+            !linked.is_empty() && identity_if_linked(path).is_some_and(|it| linked.contains(&it))
+        };
+        let has_news = self.set_aside_but(|path, old| {
+            is_being_written(path) || is_linked(path) || must_carry_over(path, old)
+        });
         self.paths.zones.settle();
         has_news
     }
@@ -212,7 +222,7 @@ impl CommandRecord {
         let needed = if is_folder { 0o500 } else { 0o400 };
         let shuts_out = is_kept && mode & needed != needed;
         // Afterwards neither what the command has made of it nor its old content can be read.
-        if shuts_out && self.paths.keeper.touches().keys().any(|other| other.starts_with(path)) {
+        if shuts_out && self.has_touched_within(path, is_folder) {
             let has_news = self.set_aside_but(|other, old| {
                 // In a shut folder, not even the mode of an unreadable file can be seen.
                 let is_last_chance = is_folder && open_file(other).is_none();
@@ -229,6 +239,11 @@ impl CommandRecord {
             return Ok(());
         }
         self.paths.threaten(path, Threat::Mode)
+    }
+
+    fn has_touched_within(&self, path: &Path, is_folder: bool) -> bool {
+        let touches = self.paths.keeper.touches();
+        touches.contains_key(path) || is_folder && touches.keys().any(|it| it.starts_with(path))
     }
 }
 

@@ -50,6 +50,19 @@ fn a_file_that_is_open_for_writing_carries_over() {
 }
 
 #[test]
+fn the_names_of_a_file_carry_over_together() {
+    for busy in ["file", "twin"] {
+        let project = Project::with(&[("file", "1")]);
+        project.run(|command| {
+            command.link("file", "twin");
+            command.record.set_aside(&|path| path.ends_with(busy));
+            command.write(busy, "2");
+        });
+        assert_eq!(project.story(), ["file: 1 > 2, twin: - > 2"], "{busy}");
+    }
+}
+
+#[test]
 fn an_edit_between_the_end_and_storing_is_not_the_commands() {
     let project = Project::with(&[("file", "1")]);
     let mut command = project.command();
