@@ -30,7 +30,9 @@ const BUILDS = [
   {
     name: "`npm ci`",
     folder: "npm",
-    command: 'npm ci --offline --ignore-scripts --no-audit --no-fund --cache "$INPUTS/npm-cache"',
+    command:
+      "npm ci --offline --ignore-scripts --no-audit --no-fund --no-update-notifier" +
+      ' --cache "$INPUTS/npm-cache"',
     says: "added ",
     makes: "node_modules",
   },

@@ -100,13 +100,13 @@ function print(readings) {
   heading("Soak")
   paragraph(
     `${number(CALLS)} checked calls (40% reads, 30% edits and writes, 10% commands; also searches, to-dos and failures) from`,
-    `${PROJECTS * THREADS_PER_PROJECT} threads at once in ${PROJECTS} repositories, in ${number(CALLS / CALLS_PER_TURN)} turns. Readings are taken at rest.`,
+    `${PROJECTS * THREADS_PER_PROJECT} threads at once in ${PROJECTS} repositories, in ${number(CALLS / CALLS_PER_TURN)} turns. Of ${STAGES} readings, taken at rest, these are the first, the middle and the last.`,
     `The first quarter fills the bounded tables. Flat means that the last quarter's mean is at most ${ALLOWED_GROWTH * 100}% above the second's.`,
   )
   table(
     ["Calls", ...names],
     [
-      ...readings.map((reading, index) => [(CALLS / STAGES) * (index + 1), ...reading]),
+      ...[1, STAGES / 2, STAGES].map((stage) => [(CALLS / STAGES) * stage, ...readings[stage - 1]]),
       [
         "Growth",
         ...growth.map(
