@@ -2,6 +2,8 @@
 import assert from "node:assert/strict"
 import { execFileSync } from "node:child_process"
 import fs from "node:fs"
+import path from "node:path"
+import { repository } from "../support/place.js"
 
 export const KIB = 2 ** 10
 export const MIB = 2 ** 20
@@ -11,6 +13,7 @@ export const MARKED_FILES = "*.marked"
 const LINE_BYTES = 64
 const FILES_PER_FOLDER = 100
 const MARKED_COUNT = 10
+const LARGEST_SOURCE = 256 * KIB
 
 const line = (words) => `// ${words} `.padEnd(LINE_BYTES - 1, "abcdefghij ").replace(/ $/, ".")
 
@@ -62,6 +65,22 @@ export function tree(place, name, count, markedCount = MARKED_COUNT) {
     place.write(`${folder}/${file}`, `${body}${line(`${isMarked ? NEEDLE : "file"} ${index}`)}\n`)
   }
   return { name, path: place.path(name), marked }
+}
+
+/** Copies source files of the tests' own packages, picked evenly, and returns their names. */
+export function realTree(place, name, count) {
+  const cwd = path.join(repository, "tests/node_modules")
+  const isUsual = (file) => {
+    const { size } = fs.statSync(path.join(cwd, file))
+    return size > 0 && size <= LARGEST_SOURCE && !file.includes("node_modules")
+  }
+  const all = fs.globSync("**/*.{js,ts,pyi}", { cwd }).filter(isUsual).sort()
+  assert.ok(all.length >= count, `the tests' packages have only ${all.length} source files`)
+  return Array.from({ length: count }, (_, index) => {
+    const file = all[Math.floor((index * all.length) / count)]
+    place.write(`${name}/${file}`, fs.readFileSync(path.join(cwd, file)))
+    return `${name}/${file}`
+  })
 }
 
 export function git(place, ...args) {

@@ -13,6 +13,7 @@ const USUAL = [
   "gate",
   "download",
   "console",
+  "features",
 ]
 const ALL = [...USUAL, "soak"]
 
