@@ -23,6 +23,15 @@ describe("undo and restore in daily work", { concurrency: 3 }, () => {
     }
   })
 
+  test("an undo says where a cache has stayed", async (t) => {
+    const files = { "app/a.js": "", "app/node_modules/b.js": "", "app/__pycache__/c": "" }
+    const { place, turn } = await openProject(t, files)
+    await run(turn, "mv app web")
+    assert.deepEqual((await must(place, "undo")).match(/an undo leaves.*/g), [
+      "an undo leaves web/node_modules there: move it back to app/node_modules",
+    ])
+  })
+
   test("a job that began earlier and wrote later is not the last", async (t) => {
     const { place, turn, begin } = await openProject(t, FILES)
     const slow = run(turn, "touch began; until [ -e go ]; do sleep 0.1; done; echo late >> b")

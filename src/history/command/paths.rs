@@ -229,6 +229,14 @@ impl TouchedPaths {
         }
     }
 
+    /// A cache moves with the folder above it. An undo brings back only the rest.
+    pub fn note_carried_cache(&mut self, from: &Path, to: &Path) {
+        if self.caches.contains(self.name_of(from)) && !from.ends_with(BYTECODE) {
+            let [from, to] = [from, to].map(|path| self.name_of(path).display());
+            self.keeper.remark(format!("an undo leaves {to} there: move it back to {from}"));
+        }
+    }
+
     fn name_of<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(self.zones.root()).unwrap_or(path)
     }

@@ -183,6 +183,7 @@ impl CommandRecord {
     /// Keeps what leaves `from`, and notes what is new at `to`. With `moves_marks`, a folder that
     /// is a cache by its marker stays one.
     fn carry(&mut self, from: &Path, to: &Path, moves_marks: bool) -> Result<(), CannotKeep> {
+        let top = from;
         let mut moves = vec![(from.to_owned(), to.to_owned())];
         while let Some((from, to)) = moves.pop() {
             let zones = &mut self.paths.zones;
@@ -201,6 +202,9 @@ impl CommandRecord {
             }
             let arrives_kept = self.paths.bring_folder(&to, is_marked);
             if !leaves_kept && !arrives_kept {
+                if from != top {
+                    self.paths.note_carried_cache(&from, &to);
+                }
                 continue;
             }
             match names_in(&from) {
