@@ -46,6 +46,7 @@ pub fn run() -> ExitCode {
         Some(linux::gate::TRIAL_MODE) => linux::gate::trial(),
         _ => {
             linux::tune_allocator();
+            linux::keep_child_statuses();
             // SAFETY: There is one OS thread.
             unsafe { config::forget_opencode_secrets() };
             return cli::run();

@@ -43,7 +43,7 @@ pub use mounts::{PROBE_MODE, has_namespaces, probe};
 pub use paths::{SYSTEM_FOLDERS, widen_pipe};
 pub use range_lock::RangeLock;
 pub use terminal::{Terminal, take_terminal};
-pub use this_process::{forbid_inspection, lower_priority, tune_allocator};
+pub use this_process::{forbid_inspection, keep_child_statuses, lower_priority, tune_allocator};
 pub use tree::{
     Reaper, command_lines, own_memory, signal_descendants, signal_name, start_session, tree_memory,
 };

@@ -20,6 +20,13 @@ pub fn lower_priority() {
     unsafe { libc::nice(19) };
 }
 
+/// A starter that ignores `SIGCHLD` passes that on, and the kernel would then throw away the exit
+/// status of every child.
+pub fn keep_child_statuses() {
+    // SAFETY: The default action runs no code of ours.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}
+
 /// By default glibc hands memory back to the kernel after each call and faults it in again for the
 /// next, yet keeps the buffers of one huge call for good. This makes it keep the small and return
 /// the large.

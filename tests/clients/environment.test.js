@@ -3,7 +3,7 @@ import assert from "node:assert/strict"
 import fs from "node:fs"
 import { test } from "node:test"
 import { attachedTurn, startDaemon, stopDaemonAfter } from "../daemon/support.js"
-import { ALLOW_ALL, Place, packages } from "../support/place.js"
+import { ALLOW_ALL, binary, Place, packages } from "../support/place.js"
 import { serve } from "../support/servers.js"
 import { output, post } from "./support.js"
 
@@ -58,4 +58,13 @@ test("after a failed install, the next call tries again", async (t) => {
   assert.ok(place.exists("../npm.env"))
   await output(place, ["setup", "--from", packages])
   assert.match((await server.ok("read", { filePath: "a" })).text, /1: hello/)
+})
+
+test("a client that ignores SIGCHLD does not cost us our children's statuses", async (t) => {
+  const place = new Place(t, { env: ALLOW_ALL })
+  const launch = (line) => ["env", "--ignore-signal=CHLD", ...line]
+  const server = await serve(t, { place, launch })
+  assert.equal((await server.ok("bash", { command: "exit 3" })).result.metadata.exit, 3)
+  const [program, ...args] = launch([binary, "doctor"])
+  assert.match(await output(place, args, { program }), /^ok +sandbox .*private mounts/m)
 })
