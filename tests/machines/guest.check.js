@@ -9,9 +9,9 @@ import { Guest } from "./guest.js"
 
 const LEVELS = [
   { gate: "listener", namespaces: true },
-  { gate: "tracer", namespaces: true },
-  { gate: "listener", namespaces: false },
   { gate: "tracer", namespaces: false },
+  { gate: "listener", namespaces: false },
+  { gate: "tracer", namespaces: true },
 ]
 const FORBID_NAMESPACES = `unshare -Ur sh -c '
   echo 0 > /proc/sys/user/max_mnt_namespaces && exec "$@"' -`

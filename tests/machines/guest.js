@@ -30,6 +30,8 @@ function startQemu(architecture, port) {
   const libraries = fs.globSync([unpacked("lib/*-gnu"), unpacked("usr/lib/*-gnu")])
   const options = [
     ["-machine", board, "-cpu", cpu, "-accel", "tcg", "-smp", "1", "-m", "3072"],
+    // The guest's clock counts its instructions, so a busy host makes it miss no deadline.
+    ["-icount", "shift=0"],
     ["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"],
     ["-L", unpacked("usr/share/qemu"), "-L", unpacked("usr/share/seabios")],
     ["-kernel", path.join(boot, kernel)],
