@@ -2,7 +2,6 @@
 // tests and their MCP client stay outside, where they are quick.
 import assert from "node:assert/strict"
 import { spawn } from "node:child_process"
-import { once } from "node:events"
 import fs from "node:fs"
 import net from "node:net"
 import path from "node:path"
@@ -105,7 +104,7 @@ export class Guest {
   /** A `Caller` of the server that `script` starts on its standard streams. */
   async serve(test, script) {
     const socket = this.start(`exec 2>>/tmp/servers.log\n${script}`)
-    const closed = once(socket, "close")
+    const closed = new Promise((resolve) => socket.on("close", resolve))
     test.after(() => socket.end() && closed)
     const client = new Client({ name: "notioncode-tests", version: "0" })
     // This transport only frames messages on two streams, so it serves a client too.
