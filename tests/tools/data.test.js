@@ -72,8 +72,8 @@ test("file changes", async (t) => {
       assert.match((await server.ok("read", { filePath: file(bytes) })).text, /\n1: héllo\n/)
     }
     assert.match(
-      (await server.ok("read", { filePath: file(latin1("\x93caf\xe9\x94 \xc3\xa9\n")) })).text,
-      /\n1: “café” é\n.*not UTF-8/s,
+      (await server.ok("read", { filePath: file(latin1("\x93caf\xe9\x94\n\xc3\xa9\n")) })).text,
+      /\n1: “café”\n2: é\n.*not UTF-8/s,
     )
     assert.match(
       (await server.ok("read", { filePath: file(latin1("caf\xe9\n".repeat(300000))) })).text,
@@ -82,6 +82,56 @@ test("file changes", async (t) => {
     for (const long of ["漢".repeat(50000), `a${"😀".repeat(50000)}`])
       assert.doesNotMatch((await server.ok("read", { filePath: file(long) })).text, /not UTF-8/)
     assert.doesNotMatch((await server.ok("read", { filePath: file("\uFFFD\n") })).text, /not UTF-8/)
+  })
+
+  await t.test("a line that is not UTF-8 is all Windows-1252", async () => {
+    const fun = "\x84Spa\xdf\x93"
+    for (const [content, offset, words] of [
+      [`${fun}\n`, 1, /\n1: „Spaß“\n/],
+      [`\xef\xbb\xbf${fun}\n`, 1, /\n1: „Spaß“\n/],
+      [`${"\xc3\xa9\r".repeat(5)}${fun}`, 5, /\n5: é\n6: „Spaß“\n/],
+      [`Spa\xdf\x93${"x".repeat(300000)}\xe4\n\xc3\xa9\n`, 1, /\n1: Spaß“x.*\n2: é\n/],
+    ]) {
+      const filePath = file(latin1(content))
+      assert.match((await server.ok("read", { filePath, offset })).text, words)
+    }
+    assert.equal(await edited(`x = ${fun};\n`, "„Spaß“", "fun"), "x = fun;\n")
+    assert.equal(await edited(`x = ${fun};\n`, "x = „Spaß“", "z = „Spaß“"), `z = ${fun};\n`)
+    assert.equal(await patched(`${fun} 1\n`, "@@", "-„Spaß“ 1", "+„Spaß“ 2"), `${fun} 2\n`)
+  })
+
+  await t.test("what read shows alike matches alike", async () => {
+    const mixed = "a = caf\xc3\xa9;\r\nb = caf\xe9;\r\n"
+    assert.equal(await edited(mixed, "café", "tea", true), "a = tea;\r\nb = tea;\r\n")
+    assert.equal(await edited(mixed, "=  café", "=  tea", true), "a = tea;\r\nb = tea;\r\n")
+    assert.equal(await edited(mixed, "a = café", "c"), "c;\r\nb = caf\xe9;\r\n")
+    assert.equal(await edited(mixed, "é;\nb = café", "e"), "a = cafe;\r\n")
+    await refusedEdit(mixed, "café", "tea", /multiple matches/)
+    await refusedEdit(mixed, "café", "thé", /not UTF-8/, true)
+    const wide = "\xf0\x9f\x98\x80\xf4\x8f\xb8\x8d\xe2\x82\xac"
+    assert.equal(await edited(`${wide}\r\n\x80\n`, "€", "E", true), `${wide.slice(0, 8)}E\r\nE\n`)
+    assert.equal(await edited("1\xc2\xa02\n1\xa02\n", "\u00A0", " ", true), "1 2\n1 2\n")
+    const twice = "caf\xc3\xa9\ncaf\xe9\n"
+    assert.equal(await patched(twice, "@@", "-café", "+tea"), "tea\ncaf\xe9\n")
+    assert.equal(
+      await patched(twice, "@@", " café", "+tea", " café"),
+      twice.replace("\n", "\ntea\n"),
+    )
+  })
+
+  await t.test("a BOM inside a file is text", async () => {
+    const bom = "\xef\xbb\xbf"
+    for (const [before, oldString, newString, after] of [
+      [`a\n${bom}b\n`, "\uFEFFb", "w \uFEFFb", `a\nw ${bom}b\n`],
+      [`a\n${bom}b\n`, "\uFEFFb", "b", "a\nb\n"],
+      [`a\n${bom}b\n`, "\uFEFF", "", "a\nb\n"],
+      [`a\n${bom}b\n`, "\uFEFFa", "\uFEFFc", `c\n${bom}b\n`],
+      [`a\n${bom}a\n`, "\uFEFFa", "c", "a\nc\n"],
+      [`${bom}a\n`, "\uFEFFa", "a", "a\n"],
+      [`a\r\n${bom}b\r\nc\r\n`, "\uFEFFb\r\nc", "d", "a\r\nd\r\n"],
+      [`\xe9\n${bom}b\n`, "\uFEFFb", "c", "\xe9\nc\n"],
+    ])
+      assert.equal(await edited(bom + before, oldString, newString), bom + after)
   })
 
   await t.test("UTF-16 and a BOM survive every tool", async () => {

@@ -47,11 +47,9 @@ function makeLines({ next, pick }, numbered) {
 const join = (lines) => lines.map(({ body, ending }) => body + ending).join("")
 /** A line as a model quotes it from `read`, now and then with other white space. */
 const quote = ({ next }, { body }) => {
-  const shown = body.replace(/[\x80-\xff]+/g, (run) => {
-    const bytes = Buffer.from(run, "latin1")
-    return new TextDecoder(isUtf8(bytes) ? "utf-8" : "windows-1252", { ignoreBOM: true }).decode(
-      bytes,
-    )
+  const shown = body.replace(/\xef\xbb\xbf|[\x80-\xff].*/g, (part) => {
+    const bytes = Buffer.from(part, "latin1")
+    return isUtf8(bytes) ? bytes.toString() : new TextDecoder("windows-1252").decode(bytes)
   })
   return next(5) ? shown : shown.trim()
 }

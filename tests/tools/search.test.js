@@ -146,6 +146,12 @@ test("grep finds the text that read shows", async (t) => {
     [latin1("café au lait\n"), "caf. au", /Line 1: café au lait\n/],
     [latin1("café au lait\n"), "caf\uFFFD au", /Line 1: café au lait\n/],
     [latin1("\x93quoted\x94\n"), "“quoted”", /Line 1: “quoted”\n/],
+    [latin1("\x84Spa\xdf\x93\n"), "Spaß", /Line 1: „Spaß“\n/],
+    [latin1("\xef\xbb\xbf\x84Spa\xdf\x93\n"), "^„Spaß", /Line 1: „Spaß“\n/],
+    [latin1("Spa\xdf\x85\x93\n"), "Spaß", /Line 1: Spaß…“\n/],
+    [latin1("caf\xe9\x85\n"), "café", /Line 1: café…\n/],
+    [latin1("voil\xe0\x85\x94\n"), "voilà", /Line 1: voilà…”\n/],
+    [latin1("caf\xc3\xa9\rcaf\xe9\r"), "café", /Line 1: café\n\n {2}Line 2: café\n/],
     [Buffer.from("93fa967b8cea0a", "hex"), "日本語", /^No files found\nNot UTF-8.*: f\./],
   ]) {
     place.write("f", content)

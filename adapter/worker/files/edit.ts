@@ -6,13 +6,14 @@ import { commonEnds, occurrences } from "./common.ts"
 import { indentOf } from "./indentation.ts"
 import { Lines, type Place } from "./lines.ts"
 import { Revision, type Step, stepsBetween, textsOf } from "./revision.ts"
-import { ENDINGS, endingFinder, looseSpans, type Span, withReturns } from "./spans.ts"
+import { ENDINGS, endingFinder, looseSpans, plainOf, realSpans, type Span } from "./spans.ts"
 import { unescapedReadings } from "./spelling.ts"
 import {
   endsWithRawByte,
   literal,
   requireStorable,
   type Splice,
+  shown,
   type Text,
   withLineFeeds,
 } from "./text.ts"
@@ -33,12 +34,11 @@ interface Change {
 
 /** What the edit changes in the file's text. */
 export function applyEdit(file: Text, path: string, edit: Edit): Splice {
-  // The file's own BOM is no part of its text, though a model may quote it.
-  const quotesBom = file.encoding !== "utf-8" && /^\uFEFF./s.test(edit.oldString)
+  const editor = new Editor(file, path, edit)
+  const quotesBom = editor.quotesOwnBom()
   const asInFile = (text: string) => literal(quotesBom ? text.replace(/^\uFEFF/, "") : text)
   const oldString = asInFile(edit.oldString)
   const newString = asInFile(edit.newString)
-  const editor = new Editor(file, path, edit)
   for (const reading of [oldString, ...unescapedReadings(oldString, newString)]) {
     // A CR alone in the new text is a character, unless the old text ends lines that way.
     const next = newString.split(/\r(?!\n)/.test(reading) ? ENDINGS : /\r?\n/)
@@ -62,7 +62,7 @@ class Editor {
     private readonly path: string,
     private readonly edit: Edit,
   ) {
-    this.plain = withLineFeeds(file.text)
+    this.plain = plainOf(file.text)
   }
 
   private get lines(): Lines {
@@ -70,9 +70,20 @@ class Editor {
     return this.knownLines
   }
 
+  /** The file's BOM is no part of its text, though a model may quote it. Any later one is. */
+  quotesOwnBom(): boolean {
+    const { oldString } = this.edit
+    if (this.file.encoding === "utf-8" || !/^\uFEFF./s.test(oldString)) return false
+    if (!this.plain.includes("\uFEFF")) return true
+    const quote = withLineFeeds(oldString)
+    return (
+      this.plain.startsWith(quote.slice(1)) && occurrences(this.plain, quote).next().done === true
+    )
+  }
+
   /** Nothing if the old text is not in the file. */
   attempt(change: Change): Splice | undefined {
-    const wanted = change.old.join("\n")
+    const wanted = shown(change.old.join("\n"))
     const exact = occurrences(this.plain, wanted).map((at): Span => [at, at + wanted.length])
     const spans = this.chosen(exact, (span) => span)
     if (spans.some(([start]) => this.cutsIndentation(start, change))) {
@@ -94,7 +105,7 @@ class Editor {
 
   notFound(oldString: string): Error {
     const quoted = oldString.split(ENDINGS)
-    const isThere = (text: string) => !occurrences(this.plain, text).next().done
+    const isThere = (text: string) => !occurrences(this.plain, shown(text)).next().done
     let cause = this.lines.nearest(quoted)
     if (unescapedReadings(oldString, "").some(isThere))
       cause = "It has backslash escapes that the file lacks, and so has newString. Remove them."
@@ -192,14 +203,14 @@ class Editor {
     return spans.length ? this.replaceSpans(spans, change) : undefined
   }
 
-  /** Each span is revised like a small file. `spans` are offsets in the text with LF endings. */
+  /** Each span is revised like a small file. `spans` are offsets in the plain text. */
   private replaceSpans(spans: Span[], change: Change): Splice {
     const { text } = this.file
     const steps = this.stepsOf(change, spans.length)
     const endingAfter = endingFinder(text)
     const revised = new Map<string, string>()
     const parts: string[] = []
-    const real = withReturns(text, spans)
+    const real = realSpans(text, spans)
     const first = real[0]?.[0] ?? 0
     let copied = first
     const mayBeShifted = this.edit.all && text.includes("\x1b$")
@@ -226,7 +237,7 @@ class Editor {
 
   private revise(found: string, steps: Step[], ending: string): string {
     const quoted = textsOf(steps, " -")
-    const isExact = withLineFeeds(found) === quoted.join("\n")
+    const isExact = plainOf(found) === shown(quoted.join("\n"))
     const loose = isExact ? undefined : new Lines(found).places(quoted, "sparse").next().value
     const place = loose ?? { start: 0, end: quoted.length, lines: [...quoted.keys()] }
     const revision = new Revision({

@@ -28,8 +28,8 @@ export function looseKey(line: string): string {
 }
 
 const KEYS = {
-  exact: (line: string) => line,
-  trimmed: (line: string) => line.trimEnd(),
+  exact: shown,
+  trimmed: (line: string) => shown(line).trimEnd(),
   loose: looseKey,
   sparse: looseKey,
 }

@@ -6,6 +6,7 @@ import { commonItems, type Pair } from "./common.ts"
 import { reindenter } from "./indentation.ts"
 import { looseKey, type Place, similarLine } from "./lines.ts"
 import { type Quote, Speller } from "./spelling.ts"
+import { shown } from "./text.ts"
 
 /** How many new lines are tried as the successor of an old one. */
 const SUCCESSORS = 8
@@ -179,7 +180,8 @@ type Writer = (line: string, old?: Quote) => string
 
 function writer(subject: Subject, kept: Old[], removed: Old[], added: string[]): Writer {
   const quotes = [...kept, ...removed]
-  if (quotes.every(({ quoted, present }) => quoted === present)) return (line) => line
+  const isExact = ({ quoted, present }: Quote) => shown(quoted) === shown(present)
+  if (quotes.every(isExact)) return (line) => line
   const hasText = ({ quoted }: Quote) => quoted.trim() !== ""
   const showsIndent = (old: Old) => hasText(old) && !(subject.startsInLine && old.line === 0)
   const evidence = {

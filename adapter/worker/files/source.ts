@@ -85,21 +85,12 @@ export class Source {
 
   /** The next `lines` lines. */
   *chunks(lines: number, { fileBytes }: ChangeLimits): Generator<Buffer> {
-    let lineBytes = 0
     for (let left = lines; left > 0;) {
       const start = this.to
-      const ahead = this.slice(start, CHUNK_BYTES + 1)
-      if (!ahead.length) return
-      const { count, end } = passEnds(ahead, CHUNK_BYTES, left)
+      const { chunk, count } = this.wholeLines(left, fileBytes)
+      if (!chunk.length) return
       left -= count
-      const chunk = ahead.subarray(0, left ? chunkEnd(ahead, end) : end)
       this.to += chunk.length
-      // Upstream holds each line whole before it cuts it.
-      lineBytes = count ? 0 : lineBytes + chunk.length
-      if (lineBytes > fileBytes) {
-        const limit = mebibytes(fileBytes)
-        throw new Error(`${this.path} has a line past the ${limit} limit. Use bash for it.`)
-      }
       const isValid = isUtf8(chunk)
       this.isLegacy ||= !isValid
       const text = isValid ? chunk : Buffer.from(shown(legacyView(chunk)))
@@ -123,6 +114,20 @@ export class Source {
     return isEnded ? lines : lines + 1
   }
 
+  /** Up to `most` of the next lines. None is cut, since all its bytes decide how it is decoded. */
+  private wholeLines(most: number, fileBytes: number): { chunk: Buffer; count: number } {
+    for (let length = CHUNK_BYTES; ; length = Math.min(4 * length, fileBytes)) {
+      const ahead = this.slice(this.to, length + 1)
+      const { count, end } = passEnds(ahead, length, most)
+      if (count < most && ahead.length <= length) return { chunk: ahead, count }
+      if (count) return { chunk: ahead.subarray(0, end), count }
+      if (length >= fileBytes) {
+        const limit = mebibytes(fileBytes)
+        throw new Error(`${this.path} has a line past the ${limit} limit. Use bash for it.`)
+      }
+    }
+  }
+
   /** Each with its offset, and one byte of the next. It is valid only until the next is taken. */
   private *blocks(first: number): Generator<[number, Buffer]> {
     const buffer = this.whole ? undefined : Buffer.allocUnsafe(BLOCK_BYTES + 1)
@@ -141,13 +146,4 @@ export class Source {
       closeSync(descriptor)
     }
   }
-}
-
-/** The end of the file, or else of the last line, or else of the last character. */
-function chunkEnd(ahead: Buffer, lineEnd: number): number {
-  if (ahead.length <= CHUNK_BYTES) return ahead.length
-  if (lineEnd) return lineEnd
-  let end = CHUNK_BYTES
-  while (end > CHUNK_BYTES - 3 && ((ahead[end] ?? 0) & 0xc0) === 0x80) end--
-  return end
 }

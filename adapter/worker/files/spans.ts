@@ -2,6 +2,7 @@
 import { occurrences } from "./common.ts"
 import { countBelow, isWhole } from "./lines.ts"
 import { plainly, TOKEN } from "./spelling.ts"
+import { offsetsFromShown, shown, withLineFeeds } from "./text.ts"
 
 export const ENDINGS = /\r\n?|\n/g
 
@@ -17,7 +18,7 @@ export function* looseSpans(plain: string, quoted: string[]): Generator<Span> {
   const keys = lines.map(keyOf)
   const keyStarts = startsOf(keys)
   const haystack = keys.join("\n")
-  const wanted = quoted.map(keyOf).filter(Boolean).join("\n")
+  const wanted = quoted.map(shown).map(keyOf).filter(Boolean).join("\n")
   const columns = new Map<number, number[]>()
   const offsetOf = (at: number) => {
     const line = countBelow(keyStarts, at + 1) - 1
@@ -50,8 +51,18 @@ function columnsOf(line: string): number[] {
   return [...columns, column]
 }
 
-/** Moves offsets from the text with LF endings to the real one. */
-export function withReturns(text: string, spans: Span[]): Span[] {
+/** The text in which quotes are looked for: as `read` shows it, and with LF endings. */
+export function plainOf(text: string): string {
+  return withLineFeeds(shown(text))
+}
+
+/** Moves offsets from the plain text to the real one. */
+export function realSpans(text: string, spans: Span[]): Span[] {
+  const move = offsetsFromShown(text)
+  return withReturns(shown(text), spans).map(([start, end]) => [move(start), move(end)])
+}
+
+function withReturns(text: string, spans: Span[]): Span[] {
   let passed = 0
   let next = text.indexOf("\r\n")
   const move = (offset: number): number => {

@@ -3,18 +3,22 @@
  * string.
  *
  * Upstream decodes files as UTF-8 and normalises what it finds, so every byte that would not
- * survive that travels as another character, and turns back into the byte afterwards. One that is
- * not UTF-8 travels as Windows-1252 has it, which is most often right. Whatever could be mistaken
- * for such a character travels as private-use characters, one for each of its bytes.
+ * survive that travels as another character, and turns back into the byte afterwards. A line that
+ * is not UTF-8 travels as Windows-1252 has it, which is most often right. Whatever could be
+ * mistaken for such a character travels as private-use characters, one for each of its bytes.
  */
 import { isUtf8 } from "node:buffer"
 
 const ESCAPE_BASE = 0x10fe00
 const ESCAPES = /[\u{10FE00}-\u{10FEFF}]+/gu
+/** The escapes of one character's bytes. */
+const ESCAPED_CHARACTER = /[\u{10FEC0}-\u{10FEFF}][\u{10FE80}-\u{10FEBF}]+/gu
 /** The first half of every escape, which is quicker to look for than the range. */
 const ESCAPE_LEAD = "\uDBFF"
-/** In the view of a legacy file, a byte that is not UTF-8. */
+/** In the view of a legacy file, a byte of a line that is not UTF-8. */
 const WESTERN = /[\x80-\u2122]/g
+/** As Latin-1: a BOM, or else the rest of a line from its first byte that is not ASCII. */
+const FOREIGN_PART = /\xef\xbb\xbf|[\x80-\xff][^\r\n]*/g
 /** In Shift-JIS, GB18030 and Big5 the last byte of a character can look like ASCII. */
 const LEGACY_CHARACTERS = /\P{ASCII}+[0-9@-~]?/gu
 
@@ -66,11 +70,13 @@ export function decode(bytes: Buffer): Text {
   return { encoding, legacy: true, text: legacyView(body) }
 }
 
+/** Takes whole lines and judges each alone, so a window of a file looks as it does in the whole. */
 export function legacyView(bytes: Buffer): string {
   const western = new TextDecoder("windows-1252")
-  return bytes.toString("latin1").replace(/[\x80-\xff]+/g, (run) => {
-    const raw = Buffer.from(run, "latin1")
-    return isUtf8(raw) ? escaped(raw) : western.decode(raw)
+  return bytes.toString("latin1").replace(FOREIGN_PART, (part) => {
+    const raw = Buffer.from(part, "latin1")
+    if (!isUtf8(raw)) return western.decode(raw)
+    return part.replace(/[\x80-\xff]+/g, (run) => escaped(Buffer.from(run, "latin1")))
   })
 }
 
@@ -100,6 +106,19 @@ export function literal(text: string): string {
 /** The text as `read` shows it. */
 export function shown(text: string): string {
   return text.includes(ESCAPE_LEAD) ? unescaped(text).toString() : text
+}
+
+/** Moves offsets that rise from the text as it is `shown` to the text itself. */
+export function offsetsFromShown(text: string): (offset: number) => number {
+  if (!text.includes(ESCAPE_LEAD)) return (offset) => offset
+  const characters = text.matchAll(ESCAPED_CHARACTER)
+  let next = characters.next().value
+  let passed = 0
+  return (offset) => {
+    for (; next && next.index < offset + passed; next = characters.next().value)
+      passed += next[0].length - shown(next[0]).length
+    return offset + passed
+  }
 }
 
 export function endsWithRawByte(text: string, end: number): boolean {

@@ -10,9 +10,15 @@ const [LF, CR] = [10, 13]
 
 /** Expressions that find such files by their bytes. */
 export const BARE_RETURN = String.raw`(?-u)\r.`
-export const NOT_UTF8 =
-  String.raw`(?-u)(?:^|[\x00-\x7f])[\x80-\xc1\xf5-\xff]|` +
-  String.raw`[\xc2-\xf4](?:[^\x80-\xbf]|$)`
+export const NOT_UTF8 = `(?-u)${[
+  // A byte that starts no character, after ASCII or after a whole character.
+  String.raw`(?:^|[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf])[\x80-\xbf]`,
+  String.raw`[\xe0-\xef][\x80-\xbf]{3}|[\xf0-\xf4][\x80-\xbf]{4}|[\xc0\xc1\xf5-\xff]`,
+  // A character that is cut short.
+  String.raw`(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})(?:[^\x80-\xbf]|$)`,
+  // One that is overlong, a surrogate or past the last.
+  String.raw`\xe0[\x80-\x9f]|\xed[\xa0-\xbf]|\xf0[\x80-\x8f]|\xf4[\x90-\xbf]`,
+].join("|")}`
 
 export type Content =
   | { kind: "plain" | "binary" }
