@@ -41,6 +41,12 @@ pub fn open_beneath(folder: impl AsFd, path: &Path, flags: OFlag) -> io::Result<
     open_with(folder, path, flags, ResolveFlag::RESOLVE_BENEATH)
 }
 
+/// Opens an absolute path for reading, unless another file is mounted in its place.
+pub fn open_unless_mounted(path: &Path) -> io::Result<File> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
+    open_with(open_base(folder)?, name.as_ref(), OFlag::O_RDONLY, ResolveFlag::RESOLVE_NO_XDEV)
+}
+
 fn open_with(
     folder: impl AsFd,
     path: &Path,

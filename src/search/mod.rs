@@ -3,8 +3,10 @@
 //! It only knows what cannot match. Ripgrep still walks the project, reads the ignore files and
 //! searches all that the index has not ruled out, so what the index lacks costs only time.
 
+mod file;
 mod grams;
 mod index;
+mod keeper;
 mod requirement;
 mod sieve;
 mod signature;

@@ -8,9 +8,9 @@ use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind};
 use serde::Deserialize;
 
+use super::file::IndexedFile;
 use super::grams::{Gram, Symbol, Window};
 use super::signature::may_have;
-use super::survey::IndexedFile;
 
 /// Each gram of a longer pattern would be tried on each file.
 const MAX_PATTERN_BYTES: usize = 2048;

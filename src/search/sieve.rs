@@ -65,5 +65,9 @@ fn glob(name: &OsStr) -> String {
         }
         is_after_wildcard = !character.is_alphanumeric() && !is_sign;
     }
-    glob
+    // Before 15.0, ripgrep finds no extension in such a name, and a glob with `*` may need one.
+    match glob.strip_suffix("\\.") {
+        Some(rest) => format!("{rest}?"),
+        None => glob,
+    }
 }

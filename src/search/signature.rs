@@ -25,7 +25,9 @@ impl Signer {
                 self.seen.push(gram);
             }
         }
-        let mut signature = vec![0; 1 + self.seen.len() * BITS_PER_GRAM / 8];
+        // Encoded data has a new gram at nearly every byte.
+        let most_bytes = 256 + text.len() / 32;
+        let mut signature = vec![0; most_bytes.min(1 + self.seen.len() * BITS_PER_GRAM / 8)];
         for gram in self.seen.drain(..) {
             self.is_seen[gram as usize] = false;
             let (byte, bit) = place(&signature, gram);

@@ -1,18 +1,16 @@
 //! Reads from the disk what the index keeps of a file or a folder.
 
-use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8};
-use nix::fcntl::OFlag;
 
+use super::file::IndexedFile;
 use super::signature::Signer;
 use crate::fs::IgnoreRules;
-use crate::linux::files::open_direct;
+use crate::linux::files::open_unless_mounted;
 use crate::linux::has_writer;
 
 /// A larger file would take the memory and time of thousands, and is seldom source.
@@ -20,32 +18,7 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 /// An ignored folder of so few files, and no folders, is indexed all the same. Otherwise each
 /// search would send ripgrep to every `__pycache__`, to learn that it is ignored.
 const MAX_IGNORED_FILES: usize = 500;
-
-/// A project has many thousands of these, so each is one allocation.
-pub struct IndexedFile {
-    name_then_signature: Box<[u8]>,
-    name_length: u16,
-    /// Its lower half, which is enough to suspect that two names are one file.
-    pub inode: u32,
-    /// Whether it is not UTF-8, or has a CR alone.
-    pub is_irregular: bool,
-}
-
-impl IndexedFile {
-    pub fn name(&self) -> &OsStr {
-        OsStr::from_bytes(&self.name_then_signature[..self.name_length.into()])
-    }
-
-    /// `None` for a file that is always searched.
-    pub fn signature(&self) -> Option<&[u8]> {
-        Some(&self.name_then_signature[self.name_length.into()..]).filter(|it| !it.is_empty())
-    }
-
-    /// With the allocator's share.
-    pub fn memory(&self) -> usize {
-        size_of::<Self>() + (self.name_then_signature.len() + 8).next_multiple_of(16).max(32)
-    }
-}
+const MAX_ENTRIES: usize = 100_000;
 
 pub struct Listing {
     /// In the order of their names.
@@ -100,7 +73,8 @@ impl<'a> Survey<'a> {
                 listing.folders.push(entry.path());
             }
             let is_small = listing.folders.is_empty() && listing.files.len() <= MAX_IGNORED_FILES;
-            if is_ignored && !is_small {
+            let is_huge = listing.files.len() + listing.folders.len() > MAX_ENTRIES;
+            if is_huge || is_ignored && !is_small {
                 return None;
             }
         }
@@ -109,25 +83,29 @@ impl<'a> Survey<'a> {
         Some(listing)
     }
 
-    pub fn read(&mut self, path: &Path) -> IndexedFile {
-        let name = path.file_name().unwrap_or_default().as_bytes();
-        let (inode, text) = self.trusted_text(path).unzip();
-        let signature = text.as_ref().map(|text| self.signer.sign(text)).unwrap_or_default();
-        IndexedFile {
-            name_then_signature: [name, &signature].concat().into(),
-            name_length: name.len() as u16,
-            inode: inode.unwrap_or_default(),
-            is_irregular: text.is_some_and(|text| is_irregular(&text)),
+    /// `None` if they need more memory than `room`.
+    pub fn read_all(&mut self, paths: &[PathBuf], mut room: usize) -> Option<Vec<IndexedFile>> {
+        let mut files = Vec::with_capacity(paths.len());
+        for path in paths {
+            let file = self.read(path)?;
+            room = room.checked_sub(file.memory())?;
+            files.push(file);
         }
+        Some(files)
     }
 
-    /// With its inode. `None` if the text could mislead, now or after a change that goes unreported.
-    fn trusted_text(&mut self, path: &Path) -> Option<(u32, Vec<u8>)> {
-        let file = open_direct(path, OFlag::O_RDONLY).ok()?;
+    pub fn read(&mut self, path: &Path) -> Option<IndexedFile> {
+        let file = IndexedFile::unsigned(path.file_name()?)?;
+        let Some((text, metadata)) = self.trusted_text(path) else { return Some(file) };
+        Some(file.with_signature(&self.signer.sign(&text), &text, &metadata))
+    }
+
+    /// `None` if the text could mislead, now or after a change that goes unreported.
+    fn trusted_text(&mut self, path: &Path) -> Option<(Vec<u8>, Metadata)> {
+        let file = open_unless_mounted(path).ok()?;
         let metadata = file.metadata().ok()?;
-        let inode = metadata.ino() as u32;
         if metadata.nlink() > 1 {
-            self.linked.push(inode);
+            self.linked.push(metadata.ino() as u32);
             return None;
         }
         // A program that has it open can write to it through a memory map.
@@ -139,13 +117,8 @@ impl<'a> Survey<'a> {
         self.text_bytes += metadata.len();
         // Ripgrep decodes UTF-16 before it searches.
         let is_decoded = Encoding::for_bom(&text).is_some_and(|(found, _)| found != UTF_8);
-        (!is_decoded).then_some((inode, text))
+        (!is_decoded).then_some((text, metadata))
     }
-}
-
-fn is_irregular(text: &[u8]) -> bool {
-    let mut returns = memchr::memchr_iter(b'\r', text);
-    str::from_utf8(text).is_err() || returns.any(|index| text.get(index + 1) != Some(&b'\n'))
 }
 
 /// Every search is told to skip these.

@@ -6,9 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::file::{IndexedFile, ShortStamp};
 use super::requirement::Requirement;
 use super::sieve::Sieve;
-use super::survey::{IndexedFile, Listing, is_never_searched};
+use super::survey::{Listing, is_never_searched};
 use crate::linux::{ChangeNotice, Changes, FolderWatch};
 
 /// A path is read again once it has been left alone for this long.
@@ -49,7 +50,7 @@ struct Folder {
 pub enum Examined {
     File(IndexedFile),
     Folder(Listing, Vec<IndexedFile>),
-    FolderToLeave,
+    LeftToRipgrep,
     NothingToSearch,
 }
 
@@ -69,6 +70,21 @@ impl Tree {
 
     pub fn memory(&self) -> usize {
         self.memory
+    }
+
+    pub fn room(&self) -> usize {
+        MAX_MEMORY_BYTES.saturating_sub(self.memory)
+    }
+
+    pub fn folder_paths(&self) -> Vec<PathBuf> {
+        self.folders.keys().cloned().collect()
+    }
+
+    /// Of the files in a folder that have a signature.
+    pub fn stamps(&self, folder: &Path) -> Vec<(PathBuf, ShortStamp)> {
+        let files = self.folders.get(folder).into_iter().flat_map(|folder| &folder.files);
+        let signed = files.filter(|file| file.signature().is_some());
+        signed.map(|file| (folder.join(file.name()), file.stamp)).collect()
     }
 
     pub fn file_count(&self) -> usize {
@@ -145,7 +161,7 @@ impl Tree {
 
     /// Comes before a folder is read, so that no change falls between. Says whether it is watched.
     pub fn watch(&mut self, path: &Path, time: Instant) -> bool {
-        if self.doubts.get(path) != Some(&time) || self.memory > MAX_MEMORY_BYTES {
+        if self.doubts.get(path) != Some(&time) || self.room() == 0 {
             return false;
         }
         self.forget(path);
@@ -166,11 +182,14 @@ impl Tree {
         }
         match examined {
             Examined::Folder(listing, files) => self.fill(path, listing, files),
+            Examined::File(file) if file.memory() > self.room() => {
+                self.start_over(path.parent().unwrap_or(path));
+            }
             Examined::File(file) => {
                 self.forget(path);
                 self.replace_file(path, Some(file));
             }
-            Examined::FolderToLeave => {
+            Examined::LeftToRipgrep => {
                 self.forget(path);
                 self.left.insert(path.to_owned());
             }

@@ -24,7 +24,7 @@ class Reader {
 
   constructor(place, internet) {
     Object.assign(this, { place, internet })
-    this.examples.set("/home/ada", place.home)
+    this.examples.set("/home/you", place.home)
   }
 
   follow({ kind, text }) {

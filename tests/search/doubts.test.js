@@ -67,6 +67,56 @@ time.sleep(600)`
   await finds(server, "by_a_memmap", ["src/f"])
 })
 
+test("what the user changes without a report from the kernel is soon found", async (t) => {
+  const server = await indexed(t, { a: "nothing\n", b: "nothing\n" })
+  const { place } = server
+  for (const [file, link] of [
+    ["a", "brief"],
+    ["b", "../outside"],
+  ]) {
+    fs.linkSync(place.path(file), place.path(link))
+    place.write(link, "by_a_new_link\n")
+  }
+  fs.rmSync(place.path("brief"))
+  await eventually(
+    "both files",
+    async () => (await server.grep("by_a_new_link")).files.length === 2,
+  )
+})
+
+test("a file that is mounted from elsewhere is always searched", async (t) => {
+  const place = new Place(t, { files: { settings: "", "../outside": "nothing\n" } })
+  fill(place)
+  const server = await searching(t, place, { launch: after("mount --bind ../outside settings") })
+  await server.narrowed()
+  place.write("../outside", "through_the_mount\n")
+  await finds(server, "through_the_mount", ["settings"], /narrowed/)
+})
+
+test("no name hides a file", async (t) => {
+  const names = [
+    "😀",
+    "e\u0301",
+    "etc.",
+    "...",
+    " a ",
+    "a\\",
+    "**",
+    "[a]",
+    "{a,b}",
+    "!a",
+    "#a",
+    "a\t",
+  ]
+  const files = names.flatMap((folder) => names.map((name) => `odd/${folder}/${name}`))
+  const word = (file) => `oddly_named_${files.indexOf(file) % 3}`
+  const server = await indexed(t, Object.fromEntries(files.map((file) => [file, word(file)])))
+  for (const first of files.slice(0, 3)) {
+    const wanted = files.filter((file) => word(file) === word(first))
+    await finds(server, word(first), wanted.sort(), /narrowed/)
+  }
+})
+
 test("a search is plain while the index cannot vouch for it", async (t) => {
   const files = { ".gitignore": "out/\n", "out/deep/made.js": "built_output\n", "a.js": "x = 1\n" }
   const place = new Place(t, { files })
