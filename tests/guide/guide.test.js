@@ -112,7 +112,7 @@ test("the guide's commands work, and print what it shows", async (t) => {
   const place = sharingPlace(t, { env: { OPENCODE_MCP_REPLIES: "text" } })
   const internet = await Internet.start(place, ["tailscale"])
   fs.symlinkSync(binary, path.join(internet.folder, "notioncode"))
-  place.write(`${place.home}/.gitconfig`, "[user]\nname = Ada\nemail = ada@example.com\n")
+  place.write(`${place.home}/.gitconfig`, "[user]\nname = Test\nemail = test@example.com\n")
 
   const reader = new Reader(place, internet)
   const blocks = blocksOf("docs/guide.md")
