@@ -137,6 +137,11 @@ test("grep finds the text that read shows", async (t) => {
     ["a\r\nb \r\n", "\\s+$", /1 matches.*Line 2: b \n$/s],
     ["a\nb\r\n", "\\r$", /1 matches.*Line 2: b\n$/s],
     ["\uFEFFa\n", "^a", /Line 1: a\n$/],
+    ["a > b\na => b\n", "=>", /1 matches.*Line 2: /s],
+    [utf16("a = b\na == b\n"), "== b", /1 matches.*Line 2: /s],
+    ["a\n--help\n", "--help", /1 matches.*Line 2: /s],
+    ["a\nb--\n", "--", /1 matches.*Line 2: /s],
+    ["a\n-x\n", "-", /1 matches.*Line 2: /s],
     [far, "needle", around],
     [utf16(far), "needle", around],
     [`short\n${"x".repeat(9000)}needle\r\nnext\n`, "needle$", /Line 2: …x+needle\n$/],
@@ -184,3 +189,16 @@ test("no further look shows a file that needs permission", async (t) => {
     assert.doesNotMatch(JSON.stringify(await server.ok("grep", input)), /canary/)
   }
 })
+
+for (const [what, settings] of Object.entries({
+  "git's usual file": { "../home/.config/git/ignore": ".idea/\n" },
+  "the file that their settings name": {
+    "../home/.gitconfig": "[core]\nexcludesFile = ~/ignored\n",
+    "../home/ignored": ".idea/\n",
+  },
+})) {
+  test(`a search skips what the user ignores everywhere, in ${what}`, async (t) => {
+    const server = await serve(t, { files: { ...settings, ".idea/a": "hit\n", b: "hit\n" } })
+    assert.match((await server.ok("grep", { pattern: "hit" })).text, /Found 1 matches\n.*\/b:/)
+  })
+}

@@ -63,9 +63,9 @@ export class Matches {
     return !this.found.length
   }
 
-  /** The options that say what matches. */
+  /** The options that say what matches. Ripgrep 13 reads `--regexp==>` as `>`. */
   get expression(): string[] {
-    return [...(this.isAboutBytes ? [] : ["--crlf"]), `--regexp=${this.pattern}`]
+    return [...(this.isAboutBytes ? [] : ["--crlf"]), "--regexp", this.pattern]
   }
 
   /** `has` takes a path from the folder. */
@@ -119,7 +119,7 @@ export class Matches {
     }
     // A command's output has U+FFFD for what is not UTF-8, and a model may copy that into its pattern.
     const pattern = this.pattern.replaceAll("\uFFFD", String.raw`\P{ASCII}`)
-    const options = [...FORMAT, "--text", "--encoding=none", `--regexp=${pattern}`, "-"]
+    const options = [...FORMAT, "--text", "--encoding=none", "--regexp", pattern, "-"]
     const folder = this.job.settings.root
     await ripgrep({ folder, options, input, record: RECORD, take, pattern }, this.job)
   }

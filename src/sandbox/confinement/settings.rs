@@ -57,7 +57,11 @@ pub fn collect(
     if let Some(path) = existing([excludes.unwrap_or_else(|| user_home.join(".config/git/ignore"))])
         .find(|path| path.is_file())
     {
-        git += &format!("[core]\n\texcludesfile = {}\n", quote_for_git(&path.to_string_lossy()));
+        // Ripgrep reads this line too, and before 14.0 takes quotes for a part of the name.
+        let name = path.to_string_lossy();
+        let needs_quotes = name.contains(['"', '\\', '#', ';', '\n']) || name.ends_with(' ');
+        let value = if needs_quotes { quote_for_git(&name) } else { name.into_owned() };
+        git += &format!("[core]\n\texcludesfile = {value}\n");
         files.push(path);
     }
     let pip = [".config/pip/pip.conf", ".pip/pip.conf"]
