@@ -128,8 +128,11 @@ export interface Requests {
   }
   /** `ruled` says that the operator's rules allow the URL. The answer is whether it is proxied. */
   reach: { request: { url: string; ruled: boolean }; answer: boolean }
-  /** A file's name must hold one of `names`. The answer is an ignore file for what cannot fit. */
-  narrow: { request: Sought & { folder: string; names: string[] }; answer: string | null }
+  /** The names are a selection's. The answer is an ignore file for all that cannot be found. */
+  narrow: {
+    request: Sought & { folder: string; names: string[]; folderNames: string[] }
+    answer: string | null
+  }
   formatted: { request: Record<never, never>; answer: null }
   /** The frame's bytes as text, or `null` if the charset is unknown. */
   decode: { request: { charset: string }; answer: string | null }

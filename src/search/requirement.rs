@@ -1,7 +1,7 @@
 //! What a file must have, in its name and its text, for a search to find it.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use memchr::memmem::Finder;
 use regex_syntax::ParserBuilder;
@@ -9,7 +9,7 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 use serde::Deserialize;
 
 use super::file::IndexedFile;
-use super::grams::{Gram, Symbol, Window};
+use super::grams::{Gram, Letter, Window, letter_of, letter_of_byte};
 use super::signature::may_have;
 
 /// Each gram of a longer pattern would be tried on each file.
@@ -24,16 +24,22 @@ pub struct SearchQuery {
     pub pattern: Option<String>,
     /// If there are any, a file's name holds one of these.
     pub names: Vec<String>,
+    /// If there are any, the path from `folder` to a file's own folder holds one of these.
+    pub folder_names: Vec<String>,
     /// Whether only those files are wanted that are not UTF-8, or have a CR alone.
     #[serde(default)]
     pub only_irregular: bool,
 }
 
 pub struct Requirement<'a> {
-    names: Vec<Finder<'a>>,
+    names: Parts<'a>,
+    folder_names: Parts<'a>,
     text: Needs,
     only_irregular: bool,
 }
+
+/// Text must hold one of these, if there are any.
+struct Parts<'a>(Vec<Finder<'a>>);
 
 /// All of these are in any text that matches.
 #[derive(Default)]
@@ -47,20 +53,38 @@ impl<'a> Requirement<'a> {
     /// `None` if it would rule out nothing.
     pub fn of(query: &'a SearchQuery) -> Option<Self> {
         let text = query.pattern.as_deref().and_then(Needs::of).unwrap_or_default();
-        let names: Vec<_> = query.names.iter().map(Finder::new).collect();
-        let only_irregular = query.only_irregular;
-        let is_useful = only_irregular || !text.is_empty() || !names.is_empty();
-        is_useful.then_some(Self { names, text, only_irregular })
+        let asks_for_names = !query.names.is_empty() || !query.folder_names.is_empty();
+        let is_useful = asks_for_names || query.only_irregular || !text.is_empty();
+        is_useful.then(|| Self {
+            names: Parts::new(&query.names),
+            folder_names: Parts::new(&query.folder_names),
+            text,
+            only_irregular: query.only_irregular,
+        })
+    }
+
+    /// Takes a path from the folder that is searched.
+    pub fn allows_folder(&self, path: &Path) -> bool {
+        self.folder_names.allow(path.as_os_str().as_bytes())
     }
 
     pub fn allows_name(&self, file: &IndexedFile) -> bool {
-        let name = file.name().as_bytes();
-        self.names.is_empty() || self.names.iter().any(|part| part.find(name).is_some())
+        self.names.allow(file.name().as_bytes())
     }
 
     pub fn allows_text(&self, file: &IndexedFile) -> bool {
         let Some(signature) = file.signature() else { return true };
         (file.is_irregular || !self.only_irregular) && self.text.are_met(signature)
+    }
+}
+
+impl<'a> Parts<'a> {
+    fn new(parts: &'a [String]) -> Self {
+        Self(parts.iter().map(Finder::new).collect())
+    }
+
+    fn allow(&self, text: &[u8]) -> bool {
+        self.0.is_empty() || self.0.iter().any(|part| part.find(text).is_some())
     }
 }
 
@@ -84,27 +108,27 @@ impl Needs {
         match expression.kind() {
             HirKind::Empty => {}
             HirKind::Literal(literal) => {
-                let grams = literal.0.iter().filter_map(|&byte| window.push(Symbol::of(byte)));
+                let grams = literal.0.iter().filter_map(|&byte| window.push(letter_of_byte(byte)));
                 self.grams.extend(grams);
             }
-            HirKind::Class(class) => self.grams.extend(window.push(symbol_of(class))),
+            HirKind::Class(class) => self.grams.extend(window.push(sole_letter(class))),
             HirKind::Capture(capture) => self.add(window, &capture.sub),
             HirKind::Concat(parts) => parts.iter().for_each(|part| self.add(window, part)),
             HirKind::Repetition(repetition) => {
                 if repetition.min > 0 {
                     self.add(window, &repetition.sub);
                 }
-                window.push(Symbol::Break);
+                window.push(None);
             }
             HirKind::Alternation(branches) => {
                 let choice: Vec<_> = branches.iter().map(|it| Self::after(*window, it)).collect();
                 if !choice.iter().any(Self::is_empty) {
                     self.choices.push(choice);
                 }
-                window.push(Symbol::Break);
+                window.push(None);
             }
             // Older releases of ripgrep take `\<` for a character.
-            HirKind::Look(_) => _ = window.push(Symbol::Break),
+            HirKind::Look(_) => _ = window.push(None),
         }
     }
 
@@ -118,17 +142,18 @@ impl Needs {
     }
 }
 
-/// The symbol that all its members are, such as `[aA]`'s. If they differ, a break promises nothing.
-fn symbol_of(class: &Class) -> Symbol {
-    const BEYOND_ASCII: u32 = 0x80;
-    let ranges: Vec<(u32, u32)> = match class {
-        Class::Unicode(set) => set.iter().map(|it| (it.start().into(), it.end().into())).collect(),
-        Class::Bytes(set) => set.iter().map(|it| (it.start().into(), it.end().into())).collect(),
-    };
-    let codes = |(start, end): (u32, u32)| start.min(BEYOND_ASCII)..=end.min(BEYOND_ASCII);
-    let mut symbols = ranges.into_iter().flat_map(codes).map(|code| Symbol::of(code as u8));
-    let first = symbols.next().unwrap_or(Symbol::Break);
-    if symbols.all(|symbol| symbol == first) { first } else { Symbol::Break }
+/// The letter that all its members are, such as `[aA]`'s.
+fn sole_letter(class: &Class) -> Letter {
+    fn sole(mut letters: impl Iterator<Item = Letter>) -> Letter {
+        let first = letters.next()??;
+        letters.all(|letter| letter == Some(first)).then_some(first)
+    }
+    match class {
+        Class::Unicode(set) => sole(set.iter().flat_map(|it| it.start()..=it.end()).map(letter_of)),
+        Class::Bytes(set) => {
+            sole(set.iter().flat_map(|it| it.start()..=it.end()).map(letter_of_byte))
+        }
+    }
 }
 
 #[cfg(test)]

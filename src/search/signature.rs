@@ -1,7 +1,7 @@
 //! A file's grams as a few bits each. A signature may claim a gram that the file lacks, but never
 //! denies one that it has.
 
-use super::grams::{GRAM_BITS, Gram, Symbol, Window};
+use super::grams::{GRAM_BITS, Gram, Window, letter_of_byte, with_ascii_letters};
 
 /// With these, a signature denies seven in ten of the grams that are not there.
 const BITS_PER_GRAM: usize = 3;
@@ -19,8 +19,9 @@ impl Signer {
 
     /// A signature is never empty.
     pub fn sign(&mut self, text: &[u8]) -> Vec<u8> {
+        let text = with_ascii_letters(text);
         let mut window = Window::default();
-        for gram in text.iter().filter_map(|&byte| window.push(Symbol::of(byte))) {
+        for gram in text.iter().filter_map(|&byte| window.push(letter_of_byte(byte))) {
             if !std::mem::replace(&mut self.is_seen[gram as usize], true) {
                 self.seen.push(gram);
             }

@@ -238,7 +238,9 @@ impl Tree {
         let folders = self.folders.range(base.to_owned()..end);
         let file_count: usize = folders.clone().map(|(_, folder)| folder.files.len()).sum();
         let most = MAX_PASSED.min(file_count / FILES_PER_PASSED);
-        for (path, folder) in folders {
+        let is_allowed =
+            |path: &Path| path.strip_prefix(base).is_ok_and(|it| wanted.allows_folder(it));
+        for (path, folder) in folders.filter(|(path, _)| is_allowed(path)) {
             for file in folder.files.iter().filter(|file| self.may_meet(file, wanted)) {
                 sieve.pass_file(&path.join(file.name()));
                 if sieve.path_count() > most {

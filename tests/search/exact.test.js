@@ -137,7 +137,19 @@ for (const seed of SEEDS) {
           ["grep", { pattern: patternOf(dice) }],
           ["grep", { pattern: patternOf(dice) }],
           ["grep", { pattern: patternOf(dice), include: dice.pick(["*.js", "*.{rs,log}"]) }],
-          ["glob", { pattern: dice.pick([name, "**/util.*", "*.{rs,js}", "src/**/main*"]) }],
+          [
+            "glob",
+            {
+              pattern: dice.pick([
+                name,
+                "**/util.*",
+                "*.{rs,js}",
+                "src/**/main*",
+                "**/lib/**",
+                "**/{[id],bu*}/*.js",
+              ]),
+            },
+          ],
         ])
         const replies = await Promise.all([indexed, plain].map((it) => reply(it, tool, input)))
         assert.equal(...replies, `${tool} ${JSON.stringify(input)}, ${round}.${step}`)

@@ -20,6 +20,8 @@ export interface Selection {
   options: string[]
   /** If there are any, the name of each file that `has` accepts holds one of them. */
   names: string[]
+  /** The same for the path from the folder to the file's own folder. */
+  folderNames: string[]
   /** Whether the glob says where its files are, so that it means them even if they are ignored. */
   isSpecific: boolean
   /** Whether all its files lie in the folder itself. */
@@ -57,7 +59,8 @@ export function select(
     return {
       folder,
       options: [...depthOptions(rests), ...nameOptions(rests)],
-      names: nameParts(rests),
+      names: stretches(rests.map((parts) => parts.slice(-1))),
+      folderNames: stretches(rests.map((parts) => parts.slice(0, -1))),
       isSpecific: rests.every(isSpecific),
       isShallow: rests.every((parts) => parts.length === 1 && parts[0] !== "**"),
       has: (path) => isWanted(path) && !(unwanted.length && isUnwanted(join(fromBase, path))),
@@ -163,13 +166,13 @@ function nameOptions(rests: string[][]): string[] {
   return [...names.map((name) => `--type-add=wanted:${name}`), "--type=wanted"]
 }
 
-/** Of each glob for a name, its longest plain stretch. Other letters have several spellings. */
-function nameParts(rests: string[][]): string[] {
-  const longest = rests.map((parts) => {
-    const name = (parts.at(-1) ?? "").normalize()
-    const afterBrackets = name.replace(/^.*([\]}]|\\.)/s, "")
-    const stretches = afterBrackets.match(/[\w.-]+/g) ?? []
-    return stretches.toSorted((one, other) => other.length - one.length)[0] ?? ""
+/** Of each list of a glob's parts, the longest plain stretch. Nothing, if one has none. */
+function stretches(lists: string[][]): string[] {
+  const longest = lists.map((parts) => {
+    const outsideBrackets = parts.map((part) => part.replace(/^.*[\]}]|[[{\\].*$/gs, ""))
+    // Letters beyond ASCII have several spellings.
+    const plain = outsideBrackets.flatMap((part) => part.normalize().match(/[\w.-]+/g) ?? [])
+    return plain.toSorted((one, other) => other.length - one.length)[0] ?? ""
   })
   return longest.includes("") ? [] : longest
 }

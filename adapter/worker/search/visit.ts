@@ -21,13 +21,12 @@ export async function visiting(
   { pattern, onlyIrregular }: Sought,
   job: Job,
 ): Promise<Visit> {
-  const { folder, names } = selection
+  const { folder, names, folderNames } = selection
   const options = [...walking(folder), ...selection.options, ...extra]
   // The index knows nothing of what is behind a symlink.
   const isKnown = !extra.includes("--follow")
-  const sieve = isKnown
-    ? await job.request("narrow", { folder, names, pattern, onlyIrregular })
-    : null
+  const query = { folder, names, folderNames, pattern, onlyIrregular }
+  const sieve = isKnown ? await job.request("narrow", query) : null
   if (sieve === null) return { folder, options: [...options, "./"] }
   options.push("--ignore-file=/dev/stdin", "./")
   return { folder, options, input: Buffer.from(sieve), isEmpty: !sieve.includes("!") }

@@ -11,6 +11,7 @@ import { visiting } from "./visit.ts"
 /** Ignored folders can be huge, and the look into them only explains an empty answer. */
 const IGNORED_MS = 1000
 const NAMED_IN_NOTE = 5
+const EVERYTHING = { options: [], names: [], folderNames: [], has: () => true }
 
 interface Walk extends Sought {
   /** What makes ripgrep name a file. By default it names them all. */
@@ -57,12 +58,7 @@ export async function areNamed(selections: Selection[], job: Job): Promise<boole
   const broad = selections.filter((selection) => !selection.isSpecific)
   if (broad.some(({ folder }) => folder === job.settings.root)) return false
   // A folder in which everything is ignored can have been named for nothing else.
-  const whole = broad.map((selection) => ({
-    ...selection,
-    options: [],
-    names: [],
-    has: () => true,
-  }))
+  const whole = broad.map((selection) => ({ ...selection, ...EVERYTHING }))
   const accept = (path: string) => !isPlaceholder(path)
   const { paths } = await walk(whole, { limit: 1, accept }, job)
   return !paths.length
