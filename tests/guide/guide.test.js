@@ -6,6 +6,7 @@ import { test } from "node:test"
 import { output } from "../clients/support.js"
 import { Internet, openChat, printed, sharingPlace, signIn } from "../share/support.js"
 import { binary, eventually } from "../support/place.js"
+import { Caller } from "../support/servers.js"
 import { blocksOf, Examples } from "./blocks.js"
 
 /** What ends a block of the terminal: a prompt, and what the reader types there. */
@@ -90,12 +91,14 @@ class Reader {
   async #converse(text) {
     for (const step of text.split(/^(?=> )/m)) {
       const [, tool, input, shown] = /^(?:> (\w+) (\{[\s\S]*?\})\n(?! ))?([\s\S]*)/.exec(step)
-      if (tool) this.#reply = this.#call(tool, JSON.parse(input))
+      if (tool) this.#reply = this.#call(tool, JSON.parse(this.examples.realise(input)))
       if (shown.trim()) this.examples.check(shown, (await this.#reply).text)
     }
   }
 
   async #call(tool, input) {
+    // A call that is shown whole is sent with nothing added.
+    if (input.env_id) return new Caller(this.#chat.client).call(tool, input)
     if (tool !== "opencode_project_open") return this.#chat.call(tool, input)
     this.#chat = await openChat(await this.#signingIn, input)
     return this.#chat.opened
@@ -112,7 +115,6 @@ test("the guide's commands work, and print what it shows", async (t) => {
   const place = sharingPlace(t, { env: { OPENCODE_MCP_REPLIES: "text" } })
   const internet = await Internet.start(place, ["tailscale"])
   fs.symlinkSync(binary, path.join(internet.folder, "notioncode"))
-  place.write(`${place.home}/.gitconfig`, "[user]\nname = Test\nemail = test@example.com\n")
 
   const reader = new Reader(place, internet)
   const blocks = blocksOf("docs/guide.md")
