@@ -3,8 +3,8 @@
 
 use super::grams::{GRAM_BITS, Gram, Window, letter_of_byte, with_ascii_letters};
 
-/// With these, a signature denies seven in ten of the grams that are not there.
-const BITS_PER_GRAM: usize = 3;
+/// With these, a signature denies nearly four in five of the grams that are not there.
+const BITS_PER_GRAM: usize = 4;
 
 /// Keeps its tables from one signature to the next.
 pub struct Signer {
