@@ -7,29 +7,15 @@ use nix::unistd::Pid;
 
 use super::caller::Caller;
 use super::decode::stopped_calls;
+use super::process_calls::{PRIORITY_CALLS, SIGNAL_CALLS, TUNING_CALLS};
 use super::ptrace::{registers, transfer};
 use super::resolve::{Last, Walk};
 
 /// Calls that a gate may stop besides those on files, and that never wait by themselves.
-const INSTANT_CALLS: [i64; 17] = [
-    libc::SYS_rt_sigaction,
-    libc::SYS_ptrace,
-    libc::SYS_bind,
-    libc::SYS_listen,
-    libc::SYS_kill,
-    libc::SYS_tkill,
-    libc::SYS_tgkill,
-    libc::SYS_rt_sigqueueinfo,
-    libc::SYS_rt_tgsigqueueinfo,
-    libc::SYS_pidfd_send_signal,
-    libc::SYS_prlimit64,
-    libc::SYS_setpriority,
-    libc::SYS_ioprio_set,
-    libc::SYS_sched_setaffinity,
-    libc::SYS_sched_setscheduler,
-    libc::SYS_sched_setparam,
-    libc::SYS_sched_setattr,
-];
+fn instant_calls() -> impl Iterator<Item = i64> {
+    let others = [libc::SYS_rt_sigaction, libc::SYS_ptrace, libc::SYS_bind, libc::SYS_listen];
+    others.into_iter().chain(SIGNAL_CALLS).chain(PRIORITY_CALLS).chain(TUNING_CALLS)
+}
 
 /// A call's number, and its first two arguments.
 type Interrupted = (i64, [u64; 2]);
@@ -92,7 +78,7 @@ fn waits_only_for_gate(caller: Caller, (number, [first, second]): Interrupted) -
             is_nonblocking(caller, first as RawFd)
         }
         libc::SYS_fcntl => second as i32 == libc::F_SETOWN,
-        _ => stopped_calls().chain(INSTANT_CALLS).any(|known| known == number),
+        _ => stopped_calls().chain(instant_calls()).any(|known| known == number),
     }
 }
 
