@@ -13,7 +13,7 @@ function findBinary() {
   try {
     return createRequire(import.meta.url).resolve(`${name}/notioncode`)
   } catch {
-    refuse(`the package ${name} is missing; it needs glibc, and npm must not omit optional ones`)
+    refuse(`the package ${name} is missing; install it too, on a system with glibc`)
   }
 }
 

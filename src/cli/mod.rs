@@ -11,6 +11,7 @@ mod logging;
 mod login;
 mod models;
 mod notion_steps;
+mod own_path;
 mod pair;
 mod plugin;
 mod prompter;

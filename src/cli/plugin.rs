@@ -7,6 +7,7 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use super::own_path::own_path;
 use super::terminal::{one_line, say, say_json};
 use crate::auth::Bearer;
 use crate::chat::{Failure, PluginOptions, picker, plugin};
@@ -58,7 +59,7 @@ impl Plugin {
 }
 
 pub fn install() -> Result<()> {
-    let listing = plugin::install(&plugin::folder()?, &std::env::current_exe()?)?;
+    let listing = plugin::install(&plugin::folder()?, &own_path()?)?;
     Ok(say(one_line(format!("The plugin is installed, and listed in {}.", listing.display())))?)
 }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::Listen;
+use super::own_path::own_path;
 use super::terminal::say;
 use crate::config::{self, SECRETS, Settings};
 use crate::runtime;
@@ -106,7 +107,7 @@ fn unit(settings: &Settings) -> Result<String> {
     for (name, value) in folders.chain(given) {
         environment += &format!("Environment=\"{name}={}\"\n", escaped(&value)?);
     }
-    let binary = escaped(std::env::current_exe()?.as_os_str())?;
+    let binary = escaped(own_path()?.as_os_str())?;
     Ok(format!(
         "{HEADER}
 [Unit]

@@ -1,9 +1,10 @@
 // What `connect` prints must work as it stands.
 import assert from "node:assert/strict"
+import fs from "node:fs"
 import { test } from "node:test"
 import { Client } from "@modelcontextprotocol/sdk/client/index.js"
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js"
-import { Place } from "../support/place.js"
+import { binary, Place } from "../support/place.js"
 import { Caller, connectHttp, serve } from "../support/servers.js"
 import { output } from "./support.js"
 
@@ -110,4 +111,12 @@ test("hosted clients get steps with the public URL, and need one", async (t) => 
       args.includes("--show-token"),
     )
   }
+})
+
+test("it warns of a binary that lives in the cache of npx", async (t) => {
+  const place = new Place(t)
+  const program = `${place.folder("home/.npm/_npx/1234")}/notioncode`
+  fs.copyFileSync(binary, program)
+  assert.match((await place.run(["connect", "claude"], { program })).stderr, /is in a cache/)
+  assert.doesNotMatch((await place.run(["connect", "claude"])).stderr, /is in a cache/)
 })

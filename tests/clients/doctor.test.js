@@ -5,6 +5,7 @@ import path from "node:path"
 import { test } from "node:test"
 import { tree } from "../history/support.js"
 import { FakeWeb } from "../notion/fake-web.js"
+import { withoutTakingDescriptors } from "../sandbox/levels.js"
 import { runSql } from "../support/database.js"
 import { binary, Place } from "../support/place.js"
 import { Daemon, serve } from "../support/servers.js"
@@ -72,6 +73,16 @@ test("with a project it does real work there, and leaves nothing behind", async 
   const ungated = await doctor(place, { OPENCODE_MCP_GATE: "off" }, ".")
   assert.match(ungated.project.detail, /^a read, a write and an undo work/)
   assert.deepEqual(tree(place.base), before)
+})
+
+test("where the gate cannot see connections, it says so and still tries the project", async (t) => {
+  const place = new Place(t)
+  const [program, ...args] = withoutTakingDescriptors([binary, "doctor", place.root])
+  const asking = await place.run(args, { program })
+  assert.match(asking.stdout, /^FAILED +gate .*SYS_PTRACE/m)
+  assert.match(asking.stdout, /a command and an undo work/)
+  const offline = await place.run(args, { program, env: { OPENCODE_MCP_NETWORK: "off" } })
+  assert.equal(offline.code, 0, offline.stdout)
 })
 
 test("a project that cannot be worked in fails, with the cause", async (t) => {

@@ -65,7 +65,7 @@ describe("diff", { concurrency: 2 }, () => {
       /^Mode of \S+\/d: 100644 -> 100755$/m,
       /^Binary file \S+\/data: none -> 1 bytes$/m,
       /^\.git: main \w{7} -> \w{7}, index is changed$/m,
-      /^touched the cache node_modules/m,
+      /^changed the cache node_modules/m,
     ])
       assert.match(shown, expected)
     assert.doesNotMatch(shown + (await must(place, "log")), /\.git\//)

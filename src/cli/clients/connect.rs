@@ -11,6 +11,7 @@ use url::Url;
 use super::recipes::{ClientKind, ClientRoute, TOKEN_VARIABLE, note, notion_steps, oauth_steps};
 use crate::auth::Bearer;
 use crate::cli::notion_steps::by_hand;
+use crate::cli::own_path::own_path;
 use crate::cli::terminal::say;
 use crate::config::{Policy, SECRETS, Settings};
 use crate::control::{Client, ControlRequest, ServerStatus};
@@ -175,7 +176,7 @@ fn stdio(settings: &Settings, root: Option<PathBuf>) -> Result<ClientRoute> {
     if !variables.contains_key(Policy::VARIABLE) {
         arguments.extend(["--policy", "auto"].map(str::to_owned));
     }
-    let program = text(std::env::current_exe()?.into())?;
+    let program = text(own_path()?.into())?;
     Ok(ClientRoute::Stdio { program, arguments, variables })
 }
 

@@ -58,7 +58,7 @@ impl ShowStatus {
                 describe(server)?;
             }
         }
-        ensure!(!clients.is_empty(), "no daemon is running; `notioncode attach` starts one");
+        ensure!(!clients.is_empty(), "no daemon is running; `notioncode share` starts one");
         ensure!(
             !servers.is_empty(),
             "no server gave its status; if one is suspended, resume or kill it"

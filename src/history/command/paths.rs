@@ -215,7 +215,7 @@ impl TouchedPaths {
             if !self.caches.contains(name) && self.caches.len() < MAX_NAMED_CACHES {
                 self.caches.insert(name.to_owned());
                 let name = name.display();
-                self.keeper.remark(format!("touched the cache {name}, which is not kept"));
+                self.keeper.remark(format!("changed the cache {name}, which undo cannot restore"));
             }
         }
         zone.is_kept() && !(*zone == Zone::Objects && self.new_objects.contains(path))

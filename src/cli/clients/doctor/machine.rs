@@ -8,7 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Check, Finding};
 use crate::config::{GateChoice, Paths, Settings};
-use crate::linux::Level;
+use crate::linux::gate::can_take_sockets;
+use crate::linux::{Level, Network};
 use crate::runtime;
 use crate::sandbox::SandboxSettings;
 use crate::store::Store;
@@ -73,6 +74,10 @@ fn sandbox(Settings { access, .. }: &Settings) -> Result<Finding> {
 fn gate(settings: &Settings) -> Result<Finding> {
     const COST: &str = "so no command can be undone, and each needs a person";
     match settings.access.gate.probe() {
+        Ok(_) if settings.access.network == Network::Ask && !can_take_sockets() => bail!(
+            "it cannot see where a command connects, so each needs a person; in a container, add \
+             the capability SYS_PTRACE, or else set OPENCODE_MCP_NETWORK to on or off"
+        ),
         Ok(way) => Ok(Finding::Ok(format!("a {way} sees what commands change"))),
         Err(_) if matches!(settings.access.gate, GateChoice::Off) => Ok(Finding::Skipped(
             "off, by OPENCODE_MCP_GATE: no command can be undone, and each needs a person",

@@ -106,7 +106,7 @@ fn daemon(settings: &Settings, servers: &[ServerStatus]) -> Result<Finding> {
     let Some(ServerStatus { address, sandbox, .. }) =
         servers.first().filter(|status| status.address.mode == Mode::Shared)
     else {
-        return Ok(Finding::Skipped("not running; the plugin or `notioncode attach` starts it"));
+        return Ok(Finding::Skipped("not running; the plugin or `notioncode share` starts it"));
     };
     let version = &address.version;
     ensure!(

@@ -34,12 +34,12 @@ pub async fn run(settings: &Settings, project: &Path) -> Result<Finding> {
     let mut server = TrialServer::start(trial.command("serve")?.arg(trial.project.path()))?;
     let outcome = tokio::select! {
         outcome = tokio::time::timeout(PATIENCE, trial.work(&mut server)) => {
-            outcome.context("it took too long").flatten()
+            Some(outcome.context("it took too long").flatten())
         }
-        () = signals.next() => Err(anyhow::anyhow!("it was interrupted")),
+        () = signals.next() => None,
     };
     let complaint = server.stop().await;
-    let tried = outcome.map_err(|cause| {
+    let tried = outcome.context("the trial was interrupted")?.map_err(|cause| {
         anyhow::anyhow!(
             "a trial in {} failed: {cause:#}{complaint}; mend any other failed check, or keep the \
              project on a local Linux file system",
@@ -94,6 +94,9 @@ impl Trial {
             .env("OPENCODE_MCP_SANDBOX", access.sandbox.to_string())
             .env("OPENCODE_MCP_MAX_LANDLOCK_ABI", newest_abi.to_string())
             .env("OPENCODE_MCP_GATE", gate)
+            // Its command connects to nothing. Where the gate cannot see that, a person would be
+            // asked.
+            .env("OPENCODE_MCP_NETWORK", "on")
             .env("OPENCODE_MCP_PERMISSIONS", r#"{"edit": "allow", "bash": "allow"}"#)
             .env("OPENCODE_MCP_REPLIES", "structured")
             .kill_on_drop(true);

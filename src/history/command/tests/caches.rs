@@ -30,7 +30,7 @@ fn caches_are_not_kept_but_for_what_git_tracks() {
         project.story(),
         ["node_modules/patched/index.js: tracked > -, src/main: source > -"]
     );
-    let remark = |cache| format!("touched the cache {cache}, which is not kept");
+    let remark = |cache| format!("changed the cache {cache}, which undo cannot restore");
     assert_eq!(project.remarks(), ["env", "node_modules", "target"].map(remark));
 }
 
