@@ -14,7 +14,7 @@ pub fn own_path() -> Result<PathBuf> {
     if path.iter().any(|part| RUNNER_CACHES.iter().any(|name| part == *name)) {
         eprintln!(
             "notioncode: {} is in a cache, and this stops working when that is cleaned. Install \
-             notioncode with `uv tool install` or `npm install --global`, and run this again.",
+             notioncode for good, for example with `uv tool install`, and run this again.",
             one_line(path.display())
         );
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use super::keeper::{Keeper, State};
+use super::indexer::{Indexer, State};
 use super::requirement::{Requirement, SearchQuery};
 use super::tree::Hindrance;
 use crate::linux::FileCall;
@@ -17,7 +17,7 @@ static OPEN: Mutex<BTreeMap<PathBuf, Weak<SearchIndex>>> = Mutex::new(BTreeMap::
 pub struct SearchIndex {
     /// Never locked while a file's text is read.
     state: Arc<Mutex<State>>,
-    keeper: Keeper,
+    indexer: Indexer,
 }
 
 impl SearchIndex {
@@ -29,13 +29,13 @@ impl SearchIndex {
             return index;
         }
         let state = Arc::new(Mutex::new(State::Absent { retry_at: Instant::now() }));
-        let keeper = Keeper {
+        let indexer = Indexer {
             root: root.to_owned(),
             private: private.into(),
             idle,
             state: Arc::downgrade(&state),
         };
-        let index = Arc::new(Self { state, keeper });
+        let index = Arc::new(Self { state, indexer });
         open.insert(root.to_owned(), Arc::downgrade(&index));
         index
     }
@@ -61,8 +61,8 @@ impl SearchIndex {
         let State::Kept { tree, last_search } = &mut *state else {
             if matches!(*state, State::Absent { retry_at } if retry_at <= Instant::now()) {
                 *state = State::Starting;
-                let keeper = self.keeper.clone();
-                std::thread::spawn(move || keeper.run());
+                let indexer = self.indexer.clone();
+                std::thread::spawn(move || indexer.run());
             }
             return Err("there is no index");
         };

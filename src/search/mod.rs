@@ -6,7 +6,7 @@
 mod file;
 mod grams;
 mod index;
-mod keeper;
+mod indexer;
 mod requirement;
 mod sieve;
 mod signature;

@@ -27,7 +27,7 @@ pub enum State {
 
 /// A method that gives `Option<()>` gives `None` once the index is not wanted.
 #[derive(Clone)]
-pub struct Keeper {
+pub struct Indexer {
     pub root: PathBuf,
     pub private: Vec<PathBuf>,
     pub idle: Duration,
@@ -35,7 +35,7 @@ pub struct Keeper {
     pub state: Weak<Mutex<State>>,
 }
 
-impl Keeper {
+impl Indexer {
     pub fn run(&self) -> Option<()> {
         lower_priority();
         self.plant()?;
