@@ -45,6 +45,18 @@ impl SearchIndex {
         self.sift(query).inspect_err(|cause| tracing::debug!("plain search: {cause}")).ok()
     }
 
+    /// Starts to build it, if there is none. During a search, that would take a core from ripgrep.
+    pub fn after_search(&self) {
+        // It must not wait, and a lock that is held nearly always means that there is an index.
+        if let Ok(mut state) = self.state.try_lock()
+            && matches!(*state, State::Absent { retry_at } if retry_at <= Instant::now())
+        {
+            *state = State::Starting;
+            let indexer = self.indexer.clone();
+            std::thread::spawn(move || indexer.run());
+        }
+    }
+
     /// A command is about to make this call. The kernel would not report a write through a memory
     /// map, or through a new name.
     pub fn expect(&self, call: &FileCall) {
@@ -59,11 +71,6 @@ impl SearchIndex {
         let requirement = Requirement::of(query);
         let mut state = lock(&self.state);
         let State::Kept { tree, last_search } = &mut *state else {
-            if matches!(*state, State::Absent { retry_at } if retry_at <= Instant::now()) {
-                *state = State::Starting;
-                let indexer = self.indexer.clone();
-                std::thread::spawn(move || indexer.run());
-            }
             return Err("there is no index");
         };
         *last_search = Instant::now();

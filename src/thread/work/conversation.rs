@@ -70,6 +70,9 @@ pub async fn converse(
         last = attend(&mut call, &mut route, &mut commits) => last,
     };
     let (done, bytes) = last.unwrap_or_else(|| (lost(&call), 0));
+    if matches!(handler, "grep" | "glob") {
+        context.claim.index.after_search();
+    }
     if let Some(seen) = done.seen {
         context.thread.read_versions.remember(seen.path, seen.version);
     }
