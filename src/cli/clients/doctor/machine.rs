@@ -11,9 +11,9 @@ use crate::config::{GateChoice, Paths, Settings};
 use crate::linux::gate::can_take_sockets;
 use crate::linux::{Level, Network};
 use crate::runtime;
-use crate::sandbox::SandboxSettings;
 use crate::store::Store;
 use crate::thread::runtime_location;
+use crate::thread::sandbox_settings;
 
 pub fn examine(settings: &Settings) -> Vec<Check> {
     let permissions = permissions(settings);
@@ -52,18 +52,8 @@ fn ripgrep(program: &Path) -> Result<Finding> {
     Ok(Finding::Ok(format!("{} at {}", version.with_context(advice)?, program.display())))
 }
 
-fn sandbox(Settings { access, .. }: &Settings) -> Result<Finding> {
-    let sandbox = SandboxSettings {
-        enabled: access.sandbox,
-        max_abi: access.max_landlock_abi,
-        bounds: access.bounds,
-        network: access.network,
-        read: Vec::new(),
-        write: Vec::new(),
-        variables: Vec::new(),
-        private: Vec::new(),
-    };
-    Ok(match sandbox.check()? {
+fn sandbox(settings: &Settings) -> Result<Finding> {
+    Ok(match sandbox_settings(settings).check()? {
         Level::Off => {
             Finding::Skipped("off, by OPENCODE_MCP_SANDBOX: commands can do all that you can")
         }
