@@ -25,7 +25,7 @@ pub enum State {
     Kept { tree: Box<Tree>, last_search: Instant },
 }
 
-/// A method that gives `Option<()>` gives `None` once the index is not wanted.
+/// A step gives `None` once the index is not wanted.
 #[derive(Clone)]
 pub struct Indexer {
     pub root: PathBuf,
@@ -39,13 +39,13 @@ impl Indexer {
     pub fn run(&self) -> Option<()> {
         lower_priority();
         self.plant()?;
-        let mut rechecked = Instant::now();
+        self.read_due()?;
+        let mut recheck_at = self.next_recheck()?;
         loop {
             self.read_due()?;
-            let file_count = self.with_tree(|tree| tree.file_count())? as u32;
-            if rechecked.elapsed() > RECHECK + RECHECK_PER_FILE * file_count {
+            if recheck_at < Instant::now() {
                 self.recheck()?;
-                rechecked = Instant::now();
+                recheck_at = self.next_recheck()?;
             }
             self.end_if_idle()?;
             std::thread::sleep(QUIET / 2);
@@ -126,6 +126,11 @@ impl Indexer {
             }
         }
         Some(())
+    }
+
+    fn next_recheck(&self) -> Option<Instant> {
+        let file_count = self.with_tree(|tree| tree.file_count())? as u32;
+        Some(Instant::now() + RECHECK + RECHECK_PER_FILE * file_count)
     }
 
     fn end_if_idle(&self) -> Option<()> {
